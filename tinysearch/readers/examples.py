@@ -1,0 +1,35 @@
+"""Rows of text, with or without labels, whatever file they came from."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+# Stricter than float(), which would take the words "nan" and "infinity" for numbers.
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+
+
+@dataclass(frozen=True)
+class Examples:
+    """One text or a pair for each row, and the labels as the file spells them."""
+
+    texts: list[tuple[str, ...]]
+    labels: list[str] | None
+
+    def __len__(self) -> int:
+        return len(self.texts)
+
+    def take(self, indices: Iterable[int]) -> "Examples":
+        """These rows, in this order."""
+        rows = list(indices)
+        labels = None if self.labels is None else [self.labels[row] for row in rows]
+        return Examples([self.texts[row] for row in rows], labels)
+
+
+def is_number(value: str) -> bool:
+    return _NUMBER.fullmatch(value) is not None
+
+
+def label_names(labels: Iterable[str]) -> tuple[str, ...]:
+    """The distinct labels: in numerical order if all are numbers, else alphabetical."""
+    names = sorted(set(labels), key=lambda name: (name.casefold(), name))
+    return tuple(sorted(names, key=float) if all(map(is_number, names)) else names)

@@ -1,0 +1,116 @@
+"""Groups of rows that share text, and so belong on one side of a split."""
+
+import re
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import ahocorasick
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import coo_array, csr_array
+from scipy.sparse.csgraph import connected_components
+
+_WORD = re.compile(r"\w+|[^\w\s]")
+# The automaton costs about 50 bytes a character, so it holds only the opening of each text.
+_OPENING_CHARACTERS = 32
+# Every link is kept unless oversized groups would hold more than this share of the rows.
+_STRICT_UP_TO = 0.5
+# Past that, links are cut until oversized groups hold only this share, beyond what no cut can free.
+_RELAXED_DOWN_TO = 0.05
+
+
+@dataclass(frozen=True)
+class Groups:
+    of_row: NDArray[np.intp]
+    """Each row's group, numbered from 0."""
+    is_common: NDArray[np.bool_]
+    """Whether the row has a text that recurs too widely to link the rows in which it occurs."""
+
+
+def normalised(text: str) -> str:
+    """The text without case or spacing. Spaces around every word make a substring a run of whole words."""
+    return f" {' '.join(_WORD.findall(text.casefold()))} "
+
+
+def group_rows(rows: Sequence[tuple[str, ...]], *, oversized: int) -> Groups:
+    """Link rows where a text of one is, or is contained in, a text of the other.
+
+    Phrases such as "good" can chain nearly every row into one group. If groups of more than `oversized`
+    rows take over, the commonest texts stop linking, as few as will do. Identical rows always stay together.
+    """
+    text_ids: dict[str, int] = {}
+    distinct_rows: dict[tuple[int, ...], int] = {}
+    distinct_of_row = np.empty(len(rows), dtype=np.intp)
+    for index, row in enumerate(rows):
+        key = tuple(text_ids.setdefault(normalised(text), len(text_ids)) for text in row)
+        distinct_of_row[index] = distinct_rows.setdefault(key, len(distinct_rows))
+    texts_of_distinct = np.array(list(distinct_rows))
+    occurs_in = _occurrences(text_ids, texts_of_distinct)
+    commonness = _commonness(text_ids, occurs_in, single_texts=texts_of_distinct.shape[1] == 1)
+
+    def groups_at(ceiling: float) -> NDArray[np.intp]:
+        return _components(occurs_in[commonness <= ceiling])[distinct_of_row]
+
+    def oversized_share(ceiling: float) -> float:
+        sizes = np.bincount(groups_at(ceiling))
+        return float(sizes[sizes > oversized].sum() / len(rows))
+
+    ceilings = sorted({0.0, *commonness.tolist()}, reverse=True)
+    ceiling = ceilings[0]
+    if oversized_share(ceiling) > _STRICT_UP_TO:
+        allowed = oversized_share(0.0) + _RELAXED_DOWN_TO
+        ceiling = ceilings[bisect_left(ceilings, True, key=lambda each: oversized_share(each) <= allowed)]
+    is_common = (commonness[texts_of_distinct] > ceiling).any(axis=1)
+    return Groups(groups_at(ceiling), is_common[distinct_of_row])
+
+
+def _containments(text_ids: dict[str, int]) -> Iterator[tuple[int, int]]:
+    """Every (part, whole) among the texts. A text is a part of itself."""
+    lengths: defaultdict[str, set[int]] = defaultdict(set)
+    for text in text_ids:
+        lengths[text[:_OPENING_CHARACTERS]].add(len(text))
+    openings = ahocorasick.Automaton()
+    for opening, its_lengths in lengths.items():
+        openings.add_word(opening, (len(opening), tuple(its_lengths)))
+    openings.make_automaton()
+
+    for text, whole in text_ids.items():
+        for last, (opening_length, its_lengths) in openings.iter(text):
+            start = last + 1 - opening_length
+            for length in its_lengths:
+                end = start + length
+                ends_a_word = end <= len(text) and text[end - 1] == " "
+                if ends_a_word and (part := text_ids.get(text[start:end])) is not None:
+                    yield part, whole
+
+
+def _occurrences(text_ids: dict[str, int], texts_of_row: NDArray[np.intp]) -> csr_array:
+    """A texts x rows matrix, true where the text occurs in the row."""
+    texts, (rows, width) = len(text_ids), texts_of_row.shape
+    parts, wholes = np.fromiter(_containments(text_ids), dtype=(np.int32, 2)).T
+    is_part = _marks(parts, wholes, shape=(texts, texts))
+    is_text_of = _marks(texts_of_row.ravel(), np.arange(rows).repeat(width), shape=(texts, rows))
+    return is_part @ is_text_of
+
+
+def _commonness(text_ids: dict[str, int], occurs_in: csr_array, *, single_texts: bool) -> NDArray[np.float64]:
+    """How many further unrelated rows a text occurs in, per word: high for "good", 0 for a rare clause."""
+    if single_texts:
+        # The nested phrases of one sentence are related, so count only the texts that nothing contains.
+        occurs_in = occurs_in[:, occurs_in.sum(axis=1) == 1]
+    words = np.array([text.count(" ") - 1 for text in text_ids])
+    return np.asarray((occurs_in.sum(axis=1) - 1) / words, dtype=np.float64)
+
+
+def _components(occurs_in: csr_array) -> NDArray[np.intp]:
+    """Each row's connected component, where every text links all the rows in which it occurs."""
+    texts, rows = occurs_in.shape
+    text, row = occurs_in.nonzero()
+    _, component = connected_components(_marks(row, rows + text, shape=(rows + texts,) * 2), directed=False)
+    return np.unique(component[:rows], return_inverse=True)[1]
+
+
+def _marks(down: NDArray[np.integer], across: NDArray[np.integer], *, shape: tuple[int, ...]) -> csr_array:
+    return coo_array((np.ones(len(down), dtype=bool), (down, across)), shape=shape).tocsr()
