@@ -8,7 +8,7 @@ from statistics import fmean
 
 from tinysearch.errors import InputError, did_you_mean
 from tinysearch.readers.examples import is_number
-from tinysearch.readers.tables import Table, name_key
+from tinysearch.readers.tables import Table, name_key, sample_of
 from tinysearch.readers.wording import counted, first_few
 
 _PAIR_NAMES = (
@@ -36,7 +36,6 @@ _ID_NAME = re.compile(r"(?i:^(.*[\W_])?(id|idx|index|uuid|guid)$|^unnamed: )|[a-
 _CODE = re.compile(r"(?=.*\d)(?=.*[^\W\d])\S+")
 _WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff]{1,2}|\S*[^\W\d_]\S*")
 _SENTENCE_WORDS = 4
-_SAMPLE_ROWS = 2000
 
 HEADER_NAMES = frozenset(
     {"id", "idx", "index", *" ".join(_TEXT_NAMES + _LABEL_NAMES).split()}.union(*_PAIR_NAMES)
@@ -108,7 +107,7 @@ def choose_columns(
 class _Chooser:
     def __init__(self, table: Table, path: Path) -> None:
         self._table, self._path = table, path
-        sample = table.rows[:: max(1, len(table.rows) // _SAMPLE_ROWS)]
+        sample = sample_of(table.rows)
         self._content = {
             name: _describe(name, [row[position] for row in sample])
             for position, name in enumerate(table.names)
@@ -135,19 +134,24 @@ class _Chooser:
         return texts if len(texts) == len(like.text) else (), label
 
     def infer_text(self, *, besides: str | None) -> tuple[str, ...]:
-        worded = [name for name, content in self._content.items() if name != besides and content.words]
-        free = [name for name in worded if not self._content[name].is_id and not _tier(name, _LABEL_NAMES)]
+        # An empty column stays in the running, so that no other is read in its place unnoticed.
+        eligible = [
+            name
+            for name, content in self._content.items()
+            if name != besides and not content.is_id and not _tier(name, _LABEL_NAMES)
+        ]
+        free = [name for name in eligible if self._content[name].words]
+        empty = [name for name in eligible if not self._content[name].filled]
         prose = [name for name in free if self._content[name].is_prose]
-        by_key = {name_key(name): name for name in free}
+        by_key = {name_key(name): name for name in free + empty}
         for first, second in _PAIR_NAMES:
             # Beside a question, "answer" is as often the label.
             if first in by_key and second in by_key and (second != "answer" or by_key[second] in prose):
                 return by_key[first], by_key[second]
 
         # Beside real prose, a column called "content" or "input" that holds none is some kind of tag.
-        named = _best_named(
-            [n for n in free if n in prose or not prose or _tier(n, _TEXT_NAMES) == 1], _TEXT_NAMES
-        )
+        named = [name for name in free + empty if _tier(name, _TEXT_NAMES) == 1]
+        named = named or _best_named(prose or free, _TEXT_NAMES)
         sentences = [name for name in prose if self._content[name].words >= _SENTENCE_WORDS]
         varied = [name for name in free if not self._content[name].repeats]
         if not named and len(sentences) == 2:
@@ -213,7 +217,7 @@ def _describe(name: str, cells: list[str]) -> _Content:
     values = [cell for cell in cells if cell]
     distinct = set(values)
     is_serial = len(distinct) == len(values) > 2 and all(map(str.isdecimal, values))
-    is_nested = all(value.startswith(('["', '{"', "[]", "{}")) for value in values)
+    is_nested = all(value.startswith(('["', '[{"', '[["', '{"', "[]", "{}")) for value in values)
     words = [0 if is_number(value) else len(_WORD.findall(value[:200])) for value in values]
     return _Content(
         filled=len(values) / len(cells),

@@ -1,6 +1,7 @@
 """Reading a file of examples, and checking that its labels are classes."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,7 +14,8 @@ from tinysearch.readers.formats import read_table
 from tinysearch.readers.tables import Table, name_key
 from tinysearch.readers.wording import counted, first_few, on_lines
 
-_WHOLE_NUMBER = re.compile(r"(-?\d+)\.0+")
+# 1.0 and 1E+00, but not 01 or 1E5, which are more likely codes.
+_WRITTEN_AS_FLOAT = re.compile(r"-?\d+(\.\d+|(\.\d+)?[eE][-+]\d+)")
 _LIST = re.compile(r"\[(|[\d\s.]+|.*[,'\"].*)\]|\{.*:.*\}", re.DOTALL)
 # Half-star ratings, 0 to 5, are still a fixed set of classes.
 _MOST_FRACTIONAL_CLASSES = 11
@@ -57,7 +59,8 @@ def read_dataset(
 
     labels, respelt = _one_spelling(table.column(columns.label))
     if respelt:
-        notes.append(f"{path}: merged {first_few(respelt)} with labels that differ only in letter case.")
+        notes.append(f"{path}: merged {first_few(respelt)} with the same labels as usually spelt.")
+    notes.extend(_stray_word_notes(labels, table.lines, path))
     is_whole = [all(row) and bool(name) for row, name in zip(texts, labels, strict=True)]
     if not any(is_whole):
         raise InputError(
@@ -81,12 +84,12 @@ def require_classes(dataset: Dataset, path: Path) -> None:
     numbers = [name.replace(",", ".") for name in names]
     has_fractions = all(map(is_number, numbers)) and not all(float(number).is_integer() for number in numbers)
 
-    if any(map(_LIST.fullmatch, names)) or _are_joined(names):
+    if has_fractions and len(names) > max(1, min(_MOST_FRACTIONAL_CLASSES, len(labels) / 2)):
+        fault, cure = "holds real-valued scores, not classes", "Bin them into classes"
+    elif any(map(_LIST.fullmatch, names)) or _are_joined(names):
         fault, cure = "holds lists of labels", "Give each row one class"
     elif len(names) == 1:
         fault, cure = "has a single class", "Add rows of at least one other class"
-    elif has_fractions and len(names) > min(_MOST_FRACTIONAL_CLASSES, len(labels) / 2):
-        fault, cure = "holds real-valued scores, not classes", "Bin them into classes"
     elif len(names) > max(_NEARLY_ALL * len(labels), 4):
         fault, cure = (
             f"has {len(names):,} different values in {len(labels):,} rows",
@@ -103,25 +106,36 @@ def require_classes(dataset: Dataset, path: Path) -> None:
 def _are_joined(names: tuple[str, ...]) -> bool:
     """Whether some labels are other labels strung together, as in "joy,anger"."""
     known = set(names)
-    parts = (
-        [part.strip() for part in re.split(r"[,;|]", name)]
-        for name in names
-        if not is_number(name.replace(",", "."))
-    )
+    parts = (re.split(r"\s*[,;|]\s*", name) for name in names)
     return any(len(each) > 1 and known.issuperset(each) for each in parts)
 
 
 def _one_spelling(labels: list[str]) -> tuple[list[str], list[str]]:
-    """The labels with 1.0 written as 1 and each in its commonest letter case; the spellings that lost."""
+    """The labels, with 1.0 written as 1 and each word in its commonest spelling; the spellings that lost."""
     usual: dict[str, str] = {}
     spelling, respelt = {}, []
     for label, _ in Counter(labels).most_common():
-        plain = whole[1] if (whole := _WHOLE_NUMBER.fullmatch(label)) else label
+        is_whole = _WRITTEN_AS_FLOAT.fullmatch(label) and float(label).is_integer()
+        plain = str(int(float(label))) if is_whole else label
+        key = unicodedata.normalize("NFKC", plain)
         # The case of a lone letter may be all that tells two classes apart.
-        spelling[label] = usual.setdefault(plain.casefold() if len(plain) > 1 else plain, plain)
+        key = key.casefold().removesuffix(".") if len(key) > 1 else key
+        spelling[label] = usual.setdefault(key, plain)
         if spelling[label] != plain:
             respelt.append(label)
     return [spelling[label] for label in labels], respelt
+
+
+def _stray_word_notes(labels: list[str], lines: list[int], path: Path) -> list[str]:
+    """A word among numeric labels, such as "n/a", is a class like any other, but seldom meant as one."""
+    words = {label for label in set(labels) if label and not is_number(label)}
+    stray = [line for line, label in zip(lines, labels, strict=True) if label in words]
+    if not 0 < 2 * len(stray) < len(labels):
+        return []
+    return [
+        f"{path}: most labels are numbers, but not {first_few(sorted(words))} ({on_lines(stray)}). "
+        "Each counts as a class; leave a label empty to skip its row."
+    ]
 
 
 def _spill_notes(table: Table, columns: Columns, path: Path) -> list[str]:

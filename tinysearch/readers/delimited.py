@@ -7,8 +7,8 @@ from pathlib import Path
 from tinysearch.errors import InputError
 from tinysearch.readers.dialects import HEADER_WITHIN, Record, split_records, usual_width
 from tinysearch.readers.examples import is_number
-from tinysearch.readers.tables import Table, name_key
-from tinysearch.readers.wording import counted, on_lines
+from tinysearch.readers.tables import Table, name_key, sample_of
+from tinysearch.readers.wording import counted, first_few, on_lines
 
 _MOST_WORDS_IN_A_NAME = 4
 
@@ -29,13 +29,14 @@ def read_delimited(text: str, path: Path, *, header_names: Set[str]) -> Table:
         notes.append(f"{path} seems to have no header, so its first line is data and columns go by position.")
     else:
         header = _stripped(records[header_index].cells)
+        if header_names.isdisjoint(map(name_key, header)) and any(" " in cell for cell in header):
+            notes.append(f"{path}: took {first_few(header)} as the header. If that is data, add a header.")
         # Files that were joined end to end repeat their header.
         body = [r for r in records[header_index + 1 :] if width == 1 or _stripped(r.cells) != header]
     kept = {line for line, _ in body} | {records[header_index or 0].line}
     if skipped := [line for line, _ in everything if line not in kept and line < records[-1].line]:
-        notes.append(
-            f"{path}: skipped {counted(len(skipped), 'empty, title or repeated header row')} ({on_lines(skipped)})."
-        )
+        rows_skipped = counted(len(skipped), "empty, title or repeated header row")
+        notes.append(f"{path}: skipped {rows_skipped} ({on_lines(skipped)}).")
 
     named = _without_spill_columns(header, body)
     _require_even_rows(body, path, fewest=len(named), most=len(header), separator=separator)
@@ -48,8 +49,8 @@ def read_delimited(text: str, path: Path, *, header_names: Set[str]) -> Table:
 def _find_header(records: list[Record], width: int, header_names: Set[str]) -> int | None:
     """The record with the most known names, else the first below any titles if it is unlike its columns."""
     top = [_stripped(cells) for _, cells in records[: HEADER_WITHIN if width > 1 else 1]]
-    sample = [cells for _, cells in records[:: max(1, len(records) // 2000)]]
-    is_title = [len(cells) < width or sum(map(bool, cells)) < min(2, width) for cells in top]
+    sample = [cells for _, cells in records[:HEADER_WITHIN] + sample_of(records[HEADER_WITHIN:])]
+    is_title = [len(cells) < width or (width > 1 and not any(cells[1:])) for cells in top]
     first = is_title.index(False) if False in is_title else 0
 
     def column_below(index: int, position: int) -> Counter[str]:
@@ -65,7 +66,7 @@ def _find_header(records: list[Record], width: int, header_names: Set[str]) -> i
 
     known = [known_names(index) for index in range(len(top))]
     best = max(range(len(top)), key=lambda index: (known[index], index == first))
-    if known[best] >= 2 or (known[best] and best <= first and not any(map(is_number, top[best]))):
+    if known[best] >= 2 or (known[best] and best == first and not any(map(is_number, top[best]))):
         return best
     numbered = [str(position) for position in range(width)]
     if width > 1 and top[first] in (numbered, ["", *numbered[:-1]]):

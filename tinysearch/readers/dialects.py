@@ -39,18 +39,20 @@ class _QuoteError(Exception):
 
 def split_records(text: str, path: Path, *, header_names: Set[str]) -> tuple[list[Record], str]:
     """The records, empty ones included, and the separator. Cells keep their outer spaces."""
+    is_table = path.suffix.lower() in (".csv", ".tsv")
     if hint := _EXCEL_HINT.match(text):
         text, separator = text[hint.end() - 1 :], hint[1]
     else:
-        separator = _find_separator(text, header_names)
+        separator = _find_separator(text, header_names, is_table=is_table)
     if separator == _NO_SEPARATOR:
-        return _single_column(text), separator
-    # Spaces around a quoted cell are a common slip that the csv module refuses.
-    trimmed = re.sub(rf'" +(?={re.escape(separator)}|$)', '"', text, flags=re.MULTILINE)
+        quoted = _try_records(text, separator, _STANDARD) if is_table else []
+        return quoted or _try_records(text, separator, _BARE), separator
 
     try:
         standard = list(_records(text, separator, _STANDARD))
     except _QuoteError as error:
+        # Spaces after a closing quote are a common slip that the csv module refuses.
+        trimmed = re.sub(rf'" +(?={re.escape(separator)}|$)', '"', text, flags=re.MULTILINE)
         for source, quoting in ((trimmed, _STANDARD), (text, _BACKSLASHED), (text, _BARE)):
             if _is_regular(records := _try_records(source, separator, quoting)):
                 return _unless_rows_were_swallowed(records, text, separator), separator
@@ -74,14 +76,16 @@ def usual_width(records: list[Record]) -> tuple[int, float]:
     return width, widths[width] / max(widths.total(), 1)
 
 
-def _find_separator(text: str, header_names: Set[str]) -> str:
-    if name_key(first_line := text.lstrip().partition("\n")[0]) in header_names and not any(
-        separator in first_line for separator in _SEPARATORS
-    ):
-        return "\t" if _fit(text, "\t", header_names)[0] else _NO_SEPARATOR
+def _find_separator(text: str, header_names: Set[str], *, is_table: bool) -> str:
     fits = {separator: _fit(text, separator, header_names) for separator in _SEPARATORS}
     best = max(fits, key=fits.__getitem__)
-    return best if fits[best] > (False, 0.5) else _NO_SEPARATOR
+    reveals_header, share = fits[best]
+    if reveals_header:
+        return best
+    first_line = text.lstrip().partition("\n")[0]
+    has_one_name = best not in first_line and name_key(first_line) in header_names
+    is_punctuation = not is_table and best in ",;" and 2 * text.count(f"{best} ") > text.count(best)
+    return _NO_SEPARATOR if has_one_name or is_punctuation or share <= 0.5 else best
 
 
 def _fit(text: str, separator: str, header_names: Set[str]) -> tuple[bool, float]:
@@ -96,12 +100,6 @@ def _fit(text: str, separator: str, header_names: Set[str]) -> tuple[bool, float
         )
         fits.append((reveals_header, share if width > 1 else 0.0))
     return max(fits)
-
-
-def _single_column(text: str) -> list[Record]:
-    """Whole lines, unless they are quoted as a spreadsheet would save one column."""
-    quoted = _try_records(text, _NO_SEPARATOR, _STANDARD)
-    return quoted or _try_records(text, _NO_SEPARATOR, _BARE)
 
 
 def _unless_rows_were_swallowed(quoted: list[Record], text: str, separator: str) -> list[Record]:

@@ -12,6 +12,9 @@ from tinysearch.readers.tables import Table
 
 _FORMATS = "a CSV, TSV or JSON Lines file"
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+# These would pass for two tab-separated columns.
+_TAGGED_SUFFIXES = (".conll", ".conllu", ".iob", ".bio")
+_TIE = 0.02
 _JSON_OPENING = re.compile(r'\s*(\[\s*)?\{\s*"')
 
 
@@ -20,6 +23,8 @@ def read_table(path: Path, *, header_names: Set[str]) -> Table:
     text, notes = _read_text(path)
     if not text.strip():
         raise InputError(f"{path} is empty. Give {_FORMATS} with one example in each row.")
+    if path.suffix.lower() in _TAGGED_SUFFIXES:
+        raise InputError(f"{path} holds one tagged word on each line. Give {_FORMATS} of labelled texts.")
     if path.suffix.lower() in _JSON_SUFFIXES or _JSON_OPENING.match(text):
         table = read_json_lines(text, path)
     else:
@@ -44,7 +49,10 @@ def _read_text(path: Path) -> tuple[str, list[str]]:
 
     text, notes = _decode(content, path)
     if text is None or "\0" in text:
-        raise InputError(f"{path} is not a text file. Unpack it, or save it as {_FORMATS} in UTF-8.")
+        raise InputError(
+            f"{path} is not a text file: it holds NUL or other binary bytes. "
+            f"Unpack it, or save it as {_FORMATS} in UTF-8."
+        )
     return text.replace("\r\n", "\n").replace("\r", "\n"), notes
 
 
@@ -56,10 +64,18 @@ def _decode(content: bytes, path: Path) -> tuple[str | None, list[str]]:
             pass
     from charset_normalizer import from_bytes
 
-    match = from_bytes(content).best()
-    if match is None:
+    matches = from_bytes(content)
+    if (best := matches.best()) is None:
         return None, []
-    guess = (
-        f"{path} is not UTF-8, so it was read as {match.encoding}. If letters look wrong, save it as UTF-8."
+    if best.bom:
+        return str(best), []
+    # A few accents fit many code pages alike, and ties go by name: "£" would become the Polish "Ł".
+    is_western = any(
+        "cp1252" in match.could_be_from_charset
+        and match.chaos <= best.chaos + _TIE
+        and match.coherence >= best.coherence - _TIE
+        for match in matches
     )
-    return str(match), [] if match.bom else [guess]
+    encoding = "cp1252" if is_western else best.encoding
+    note = f"{path} is not UTF-8, so it was read as {encoding}. If letters look wrong, save it as UTF-8."
+    return content.decode(encoding), [note]

@@ -100,13 +100,12 @@ class _Pool:
 
     def notes(self) -> Iterator[str]:
         if self._common and len(self._examples.texts[0]) == 1:
-            shortest = sorted(
-                {self._examples.texts[row][0] for row in self._common}, key=lambda t: (len(t), t)
-            )
+            phrases = sorted((self._examples.texts[row][0] for row in sorted(self._common)), key=len)
             yield (
-                f"Phrases that occur in many unrelated texts ({counted(len(self._common), 'row')}, such as "
-                f"{shortest[len(shortest) // 2][:40]!r}) would chain most rows together. They stay in training, "
-                "and held-out texts may contain them. All other overlapping texts are kept on one side."
+                "Phrases that occur in many unrelated texts would chain most rows together "
+                f"({counted(len(phrases), 'row')}, such as {first_few([phrases[len(phrases) // 2]])}). "
+                "They stay in training, and held-out texts may contain them. "
+                "All other overlapping texts are kept on one side."
             )
         elif self._common:
             yield (
@@ -116,7 +115,7 @@ class _Pool:
             )
         if self._missed:
             yield (
-                f"Too few unrelated rows to put these classes in every split: "
+                "These classes are too rare, or their rows too alike, to be in every split: "
                 f"{first_few(label_names(self._missed))}. They are trained on, but the scores say little "
                 "about them; add rows for them."
             )

@@ -2,6 +2,11 @@
 
 import re
 from dataclasses import dataclass
+from random import Random
+from typing import TypeVar
+
+_Row = TypeVar("_Row")
+_SAMPLE_ROWS = 2000
 
 
 @dataclass(frozen=True)
@@ -20,6 +25,11 @@ class Table:
     def column(self, name: str) -> list[str]:
         position = self.names.index(name)
         return [row[position] for row in self.rows]
+
+
+def sample_of(rows: list[_Row]) -> list[_Row]:
+    """Enough rows to judge a column by. Random, since files are often sorted or take the classes in turn."""
+    return Random(0).sample(rows, min(len(rows), _SAMPLE_ROWS))
 
 
 def name_key(name: str) -> str:
