@@ -1,0 +1,6 @@
+"""The model families that can become a supernet, by their config's `model_type`."""
+
+from tinysearch.model.families import bert, distilbert
+from tinysearch.model.families.family import Family
+
+FAMILIES: dict[str, Family] = {"bert": bert.FAMILY, "distilbert": distilbert.FAMILY}

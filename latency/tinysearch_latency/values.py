@@ -1,0 +1,72 @@
+"""What is timed, where and how, and what comes back."""
+
+import statistics
+from dataclasses import dataclass
+from typing import NamedTuple
+
+# Rows in a probe's embedding table, and so the range of the token ids that it is fed.
+PROBE_VOCABULARY = 256
+
+
+@dataclass(frozen=True)
+class Serving:
+    """The settings that a latency holds for."""
+
+    device: str = "cpu"
+    threads: int = 1
+    batch: int = 1
+    seq_len: int = 128
+    percentile: float = 50.0
+
+    def __str__(self) -> str:
+        statistic = "median" if self.percentile == 50 else f"p{self.percentile:g}"
+        threads = "1 thread" if self.threads == 1 else f"{self.threads} threads"
+        return f"{self.device}, batch {self.batch}, {self.seq_len} tokens, {threads}, {statistic}"
+
+
+@dataclass(frozen=True)
+class DeviceInfo:
+    """What the timings were taken on. They do not carry over to anything else."""
+
+    processor: str
+    features: tuple[str, ...]
+    onnxruntime: str
+
+    def __str__(self) -> str:
+        features = f" ({', '.join(self.features)})" if self.features else ""
+        return f"{self.processor}{features}, onnxruntime {self.onnxruntime}"
+
+
+class MissingWeight(NamedTuple):
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Graph:
+    """A serialised ONNX model, and the weights that were left out of it for the worker to invent."""
+
+    model: bytes
+    missing: tuple[MissingWeight, ...] = ()
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Each run of a graph, and of the reference graph that took turns with it, in milliseconds."""
+
+    samples: tuple[float, ...]
+    reference_samples: tuple[float, ...] = ()
+
+    def __add__(self, other: "Timing") -> "Timing":
+        return Timing(self.samples + other.samples, self.reference_samples + other.reference_samples)
+
+    def percentile(self, percent: float) -> float:
+        ordered = sorted(self.samples)
+        below, between = divmod((len(ordered) - 1) * percent / 100, 1)
+        low, high = ordered[int(below)], ordered[min(int(below) + 1, len(ordered) - 1)]
+        return low + (high - low) * between
+
+    @property
+    def reference_ms(self) -> float:
+        return statistics.median(self.reference_samples)

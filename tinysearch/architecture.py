@@ -1,0 +1,126 @@
+"""The shape of an encoder, as an immutable value, and its two written forms."""
+
+import hashlib
+import json
+import re
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from tinysearch.errors import InputError
+
+ArchitectureJson: TypeAlias = str | dict[str, Any]
+
+MAX_LAYERS = 256
+_SHORT_FORM = re.compile(r"-".join([r"([0-9]{1,6})"] * 5))
+_LAYER_KEYS = ("source", "heads", "head_size", "ffn")
+
+
+@dataclass(frozen=True)
+class Attention:
+    """Softmax attention, the mixer that carries information between tokens."""
+
+    heads: int
+    head_size: int
+
+    @property
+    def width(self) -> int:
+        """The width of Q, K and V, which need not be the hidden width."""
+        return self.heads * self.head_size
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One layer, cut from the supernet's layer `source`. It may lack its mixer or its FFN (0)."""
+
+    source: int
+    mixer: Attention | None
+    ffn: int
+
+    def to_json(self) -> dict[str, int]:
+        heads, head_size = (self.mixer.heads, self.mixer.head_size) if self.mixer else (0, 0)
+        return {"source": self.source, "heads": heads, "head_size": head_size, "ffn": self.ffn}
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """A hidden width and a stack of layers."""
+
+    hidden: int
+    layers: tuple[Layer, ...]
+
+    def __post_init__(self) -> None:
+        if self.hidden < 1:
+            raise InputError(f"An architecture's hidden width must be 1 or more, not {self.hidden}.")
+        if not any(layer.mixer for layer in self.layers):
+            raise InputError("An architecture needs at least one layer with attention heads.")
+        sources = [layer.source for layer in self.layers]
+        if sources != sorted(set(sources)):
+            raise InputError(f"An architecture's layer sources must rise with no repeats, not {sources}.")
+
+    @classmethod
+    def uniform(cls, layers: int, hidden: int, ffn: int, heads: int, qkv: int) -> "Architecture":
+        """The first `layers` layers, all alike."""
+        if not 1 <= layers <= MAX_LAYERS:
+            raise InputError(f"An architecture has 1 to {MAX_LAYERS} layers, not {layers}.")
+        if heads < 1 or qkv < 1 or qkv % heads:
+            raise InputError(f"The Q/K/V width ({qkv}) must be a positive multiple of the heads ({heads}).")
+        mixer = Attention(heads, qkv // heads)
+        return cls(hidden, tuple(Layer(source, mixer, ffn) for source in range(layers)))
+
+    @classmethod
+    def from_json(cls, value: object) -> "Architecture":
+        """Read `layers-hidden-ffn-heads-qkv`, or an object with `hidden` and `layers`."""
+        if isinstance(value, str) and (match := _SHORT_FORM.fullmatch(value.strip())):
+            return cls.uniform(*map(int, match.groups()))
+        if isinstance(value, dict) and set(value) == {"hidden", "layers"} and isinstance(value["layers"], list):
+            layers = tuple(_read_layer(layer, index) for index, layer in enumerate(value["layers"]))
+            return cls(_read_count(value["hidden"], "hidden"), layers)
+        raise InputError(
+            f"{str(value)[:80]!r} is not an architecture. Write layers-hidden-ffn-heads-qkv, such as "
+            '4-384-1024-6-384, or {"hidden": 384, "layers": [{"source": 0, "heads": 6, "head_size": 64, '
+            '"ffn": 1024}]}.'
+        )
+
+    def to_json(self) -> ArchitectureJson:
+        """The short form where it says everything, otherwise an object."""
+        first = self.layers[0]
+        alike = tuple(Layer(source, first.mixer, first.ffn) for source in range(len(self.layers)))
+        if first.mixer and self.layers == alike:
+            return f"{len(alike)}-{self.hidden}-{first.ffn}-{first.mixer.heads}-{first.mixer.width}"
+        return {"hidden": self.hidden, "layers": [layer.to_json() for layer in self.layers]}
+
+    def __str__(self) -> str:
+        """For people: each layer as source:heads x head size/FFN."""
+        if isinstance(written := self.to_json(), str):
+            return written
+        layers = (
+            f"{layer.source}:{f'{layer.mixer.heads}x{layer.mixer.head_size}' if layer.mixer else '-'}"
+            f"/{layer.ffn or '-'}"
+            for layer in self.layers
+        )
+        return f"{self.hidden} wide, " + " ".join(layers)
+
+    @property
+    def key(self) -> str:
+        """A short name that is safe in a path."""
+        return hashlib.sha256(json.dumps(self.to_json()).encode()).hexdigest()[:12]
+
+    @property
+    def last_mixing_layer(self) -> Layer:
+        """After this layer's mixer, no token affects another."""
+        return next(layer for layer in reversed(self.layers) if layer.mixer)
+
+
+def _read_count(value: object, name: str) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or not 0 <= value < 10**6:
+        raise InputError(f"In the architecture, {name} must be a whole number below a million, not {value!r}.")
+    return value
+
+
+def _read_layer(value: object, index: int) -> Layer:
+    if not isinstance(value, dict) or set(value) != set(_LAYER_KEYS):
+        raise InputError(f"In the architecture, layers[{index}] must hold exactly {', '.join(_LAYER_KEYS)}.")
+    source, heads, head_size, ffn = (_read_count(value[key], f"layers[{index}].{key}") for key in _LAYER_KEYS)
+    if heads and not head_size:
+        raise InputError(f"In the architecture, layers[{index}] has heads, so its head_size cannot be 0.")
+    return Layer(source, Attention(heads, head_size) if heads else None, ffn)

@@ -1,0 +1,49 @@
+"""How much work a stage may do."""
+
+import time
+from dataclasses import dataclass, replace
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """Work stops at the `deadline` (on the monotonic clock) or after `steps`, whichever comes first."""
+
+    deadline: float | None = None
+    steps: int | None = None
+
+    @classmethod
+    def starting_now(cls, seconds: float | None, steps: int | None = None) -> "Allowance":
+        return cls(None if seconds is None else time.monotonic() + seconds, steps)
+
+    @property
+    def seconds_left(self) -> float | None:
+        return None if self.deadline is None else max(0.0, self.deadline - time.monotonic())
+
+    @property
+    def expired(self) -> bool:
+        return self.seconds_left == 0
+
+    def share(self, fraction: float) -> "Allowance":
+        """This much of the steps, and of the time that is left."""
+        left = self.seconds_left
+        steps = None if self.steps is None else max(1, round(self.steps * fraction))
+        return Allowance.starting_now(None if left is None else left * fraction, steps)
+
+    def reserving(self, seconds: float) -> "Allowance":
+        """End early enough to leave this long for what follows."""
+        return self if self.deadline is None else replace(self, deadline=self.deadline - seconds)
+
+    def at_most(self, steps: int) -> "Allowance":
+        return replace(self, steps=min(steps, self.steps or steps))
+
+    def or_else(self, *, usual_steps: int, most_steps: int) -> "Allowance":
+        """Steps as given. Otherwise up to `most_steps` in the time given, and `usual_steps` with no limit."""
+        return self if self.steps else self.at_most(usual_steps if self.deadline is None else most_steps)
+
+    def fraction_used(self, started: float, steps_done: int) -> float:
+        """From 0 to 1, for work that began at `started`."""
+        used = steps_done / self.steps if self.steps else 0.0
+        if self.deadline is not None:
+            span = self.deadline - started
+            used = max(used, (time.monotonic() - started) / span if span > 0 else 1.0)
+        return min(used, 1.0)

@@ -1,0 +1,42 @@
+"""Running a graph in this process, for scores and predictions. Timing happens elsewhere, in the worker."""
+
+import os
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import onnxruntime
+
+from tinysearch.progress import Progress
+from tinysearch.readers.batches import Batch, Floats, Indices, Tokens, in_row_order
+
+_CHUNK_BATCHES = 256
+
+
+class Runner:
+    """An ONNX Runtime session on the CPU."""
+
+    def __init__(self, model: bytes) -> None:
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 3
+        # Small batches share cores better than they split across them, and no pool is left spinning beside torch.
+        options.intra_op_num_threads = 1
+        self._session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+        self._input_names = [value.name for value in self._session.get_inputs()]
+
+    def run(self, batch: Batch) -> Floats:
+        outputs: Floats = self._session.run(None, {name: batch.inputs[name] for name in self._input_names})[0]
+        return outputs
+
+    def run_all(self, tokens: Tokens, batch_size: int, progress: Progress | None = None) -> Floats:
+        """Outputs for every row, at the serving batch size: in int8 a row's neighbours affect it a little."""
+        return in_row_order(self._outputs(tokens, batch_size, progress))
+
+    def _outputs(self, tokens: Tokens, batch_size: int, progress: Progress | None) -> Iterator[tuple[Indices, Floats]]:
+        groups = np.array_split(np.arange(len(tokens)), range(batch_size, len(tokens), batch_size))
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            for start in range(0, len(groups), _CHUNK_BATCHES):
+                chunk = groups[start : start + _CHUNK_BATCHES]
+                yield from zip(chunk, pool.map(lambda rows: self.run(tokens.batch(rows)), chunk), strict=True)
+                if progress:
+                    progress.update((start + len(chunk)) / len(groups))

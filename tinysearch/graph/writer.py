@@ -1,0 +1,95 @@
+"""A small helper for writing ONNX graphs, in fp32 or int8."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
+
+from tinysearch.backbone import Precision
+from tinysearch.readers.batches import Floats
+from tinysearch_latency import Graph, MissingWeight
+
+# onnx's defaults are too new for the runtimes that other execution providers ship.
+IR_VERSION = 8
+OPSET = 17
+RUNTIME_DOMAIN = "com.microsoft"
+
+# Seven bits: on x86 CPUs without VNNI, sums of full 8-bit products saturate and outputs go wrong.
+_MATRIX_LEVELS = 63
+_TABLE_LEVELS = 127
+
+
+class GraphWriter:
+    """Collects nodes and weights. A `hollow` graph leaves its matrices for the timing worker to invent."""
+
+    def __init__(self, precision: Precision, *, hollow: bool = False) -> None:
+        self._precision = precision
+        self._hollow = hollow
+        self._nodes: list[NodeProto] = []
+        self._initializers: list[TensorProto] = []
+        self._missing: list[MissingWeight] = []
+        self.scope = "inputs"
+
+    def op(self, kind: str, *inputs: str, **attributes: Any) -> str:
+        return self.op_with_outputs(kind, 1, *inputs, **attributes)[0]
+
+    def op_with_outputs(self, kind: str, count: int, *inputs: str, **attributes: Any) -> list[str]:
+        name = f"{self.scope}/{kind}_{len(self._nodes)}"
+        outputs = [f"{name}:{index}" for index in range(count)]
+        self._nodes.append(helper.make_node(kind, inputs, outputs, name, **attributes))
+        return outputs
+
+    def constant(self, value: NDArray[Any] | np.generic) -> str:
+        name = f"{self.scope}/constant_{len(self._initializers)}"
+        if self._hollow and value.ndim > 1 and value.shape[-1] > 1:
+            tensor = TensorProto(name=name, dims=value.shape, data_type=helper.np_dtype_to_tensor_dtype(value.dtype))
+            tensor.data_location = TensorProto.EXTERNAL
+            tensor.external_data.add(key="location", value="missing")
+            self._missing.append(MissingWeight(name, value.dtype.name, value.shape))
+        else:
+            tensor = numpy_helper.from_array(np.asarray(value), name)
+        self._initializers.append(tensor)
+        return name
+
+    def integers(self, *values: int) -> str:
+        return self.constant(np.array(values, dtype=np.int64))
+
+    def reshape(self, value: str, *shape: int) -> str:
+        """A size of 0 keeps that axis as it is."""
+        return self.op("Reshape", value, self.integers(*shape))
+
+    def linear(self, value: str, matrix: Floats, bias: Floats, *, exact: bool = False) -> str:
+        """`value @ matrix + bias`, in the graph's precision unless it must be `exact`."""
+        if exact or self._precision == "fp32":
+            return self.op("Add", self.op("MatMul", value, self.constant(matrix)), self.constant(bias))
+        levels, scales = _quantize(matrix, _MATRIX_LEVELS, axis=0)
+        operands = self.constant(levels), self.constant(scales.ravel()), "", self.constant(bias)
+        return self.op("DynamicQuantizeMatMul", value, *operands, domain=RUNTIME_DOMAIN)
+
+    def look_up(self, table: Floats, indices: str) -> str:
+        """Rows of an embedding table. In int8 each row has its own scale."""
+        if self._precision == "fp32":
+            return self.op("Gather", self.constant(table), indices)
+        levels, scales = (self.op("Gather", self.constant(part), indices) for part in _quantize(table, _TABLE_LEVELS, 1))
+        return self.op("Mul", self.op("Cast", levels, to=TensorProto.FLOAT), scales)
+
+    def finish(self, inputs: Sequence[ValueInfoProto], outputs: Sequence[tuple[str, ValueInfoProto]]) -> Graph:
+        """Serialise the graph. Each output pairs a value with the name and type that it is published under."""
+        published = [helper.make_node("Identity", [value], [info.name]) for value, info in outputs]
+        graph = helper.make_graph([*self._nodes, *published], "tinysearch", inputs, [info for _, info in outputs])
+        opsets = [helper.make_opsetid("", OPSET), helper.make_opsetid(RUNTIME_DOMAIN, 1)]
+        model: ModelProto = helper.make_model(
+            graph, ir_version=IR_VERSION, opset_imports=opsets, producer_name="tinysearch"
+        )
+        # Added last, because each helper above copies whatever it is given.
+        model.graph.initializer.extend(self._initializers)
+        return Graph(model.SerializeToString(), tuple(self._missing))
+
+
+def _quantize(matrix: Floats, levels: int, axis: int) -> tuple[NDArray[np.int8], Floats]:
+    """Symmetric levels, with one scale for each line along `axis`."""
+    largest = np.abs(matrix).max(axis=axis, keepdims=True)
+    scales = np.where(largest > 0, largest / levels, 1e-3).astype(np.float32)
+    return np.rint(matrix / scales).astype(np.int8), scales

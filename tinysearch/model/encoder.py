@@ -1,0 +1,82 @@
+"""The one encoder class: supernets, subnets and teachers differ only in the size of their tensors."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from tinysearch.architecture import Architecture
+from tinysearch.backbone import ModelSpec
+from tinysearch.errors import InputError
+from tinysearch.model.forward import Forward, Inputs
+from tinysearch.readers.batches import Floats, Indices
+from tinysearch.weights import WORDS, weight_shapes
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """Weights for `architecture`, and so for every architecture that fits inside it."""
+
+    spec: ModelSpec
+    architecture: Architecture
+    weights: dict[str, Tensor]
+
+    def forward(self, inputs: Inputs, architecture: Architecture | None = None) -> Tensor:
+        """Logits of the whole model, or of one subnet."""
+        architecture = architecture or self.architecture
+        return Forward(self.spec, self.slices(architecture))(inputs, architecture)
+
+    def slices(self, architecture: Architecture) -> dict[str, Tensor]:
+        """Views of the weights that a subnet uses."""
+        shapes = weight_shapes(self.spec, architecture)
+        return {name: corner(self.weights[name], shape) for name, shape in shapes.items()}
+
+    def extract(self, architecture: Architecture) -> "Encoder":
+        """A subnet that owns its weights."""
+        weights = {
+            name: view.clone(memory_format=torch.contiguous_format)
+            for name, view in self.slices(architecture).items()
+        }
+        return Encoder(self.spec, architecture, weights)
+
+    def keeping_outputs(self, outputs: Sequence[int]) -> "Encoder":
+        """The same model with these outputs only, in this order."""
+        head = {name: self.weights[name][..., list(outputs)] for name in ("head/out", "head/out_bias")}
+        spec = replace(self.spec, head=replace(self.spec.head, outputs=len(outputs)))
+        return Encoder(spec, self.architecture, self.weights | head)
+
+    def keeping_words(self, ids: Indices) -> "Encoder":
+        """The same model with a vocabulary of these tokens only, in this order."""
+        words = self.weights[WORDS][torch.from_numpy(ids)]
+        return Encoder(self.spec.with_vocabulary(len(ids)), self.architecture, self.weights | {WORDS: words})
+
+    def to(self, device: torch.device) -> "Encoder":
+        return Encoder(self.spec, self.architecture, {name: w.to(device) for name, w in self.weights.items()})
+
+    def arrays(self) -> dict[str, Floats]:
+        return {name: weight.cpu().numpy() for name, weight in self.weights.items()}
+
+    def save(self, path: Path) -> None:
+        save_file({name: weight.cpu().contiguous() for name, weight in self.weights.items()}, path)
+
+    @classmethod
+    def load(cls, path: Path, spec: ModelSpec, architecture: Architecture) -> "Encoder":
+        cure = f"Delete {path.parent} and repeat the command that made it."
+        try:
+            weights = load_file(path)
+        except (OSError, SafetensorError) as error:
+            raise InputError(f"{path} is missing or damaged ({error}). {cure}") from error
+        if {name: tuple(w.shape) for name, w in weights.items()} != weight_shapes(spec, architecture):
+            raise InputError(f"{path} does not hold the weights that its record describes. {cure}")
+        return cls(spec, architecture, weights)
+
+
+def corner(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """A view of the first units along every axis. Unlike slicing, it refuses to come up short."""
+    for axis, size in enumerate(shape):
+        tensor = tensor.narrow(axis, 0, size)
+    return tensor

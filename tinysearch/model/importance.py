@@ -1,0 +1,154 @@
+"""Sort every elastic axis by importance, so that its first units are the ones worth keeping.
+
+Nothing here changes what the full model computes.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from tinysearch.model.encoder import Encoder
+from tinysearch.model.forward import Forward, Inputs
+
+_RIDGE = 1e-4
+
+
+@dataclass
+class _Moments:
+    """Running sums over tokens, for one activation of shape (..., units)."""
+
+    tokens: int = 0
+    sums: dict[str, Tensor] = field(default_factory=dict)
+
+    def add(self, **terms: Tensor) -> None:
+        for name, term in terms.items():
+            self.sums[name] = self.sums.get(name, 0) + term.detach().cpu().double()
+
+    def mean(self, name: str = "value") -> Tensor:
+        return self.sums[name] / self.tokens
+
+    def covariance(self) -> Tensor:
+        return self.mean("outer") - self.mean()[..., :, None] * self.mean()[..., None, :]
+
+
+def order_by_importance(encoder: Encoder, batches: Iterable[Inputs]) -> Encoder:
+    """The same function, with heads, the units of each head, FFN units and hidden units sorted."""
+    moments = _measure(encoder, batches)
+    weights = {name: weight.cpu().clone() for name, weight in encoder.weights.items()}
+    for layer in encoder.architecture.layers:
+        _order_attention(weights, f"{layer.source}/mixer", moments)
+        _order_ffn(weights, f"{layer.source}/ffn", moments[f"{layer.source}/ffn/units"])
+    if encoder.spec.head.dense:
+        order = _descending(moments["head/units"].sums["effect"])
+        weights |= {name: weights[name][order] for name in ("head/in", "head/in_bias", "head/out")}
+    _order_hidden(weights, moments, dense_head=encoder.spec.head.dense is not None)
+    return Encoder(encoder.spec, encoder.architecture, {name: w.contiguous() for name, w in weights.items()})
+
+
+def _measure(encoder: Encoder, batches: Iterable[Inputs]) -> dict[str, _Moments]:
+    """Each unit's statistics, and its first-order effect on the decision if it were held at its mean."""
+    moments: dict[str, _Moments] = defaultdict(_Moments)
+    # Only activations need gradients; one small leaf at the bottom puts them all in the graph.
+    weights = encoder.weights | {"embeddings/norm_bias": encoder.weights["embeddings/norm_bias"].clone()}
+    weights["embeddings/norm_bias"].requires_grad_()
+    for inputs in batches:
+        taps: dict[str, Tensor] = {}
+        logits = Forward(encoder.spec, weights, taps)(inputs, encoder.architecture)
+        watched = [name for name in taps if name.endswith(("/context", "/units", "/hidden"))]
+        gradients = torch.autograd.grad(_margin(logits).sum(), [taps[name] for name in watched])
+        gradient_of = dict(zip(watched, gradients, strict=True))
+        for name in [name for name in taps if name.endswith("/qkv")]:
+            block = name.removesuffix("/qkv")
+            taps[f"{block}/query"], taps[f"{block}/key"], _ = taps.pop(name).unbind(3)
+        for name, activation in taps.items():
+            _record(moments[name], activation.detach(), gradient_of.get(name), inputs["attention_mask"].bool())
+    return moments
+
+
+def _margin(logits: Tensor) -> Tensor:
+    """The lead of the top class. A loss would vanish on the rows that the model has learnt."""
+    best, index = logits.max(-1)
+    return best - logits.scatter(-1, index[:, None], -torch.inf).logsumexp(-1)
+
+
+def _record(moments: _Moments, activation: Tensor, gradient: Tensor | None, mask: Tensor) -> None:
+    if activation.ndim == 2:
+        activation, gradient = activation[:, None], None if gradient is None else gradient[:, None]
+    real = mask[:, : activation.shape[1]]
+    values, per_head = activation[real].float(), activation.ndim == 4
+    moments.tokens += len(values)
+    moments.add(value=values.sum(0))
+    if per_head:
+        moments.add(outer=torch.einsum("ths,htu->hsu", values, values.transpose(0, 1)))
+    if gradient is None:
+        return
+    # Padding has no gradient, so it adds nothing here.
+    effect = ((activation.float() - moments.mean().float().to(values.device)) * gradient.float()).sum(1)
+    moments.add(effect=(effect.sum(-1) if per_head else effect).abs().sum(0))
+    if per_head:
+        slopes = gradient[real].float()
+        moments.add(gradient_outer=torch.einsum("ths,thu->hsu", slopes, slopes))
+
+
+def _order_attention(weights: dict[str, Tensor], block: str, moments: dict[str, _Moments]) -> None:
+    context = moments[f"{block}/context"]
+    qkv, bias, out = (weights[f"{block}/{name}"].double() for name in ("qkv", "qkv_bias", "out"))
+    # Attention weights sum to one, so the context's mean can move from the values to the output bias.
+    bias[:, 2] -= context.mean()
+    weights[f"{block}/out_bias"] += torch.einsum("hs,hsd->d", context.mean(), out).float()
+    to_query, to_key = _balance(moments[f"{block}/query"].mean("outer"), moments[f"{block}/key"].covariance())
+    to_value, to_out = _balance(context.covariance(), context.mean("gradient_outer"))
+    # Values keep unit variance on average, the scale that the learning rate was chosen for.
+    gain = (context.covariance().diagonal(dim1=-2, dim2=-1).mean(-1) + 1e-12).sqrt()[:, None, None]
+    gain = gain / (to_value @ context.covariance() @ to_value.mT).diagonal(dim1=-2, dim2=-1).mean(-1).add(1e-12).sqrt()[:, None, None]
+    change = torch.stack([to_query, to_key, to_value * gain], dim=1)
+    order = _descending(context.sums["effect"])
+    weights[f"{block}/qkv"] = (change @ qkv).float()[order]
+    weights[f"{block}/qkv_bias"] = (change @ bias[..., None]).squeeze(-1).float()[order]
+    weights[f"{block}/out"] = (to_out / gain @ out).float()[order]
+
+
+def _balance(left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
+    """Bases A and B, for each head, with (Ax)·(By) = x·y and the most of that product in the first units.
+
+    `left` and `right` are the second moments of x and y, each (heads, size, size).
+    """
+    left_root, right_root = _root(left), _root(right)
+    u, strength, v_transposed = torch.linalg.svd(left_root.mT @ right_root)
+    scale = strength.sqrt()[..., None]
+    return scale * u.mT @ left_root.inverse(), scale * v_transposed @ right_root.inverse()
+
+
+def _root(moment: Tensor) -> Tensor:
+    """A Cholesky factor, with a ridge that keeps it well conditioned on little data."""
+    mean_variance = moment.diagonal(dim1=-2, dim2=-1).mean(-1).clamp_min(1e-12)[:, None, None]
+    values, vectors = torch.linalg.eigh(moment)
+    root: Tensor = vectors * (values.clamp_min(0)[:, None, :] + _RIDGE * mean_variance).sqrt()
+    return root
+
+
+def _order_ffn(weights: dict[str, Tensor], block: str, units: _Moments) -> None:
+    mean = units.mean().float()
+    weights[f"{block}/centre"] += mean
+    weights[f"{block}/out_bias"] += mean @ weights[f"{block}/out"]
+    order = _descending(units.sums["effect"])
+    for name in ("in", "in_bias", "centre", "out"):
+        weights[f"{block}/{name}"] = weights[f"{block}/{name}"][order]
+
+
+def _order_hidden(weights: dict[str, Tensor], moments: dict[str, _Moments], *, dense_head: bool) -> None:
+    """One order for the whole residual stream, in which every norm has an equal say."""
+    effects = [moment.sums["effect"] for name, moment in moments.items() if name.endswith("/hidden")]
+    order = _descending(torch.stack([effect / (effect.sum() + 1e-30) for effect in effects]).sum(0))
+    for name, weight in weights.items():
+        if name == "head/out":
+            weights[name] = weight if dense_head else weight[order]
+        elif not name.endswith(("in_bias", "qkv_bias", "centre", "head/out_bias")):
+            weights[name] = weight[..., order]
+
+
+def _descending(scores: Tensor) -> Tensor:
+    return scores.argsort(descending=True, stable=True)

@@ -1,0 +1,114 @@
+"""Which options each verb takes. They are keywords in Python, flags in the shell and keys in a config file.
+
+`config.Settings` describes and validates each one.
+"""
+
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from typing import Any, TypeAlias, TypedDict
+
+from tinysearch.architecture import Architecture
+
+PathName: TypeAlias = str | PathLike[str]
+
+
+class CommonOptions(TypedDict, total=False):
+    workdir: PathName
+    config: PathName
+    seed: int
+
+
+class ColumnOptions(TypedDict, total=False):
+    text: str | Sequence[str]
+    label: str
+
+
+class ServingOptions(TypedDict, total=False):
+    device: str
+    threads: int
+    batch: int
+    seq_len: int
+    percentile: float
+
+
+class PrecisionOptions(TypedDict, total=False):
+    precision: str
+
+
+class ArchOptions(TypedDict, total=False):
+    arch: PathName | Architecture | Mapping[str, Any]
+
+
+class VocabularyOptions(TypedDict, total=False):
+    vocab_size: int
+
+
+class AcceleratorOptions(TypedDict, total=False):
+    accelerator: str
+
+
+class LengthOptions(AcceleratorOptions, total=False):
+    time: str
+    steps: int
+    learning_rate: float
+    token_budget: int
+
+
+class DropOptions(TypedDict, total=False):
+    max_drop: str
+
+
+class DataOptions(CommonOptions, ColumnOptions, total=False):
+    pass
+
+
+class TrainOptions(CommonOptions, ColumnOptions, LengthOptions, total=False):
+    model: PathName
+    data: PathName
+    valid: PathName
+    test: PathName
+    teacher: PathName
+    unlabeled: PathName
+    task: str
+    objective: str
+    label_map: str | Mapping[str, str]
+    new_head: bool
+    max_length: int
+    augment: bool
+
+
+class ProfileOptions(CommonOptions, ServingOptions, PrecisionOptions, total=False):
+    probes: int
+
+
+class SearchOptions(ProfileOptions, AcceleratorOptions, VocabularyOptions, DropOptions, total=False):
+    latency: str | Sequence[str]
+    speedup: str | Sequence[str]
+    max_size: str
+    trials: int
+    strategy: str
+
+
+class FinetuneOptions(CommonOptions, ArchOptions, VocabularyOptions, LengthOptions, total=False):
+    start: str
+
+
+class ExportOptions(CommonOptions, ArchOptions, VocabularyOptions, ServingOptions, PrecisionOptions, DropOptions, total=False):
+    out: PathName
+    overwrite: bool
+
+
+class RunOptions(TrainOptions, SearchOptions, FinetuneOptions, ExportOptions, total=False):
+    pass
+
+
+class BenchOptions(CommonOptions, ArchOptions, ServingOptions, PrecisionOptions, total=False):
+    pass
+
+
+class EvalOptions(CommonOptions, ColumnOptions, total=False):
+    data: PathName
+
+
+class PredictOptions(EvalOptions, total=False):
+    pass

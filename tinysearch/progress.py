@@ -1,0 +1,76 @@
+"""Messages and progress, all on stderr: bars on a terminal, plain lines anywhere else."""
+
+import sys
+import time
+from typing import Self
+
+from rich import progress as bars
+from rich.console import Console, RenderableType
+
+from tinysearch.units import format_seconds
+
+_FIRST_LINE_SECONDS = 5.0
+_LINE_SECONDS = 30.0
+_CONTROL_CHARACTERS = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160)) if chr(code) not in "\n\t"}
+
+
+def printable(text: str) -> str:
+    """Users' text with its control characters spelt out, so that it cannot steer the terminal."""
+    return text.translate(_CONTROL_CHARACTERS)
+
+
+def say(message: str) -> None:
+    print(printable(message), file=sys.stderr, flush=True)
+
+
+def warn(message: str) -> None:
+    say(f"Warning: {message}")
+
+
+def show(renderable: RenderableType, *, stderr: bool = True) -> None:
+    """Print a table. Off a terminal it takes the width that it needs."""
+    is_terminal = (sys.stderr if stderr else sys.stdout).isatty()
+    Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=None if is_terminal else 200).print(renderable)
+
+
+class Progress:
+    """One piece of long work, with the time left. Use it as a context manager."""
+
+    def __init__(self, title: str) -> None:
+        self._title = title
+        self._started = time.monotonic()
+        self._next_line = self._started + _FIRST_LINE_SECONDS
+        self._bar: bars.Progress | None = None
+
+    def __enter__(self) -> Self:
+        if sys.stderr.isatty():
+            columns = (
+                bars.TextColumn("{task.description}", markup=False),
+                bars.BarColumn(),
+                bars.TaskProgressColumn(),
+                bars.TextColumn("{task.fields[detail]}", markup=False),
+            )
+            # No refresh thread: it would compete with whatever is being timed.
+            self._bar = bars.Progress(
+                *columns, console=Console(stderr=True), transient=True, auto_refresh=False, redirect_stdout=False
+            )
+            self._task = self._bar.add_task(self._title, total=1.0, detail="")
+            self._bar.start()
+        return self
+
+    def update(self, fraction: float, detail: str = "") -> None:
+        now = time.monotonic()
+        left = f"{format_seconds((now - self._started) * max(0, 1 - fraction) / fraction)} left" if fraction else ""
+        status = ", ".join(filter(None, (left, detail)))
+        if self._bar:
+            self._bar.update(self._task, completed=fraction, detail=status, refresh=True)
+        elif now >= self._next_line:
+            self._next_line = now + _LINE_SECONDS
+            say(f"{self._title}: {min(fraction, 1):.0%}, {status}")
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        if self._bar:
+            self._bar.stop()
+        elapsed = time.monotonic() - self._started
+        if error_type is None and elapsed >= _FIRST_LINE_SECONDS:
+            say(f"{self._title}: done in {format_seconds(elapsed)}")

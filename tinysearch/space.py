@@ -1,0 +1,172 @@
+"""The architectures that fit inside a supernet, and a compact way to describe them.
+
+A recipe fixes an architecture's proportions, and one number then sets its size. So any recipe
+can be grown until it just fills a budget, and no trial is spent on a shape that cannot win.
+"""
+
+import math
+import random
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+from tinysearch.architecture import Architecture, Attention, Layer
+from tinysearch.backbone import ModelSpec
+from tinysearch.errors import InputError
+
+Keep: TypeAlias = Literal["first", "spread"]
+
+KEEPS: tuple[Keep, ...] = ("first", "spread")
+ATTENTION_RATIOS = (0.3, 4.0)
+TILTS = (-1.0, 1.0)
+LAST_LAYER_RATIOS = (0.5, 8.0)
+
+_HIDDEN_FRACTIONS = (1, 3 / 4, 1 / 2, 1 / 3, 1 / 4, 1 / 6)
+_HEAD_FRACTIONS = (1, 3 / 4, 1 / 2, 1 / 4)
+_VECTOR = 16
+_SIZES = (1e-4, 32.0)
+_BISECTIONS = 14
+# Subnets drawn for training run from this fraction of the supernet's width to all of it.
+_SMALLEST_DRAWN = 1 / 40
+_NARROW_CHANCE = 0.15
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Proportions. The `depth` layers kept are the last, and the first or evenly spread ones below it.
+
+    At size s, an FFN keeps s of its units and an attention block `attention_ratio` times that.
+    `tilt` favours upper layers (or lower, if negative). `factors` scales single blocks, named
+    as in "2/mixer" and "2/ffn"; 0 removes one.
+    """
+
+    hidden: int
+    head_size: int
+    depth: int
+    keep: Keep = "first"
+    attention_ratio: float = 1.0
+    tilt: float = 0.0
+    last_layer_ratio: float = 1.0
+    factors: Mapping[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Space:
+    """Everything that can be cut from `largest`. If `cheap_last_layer`, that layer runs for one token only."""
+
+    largest: Architecture
+    cheap_last_layer: bool = False
+
+    @classmethod
+    def inside(cls, spec: ModelSpec, largest: Architecture) -> "Space":
+        return cls(largest, cheap_last_layer=spec.head.pooling == "first")
+
+    @property
+    def hidden_sizes(self) -> tuple[int, ...]:
+        return _fractions_of(self.largest.hidden, _HIDDEN_FRACTIONS, 2 * _VECTOR)
+
+    @property
+    def head_sizes(self) -> tuple[int, ...]:
+        return _fractions_of(self._attention.head_size, _HEAD_FRACTIONS, _VECTOR // 2)
+
+    @property
+    def depth(self) -> int:
+        return len(self.largest.layers)
+
+    @property
+    def usual_recipe(self) -> Recipe:
+        """Deep and thin at full hidden width, which keeps the most of a pretrained model."""
+        head_size = min(self.head_sizes, key=lambda size: abs(size - 2 * _VECTOR))
+        return Recipe(self.largest.hidden, head_size, self.depth, last_layer_ratio=3 if self.cheap_last_layer else 1)
+
+    @property
+    def smallest(self) -> Architecture:
+        return self.build(Recipe(self.hidden_sizes[-1], self.head_sizes[-1], depth=1), 0.0)
+
+    @property
+    def _attention(self) -> Attention:
+        mixer = self.largest.last_mixing_layer.mixer
+        assert mixer
+        return mixer
+
+    def check(self, architecture: Architecture) -> None:
+        """Refuse an architecture that does not fit, naming each field and its allowed values."""
+        full = self.largest.layers[0]
+        limits = [("hidden", architecture.hidden, 1, self.largest.hidden)]
+        for layer in architecture.layers:
+            limits += [("layer number", layer.source, 0, self.depth - 1), ("ffn", layer.ffn, 0, full.ffn)]
+            if layer.mixer:
+                limits.append(("heads", layer.mixer.heads, 1, self._attention.heads))
+                limits.append(("head size (qkv / heads)", layer.mixer.head_size, 1, self._attention.head_size))
+        faults = {
+            name: f"{name} is {value}, allowed {low} to {high}" for name, value, low, high in limits if value > high
+        }
+        if faults:
+            raise InputError(
+                f"The architecture {architecture} is outside this supernet ({self.largest}): "
+                f"{'; '.join(faults.values())}. Choose a shape within those limits."
+            )
+
+    def build(self, recipe: Recipe, size: float) -> Architecture:
+        """The recipe's architecture at one size. No width shrinks as the size grows."""
+        sources, layers = self._sources(recipe), []
+        for place, source in enumerate(sources):
+            is_last = source == sources[-1]
+            scale = size * math.exp(recipe.tilt * (2 * (place + 0.5) / len(sources) - 1))
+            scale *= recipe.last_layer_ratio if is_last else 1
+            mixer_share = scale * recipe.attention_ratio * recipe.factors.get(f"{source}/mixer", 1)
+            mixer = self._mixer(mixer_share, recipe.head_size, required=is_last)
+            full_ffn = self.largest.layers[source].ffn
+            ffn = _on_grid(full_ffn * scale * recipe.factors.get(f"{source}/ffn", 1), full_ffn, 2 * _VECTOR)
+            if mixer or ffn:
+                layers.append(Layer(source, mixer, ffn))
+        return Architecture(recipe.hidden, tuple(layers))
+
+    def grow(self, recipe: Recipe, fits: Callable[[Architecture], bool]) -> Architecture:
+        """The recipe's largest architecture that fits, or its smallest if none does."""
+        low, high = _SIZES
+        for _ in range(_BISECTIONS):
+            middle = math.sqrt(low * high)
+            low, high = (middle, high) if fits(self.build(recipe, middle)) else (low, middle)
+        return self.build(recipe, low)
+
+    def draw(self, rng: random.Random) -> Architecture:
+        """A subnet to train. Small ones come up most: they have the most to learn, and cost the least."""
+        size = _SMALLEST_DRAWN / (1 - rng.random() * (1 - math.sqrt(_SMALLEST_DRAWN))) ** 2
+        usual = self.usual_recipe
+        recipe = Recipe(
+            hidden=rng.choice(self.hidden_sizes) if rng.random() < _NARROW_CHANCE else usual.hidden,
+            head_size=rng.choice((usual.head_size, *self.head_sizes)),
+            depth=rng.choice((self.depth, rng.randint(min(2, self.depth), self.depth))),
+            keep=rng.choice(KEEPS),
+            attention_ratio=log_uniform(rng, 0.5, 2.5),
+            tilt=rng.uniform(*TILTS) / 2,
+            last_layer_ratio=log_uniform(rng, 1.0, 2 * usual.last_layer_ratio),
+        )
+        return self.build(recipe, size * self.depth / recipe.depth * usual.hidden / recipe.hidden)
+
+    def _sources(self, recipe: Recipe) -> list[int]:
+        below, last = recipe.depth - 1, self.depth - 1
+        return [*(place if recipe.keep == "first" else place * last // below for place in range(below)), last]
+
+    def _mixer(self, share: float, head_size: int, *, required: bool) -> Attention | None:
+        """Heads of the size asked for, which widen only once all of them are in use."""
+        full = self._attention
+        width = share * full.width
+        heads = min(max(round(width / head_size), int(required)), full.heads)
+        head_size = max(head_size, _on_grid(width / full.heads, full.head_size, _VECTOR // 2))
+        return Attention(heads, head_size) if heads else None
+
+
+def log_uniform(rng: random.Random, low: float, high: float) -> float:
+    return math.exp(rng.uniform(math.log(low), math.log(high)))
+
+
+def _on_grid(width: float, full: int, step: int) -> int:
+    """The nearest multiple of `step`, up to `full`. Narrow models get a finer grid."""
+    step = max(1, min(step, full // 4))
+    return full if width >= full else min(round(width / step) * step, full)
+
+
+def _fractions_of(full: int, fractions: tuple[float, ...], step: int) -> tuple[int, ...]:
+    return tuple(sorted({_on_grid(full * fraction, full, step) for fraction in fractions} - {0}, reverse=True))

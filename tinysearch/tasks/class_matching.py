@@ -1,0 +1,101 @@
+"""Which of a fine-tuned model's classes each of the file's labels means."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tinysearch.errors import InputError, did_you_mean
+from tinysearch.progress import say, warn
+
+# A sample's true label indices, and the model's logits for it.
+Evidence = Callable[[], tuple[NDArray[np.int64], NDArray[np.float32]]]
+
+# A guess stands only if the model beats chance by this share of the gap to perfect (Cohen's kappa),
+# and no other matching is better by this much accuracy.
+_LEAST_KAPPA = 0.25
+_RIVAL_LEAD = 0.1
+_MOST_LISTED = 8
+
+
+def is_for_other_labels(labels: Sequence[str], classes: Sequence[str]) -> bool:
+    """Whether the model was plainly trained for something else: other names, and another number of them."""
+    return len(labels) != len(classes) and not {_key(name) for name in labels} & {_key(name) for name in classes}
+
+
+def match_classes(
+    labels: Sequence[str], classes: Sequence[str], stated: Mapping[str, str] | None, evidence: Evidence
+) -> list[int]:
+    """The class index for each label: as stated, by name, or by a guess that the model's answers confirm."""
+    certain = _as_stated(labels, classes, stated) if stated else _by(labels, classes, lambda a, b: a == b)
+    match = certain or _guess(labels, classes)
+    truth, logits = evidence()
+    confusion = np.zeros((len(labels), len(classes)))
+    np.add.at(confusion, (truth, logits.argmax(-1)), 1 / len(truth))
+    best = _best_fitting(confusion)
+    accuracy = float(confusion[range(len(labels)), match].sum()) if match else 0.0
+    chance = float(confusion.sum(1) @ confusion.sum(0)[match]) if match else 0.0
+    best_accuracy = float(confusion[range(len(labels)), best].sum()) if best else 0.0
+    confirmed = accuracy - chance >= _LEAST_KAPPA * (1 - chance) and best_accuracy - accuracy <= _RIVAL_LEAD
+
+    def written(indices: Sequence[int]) -> str:
+        return ",".join(f"{label}={classes[index]}" for label, index in zip(labels, indices, strict=True))
+
+    if match and (confirmed or certain):
+        shown = written(match) if len(labels) <= _MOST_LISTED else f"all {len(labels)}"
+        report = f"Matched labels to the teacher's classes ({shown}): {accuracy:.0%} right on {len(truth)} rows."
+        say(report) if confirmed else warn(f"{report} Check --label-map, and that the teacher suits this data.")
+        return match
+    example = f"--label-map {written(best)} (the best fit: {best_accuracy:.0%} of {len(truth)} rows)" if best else "--label-map"
+    raise InputError(
+        f"Cannot tell which of the model's classes ({_listed(classes)}) the labels ({_listed(labels)}) mean. "
+        f"State it with {example}, or give --new-head to fine-tune --model for these labels."
+    )
+
+
+def _as_stated(labels: Sequence[str], classes: Sequence[str], stated: Mapping[str, str]) -> list[int]:
+    def find(name: str, among: Sequence[str], noun: str) -> int:
+        found = [among.index(name)] if name in among else _by([name], among, lambda a, b: a == b)
+        if not found:
+            raise InputError(f"--label-map: {name!r} is not {noun} ({_listed(among)}).{did_you_mean(name, among)}")
+        return found[0]
+
+    pairs = {
+        find(label, labels, "a label in the data"): find(name, classes, "one of the model's classes")
+        for label, name in stated.items()
+    }
+    if absent := [label for index, label in enumerate(labels) if index not in pairs]:
+        raise InputError(f"--label-map leaves out {_listed(absent)}. Give a class for every label.")
+    if len(set(pairs.values())) < len(labels):
+        raise InputError("--label-map gives one class to several labels. Merge them in the data, or give --new-head.")
+    return [pairs[index] for index in range(len(labels))]
+
+
+def _guess(labels: Sequence[str], classes: Sequence[str]) -> list[int] | None:
+    """Numbers in their order, or abbreviations such as neg for NEGATIVE."""
+    if len(labels) == len(classes) and all(label.removeprefix("-").isdecimal() for label in labels):
+        return list(range(len(labels)))
+    return _by(labels, classes, lambda a, b: a.startswith(b) or b.startswith(a))
+
+
+def _by(labels: Sequence[str], classes: Sequence[str], agree: Callable[[str, str], bool]) -> list[int] | None:
+    """The matching in which each label agrees with exactly one class of its own, if there is one."""
+    keys = [_key(name) for name in classes]
+    found = [[index for index, key in enumerate(keys) if agree(_key(label), key)] for label in labels]
+    match = [indices[0] for indices in found if len(indices) == 1]
+    return match if len(set(match)) == len(labels) else None
+
+
+def _best_fitting(confusion: NDArray[np.float64]) -> list[int] | None:
+    from scipy.optimize import linear_sum_assignment
+
+    match: list[int] = linear_sum_assignment(confusion, maximize=True)[1].tolist()
+    return match if len(match) == len(confusion) else None
+
+
+def _key(name: str) -> str:
+    return " ".join(name.casefold().replace("_", " ").split())
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(names[:_MOST_LISTED]) + (f" and {len(names) - _MOST_LISTED} more" if names[_MOST_LISTED:] else "")

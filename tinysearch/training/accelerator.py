@@ -1,0 +1,96 @@
+"""Where training runs, and in which number format."""
+
+import ctypes
+import platform
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from tinysearch.architecture import Architecture
+from tinysearch.errors import InputError
+from tinysearch.model.encoder import Encoder
+from tinysearch.model.forward import Forward
+from tinysearch.readers.batches import Batch, Floats, Indices, Tokens, in_row_order
+
+# Casts and copies eat a small gain, and narrow models are all overhead.
+_LEAST_BF16_GAIN = 1.5
+_LEAST_BF16_WIDTH = 192
+_MALLOC_TRIM_THRESHOLD, _MALLOC_MMAP_THRESHOLD = -1, -3
+
+
+@dataclass(frozen=True)
+class Accelerator:
+    device: torch.device
+    bf16: bool
+
+    @classmethod
+    def choose(cls, name: str, hidden: int) -> "Accelerator":
+        """The device named, or the best one present, with bf16 if that measures faster at this width."""
+        present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+        available = [kind for kind, is_present in present.items() if is_present]
+        if name != "auto" and name not in available:
+            raise InputError(
+                f"--accelerator {name} is not available to torch {torch.__version__}. "
+                f"Use {' or '.join(available)}, or install a build of torch that supports it."
+            )
+        device = torch.device(available[0] if name == "auto" else name)
+        _keep_freed_memory()
+        return cls(device, hidden >= _LEAST_BF16_WIDTH and _bf16_gain(device) >= _LEAST_BF16_GAIN)
+
+    def __str__(self) -> str:
+        return f"{self.device.type} in {'bf16' if self.bf16 else 'fp32'}"
+
+    @property
+    def token_budget(self) -> int:
+        return 1024 if self.device.type == "cpu" else 4096
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16)
+
+    def inputs(self, batch: Batch) -> dict[str, Tensor]:
+        return {name: torch.from_numpy(values).to(self.device) for name, values in batch.inputs.items()}
+
+    def outputs(self, encoder: Encoder, architecture: Architecture, tokens: Tokens, rows: Indices | None = None) -> Floats:
+        """A subnet's outputs for these rows, in rising order of row."""
+        weights = encoder.slices(architecture)
+        if self.bf16:
+            # Autocast would repeat these casts for every batch.
+            weights |= {name: w.bfloat16() for name, w in weights.items() if name.endswith(("/qkv", "/in", "/out"))}
+        forward = Forward(encoder.spec, weights)
+
+        def parts() -> Iterator[tuple[Indices, Floats]]:
+            for batch in tokens.batches(self.token_budget, rows):
+                yield batch.rows, forward(self.inputs(batch), architecture).cpu().numpy()
+
+        with torch.inference_mode(), self.autocast():
+            return in_row_order(parts())
+
+
+def _bf16_gain(device: torch.device) -> float:
+    """Some CPUs run bf16 dozens of times slower than fp32, with no warning, so it has to be timed."""
+    size = 384 if device.type == "cpu" else 2048
+
+    def seconds(dtype: torch.dtype) -> float:
+        matrix = torch.ones(size, size, dtype=dtype, device=device)
+        times: list[float] = []
+        while len(times) < 2 or (len(times) < 30 and sum(times[1:]) < 0.2):
+            start = time.perf_counter()
+            (matrix @ matrix)[0, 0].item()
+            times.append(time.perf_counter() - start)
+        return min(times)
+
+    try:
+        return seconds(torch.float32) / seconds(torch.bfloat16)
+    except (RuntimeError, TypeError):
+        return 0.0
+
+
+def _keep_freed_memory() -> None:
+    """By default glibc hands each large tensor back to the system, and every step faults the pages in again."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_MALLOC_MMAP_THRESHOLD, 32 * 2**20)
+        libc.mallopt(_MALLOC_TRIM_THRESHOLD, 256 * 2**20)

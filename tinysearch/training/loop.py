@@ -1,0 +1,170 @@
+"""The one training loop, for teachers, supernets and subnets alike."""
+
+import random
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from tinysearch.architecture import Architecture
+from tinysearch.clock import Allowance
+from tinysearch.model.encoder import Encoder
+from tinysearch.model.forward import Forward
+from tinysearch.progress import Progress, warn
+from tinysearch.readers.batches import Batch, shuffled_batches
+from tinysearch.training.accelerator import Accelerator
+from tinysearch.training.objectives import Assessment, Lessons
+from tinysearch.training.optimizer import SliceAdam
+from tinysearch.weights import WORDS
+
+_WARM_UP = 0.06
+_MOST_CHECKS = 8
+# Validation may take about this share of the time, and reads at most this many tokens.
+_CHECKING_SHARE = 0.08
+_CHECK_TOKENS = 12_000
+_NEW_HEAD_RATE_FACTOR = 20.0
+
+
+@dataclass(frozen=True)
+class Check:
+    """The watched subnets' mean validation score and loss at one step."""
+
+    step: int
+    score: float
+    loss: float
+
+    @property
+    def merit(self) -> float:
+        return Assessment(self.score, self.loss).merit
+
+
+@dataclass(frozen=True)
+class History:
+    checks: tuple[Check, ...]
+
+    @property
+    def best(self) -> Check:
+        return max(self.checks, key=lambda check: check.merit)
+
+    @property
+    def steps(self) -> int:
+        return self.checks[-1].step
+
+
+@dataclass(frozen=True)
+class Trainer:
+    """Trains encoders on `lessons`, watching `validation`."""
+
+    accelerator: Accelerator
+    lessons: Lessons
+    validation: Lessons
+    token_budget: int
+    seed: int
+
+    def steps_in(self, epochs: float) -> int:
+        return max(1, round(epochs * self.lessons.tokens.lengths.sum() / self.token_budget))
+
+    def fit(
+        self,
+        title: str,
+        encoder: Encoder,
+        allowance: Allowance,
+        *,
+        rate: float,
+        draw: Callable[[random.Random], Architecture] | None = None,
+        watched: Sequence[Architecture] = (),
+        new_head: bool = False,
+    ) -> History:
+        """Train `encoder` in place, and leave it at its best checkpoint, which may be its first.
+
+        Each step trains the subnet that `draw` gives, or else the whole encoder.
+        """
+        watched = watched or [encoder.architecture]
+        # Word embeddings stay as they are, so that words which training never sees still fit in.
+        trained = {name: w for name, w in encoder.weights.items() if name != WORDS and not name.endswith("/centre")}
+        optimizer = SliceAdam(trained, {"head/out": _NEW_HEAD_RATE_FACTOR} if new_head else {})
+        batches = shuffled_batches(self.lessons.tokens, self.token_budget, np.random.default_rng(self.seed))
+        rng = random.Random(self.seed)
+
+        checkpoints = _Checkpoints(self, encoder, trained, watched, allowance)
+        allowance = allowance.reserving(checkpoints.seconds_each)
+        started, step = time.monotonic(), 0
+        with Progress(title) as progress:
+            while (used := allowance.fraction_used(started, step)) < 1:
+                checkpoints.check_if_due(step, used)
+                architecture = draw(rng) if draw else encoder.architecture
+                if not self._step(encoder, architecture, next(batches), optimizer, rate * _schedule(used)):
+                    warn("The loss is no longer finite, so the last good checkpoint stands. Lower --learning-rate.")
+                    break
+                step += 1
+                progress.update(used, f"step {step}, validation {checkpoints.checks[-1].score:.3f}")
+            return checkpoints.finish(step)
+
+    def assess(self, encoder: Encoder, architecture: Architecture, rows: Lessons) -> Assessment:
+        return rows.assess(self.accelerator.outputs(encoder, architecture, rows.tokens))
+
+    def _step(self, encoder: Encoder, architecture: Architecture, batch: Batch, optimizer: SliceAdam, rate: float) -> bool:
+        weights = encoder.slices(architecture)
+        # Gradients are taken at the slices, so none is ever as large as the supernet.
+        leaves = {name: view.detach().requires_grad_() for name, view in weights.items() if optimizer.trains(name)}
+        with self.accelerator.autocast():
+            outputs = Forward(encoder.spec, weights | leaves)(self.accelerator.inputs(batch), architecture)
+        gradients = torch.autograd.grad(self.lessons.loss(outputs, batch.rows), list(leaves.values()))
+        return optimizer.step(dict(zip(leaves, gradients, strict=True)), rate)
+
+
+class _Checkpoints:
+    """Validation at even intervals, and a copy of the weights at the best one."""
+
+    def __init__(
+        self,
+        trainer: Trainer,
+        encoder: Encoder,
+        trained: dict[str, torch.Tensor],
+        watched: Sequence[Architecture],
+        allowance: Allowance,
+    ) -> None:
+        self._trainer, self._encoder, self._trained, self._watched = trainer, encoder, trained, watched
+        self._rows = trainer.validation.leading(_CHECK_TOKENS * 2 // (1 + len(watched)))
+        self._best = {name: weight.clone() for name, weight in trained.items()}
+        self.checks: list[Check] = []
+        started = time.monotonic()
+        self._check(0)
+        self.seconds_each = time.monotonic() - started
+        # With no deadline the count must not depend on the clock, or the run would not repeat.
+        left = allowance.seconds_left
+        affordable = _MOST_CHECKS if left is None else int(left * _CHECKING_SHARE / self.seconds_each)
+        self._count = max(1, min(affordable, _MOST_CHECKS, (allowance.steps or 10**6) // 25))
+
+    def check_if_due(self, step: int, used: float) -> None:
+        if used * self._count >= len(self.checks):
+            self._check(step)
+
+    def finish(self, step: int) -> History:
+        if step > self.checks[-1].step:
+            self._check(step)
+        for name, weight in self._trained.items():
+            weight.copy_(self._best[name])
+        return History(tuple(self.checks))
+
+    def _check(self, step: int) -> None:
+        scores, losses = zip(*(self._trainer.assess(self._encoder, each, self._rows) for each in self._watched), strict=True)
+        # A loss that is not finite would not survive being stored as JSON.
+        check = Check(step, statistics.fmean(scores), float(np.nan_to_num(statistics.fmean(losses), nan=1e9, posinf=1e9)))
+        if all(check.merit > earlier.merit for earlier in self.checks):
+            for name, weight in self._trained.items():
+                self._best[name].copy_(weight)
+        self.checks.append(check)
+
+
+def usual_rate(hidden: int) -> float:
+    """A peak learning rate that suits a pretrained model of this width."""
+    return min(1e-4 * 768 / hidden, 2e-3)
+
+
+def _schedule(used: float) -> float:
+    """Linear warm-up, then linear decay to zero."""
+    return min(0.1 + 0.9 * used / _WARM_UP, (1 - used) / (1 - _WARM_UP), 1.0)

@@ -1,0 +1,50 @@
+"""Adam that touches only the weights that a step used.
+
+A subnet is a small corner of the supernet. Updating everything would cost more than the
+step itself, and would push idle weights along stale momentum.
+"""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+from torch.optim.adam import adam
+
+from tinysearch.model.encoder import corner
+
+_BETAS = (0.9, 0.98)
+_CLIP_NORM = 1.0
+
+
+class SliceAdam:
+    """Moments for whole weights, of which each step updates a leading corner."""
+
+    def __init__(self, weights: Mapping[str, Tensor], rate_factors: Mapping[str, float]) -> None:
+        self._rate_factors = rate_factors
+        self._state = {name: (w, torch.zeros_like(w), torch.zeros_like(w)) for name, w in weights.items()}
+        self._steps = {name: torch.zeros((), device=weight.device) for name, weight in weights.items()}
+
+    def trains(self, name: str) -> bool:
+        return name in self._state
+
+    def step(self, gradients: Mapping[str, Tensor], rate: float) -> bool:
+        """Apply clipped gradients, or return False and change nothing if they are not finite."""
+        norm = torch.nn.utils.get_total_norm(list(gradients.values()))
+        if not norm.isfinite():
+            return False
+        shrink = (norm / _CLIP_NORM).clamp_min(1.0)
+        for name, gradient in gradients.items():
+            self._update(name, (gradient / shrink).contiguous(), rate * self._rate_factors.get(name, 1.0))
+        return True
+
+    def _update(self, name: str, gradient: Tensor, rate: float) -> None:
+        views = [corner(tensor, tuple(gradient.shape)) for tensor in self._state[name]]
+        # The fused kernel needs dense tensors. An FFN's corner at full hidden width already is one.
+        weight, mean, square = dense = [view.contiguous() for view in views]
+        adam(
+            [weight], [gradient], [mean], [square], [], [self._steps[name]], fused=True, lr=rate,
+            beta1=_BETAS[0], beta2=_BETAS[1], eps=1e-8, weight_decay=0.0, amsgrad=False, maximize=False,
+        )  # fmt: skip
+        for view, updated in zip(views, dense, strict=True):
+            if updated is not view:
+                view.copy_(updated)

@@ -1,0 +1,111 @@
+"""Teachers: our own encoder at full size, or any transformers classifier with its own tokenizer."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Protocol, Self, TypeAlias
+
+import numpy as np
+import torch
+from tokenizers import Tokenizer
+
+from tinysearch.clock import Allowance
+from tinysearch.errors import InputError
+from tinysearch.model import hub
+from tinysearch.model.encoder import Encoder
+from tinysearch.model.families import FAMILIES
+from tinysearch.model.pretrained import load_pretrained
+from tinysearch.progress import Progress
+from tinysearch.readers.batches import Floats, in_row_order
+from tinysearch.readers.tokens import cutting_at, tokenize
+from tinysearch.training.accelerator import Accelerator
+
+Texts: TypeAlias = Sequence[tuple[str, ...]]
+
+# Rows are answered in chunks: large ones batch with little padding, and small ones stop near a deadline.
+_FIRST_CHUNK_ROWS = 32
+_MOST_CHUNK_ROWS = 2048
+
+
+class Teacher(Protocol):
+    def answer(self, texts: Texts) -> Floats:
+        """Logits for each row."""
+
+    def keeping(self, classes: Sequence[int]) -> Self:
+        """The same teacher with these outputs only, in this order."""
+
+
+@dataclass(frozen=True)
+class EncoderTeacher:
+    encoder: Encoder
+    tokenizer: Tokenizer
+    accelerator: Accelerator
+
+    def answer(self, texts: Texts) -> Floats:
+        return self.accelerator.outputs(self.encoder, self.encoder.architecture, tokenize(self.tokenizer, texts))
+
+    def keeping(self, classes: Sequence[int]) -> Self:
+        return replace(self, encoder=self.encoder.keeping_outputs(classes))
+
+
+@dataclass(frozen=True)
+class TransformersTeacher:
+    model: Any
+    tokenizer: Tokenizer
+    accelerator: Accelerator
+    classes: Sequence[int]
+
+    def answer(self, texts: Texts) -> Floats:
+        parts, config = [], self.model.config
+        with torch.inference_mode(), self.accelerator.autocast():
+            for batch in tokenize(self.tokenizer, texts).batches(self.accelerator.token_budget):
+                inputs = self.accelerator.inputs(batch)
+                # Some families find positions, or the last token, from the padding id.
+                inputs["input_ids"].masked_fill_(inputs["attention_mask"] == 0, config.pad_token_id)
+                if getattr(config, "type_vocab_size", 0) < 2:
+                    del inputs["token_type_ids"]
+                parts.append((batch.rows, self.model(**inputs).logits.float().cpu().numpy()))
+        return in_row_order(parts)[:, self.classes]
+
+    def keeping(self, classes: Sequence[int]) -> Self:
+        return replace(self, classes=[self.classes[index] for index in classes])
+
+
+def load_teacher(
+    name: str, max_length: int, accelerator: Accelerator
+) -> tuple[EncoderTeacher | TransformersTeacher, tuple[str, ...]]:
+    """A fine-tuned classifier of any family, and its class names."""
+    untrained = InputError(f"--teacher {name!r} has no trained classification head. Give a fine-tuned classifier.")
+    config = hub.load_config(name)
+    if config.model_type in FAMILIES:
+        loaded = load_pretrained(name)
+        if loaded.classes is None:
+            raise untrained
+        tokenizer = cutting_at(loaded.tokenizer, min(max_length, loaded.encoder.spec.backbone.positions))
+        return EncoderTeacher(loaded.encoder.to(accelerator.device), tokenizer, accelerator), loaded.classes
+    model, missing = hub.load_classifier(name)
+    if missing or not hub.classifies_texts(config):
+        raise untrained
+    tokenizer, special_tokens, longest = hub.load_tokenizer(name)
+    if model.config.pad_token_id is None:
+        model.config.pad_token_id = tokenizer.token_to_id(special_tokens.get("pad_token", "")) or 0
+    # RoBERTa's positions start after its padding id.
+    longest = min(max_length, longest, getattr(config, "max_position_embeddings", longest + 2) - 2)
+    classes = range(config.num_labels)
+    teacher = TransformersTeacher(model.to(accelerator.device), cutting_at(tokenizer, longest), accelerator, classes)
+    return teacher, hub.class_names(config)
+
+
+def answer_in_time(title: str, teacher: Teacher, texts: Texts, outputs: int, allowance: Allowance) -> Floats:
+    """The teacher's outputs for as many leading rows as time allows, at least a few, and NaN for the rest."""
+    answers = np.full((len(texts), outputs), np.nan, dtype=np.float32)
+    done, chunk, seconds = 0, _FIRST_CHUNK_ROWS, allowance.seconds_left
+    with Progress(title) as progress:
+        while done < len(texts) and chunk > 0:
+            answers[done : done + chunk] = teacher.answer(texts[done : done + chunk])
+            done = min(done + chunk, len(texts))
+            chunk, used, left = min(4 * chunk, _MOST_CHUNK_ROWS), done / len(texts), allowance.seconds_left
+            if seconds is not None and left is not None:
+                chunk = min(chunk, int(done * left / max(seconds - left, 1e-9)))
+                used = max(used, 1 - left / max(seconds, 1e-9))
+            progress.update(used, f"{done:,} rows")
+    return answers

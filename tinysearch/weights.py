@@ -1,0 +1,51 @@
+"""The name and shape of every weight.
+
+Elastic axes come first and are sorted by importance, so a subnet's weight is always
+the leading corner of the supernet's weight of the same name.
+"""
+
+from math import prod
+from typing import TypeAlias
+
+from tinysearch.architecture import Architecture
+from tinysearch.backbone import Backbone, Head, ModelSpec
+
+Shapes: TypeAlias = dict[str, tuple[int, ...]]
+
+WORDS = "embeddings/words"
+
+
+def weight_shapes(spec: ModelSpec, architecture: Architecture) -> Shapes:
+    """All the weights that `architecture` uses."""
+    backbone, head, hidden = spec.backbone, spec.head, architecture.hidden
+    shapes: Shapes = {WORDS: (backbone.vocabulary, hidden), "embeddings/positions": (backbone.positions, hidden)}
+    if backbone.segments:
+        shapes["embeddings/segments"] = (backbone.segments, hidden)
+    shapes |= _norm("embeddings", hidden)
+    for layer in architecture.layers:
+        mixer, ffn = f"{layer.source}/mixer", f"{layer.source}/ffn"
+        if layer.mixer:
+            heads, size = layer.mixer.heads, layer.mixer.head_size
+            shapes[f"{mixer}/qkv"] = (heads, 3, size, hidden)
+            shapes[f"{mixer}/qkv_bias"] = (heads, 3, size)
+            shapes[f"{mixer}/out"] = (heads, size, hidden)
+        if layer.ffn:
+            shapes[f"{ffn}/in"] = shapes[f"{ffn}/out"] = (layer.ffn, hidden)
+            shapes[f"{ffn}/in_bias"] = shapes[f"{ffn}/centre"] = (layer.ffn,)
+        # A block that is cut away leaves its bias and norm: the limit of making it ever thinner.
+        for block in (mixer, ffn):
+            shapes |= {f"{block}/out_bias": (hidden,)} | _norm(block, hidden)
+    if head.dense:
+        shapes |= {"head/in": (hidden, hidden), "head/in_bias": (hidden,)}
+    return shapes | {"head/out": (hidden, head.outputs), "head/out_bias": (head.outputs,)}
+
+
+def count_parameters(backbone: Backbone, architecture: Architecture) -> int:
+    """Embeddings, encoder and pooler, as the AutoTinyBERT paper counts them."""
+    shapes = weight_shapes(ModelSpec(backbone, Head(outputs=0)), architecture)
+    # FFN centres fold into the bias that follows them.
+    return sum(prod(shape) for name, shape in shapes.items() if not name.endswith("/centre"))
+
+
+def _norm(block: str, hidden: int) -> Shapes:
+    return {f"{block}/norm_gain": (hidden,), f"{block}/norm_bias": (hidden,)}
