@@ -285,15 +285,11 @@ AWKWARD_TEXT = st.text("ab é\"',;|\t\n\\", max_size=12).map(lambda text: f"{tex
 
 
 @QUICK
-@given(
-    rows=st.lists(st.tuples(AWKWARD_TEXT, st.sampled_from("pq")), min_size=1), sep=st.sampled_from(",;|\t")
-)
+@given(rows=st.lists(st.tuples(AWKWARD_TEXT, st.sampled_from("pq")), min_size=1), sep=st.sampled_from(",;|\t"))
 def test_what_the_csv_module_writes_is_read_back(tmp_path_factory, rows, sep):
     path = tmp_path_factory.getbasetemp() / "written.csv"
     path.write_bytes(delimited([("text", "label"), *rows], delimiter=sep).encode())
-    assert read_dataset(path).examples == Examples(
-        [(text,) for text, _ in rows], [label for _, label in rows]
-    )
+    assert read_dataset(path).examples == Examples([(text,) for text, _ in rows], [label for _, label in rows])
 
 
 @QUICK

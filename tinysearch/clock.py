@@ -29,6 +29,9 @@ class Allowance:
         steps = None if self.steps is None else max(1, round(self.steps * fraction))
         return Allowance.starting_now(None if left is None else left * fraction, steps)
 
+    def share_of_time(self, fraction: float) -> "Allowance":
+        return replace(self.share(fraction), steps=self.steps)
+
     def reserving(self, seconds: float) -> "Allowance":
         """End early enough to leave this long for what follows."""
         return self if self.deadline is None else replace(self, deadline=self.deadline - seconds)

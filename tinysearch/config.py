@@ -12,6 +12,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from tinysearch import units
 from tinysearch.architecture import Architecture
+from tinysearch.backbone import PRECISIONS, Precision
 from tinysearch.errors import InputError, did_you_mean
 from tinysearch.workdir import Workdir
 from tinysearch_latency import Serving
@@ -170,6 +171,17 @@ class Settings(BaseModel):
     def serving(self) -> Serving:
         return Serving(self.device, self.threads, self.batch, self.seq_len, self.percentile)
 
+    @property
+    def precisions(self) -> tuple[Precision, ...]:
+        return PRECISIONS if self.precision == "auto" else (self.precision,)
+
+    def within(self, name: Literal["max_length", "seq_len"], positions: int) -> int:
+        """A length that the model has positions for. The default gives way; one that was stated is refused."""
+        length: int = getattr(self, name)
+        if length > positions and name in self.model_fields_set:
+            raise InputError(f"{flag(name)} is {length}, but the model reads at most {positions} tokens. Lower it.")
+        return min(length, positions)
+
     def remembered(self, names: tuple[str, ...]) -> dict[str, Any]:
         """These settings as a workdir stores them. None forgets one that was never stated."""
         stated = self.model_dump(mode="json", include=set(names) & self.model_fields_set)
@@ -195,7 +207,9 @@ def resolve_settings(options: Mapping[str, Any], allowed: frozenset[str], *, rem
     from_file = _read_config(str(given["config"])) if "config" in given else {}
     faults += _faults(from_file, lambda name: f"{name} (in {given['config']})")
     if faults:
-        raise InputError(faults[0] if len(faults) == 1 else "\n  ".join([f"{len(faults)} settings are wrong:", *faults]))
+        raise InputError(
+            faults[0] if len(faults) == 1 else "\n  ".join([f"{len(faults)} settings are wrong:", *faults])
+        )
 
     for names in _ALTERNATIVES:
         if given.keys() & names:

@@ -93,7 +93,9 @@ class FinetuneOptions(CommonOptions, ArchOptions, VocabularyOptions, LengthOptio
     start: str
 
 
-class ExportOptions(CommonOptions, ArchOptions, VocabularyOptions, ServingOptions, PrecisionOptions, DropOptions, total=False):
+class ExportOptions(
+    CommonOptions, ArchOptions, VocabularyOptions, ServingOptions, PrecisionOptions, DropOptions, total=False
+):
     out: PathName
     overwrite: bool
 

@@ -27,10 +27,9 @@ def warn(message: str) -> None:
     say(f"Warning: {message}")
 
 
-def show(renderable: RenderableType, *, stderr: bool = True) -> None:
-    """Print a table. Off a terminal it takes the width that it needs."""
-    is_terminal = (sys.stderr if stderr else sys.stdout).isatty()
-    Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=None if is_terminal else 200).print(renderable)
+def show(renderable: RenderableType) -> None:
+    """Print a table on stdout. Off a terminal it takes the width that it needs."""
+    Console(width=None if sys.stdout.isatty() else 200).print(renderable)
 
 
 class Progress:
@@ -52,7 +51,11 @@ class Progress:
             )
             # No refresh thread: it would compete with whatever is being timed.
             self._bar = bars.Progress(
-                *columns, console=Console(stderr=True), transient=True, auto_refresh=False, redirect_stdout=False
+                *columns,
+                console=Console(stderr=True),
+                transient=True,
+                auto_refresh=False,
+                redirect_stdout=False,
             )
             self._task = self._bar.add_task(self._title, total=1.0, detail="")
             self._bar.start()

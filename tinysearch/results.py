@@ -1,8 +1,9 @@
 """What each verb returns. `--json` prints the same fields."""
 
-from dataclasses import dataclass, fields, is_dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, is_dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any, TypeAlias, TypeVar
 
 from pydantic import PlainSerializer, PlainValidator
 
@@ -173,6 +174,14 @@ class Prediction:
 class PredictResult(Result):
     predictions: tuple[Prediction, ...]
     rows_cut: int
+
+
+Budgeted = TypeVar("Budgeted", SearchResult, FinetuneResult, ExportResult)
+
+
+def for_all_budgets(results: Sequence[Budgeted]) -> Budgeted:
+    """One budget's result as it is, or the first of several with all of them under `results`."""
+    return results[0] if len(results) == 1 else replace(results[0], results=tuple(results))
 
 
 def _plain(value: Any) -> Any:

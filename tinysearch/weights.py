@@ -18,7 +18,10 @@ WORDS = "embeddings/words"
 def weight_shapes(spec: ModelSpec, architecture: Architecture) -> Shapes:
     """All the weights that `architecture` uses."""
     backbone, head, hidden = spec.backbone, spec.head, architecture.hidden
-    shapes: Shapes = {WORDS: (backbone.vocabulary, hidden), "embeddings/positions": (backbone.positions, hidden)}
+    shapes: Shapes = {
+        WORDS: (backbone.vocabulary, hidden),
+        "embeddings/positions": (backbone.positions, hidden),
+    }
     if backbone.segments:
         shapes["embeddings/segments"] = (backbone.segments, hidden)
     shapes |= _norm("embeddings", hidden)

@@ -88,6 +88,10 @@ class Workdir:
         """The key of the supernet that `train` last made or reused."""
         return self._state().supernet
 
+    def supernets_newest_first(self) -> list[str]:
+        records = (self.root / "supernets").glob(f"[!.]*/{RECORD}")
+        return [path.parent.name for path in sorted(records, key=lambda path: -path.stat().st_mtime)]
+
     def remembered(self) -> dict[str, Any]:
         return self._state().settings
 
@@ -106,9 +110,13 @@ class Workdir:
             self.root.mkdir(parents=True, exist_ok=True)
             lock.acquire()
         except Timeout as error:
-            raise InputError(f"Another command is using {self.root}. Wait for it, or give another --workdir.") from error
+            raise InputError(
+                f"Another command is using {self.root}. Wait for it, or give another --workdir."
+            ) from error
         except OSError as error:
-            raise InputError(f"Cannot use {self.root} as a workdir: {error.strerror}. Give another --workdir.") from error
+            raise InputError(
+                f"Cannot use {self.root} as a workdir: {error.strerror}. Give another --workdir."
+            ) from error
         try:
             yield
         finally:

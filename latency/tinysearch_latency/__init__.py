@@ -1,12 +1,12 @@
 """Times ONNX graphs on a device, and fits costs to named features. It knows nothing of encoders."""
 
 from tinysearch_latency.device import Device, DeviceError
-from tinysearch_latency.predictor import Predictor, Accuracy, cross_validate
+from tinysearch_latency.predictor import Accuracy, Predictor, cross_validate
 from tinysearch_latency.table import Entry, LookupTable, Terms
-from tinysearch_latency.values import PROBE_VOCABULARY, DeviceInfo, Graph, MissingWeight, Serving, Timing
+from tinysearch_latency.values import DeviceInfo, Graph, MissingWeight, Serving, Timing
 
 __all__ = [
-    "PROBE_VOCABULARY",
+    "Accuracy",
     "Device",
     "DeviceError",
     "DeviceInfo",
@@ -15,7 +15,6 @@ __all__ = [
     "LookupTable",
     "MissingWeight",
     "Predictor",
-    "Accuracy",
     "Serving",
     "Terms",
     "Timing",

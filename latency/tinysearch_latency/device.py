@@ -9,7 +9,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
 
-from tinysearch_latency.values import PROBE_VOCABULARY, DeviceInfo, Graph, Serving, Timing
+from tinysearch_latency.values import DeviceInfo, Graph, Serving, Timing
 
 
 class DeviceError(Exception):
@@ -38,17 +38,26 @@ class Device:
 
     def set_reference(self, graph: Graph) -> None:
         """From now on this graph takes turns with each one timed, which exposes the machine's drift."""
-        self._send("set_reference", graph, vocabulary=PROBE_VOCABULARY, batch=1, seq_len=128)
+        self._send("set_reference", graph, batch=1, seq_len=128)
 
-    def time(self, graph: Graph, seconds: float, *, min_runs: int = 4, vocabulary: int = PROBE_VOCABULARY) -> Timing:
-        """Run the graph for about `seconds`, on random token ids below `vocabulary`."""
+    def time(self, graph: Graph, seconds: float, *, min_runs: int = 4) -> Timing:
+        """Run the graph for about `seconds`, on random token ids."""
         # A high percentile means little until a few runs lie beyond it.
         tail_runs = round(200 / max(100 - self.serving.percentile, 1))
-        reply = self._send("time", graph, seconds=seconds, min_runs=max(min_runs, tail_runs), vocabulary=vocabulary)
+        reply = self._send("time", graph, seconds=seconds, min_runs=max(min_runs, tail_runs))
         return Timing(tuple(reply["samples"]), tuple(reply["reference_samples"]))
 
     def _send(self, action: str, graph: Graph, **details: float) -> dict[str, Any]:
-        return self._ask({"do": action, "missing": graph.missing, **asdict(self.serving), **details}, graph.model)
+        return self._ask(
+            {
+                "do": action,
+                "missing": graph.missing,
+                "vocabulary": graph.vocabulary,
+                **asdict(self.serving),
+                **details,
+            },
+            graph.model,
+        )
 
     def _ask(self, request: dict[str, Any], payload: bytes = b"") -> dict[str, Any]:
         assert self._process.stdin and self._process.stdout

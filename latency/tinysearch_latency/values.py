@@ -4,9 +4,6 @@ import statistics
 from dataclasses import dataclass
 from typing import NamedTuple
 
-# Rows in a probe's embedding table, and so the range of the token ids that it is fed.
-PROBE_VOCABULARY = 256
-
 
 @dataclass(frozen=True)
 class Serving:
@@ -45,9 +42,10 @@ class MissingWeight(NamedTuple):
 
 @dataclass(frozen=True)
 class Graph:
-    """A serialised ONNX model, and the weights that were left out of it for the worker to invent."""
+    """A serialised ONNX model, how many token ids it takes, and the weights left for the worker to invent."""
 
     model: bytes
+    vocabulary: int
     missing: tuple[MissingWeight, ...] = ()
 
 

@@ -4,7 +4,7 @@ It mirrors `model/forward.py`. Shapes: B rows, N tokens, D hidden units, H heads
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import prod
 
 import numpy as np
@@ -16,7 +16,7 @@ from tinysearch.errors import InputError
 from tinysearch.graph.writer import RUNTIME_DOMAIN, GraphWriter
 from tinysearch.readers.batches import Floats
 from tinysearch.weights import WORDS, weight_shapes
-from tinysearch_latency import PROBE_VOCABULARY, Graph
+from tinysearch_latency import Graph
 
 # Protocol buffers, and so single-file ONNX models, stop at 2 GiB.
 MAX_FILE_BYTES = 2**31 - 2**20
@@ -27,6 +27,7 @@ _ACTIVATION_OPS: dict[Activation, tuple[str, str]] = {
     "relu": ("Relu", ""),
     "tanh": ("Tanh", ""),
 }
+_PROBE_VOCABULARY = 256
 _MASKED_SCORE = -1e30
 
 
@@ -34,19 +35,23 @@ def build_graph(
     spec: ModelSpec, architecture: Architecture, weights: Mapping[str, Floats], precision: Precision
 ) -> Graph:
     """The graph that ships, from weights that are already cut to size."""
-    if estimate_file_bytes(spec, architecture, precision) > MAX_FILE_BYTES:
-        raise InputError(f"{architecture} in {precision} exceeds ONNX's 2 GB limit. Use int8 or a smaller shape.")
+    require_fits_in_a_file(spec, architecture, precision)
     return _Builder(GraphWriter(precision), spec, weights).build(architecture)
 
 
 def build_probe(spec: ModelSpec, architecture: Architecture, precision: Precision) -> Graph:
     """The same graph without its matrices, and with a token vocabulary: neither changes its speed."""
-    spec = spec.with_vocabulary(PROBE_VOCABULARY)
+    spec = spec.with_vocabulary(_PROBE_VOCABULARY)
     weights = {
         name: np.broadcast_to(np.float32(name.endswith("norm_gain")), shape)
         for name, shape in weight_shapes(spec, architecture).items()
     }
     return _Builder(GraphWriter(precision, hollow=True), spec, weights).build(architecture)
+
+
+def require_fits_in_a_file(spec: ModelSpec, architecture: Architecture, precision: Precision) -> None:
+    if estimate_file_bytes(spec, architecture, precision) > MAX_FILE_BYTES:
+        raise InputError(f"{architecture} in {precision} exceeds ONNX's 2 GB limit. Use int8 or a smaller shape.")
 
 
 def estimate_file_bytes(spec: ModelSpec, architecture: Architecture, precision: Precision) -> int:
@@ -93,7 +98,7 @@ class _Builder:
             for name in self.spec.input_names
         ]
         output = helper.make_tensor_value_info("logits", TensorProto.FLOAT, ["batch", self.spec.head.outputs])
-        return graph.finish(inputs, [(logits, output)])
+        return graph.finish(inputs, [(logits, output)], self.spec.backbone.vocabulary)
 
     def _weight(self, name: str) -> Floats:
         return self.weights[f"{self.graph.scope}/{name}"]

@@ -72,10 +72,14 @@ class GraphWriter:
         """Rows of an embedding table. In int8 each row has its own scale."""
         if self._precision == "fp32":
             return self.op("Gather", self.constant(table), indices)
-        levels, scales = (self.op("Gather", self.constant(part), indices) for part in _quantize(table, _TABLE_LEVELS, 1))
+        levels, scales = (
+            self.op("Gather", self.constant(part), indices) for part in _quantize(table, _TABLE_LEVELS, 1)
+        )
         return self.op("Mul", self.op("Cast", levels, to=TensorProto.FLOAT), scales)
 
-    def finish(self, inputs: Sequence[ValueInfoProto], outputs: Sequence[tuple[str, ValueInfoProto]]) -> Graph:
+    def finish(
+        self, inputs: Sequence[ValueInfoProto], outputs: Sequence[tuple[str, ValueInfoProto]], vocabulary: int
+    ) -> Graph:
         """Serialise the graph. Each output pairs a value with the name and type that it is published under."""
         published = [helper.make_node("Identity", [value], [info.name]) for value, info in outputs]
         graph = helper.make_graph([*self._nodes, *published], "tinysearch", inputs, [info for _, info in outputs])
@@ -85,7 +89,7 @@ class GraphWriter:
         )
         # Added last, because each helper above copies whatever it is given.
         model.graph.initializer.extend(self._initializers)
-        return Graph(model.SerializeToString(), tuple(self._missing))
+        return Graph(model.SerializeToString(), vocabulary, tuple(self._missing))
 
 
 def _quantize(matrix: Floats, levels: int, axis: int) -> tuple[NDArray[np.int8], Floats]:

@@ -38,8 +38,7 @@ class Encoder:
     def extract(self, architecture: Architecture) -> "Encoder":
         """A subnet that owns its weights."""
         weights = {
-            name: view.clone(memory_format=torch.contiguous_format)
-            for name, view in self.slices(architecture).items()
+            name: view.clone(memory_format=torch.contiguous_format) for name, view in self.slices(architecture).items()
         }
         return Encoder(self.spec, architecture, weights)
 

@@ -92,7 +92,9 @@ class Forward:
         return float(self.spec.backbone.source_head_size**-0.5)
 
     def _project_out(self, block: str, units: Tensor) -> Tensor:
-        return functional.linear(units, self.weights[f"{block}/out"].flatten(0, -2).T, self.weights[f"{block}/out_bias"])
+        return functional.linear(
+            units, self.weights[f"{block}/out"].flatten(0, -2).T, self.weights[f"{block}/out_bias"]
+        )
 
     def _feed_forward(self, block: str, hidden: Tensor) -> Tensor:
         widened = functional.linear(hidden, self.weights[f"{block}/in"], self.weights[f"{block}/in_bias"])

@@ -48,8 +48,7 @@ def load_classifier(name: str) -> tuple[Any, set[str]]:
     """The model as a sequence classifier, and the weights that the checkpoint lacks."""
     with _reading(name, "weights"):
         model, report = transformers.AutoModelForSequenceClassification.from_pretrained(
-            name, dtype=torch.float32, trust_remote_code=False, output_loading_info=True,
-            ignore_mismatched_sizes=True,
+            name, dtype=torch.float32, trust_remote_code=False, output_loading_info=True, ignore_mismatched_sizes=True
         )
     return model.eval(), set(report["missing_keys"]) | {key for key, *_ in report["mismatched_keys"]}
 
@@ -94,6 +93,11 @@ def revision(name: str) -> str:
             with path.open("rb") as file:
                 digest.update(hashlib.file_digest(file, "sha256").digest())
     return digest.hexdigest()
+
+
+def public_name(name: str) -> str:
+    """A model's name without the folders above it, which an export should not give away."""
+    return Path(name).name if Path(name).is_dir() else name
 
 
 def class_names(config: Any) -> tuple[str, ...]:

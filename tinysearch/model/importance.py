@@ -34,9 +34,10 @@ class _Moments:
         return self.mean("outer") - self.mean()[..., :, None] * self.mean()[..., None, :]
 
 
-def order_by_importance(encoder: Encoder, batches: Iterable[Inputs]) -> Encoder:
+def order_by_importance(encoder: Encoder, batches: Iterable[Inputs], *, bf16: bool = False) -> Encoder:
     """The same function, with heads, the units of each head, FFN units and hidden units sorted."""
-    moments = _measure(encoder, batches)
+    with torch.autocast(encoder.weights["head/out"].device.type, torch.bfloat16, enabled=bf16):
+        moments = _measure(encoder, batches)
     weights = {name: weight.cpu().clone() for name, weight in encoder.weights.items()}
     for layer in encoder.architecture.layers:
         _order_attention(weights, f"{layer.source}/mixer", moments)
@@ -63,8 +64,10 @@ def _measure(encoder: Encoder, batches: Iterable[Inputs]) -> dict[str, _Moments]
         for name in [name for name in taps if name.endswith("/qkv")]:
             block = name.removesuffix("/qkv")
             taps[f"{block}/query"], taps[f"{block}/key"], _ = taps.pop(name).unbind(3)
-        for name, activation in taps.items():
-            _record(moments[name], activation.detach(), gradient_of.get(name), inputs["attention_mask"].bool())
+        # Statistics need more digits than bf16 has.
+        with torch.autocast(logits.device.type, enabled=False):
+            for name, activation in taps.items():
+                _record(moments[name], activation.detach(), gradient_of.get(name), inputs["attention_mask"].bool())
     return moments
 
 
@@ -101,9 +104,11 @@ def _order_attention(weights: dict[str, Tensor], block: str, moments: dict[str, 
     weights[f"{block}/out_bias"] += torch.einsum("hs,hsd->d", context.mean(), out).float()
     to_query, to_key = _balance(moments[f"{block}/query"].mean("outer"), moments[f"{block}/key"].covariance())
     to_value, to_out = _balance(context.covariance(), context.mean("gradient_outer"))
-    # Values keep unit variance on average, the scale that the learning rate was chosen for.
-    gain = (context.covariance().diagonal(dim1=-2, dim2=-1).mean(-1) + 1e-12).sqrt()[:, None, None]
-    gain = gain / (to_value @ context.covariance() @ to_value.mT).diagonal(dim1=-2, dim2=-1).mean(-1).add(1e-12).sqrt()[:, None, None]
+    # Values keep their scale, which the learning rate and int8 both count on.
+    before, after = (
+        _mean_variance(each) for each in (context.covariance(), to_value @ context.covariance() @ to_value.mT)
+    )
+    gain = (before / after).sqrt()
     change = torch.stack([to_query, to_key, to_value * gain], dim=1)
     order = _descending(context.sums["effect"])
     weights[f"{block}/qkv"] = (change @ qkv).float()[order]
@@ -123,11 +128,14 @@ def _balance(left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _root(moment: Tensor) -> Tensor:
-    """A Cholesky factor, with a ridge that keeps it well conditioned on little data."""
-    mean_variance = moment.diagonal(dim1=-2, dim2=-1).mean(-1).clamp_min(1e-12)[:, None, None]
+    """R with R Rᵀ = `moment`, plus a ridge that keeps it well conditioned on little data."""
     values, vectors = torch.linalg.eigh(moment)
-    root: Tensor = vectors * (values.clamp_min(0)[:, None, :] + _RIDGE * mean_variance).sqrt()
+    root: Tensor = vectors * (values.clamp_min(0)[:, None, :] + _RIDGE * _mean_variance(moment)).sqrt()
     return root
+
+
+def _mean_variance(moment: Tensor) -> Tensor:
+    return moment.diagonal(dim1=-2, dim2=-1).mean(-1).clamp_min(1e-12)[:, None, None]
 
 
 def _order_ffn(weights: dict[str, Tensor], block: str, units: _Moments) -> None:

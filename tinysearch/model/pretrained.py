@@ -21,6 +21,7 @@ class Pretrained:
     special_tokens: dict[str, str]
     classes: tuple[str, ...] | None
     pooling: Pooling
+    model_type: str
 
     def with_new_head(self, outputs: int) -> Encoder:
         """The encoder under an untrained linear head."""
@@ -55,4 +56,4 @@ def load_pretrained(name: str) -> Pretrained:
     encoder = Encoder(spec, architecture, family.convert(model.state_dict(), architecture))
     classes = hub.class_names(config) if hub.classifies_texts(config) and not missing else None
     pooling: Pooling = "mean" if classes is None and hub.pools_by_mean(name) else "first"
-    return Pretrained(encoder, tokenizer, special_tokens, classes, pooling)
+    return Pretrained(encoder, tokenizer, special_tokens, classes, pooling, config.model_type)

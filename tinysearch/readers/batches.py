@@ -38,10 +38,10 @@ class Tokens:
     def take(self, rows: Indices) -> "Tokens":
         return Tokens([self.ids[row] for row in rows], self.second_starts[rows])
 
-    def leading(self, tokens: int) -> Indices:
+    def leading(self, tokens: int, fewest_rows: int = 1) -> Indices:
         """The first rows, as many as hold about this many tokens."""
         count = int(np.searchsorted(np.cumsum(self.lengths), tokens)) + 1
-        return np.arange(min(count, len(self)))
+        return np.arange(min(max(count, fewest_rows), len(self)))
 
     def batch(self, rows: Indices) -> Batch:
         lengths = self.lengths[rows]

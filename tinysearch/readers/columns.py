@@ -16,11 +16,7 @@ _PAIR_NAMES = (
     ("premise", "hypothesis"),
     ("1string", "2string"),
     ("text", "textpair"),
-    *(
-        (a, b)
-        for a in ("question", "query")
-        for b in ("sentence", "passage", "document", "context", "answer")
-    ),
+    *((a, b) for a in ("question", "query") for b in ("sentence", "passage", "document", "context", "answer")),
 )
 # A name in an earlier tier beats one in a later tier. Two in the same tier are ambiguous.
 _TEXT_NAMES = (
@@ -37,9 +33,7 @@ _CODE = re.compile(r"(?=.*\d)(?=.*[^\W\d])\S+")
 _WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff]{1,2}|\S*[^\W\d_]\S*")
 _SENTENCE_WORDS = 4
 
-HEADER_NAMES = frozenset(
-    {"id", "idx", "index", *" ".join(_TEXT_NAMES + _LABEL_NAMES).split()}.union(*_PAIR_NAMES)
-)
+HEADER_NAMES = frozenset({"id", "idx", "index", *" ".join(_TEXT_NAMES + _LABEL_NAMES).split()}.union(*_PAIR_NAMES))
 
 
 @dataclass(frozen=True)
@@ -85,9 +79,7 @@ def choose_columns(
     label = None if label is None else chooser.stated(label, "--label")
     texts = tuple(chooser.stated(name, "--text") for name in text or ())
     if len(texts) > 2 or len({*texts, label}) <= len(texts):
-        raise InputError(
-            "--text takes one column, or two different ones for a pair, and none may be the label."
-        )
+        raise InputError("--text takes one column, or two different ones for a pair, and none may be the label.")
 
     if like is not None:
         like_texts, like_label = chooser.shared_with(like)
@@ -109,8 +101,7 @@ class _Chooser:
         self._table, self._path = table, path
         sample = sample_of(table.rows)
         self._content = {
-            name: _describe(name, [row[position] for row in sample])
-            for position, name in enumerate(table.names)
+            name: _describe(name, [row[position] for row in sample]) for position, name in enumerate(table.names)
         }
         self.notes: list[str] = []
 
@@ -155,9 +146,7 @@ class _Chooser:
         sentences = [name for name in prose if self._content[name].words >= _SENTENCE_WORDS]
         varied = [name for name in free if not self._content[name].repeats]
         if not named and len(sentences) == 2:
-            self.notes.append(
-                f"{self._path}: read {first_few(sentences)} as a pair; --text chooses otherwise."
-            )
+            self.notes.append(f"{self._path}: read {first_few(sentences)} as a pair; --text chooses otherwise.")
             return tuple(sentences)
         candidates = named or sentences or prose or varied or free
         if not candidates and len(self._content) == 1:
@@ -172,17 +161,13 @@ class _Chooser:
         rest = [name for name, content in free.items() if content.filled and not content.is_id]
         named = _best_named(list(free), _LABEL_NAMES)
         is_certain = any(_tier(name, _LABEL_NAMES) == 1 for name in named)
-        return self._only(
-            named or plain or classes or rest, rivals=[] if is_certain else classes, role="label"
-        )
+        return self._only(named or plain or classes or rest, rivals=[] if is_certain else classes, role="label")
 
     def refusal(self, cause: str, flag: str, *, hint: str = "") -> InputError:
         columns = first_few(self._table.names, limit=30)
         if not self._table.has_header:
             columns = f"{columns} (it has no header), starting {first_few(self._table.rows[0])}"
-        return InputError(
-            f"Cannot read {self._path}: {cause}.{hint} Its columns are {columns}. Choose with {flag}."
-        )
+        return InputError(f"Cannot read {self._path}: {cause}.{hint} Its columns are {columns}. Choose with {flag}.")
 
     def _only(self, candidates: list[str], *, rivals: list[str], role: str) -> str:
         if not candidates:

@@ -44,9 +44,7 @@ def read_dataset(
     which are preferred where this file has them.
     """
     expected = [*(text or ()), label, *((*like.text, like.label) if like else ())]
-    header_names = HEADER_NAMES | {
-        name_key(name) for name in expected if name and not name.strip().isdecimal()
-    }
+    header_names = HEADER_NAMES | {name_key(name) for name in expected if name and not name.strip().isdecimal()}
     table = read_table(path, header_names=header_names - {""})
     columns, choices = choose_columns(table, path, text=text, label=label, labelled=labelled, like=like)
     notes = [*table.notes, *choices, *_spill_notes(table, columns, path)]
@@ -68,9 +66,7 @@ def read_dataset(
             "Fill them in, or choose other columns with --text and --label."
         )
     if skipped := [line for line, whole in zip(table.lines, is_whole, strict=True) if not whole]:
-        notes.append(
-            f"{path}: skipped {counted(len(skipped), 'row')} with no text or no label ({on_lines(skipped)})."
-        )
+        notes.append(f"{path}: skipped {counted(len(skipped), 'row')} with no text or no label ({on_lines(skipped)}).")
     examples = Examples(texts, labels).take(row for row, whole in enumerate(is_whole) if whole)
     return Dataset(examples, columns, tuple(notes))
 

@@ -43,9 +43,7 @@ def _read_text(path: Path) -> tuple[str, list[str]]:
         nearest = did_you_mean(path.name, (other.name for other in path.parent.glob("*")))
         raise InputError(f"{path} does not exist. Check the path.{nearest}") from None
     except OSError as error:
-        raise InputError(
-            f"Cannot read {path}: {error.strerror}. Check the path and its permissions."
-        ) from None
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.") from None
 
     text, notes = _decode(content, path)
     if text is None or "\0" in text:

@@ -1,14 +1,23 @@
 """Text to token ids, with `tokenizers` alone."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 from tokenizers import Tokenizer
 
+from tinysearch.errors import InputError
 from tinysearch.readers.batches import Tokens
 
 # Encodings are bulky, so only this many exist at once.
 _CHUNK_ROWS = 4096
+
+
+def read_tokenizer(path: Path, cure: str) -> Tokenizer:
+    try:
+        return Tokenizer.from_file(str(path))
+    except Exception as error:  # tokenizers raises nothing narrower
+        raise InputError(f"{path} is missing or damaged. {cure}") from error
 
 
 def cutting_at(tokenizer: Tokenizer, max_length: int) -> Tokenizer:

@@ -30,7 +30,9 @@ def trim_vocabulary(tokenizer: Tokenizer, texts: Sequence[tuple[str, ...]], size
     alphabet = {letter for token, index in ids.items() if uses[index] for letter in letters[token]}
     required = {token["content"] for token in written["added_tokens"]} | {written["model"]["unk_token"]}
     required |= {
-        token for token, text in letters.items() if len(text) == 1 and (text in alphabet or text <= _LAST_LATIN_CHARACTER)
+        token
+        for token, text in letters.items()
+        if len(text) == 1 and (text in alphabet or text <= _LAST_LATIN_CHARACTER)
     }
     if size < len(required):
         raise InputError(f"--vocab-size {size} leaves no room for this text's alphabet. Give {len(required)} or more.")

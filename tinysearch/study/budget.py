@@ -43,4 +43,6 @@ class PricedSpace:
 
     def fill(self, recipe: Recipe, precision: Precision, budget: Budget) -> Candidate:
         """The recipe's largest architecture that is predicted to fit, or its smallest."""
-        return self.price(self.space.grow(recipe, lambda shape: self.fits(self.price(shape, precision), budget)), precision)
+        return self.price(
+            self.space.grow(recipe, lambda shape: self.fits(self.price(shape, precision), budget)), precision
+        )

@@ -106,15 +106,17 @@ class Profiler:
     ) -> None:
         """Survey whichever precisions the profile cannot yet price this model in."""
         if lacking := [precision for precision in precisions if not self.profile.prices(spec, largest, precision)]:
-            say(f"No profile prices this model in {' or '.join(lacking)} on {self.device.info} at {self.device.serving}.")
+            say(
+                f"No profile prices this model in {' or '.join(lacking)} on {self.device.info} at {self.device.serving}."
+            )
             self.survey(spec, lacking, probes, allowance)
 
     def sharpen(self, spec: ModelSpec, shapes: Iterable[tuple[Architecture, Precision]]) -> None:
         """Time these shapes too, so that predictions near them improve."""
         self.profile.add([self._probe(spec, architecture, precision) for architecture, precision in shapes])
 
-    def measure(self, graph: Graph, seconds: float, vocabulary: int) -> Measurement:
-        timing = self.device.time(graph, seconds, min_runs=12, vocabulary=vocabulary)
+    def measure(self, graph: Graph, seconds: float) -> Measurement:
+        timing = self.device.time(graph, seconds, min_runs=12)
         return Measurement(self._ms(timing), self._ms(timing) * self.profile.margin(timing.reference_ms))
 
     def _probe(self, spec: ModelSpec, architecture: Architecture, precision: Precision) -> Entry:
@@ -131,7 +133,7 @@ def _draw_probe(rng: random.Random, serving: Serving) -> Architecture:
     tokens, limit = serving.batch * serving.seq_len, _MOST_PROBE_WORK
     while True:
         hidden, depth = rng.choice(_HIDDEN_SIZES), rng.choice((2, 2, 3, 3, 4, 5, 6, 6, 8, 12))
-        head_size, heads = rng.choice((16, 32, 32, 48, 64, 64)), log_uniform(rng, 1, max(2, min(12, hidden / 16)))
+        head_size, heads = (rng.choice((16, 32, 32, 48, 64, 64)), log_uniform(rng, 1, max(2, min(12, hidden / 16))))
         ffn, spread = hidden * log_uniform(rng, 0.15, 4), rng.choice((0.0, 0.7))
         layers, work = [], 0
         for source in range(depth):

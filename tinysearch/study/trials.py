@@ -90,7 +90,9 @@ class Study:
         for stale in (journal, journal.with_name(f"{journal.name}.lock")):
             stale.unlink(missing_ok=True)
         storage = JournalStorage(JournalFileBackend(str(journal)))
-        return optuna.create_study(storage=storage, study_name=journal.stem, sampler=make_sampler(self.strategy, self.seed))
+        return optuna.create_study(
+            storage=storage, study_name=journal.stem, sampler=make_sampler(self.strategy, self.seed)
+        )
 
     def _judge(self, trial: optuna.Trial, candidate: Candidate, budget: Budget) -> Candidate:
         feasible = self.priced.fits(candidate, budget)

@@ -46,7 +46,11 @@ def match_classes(
         report = f"Matched labels to the teacher's classes ({shown}): {accuracy:.0%} right on {len(truth)} rows."
         say(report) if confirmed else warn(f"{report} Check --label-map, and that the teacher suits this data.")
         return match
-    example = f"--label-map {written(best)} (the best fit: {best_accuracy:.0%} of {len(truth)} rows)" if best else "--label-map"
+    example = (
+        f"--label-map {written(best)} (the best fit: {best_accuracy:.0%} of {len(truth)} rows)"
+        if best
+        else "--label-map"
+    )
     raise InputError(
         f"Cannot tell which of the model's classes ({_listed(classes)}) the labels ({_listed(labels)}) mean. "
         f"State it with {example}, or give --new-head to fine-tune --model for these labels."

@@ -53,7 +53,9 @@ class Accelerator:
     def inputs(self, batch: Batch) -> dict[str, Tensor]:
         return {name: torch.from_numpy(values).to(self.device) for name, values in batch.inputs.items()}
 
-    def outputs(self, encoder: Encoder, architecture: Architecture, tokens: Tokens, rows: Indices | None = None) -> Floats:
+    def outputs(
+        self, encoder: Encoder, architecture: Architecture, tokens: Tokens, rows: Indices | None = None
+    ) -> Floats:
         """A subnet's outputs for these rows, in rising order of row."""
         weights = encoder.slices(architecture)
         if self.bf16:

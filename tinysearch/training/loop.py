@@ -1,7 +1,6 @@
 """The one training loop, for teachers, supernets and subnets alike."""
 
 import random
-import statistics
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -16,7 +15,8 @@ from tinysearch.model.forward import Forward
 from tinysearch.progress import Progress, warn
 from tinysearch.readers.batches import Batch, shuffled_batches
 from tinysearch.training.accelerator import Accelerator
-from tinysearch.training.objectives import Assessment, Lessons
+from tinysearch.training.history import Assessment, Check, History
+from tinysearch.training.objectives import Lessons
 from tinysearch.training.optimizer import SliceAdam
 from tinysearch.weights import WORDS
 
@@ -26,32 +26,6 @@ _MOST_CHECKS = 8
 _CHECKING_SHARE = 0.08
 _CHECK_TOKENS = 12_000
 _NEW_HEAD_RATE_FACTOR = 20.0
-
-
-@dataclass(frozen=True)
-class Check:
-    """The watched subnets' mean validation score and loss at one step."""
-
-    step: int
-    score: float
-    loss: float
-
-    @property
-    def merit(self) -> float:
-        return Assessment(self.score, self.loss).merit
-
-
-@dataclass(frozen=True)
-class History:
-    checks: tuple[Check, ...]
-
-    @property
-    def best(self) -> Check:
-        return max(self.checks, key=lambda check: check.merit)
-
-    @property
-    def steps(self) -> int:
-        return self.checks[-1].step
 
 
 @dataclass(frozen=True)
@@ -106,7 +80,15 @@ class Trainer:
     def assess(self, encoder: Encoder, architecture: Architecture, rows: Lessons) -> Assessment:
         return rows.assess(self.accelerator.outputs(encoder, architecture, rows.tokens))
 
-    def _step(self, encoder: Encoder, architecture: Architecture, batch: Batch, optimizer: SliceAdam, rate: float) -> bool:
+    def check(self, encoder: Encoder, watched: Sequence[Architecture], step: int = 0) -> Check:
+        """The subnets' mean on the leading validation rows, fewer the more subnets there are."""
+        rows = self.validation.leading(_CHECK_TOKENS * 2 // (1 + len(watched)))
+        score, loss = np.mean([self.assess(encoder, each, rows) for each in watched], axis=0)
+        return Check(step, float(score), float(loss))
+
+    def _step(
+        self, encoder: Encoder, architecture: Architecture, batch: Batch, optimizer: SliceAdam, rate: float
+    ) -> bool:
         weights = encoder.slices(architecture)
         # Gradients are taken at the slices, so none is ever as large as the supernet.
         leaves = {name: view.detach().requires_grad_() for name, view in weights.items() if optimizer.trains(name)}
@@ -128,7 +110,6 @@ class _Checkpoints:
         allowance: Allowance,
     ) -> None:
         self._trainer, self._encoder, self._trained, self._watched = trainer, encoder, trained, watched
-        self._rows = trainer.validation.leading(_CHECK_TOKENS * 2 // (1 + len(watched)))
         self._best = {name: weight.clone() for name, weight in trained.items()}
         self.checks: list[Check] = []
         started = time.monotonic()
@@ -151,9 +132,7 @@ class _Checkpoints:
         return History(tuple(self.checks))
 
     def _check(self, step: int) -> None:
-        scores, losses = zip(*(self._trainer.assess(self._encoder, each, self._rows) for each in self._watched), strict=True)
-        # A loss that is not finite would not survive being stored as JSON.
-        check = Check(step, statistics.fmean(scores), float(np.nan_to_num(statistics.fmean(losses), nan=1e9, posinf=1e9)))
+        check = self._trainer.check(self._encoder, self._watched, step)
         if all(check.merit > earlier.merit for earlier in self.checks):
             for name, weight in self._trained.items():
                 self._best[name].copy_(weight)

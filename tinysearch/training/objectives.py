@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,11 +10,11 @@ from torch.nn import functional
 
 from tinysearch.readers.batches import Floats, Indices, Tokens
 from tinysearch.tasks import NO_TARGET, Task
+from tinysearch.training.history import Assessment
 
 _TEMPERATURE = 2.0
 # The true label's weight on a row that the teacher has answered too.
 _LABEL_WEIGHT = 0.2
-_LOSS_IN_MERIT = 0.1
 
 
 def _cross_entropy(logits: Tensor, targets: Tensor, taught: Tensor) -> Tensor:
@@ -28,16 +27,6 @@ def _cross_entropy(logits: Tensor, targets: Tensor, taught: Tensor) -> Tensor:
 
 
 LOSSES: dict[str, Callable[[Tensor, Tensor, Tensor], Tensor]] = {"cross_entropy": _cross_entropy}
-
-
-class Assessment(NamedTuple):
-    score: float
-    loss: float
-
-    @property
-    def merit(self) -> float:
-        """For choosing between checkpoints: the score, steadied by the loss, which is less noisy."""
-        return self.score - _LOSS_IN_MERIT * self.loss
 
 
 @dataclass(frozen=True)
@@ -55,8 +44,8 @@ class Lessons:
     def take(self, rows: Indices) -> "Lessons":
         return Lessons(self.task, self.tokens.take(rows), self.targets[rows], self.taught[rows])
 
-    def leading(self, tokens: int) -> "Lessons":
-        return self.take(self.tokens.leading(tokens))
+    def leading(self, tokens: int, fewest_rows: int = 1) -> "Lessons":
+        return self.take(self.tokens.leading(tokens, fewest_rows))
 
     def loss(self, outputs: Tensor, rows: Indices) -> Tensor:
         targets, taught = (torch.from_numpy(part[rows]).to(outputs.device) for part in (self.targets, self.taught))
@@ -64,4 +53,5 @@ class Lessons:
 
     def assess(self, outputs: Floats) -> Assessment:
         loss = self.loss(torch.from_numpy(outputs), np.arange(len(self)))
-        return Assessment(self.task.score(outputs, self.targets), float(loss))
+        # A loss that is not finite would neither sort nor survive JSON.
+        return Assessment(self.task.score(outputs, self.targets), float(loss.nan_to_num(1e9, 1e9)))

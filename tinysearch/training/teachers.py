@@ -46,6 +46,10 @@ class EncoderTeacher:
     def keeping(self, classes: Sequence[int]) -> Self:
         return replace(self, encoder=self.encoder.keeping_outputs(classes))
 
+    @property
+    def size_bytes(self) -> int:
+        return sum(weight.nbytes for weight in self.encoder.weights.values())
+
 
 @dataclass(frozen=True)
 class TransformersTeacher:
@@ -68,6 +72,10 @@ class TransformersTeacher:
 
     def keeping(self, classes: Sequence[int]) -> Self:
         return replace(self, classes=[self.classes[index] for index in classes])
+
+    @property
+    def size_bytes(self) -> int:
+        return sum(weight.nbytes for weight in self.model.parameters())
 
 
 def load_teacher(
@@ -95,17 +103,16 @@ def load_teacher(
     return teacher, hub.class_names(config)
 
 
-def answer_in_time(title: str, teacher: Teacher, texts: Texts, outputs: int, allowance: Allowance) -> Floats:
-    """The teacher's outputs for as many leading rows as time allows, at least a few, and NaN for the rest."""
-    answers = np.full((len(texts), outputs), np.nan, dtype=np.float32)
-    done, chunk, seconds = 0, _FIRST_CHUNK_ROWS, allowance.seconds_left
+def answer_in_time(title: str, teacher: Teacher, texts: Texts, allowance: Allowance) -> Floats:
+    """The teacher's outputs for as many leading rows as time allows, and at least a few."""
+    answers, done, chunk, seconds = [], 0, _FIRST_CHUNK_ROWS, allowance.seconds_left
     with Progress(title) as progress:
         while done < len(texts) and chunk > 0:
-            answers[done : done + chunk] = teacher.answer(texts[done : done + chunk])
-            done = min(done + chunk, len(texts))
+            answers.append(teacher.answer(texts[done : done + chunk]))
+            done += len(answers[-1])
             chunk, used, left = min(4 * chunk, _MOST_CHUNK_ROWS), done / len(texts), allowance.seconds_left
             if seconds is not None and left is not None:
                 chunk = min(chunk, int(done * left / max(seconds - left, 1e-9)))
                 used = max(used, 1 - left / max(seconds, 1e-9))
             progress.update(used, f"{done:,} rows")
-    return answers
+    return np.concatenate(answers)

@@ -55,7 +55,7 @@ class Family:
         weights |= norm("embeddings", self.embedding_norm) | dense_pair("head", self.head_dense, self.head_out)
         for layer in architecture.layers:
             assert layer.mixer, "a checkpoint's layers are whole"
-            prefix, mixer, ffn = self.layer.format(layer.source), f"{layer.source}/mixer", f"{layer.source}/ffn"
+            prefix, mixer, ffn = (self.layer.format(layer.source), f"{layer.source}/mixer", f"{layer.source}/ffn")
             by_head = (layer.mixer.heads, layer.mixer.head_size)
             matrices, biases = zip(*(read(prefix + name) for name in self.query_key_value), strict=True)
             weights[f"{mixer}/qkv"] = torch.stack([part.unflatten(0, by_head) for part in matrices], dim=1)

@@ -1,0 +1,81 @@
+"""Tiny real checkpoints, data and workdirs, built on the spot."""
+
+import os
+
+os.environ["HF_HUB_OFFLINE"] = "1"
+
+import shutil
+
+import pytest
+import torch
+import transformers
+from hypothesis import settings
+
+import tinysearch
+from support import make_rows, save_checkpoint, write_csv
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+torch.set_num_threads(1)
+transformers.logging.disable_progress_bar()
+
+
+@pytest.fixture(scope="session")
+def reviews(tmp_path_factory):
+    """Reviews labelled 0 and 1."""
+    return write_csv(tmp_path_factory.mktemp("data") / "reviews.csv", make_rows(500, seed=0))
+
+
+@pytest.fixture(scope="session")
+def plain_bert(tmp_path_factory):
+    return save_checkpoint(tmp_path_factory.mktemp("plain"), "bert", head=False)
+
+
+@pytest.fixture(scope="session")
+def tuned_distilbert(tmp_path_factory):
+    """Fine-tuned on reviews, with the classes NEGATIVE and POSITIVE."""
+    return save_checkpoint(tmp_path_factory.mktemp("tuned"), "distilbert", train_on=make_rows(400, seed=1))
+
+
+@pytest.fixture(scope="session")
+def _finished(tmp_path_factory, tuned_distilbert, reviews):
+    root = tmp_path_factory.mktemp("finished")
+    workdir = root / "work"
+    result = tinysearch.run(
+        workdir=workdir,
+        model=tuned_distilbert,
+        data=reviews,
+        out=root / "export",
+        latency="50ms",
+        steps=80,
+        trials=6,
+        probes=12,
+    )
+    return workdir, result
+
+
+@pytest.fixture
+def workdir(_finished, tmp_path):
+    """A copy of a workdir in which every stage has run."""
+    return shutil.copytree(_finished[0], tmp_path / "work")
+
+
+@pytest.fixture(scope="session")
+def exported(_finished):
+    """The result of that run. Tests must leave its folder as it is."""
+    return _finished[1]
+
+
+@pytest.fixture(autouse=True)
+def _empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _brief_timings():
+    """Graphs are really timed, but no test depends on how precisely."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("tinysearch.study.pricing._PROBE_SECONDS", 0.004)
+        for name in ("study.finalists._TIMING", "stages.budgets._TEACHER", "stages.bench.TIMING", "stages.export.TIMING"):
+            patch.setattr(f"tinysearch.{name}_SECONDS", 0.02)
+        yield

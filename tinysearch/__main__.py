@@ -1,0 +1,3 @@
+from tinysearch.cli import main
+
+main()

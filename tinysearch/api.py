@@ -1,0 +1,119 @@
+"""The verbs. Each takes the command line's flags as keywords, with `_` for `-`.
+
+Stages are imported only when called, so that light verbs never load torch.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Unpack
+
+from tinysearch import options as opt
+from tinysearch import results
+from tinysearch.clock import Allowance
+from tinysearch.config import Settings, resolve_settings
+from tinysearch.errors import InputError
+from tinysearch.workdir import Workdir
+
+
+def run(**options: Unpack[opt.RunOptions]) -> results.ExportResult:
+    """Train, profile, search, finetune and export. Finished stages are reused."""
+    with _working(options, opt.RunOptions) as (workdir, settings, allowance):
+        from tinysearch.stages.run import run
+
+        return run(workdir, settings, allowance)
+
+
+def train(**options: Unpack[opt.TrainOptions]) -> results.TrainResult:
+    """Train the supernet from which every budget's model is cut."""
+    with _working(options, opt.TrainOptions) as (workdir, settings, allowance):
+        from tinysearch.stages.job import prepare_job
+        from tinysearch.stages.train import train
+
+        any_length = settings.time is None and settings.steps is None
+        return train(workdir, prepare_job(settings), settings, allowance, any_length=any_length)
+
+
+def profile(**options: Unpack[opt.ProfileOptions]) -> results.ProfileResult:
+    """Time probe graphs on the device, and fit the latency predictor."""
+    with _working(options, opt.ProfileOptions) as (workdir, settings, _):
+        from tinysearch.stages.profile import profile
+
+        return profile(workdir, settings)
+
+
+def search(**options: Unpack[opt.SearchOptions]) -> results.SearchResult:
+    """Find the most accurate subnet that measures within the budget."""
+    with _working(options, opt.SearchOptions) as (workdir, settings, allowance):
+        from tinysearch.stages.search import search
+
+        return search(workdir, settings, allowance)
+
+
+def finetune(**options: Unpack[opt.FinetuneOptions]) -> results.FinetuneResult:
+    """Copy the chosen subnet out of the supernet and train it further."""
+    with _working(options, opt.FinetuneOptions) as (workdir, settings, allowance):
+        from tinysearch.stages.finetune import finetune
+
+        return finetune(workdir, settings, allowance)
+
+
+def export(**options: Unpack[opt.ExportOptions]) -> results.ExportResult:
+    """Write the chosen subnet as ONNX, checked, timed and scored."""
+    with _working(options, opt.ExportOptions) as (workdir, settings, _):
+        from tinysearch.stages.export import export
+
+        return export(workdir, settings)
+
+
+def bench(folder: opt.PathName | None = None, **options: Unpack[opt.BenchOptions]) -> results.BenchResult:
+    """Predict and measure the latency of an export, or of an architecture."""
+    settings = _settings(options, opt.BenchOptions, remember=folder is None)
+    from tinysearch.stages.bench import bench_architecture, bench_export
+
+    if folder is not None and settings.arch is None:
+        return bench_export(Path(folder), settings)
+    if folder is None and settings.arch is not None:
+        return bench_architecture(settings.arch, settings)
+    raise InputError("Give either an export folder or --arch, such as --arch 4-384-1024-6-384.")
+
+
+def eval(folder: opt.PathName, **options: Unpack[opt.EvalOptions]) -> results.EvalResult:
+    """Score an export on a labelled file."""
+    settings = _settings(options, opt.EvalOptions, remember=False)
+    from tinysearch.stages.serve import evaluate
+
+    return evaluate(Path(folder), settings)
+
+
+def predict(
+    folder: opt.PathName,
+    texts: str | Sequence[str | Sequence[str]] = (),
+    **options: Unpack[opt.PredictOptions],
+) -> results.PredictResult:
+    """Label texts, or a file's rows, with an export. A model of pairs takes texts two at a time."""
+    settings = _settings(options, opt.PredictOptions, remember=False)
+    from tinysearch.stages.serve import predict
+
+    return predict(Path(folder), [texts] if isinstance(texts, str) else texts, settings)
+
+
+def data(file: opt.PathName, **options: Unpack[opt.DataOptions]) -> results.DataResult:
+    """Show how a file will be read. No model is loaded."""
+    settings = _settings(options, opt.DataOptions, remember=False)
+    from tinysearch.stages.data import describe_data
+
+    return describe_data(Path(file), settings)
+
+
+def _settings(options: Mapping[str, Any], kind: type, *, remember: bool = True) -> Settings:
+    return resolve_settings(options, frozenset(kind.__annotations__), remember=remember)
+
+
+@contextmanager
+def _working(options: Mapping[str, Any], kind: type) -> Iterator[tuple[Workdir, Settings, Allowance]]:
+    """Start the clock, so that even loading torch counts against --time, and hold the workdir."""
+    settings = _settings(options, kind)
+    workdir = Workdir(settings.workdir)
+    with workdir.locked():
+        yield workdir, settings, Allowance.starting_now(settings.time, settings.steps)

@@ -1,0 +1,147 @@
+"""Each verb's result, printed for people on stdout."""
+
+from collections.abc import Iterable, Sequence
+from functools import singledispatch
+
+from rich import box
+from rich.table import Table
+from rich.text import Text
+
+from tinysearch import results
+from tinysearch.progress import printable, show
+from tinysearch.units import format_bytes, format_ms
+
+_MOST_LABELS = 20
+
+
+@singledispatch
+def print_summary(result: results.Result) -> None:
+    raise TypeError(f"No summary is registered for {type(result).__name__}.")
+
+
+@print_summary.register
+def _data(result: results.DataResult) -> None:
+    shown = [f"{label} ({count:,})" for label, count in list(result.labels.items())[:_MOST_LABELS]]
+    more = f" and {len(result.labels) - _MOST_LABELS} more" if len(result.labels) > _MOST_LABELS else ""
+    _line(f"{result.rows:,} rows for {result.task}. Labels: {', '.join(shown)}{more}.")
+    _table("First rows, as read", list(result.preview[0]), (list(row.values()) for row in result.preview))
+
+
+@print_summary.register
+def _train(result: results.TrainResult) -> None:
+    _line(
+        f"Supernet {result.arch}, trained for {result.steps:,} steps. Validation {result.metric}: "
+        f"{result.score:.3f} over small to large subnets, {result.teacher_score:.3f} for the teacher."
+    )
+    _line("Next: tinysearch search --latency 20ms")
+
+
+@print_summary.register
+def _profile(result: results.ProfileResult) -> None:
+    _line(f"{result.device} ({result.serving}), saved in {result.path}")
+    rows = (
+        (precision, str(error.probes), f"{error.mean:.1%}", f"{error.worst:.1%}", f"{error.within_10_percent:.0%}")
+        for precision, error in result.errors.items()
+    )
+    _table("Error on shapes left out of the fit", ("precision", "probes", "mean", "worst", "within 10%"), rows)
+
+
+@print_summary.register
+def _search(result: results.SearchResult) -> None:
+    for each in result.results or (result,):
+        if each.score is None:
+            _candidates(f"Well-known models that fit {each.budget}", each.front, each)
+            _candidates(f"The largest shapes that fit {each.budget}", each.finalists, each)
+        else:
+            _candidates("Accuracy-latency front, on a sample of validation rows", each.front, each)
+            _candidates(f"Finalists for {each.budget}, timed and scored as they would ship", each.finalists, each)
+            _line(
+                f"Winner: {each.arch}, {each.precision}, {format_ms(each.measured_ms)} ({each.serving}). "
+                f"Validation {each.metric} {each.score:.3f}, teacher {each.teacher_score:.3f}."
+            )
+    if result.score is not None:
+        _line("Next: tinysearch finetune")
+
+
+@print_summary.register
+def _finetune(result: results.FinetuneResult) -> None:
+    for each in result.results or (result,):
+        _line(
+            f"{each.arch}: validation {each.metric} {each.score:.3f} after {each.steps:,} steps from the "
+            f"{each.start} weights ({each.inherited_score:.3f} inherited, teacher {each.teacher_score:.3f})."
+        )
+    _line("Next: tinysearch export, with the same --arch if you gave one")
+
+
+@print_summary.register
+def _export(result: results.ExportResult) -> None:
+    exports = result.results or (result,)
+    for each in exports:
+        _line(f"{each.path}: {each.arch}")
+    teacher_ms = format_ms(result.teacher_ms) if result.teacher_ms else "not timed"
+    rows = [("teacher", "fp32", f"{result.teacher_score:.3f}", teacher_ms, "", format_bytes(result.teacher_size_bytes))]
+    for each in exports:
+        speedup = f"{each.teacher_ms / each.measured_ms:.1f}x" if each.teacher_ms else ""
+        rows.append(
+            (
+                str(each.path),
+                each.precision,
+                f"{each.score:.3f}",
+                format_ms(each.measured_ms),
+                speedup,
+                format_bytes(each.size_bytes),
+            )
+        )
+    title = f"On {result.rows:,} test rows; latency at {result.serving}"
+    _table(title, ("model", "precision", result.metric, "latency", "speed-up", "size"), rows)
+
+
+@print_summary.register
+def _bench(result: results.BenchResult) -> None:
+    predicted = "no profile for these settings" if result.predicted_ms is None else format_ms(result.predicted_ms)
+    _line(f"{result.arch}, {result.precision}, {result.parameters:,} parameters, on {result.device}")
+    _line(f"Measured: {format_ms(result.measured_ms)} ({result.serving}). Predicted: {predicted}.")
+    _line("Percentiles: " + ", ".join(f"{name} {format_ms(ms)}" for name, ms in result.percentiles_ms.items()))
+
+
+@print_summary.register
+def _eval(result: results.EvalResult) -> None:
+    _line(f"{result.metric} {result.score:.4f} on {result.rows:,} rows")
+
+
+@print_summary.register
+def _predict(result: results.PredictResult) -> None:
+    for prediction in result.predictions:
+        _line(f"{' '.join(prediction.label.split())}\t{prediction.score:.4f}")
+
+
+def _candidates(title: str, candidates: Sequence[results.Candidate], search: results.SearchResult) -> None:
+    rows = (
+        (
+            f"{each.name} ({each.arch})" if each.name else str(each.arch),
+            each.precision,
+            format_ms(each.predicted_ms),
+            format_ms(each.measured_ms) if each.measured_ms else "",
+            format_bytes(each.size_bytes),
+            "unscored" if each.score is None else f"{each.score:.3f}",
+        )
+        for each in candidates
+    )
+    if candidates:
+        headers = ("architecture", "precision", "predicted", "measured", "size", search.metric or "score")
+        _table(f"{title} ({search.serving})", headers, rows)
+
+
+def _line(text: str) -> None:
+    print(printable(text))
+
+
+def _table(title: str, headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for header in headers:
+        table.add_column(Text(printable(header)), overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    _line(f"\n{title}")
+    show(table)
+    print()

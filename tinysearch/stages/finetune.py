@@ -1,0 +1,93 @@
+"""`tinysearch finetune`: copy the chosen subnet out of the supernet and train it further."""
+
+import time
+
+from tinysearch.architecture import Architecture
+from tinysearch.clock import Allowance
+from tinysearch.config import Settings
+from tinysearch.model.encoder import Encoder
+from tinysearch.progress import say
+from tinysearch.results import FinetuneResult, for_all_budgets
+from tinysearch.stages.choices import read_choices
+from tinysearch.stages.materials import Materials
+from tinysearch.stages.records import SubnetRecord, Supernet
+from tinysearch.training.loop import usual_rate
+from tinysearch.workdir import RECORD, WEIGHTS, Workdir, atomic, write_record
+
+_RATE_FACTOR = 0.5
+_TRIAL_SHARE = 0.2
+_USUAL_STEPS = 800
+_SAVING_SECONDS = 1.5
+
+
+def finetune(workdir: Workdir, settings: Settings, allowance: Allowance, *, reuse: bool = False) -> FinetuneResult:
+    """With `reuse`, a subnet that has been trained further before is left as it is."""
+    supernet = Supernet.required(workdir)
+    choices = read_choices(supernet, settings)
+    materials = Materials(supernet, settings, choices[0].vocab_size)
+    shapes = dict.fromkeys(choice.architecture for choice in choices)
+    records = {shape: supernet.subnet(shape, materials.vocab_size) for shape in shapes}
+    waiting = [shape for shape, record in records.items() if not (reuse and record)]
+    for index, architecture in enumerate(waiting):
+        share = allowance.share_of_time(1 / (len(waiting) - index))
+        records[architecture] = _train_further(materials, architecture, settings, share, records[architecture])
+    results = [record.result for choice in choices if (record := records[choice.architecture])]
+    return for_all_budgets(results)
+
+
+def _train_further(
+    materials: Materials,
+    architecture: Architecture,
+    settings: Settings,
+    allowance: Allowance,
+    earlier: SubnetRecord | None,
+) -> SubnetRecord:
+    say(f"Training {architecture} further, on {materials.accelerator}.")
+    trainer, started = materials.trainer, time.monotonic()
+    inherited = trainer.assess(materials.inherited(architecture), architecture, materials.validation)
+    # Scoring the result takes as long again.
+    allowance = allowance.reserving(time.monotonic() - started + _SAVING_SECONDS)
+    allowance = allowance.or_else(
+        usual_steps=min(max(trainer.steps_in(1), 100), _USUAL_STEPS), most_steps=max(trainer.steps_in(10), 300)
+    )
+    rate = settings.learning_rate or _RATE_FACTOR * usual_rate(materials.supernet.space.largest.hidden)
+
+    start, subnet = _choose_start(materials, architecture, settings.start, allowance.share(_TRIAL_SHARE), rate)
+    history = trainer.fit("Training the subnet", subnet, allowance, rate=rate)
+    final = trainer.assess(subnet, architecture, materials.validation)
+    if earlier and earlier.merit > final.merit:
+        say(f"This run scored {final.score:.3f}, no better than an earlier one, whose weights are kept.")
+        return earlier
+
+    folder, supernet = (materials.supernet.subnet_folder(architecture, materials.vocab_size), materials.supernet)
+    result = FinetuneResult(
+        path=folder,
+        arch=architecture,
+        start=start,
+        metric=materials.validation.task.metric,
+        inherited_score=inherited.score,
+        score=final.score,
+        teacher_score=supernet.record.teacher_score,
+        steps=history.steps,
+    )
+    record = SubnetRecord(result, final.merit, history)
+    with atomic(folder) as staging:
+        staging.mkdir()
+        subnet.save(staging / WEIGHTS)
+        write_record(staging / RECORD, record)
+    return record
+
+
+def _choose_start(
+    materials: Materials, architecture: Architecture, start: str, allowance: Allowance, rate: float
+) -> tuple[str, Encoder]:
+    """Sharing weights with small subnets can harm a large one, so the pretrained slice gets a short trial."""
+    if start == "supernet":
+        return start, materials.shared.extract(architecture)
+    fresh = materials.pretrained.extract(architecture)
+    if start == "pretrained":
+        return start, fresh
+    trainer, shared = materials.trainer, materials.shared.extract(architecture)
+    rival = trainer.check(shared, [architecture])
+    trial = trainer.fit("Trying the pretrained slice", fresh, allowance, rate=rate).best
+    return ("pretrained", fresh) if trial.merit > rival.merit else ("supernet", shared)

@@ -1,0 +1,124 @@
+"""A supernet's weights and rows, loaded as they are needed, for the stages that follow `train`."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from tokenizers import Tokenizer
+
+from tinysearch.architecture import Architecture
+from tinysearch.backbone import ModelSpec
+from tinysearch.clock import Allowance
+from tinysearch.config import Settings
+from tinysearch.model.encoder import Encoder
+from tinysearch.progress import say
+from tinysearch.readers.batches import Indices
+from tinysearch.readers.tokens import read_tokenizer, tokenize
+from tinysearch.readers.vocabulary import trim_vocabulary
+from tinysearch.stages.records import ROWS, TOKENIZER, Rows, Supernet, retrain_cure
+from tinysearch.stages.teach import Answers
+from tinysearch.training.accelerator import Accelerator
+from tinysearch.training.loop import Trainer
+from tinysearch.training.objectives import Lessons
+from tinysearch.training.teachers import EncoderTeacher, Teacher, load_teacher
+from tinysearch.workdir import WEIGHTS, read_record
+
+
+@dataclass
+class Materials:
+    """With a `vocab_size`, the tokenizer and every model here have the trimmed vocabulary."""
+
+    supernet: Supernet
+    settings: Settings
+    vocab_size: int | None
+
+    @cached_property
+    def accelerator(self) -> Accelerator:
+        return Accelerator.choose(self.settings.accelerator, self.supernet.space.largest.hidden)
+
+    @cached_property
+    def rows(self) -> Rows:
+        folder = self.supernet.teacher_folder
+        return read_record(folder / ROWS, Rows, retrain_cure(folder))
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        return self._trimmed[0] if self._trimmed else self._full_tokenizer
+
+    @property
+    def spec(self) -> ModelSpec:
+        spec = self.supernet.teacher.shape.spec
+        return spec.with_vocabulary(len(self._trimmed[1])) if self._trimmed else spec
+
+    @cached_property
+    def validation(self) -> Lessons:
+        return self._answers.validation(self.rows, self.tokenizer)
+
+    @cached_property
+    def trainer(self) -> Trainer:
+        lessons = self._answers.lessons(self.rows, self.tokenizer, self.supernet.record.rows_taught)
+        token_budget = self.settings.token_budget or self.accelerator.token_budget
+        return Trainer(self.accelerator, lessons, self.validation, token_budget, self.settings.seed)
+
+    @cached_property
+    def shared(self) -> Encoder:
+        """The supernet's weights."""
+        return self._trim(self._load(self.supernet.folder))
+
+    @cached_property
+    def pretrained(self) -> Encoder:
+        """The weights that the supernet started from."""
+        return self._trim(self._load(self.supernet.teacher_folder))
+
+    def inherited(self, architecture: Architecture) -> Encoder:
+        """Where a subnet's weights come from. The whole model keeps its own, which sharing could only harm."""
+        return self.pretrained if architecture == self.supernet.space.largest else self.shared
+
+    def best_weights(self, architecture: Architecture) -> tuple[Encoder, bool]:
+        """A subnet by itself, and whether it has been trained further."""
+        if self.supernet.subnet(architecture, self.vocab_size) is None:
+            return self.inherited(architecture).extract(architecture), False
+        path = self.supernet.subnet_folder(architecture, self.vocab_size) / WEIGHTS
+        return Encoder.load(path, self.spec, architecture).to(self.accelerator.device), True
+
+    def teacher_test_score(self) -> float:
+        """On every test row, answering any that `train` had no time for."""
+        if len(self._answers.outputs["test"]) < len(self.rows.test):
+            self._answers.extend("test", self._teacher(), self.rows.test.texts, Allowance())
+            self._answers.save()
+        return self._answers.score("test", self.rows.test)
+
+    def _teacher(self) -> Teacher:
+        record = self.supernet.teacher
+        if record.outside:
+            return load_teacher(record.outside.name, record.max_length, self.accelerator)[0].keeping(
+                record.outside.classes
+            )
+        return EncoderTeacher(self._load(self.supernet.teacher_folder), self._full_tokenizer, self.accelerator)
+
+    @cached_property
+    def _answers(self) -> Answers:
+        return Answers.load(self.supernet.teacher_folder, self.supernet.teacher)
+
+    @cached_property
+    def _full_tokenizer(self) -> Tokenizer:
+        folder = self.supernet.teacher_folder
+        return read_tokenizer(folder / TOKENIZER, retrain_cure(folder))
+
+    @cached_property
+    def _trimmed(self) -> tuple[Tokenizer, Indices] | None:
+        if self.vocab_size is None:
+            return None
+        tokenizer, kept = trim_vocabulary(self._full_tokenizer, self.rows.teachable, self.vocab_size)
+        before, after = (
+            tokenize(each, self.rows.valid.texts).lengths.sum() for each in (self._full_tokenizer, tokenizer)
+        )
+        say(f"Vocabulary trimmed to {len(kept):,} tokens. Validation rows take {after / before - 1:.1%} more tokens.")
+        return tokenizer, kept
+
+    def _load(self, folder: Path) -> Encoder:
+        shape = self.supernet.teacher.shape
+        return Encoder.load(folder / WEIGHTS, shape.spec, shape.architecture).to(self.accelerator.device)
+
+    def _trim(self, encoder: Encoder) -> Encoder:
+        return encoder.keeping_words(self._trimmed[1]) if self._trimmed else encoder

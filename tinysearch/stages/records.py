@@ -1,0 +1,157 @@
+"""What the stages leave in a workdir for one another. Reading it needs no torch."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from tinysearch.architecture import Architecture
+from tinysearch.backbone import ModelSpec
+from tinysearch.errors import InputError
+from tinysearch.readers.columns import Columns
+from tinysearch.readers.examples import Examples
+from tinysearch.results import Arch, FinetuneResult, SearchResult
+from tinysearch.space import Space
+from tinysearch.training.history import History
+from tinysearch.workdir import RECORD, Workdir, read_record, write_record
+
+ROWS = "rows.json"
+TOKENIZER = "tokenizer.json"
+ANSWERS = "answers.safetensors"
+TRAIN_COMMAND = "tinysearch train --model MODEL --data FILE"
+
+
+@dataclass(frozen=True)
+class Shape:
+    spec: ModelSpec
+    architecture: Arch
+
+
+@dataclass(frozen=True)
+class Rows:
+    """`train` is shuffled. The teacher answers it from the top, and then `unlabeled`."""
+
+    train: Examples
+    valid: Examples
+    test: Examples
+    unlabeled: list[tuple[str, ...]]
+
+    @property
+    def teachable(self) -> list[tuple[str, ...]]:
+        return self.train.texts + self.unlabeled
+
+
+@dataclass(frozen=True)
+class OutsideTeacher:
+    """A `--teacher`. Its `shape` is None if it is of a family that we cannot time."""
+
+    name: str
+    classes: tuple[int, ...]
+    size_bytes: int
+    shape: Shape | None
+
+
+@dataclass(frozen=True)
+class TeacherRecord:
+    """The model fitted to the task and sorted by importance. It is also the teacher, unless there is an `outside` one."""
+
+    model: str
+    model_type: str
+    shape: Shape
+    outside: OutsideTeacher | None
+    task: str
+    classes: tuple[str, ...]
+    columns: Columns
+    special_tokens: dict[str, str]
+    max_length: int
+    row_counts: dict[str, int]
+    rows_cut: int
+    tuning: History | None
+
+    @property
+    def teacher_shape(self) -> Shape | None:
+        return self.outside.shape if self.outside else self.shape
+
+
+@dataclass(frozen=True)
+class SupernetRecord:
+    """`teacher` is its teacher's key. `teacher_score` is on validation rows."""
+
+    teacher: str
+    teacher_score: float
+    rows_taught: int
+    history: History
+
+
+@dataclass(frozen=True)
+class SubnetRecord:
+    result: FinetuneResult
+    merit: float
+    history: History
+
+
+@dataclass(frozen=True)
+class _Winners:
+    results: tuple[SearchResult, ...]
+
+
+@dataclass(frozen=True)
+class Supernet:
+    """A trained supernet's folder, with its teacher's, and the searches and subnets made from it."""
+
+    workdir: Workdir
+    key: str
+
+    @classmethod
+    def current(cls, workdir: Workdir) -> "Supernet | None":
+        key = workdir.current_supernet
+        return cls(workdir, key) if key else None
+
+    @classmethod
+    def required(cls, workdir: Workdir) -> "Supernet":
+        supernet = cls.current(workdir)
+        if supernet is None:
+            raise InputError(f"{workdir.root} holds no supernet. Run `{TRAIN_COMMAND}` first, or give --workdir.")
+        return supernet
+
+    @property
+    def folder(self) -> Path:
+        return self.workdir.supernet(self.key)
+
+    @property
+    def teacher_folder(self) -> Path:
+        return self.workdir.teacher(self.record.teacher)
+
+    @cached_property
+    def record(self) -> SupernetRecord:
+        return read_record(self.folder / RECORD, SupernetRecord, retrain_cure(self.folder))
+
+    @cached_property
+    def teacher(self) -> TeacherRecord:
+        return read_record(self.teacher_folder / RECORD, TeacherRecord, retrain_cure(self.teacher_folder))
+
+    @property
+    def space(self) -> Space:
+        return Space.inside(self.teacher.shape.spec, self.teacher.shape.architecture)
+
+    def subnet_folder(self, architecture: Architecture, vocab_size: int | None) -> Path:
+        return self.folder / "subnets" / (architecture.key + (f"-{vocab_size}" if vocab_size else ""))
+
+    def subnet(self, architecture: Architecture, vocab_size: int | None) -> SubnetRecord | None:
+        """The record of this subnet's further training, if it has had any."""
+        folder = self.subnet_folder(architecture, vocab_size)
+        cure = f"Delete {folder} and run `tinysearch finetune`."
+        return read_record(folder / RECORD, SubnetRecord, cure) if folder.exists() else None
+
+    def winners(self) -> tuple[SearchResult, ...]:
+        """The last search's result for each of its budgets."""
+        path = self.folder / "winners.json"
+        if not path.exists():
+            raise InputError("No architecture has been chosen. Run `tinysearch search --latency 20ms`, or give --arch.")
+        return read_record(path, _Winners, "Run `tinysearch search` again.").results
+
+    def save_winners(self, results: tuple[SearchResult, ...]) -> None:
+        write_record(self.folder / "winners.json", _Winners(results))
+
+
+def retrain_cure(folder: Path) -> str:
+    return f"Delete {folder} and run `tinysearch train`."

@@ -1,0 +1,91 @@
+"""`tinysearch run`: every stage in turn, inside one allowance of time, reusing what is finished."""
+
+from tinysearch.clock import Allowance
+from tinysearch.config import SERVING_SETTINGS, Settings
+from tinysearch.errors import InputError
+from tinysearch.graph.folder import different_export, existing_manifest
+from tinysearch.readers.tokens import tokenize
+from tinysearch.readers.vocabulary import trim_vocabulary
+from tinysearch.results import ExportResult, SearchResult
+from tinysearch.space import Space
+from tinysearch.stages.budgets import budget_names, read_budgets, require_budget, seeks_fastest
+from tinysearch.stages.export import export, export_folders
+from tinysearch.stages.finetune import finetune
+from tinysearch.stages.job import Job, prepare_job
+from tinysearch.stages.profile import open_profiler, serving_for
+from tinysearch.stages.search import read_search, search, search_path
+from tinysearch.stages.train import finished_supernet, train
+from tinysearch.study.budget import PricedSpace
+from tinysearch.study.finalists import Timer
+from tinysearch.study.pricing import Profiler
+from tinysearch.workdir import Workdir
+
+# Shares of the time that is left when each stage begins.
+_PROFILE_SHARE = 0.08
+_TRAIN_SHARE = 0.65
+_SEARCH_SHARE = 0.3
+_EXPORT_SECONDS = 10.0
+
+
+def run(workdir: Workdir, settings: Settings, allowance: Allowance) -> ExportResult:
+    if settings.arch is None:
+        require_budget(settings)
+    elif settings.latency or settings.speedup or settings.max_size:
+        raise InputError("--arch skips the search, so a budget would not be kept. Give one or the other.")
+    job = prepare_job(settings)
+    _check_before_training(workdir, job, settings, allowance.share(_PROFILE_SHARE))
+
+    train(workdir, job, settings, allowance.share_of_time(_TRAIN_SHARE), any_length=settings.steps is None)
+    test_tokens = _test_tokens(job)
+    # The later stages load their own weights, and these are as large again.
+    del job
+    found = None if settings.arch else search(workdir, settings, allowance.share(_SEARCH_SHARE), reuse=True)
+    finetune(workdir, settings, allowance.reserving(_export_seconds(found, test_tokens)), reuse=True)
+    workdir.remember(settings.remembered(SERVING_SETTINGS))
+    # When --max-drop steered the search it held on validation rows; test rows then only report.
+    return export(
+        workdir, settings.model_copy(update={"max_drop": None}) if found and seeks_fastest(settings) else settings
+    )
+
+
+def _check_before_training(workdir: Workdir, job: Job, settings: Settings, allowance: Allowance) -> None:
+    """Refuse now whatever would otherwise fail after all the training."""
+    spec, largest = job.encoder.spec, job.encoder.architecture
+    if settings.vocab_size:
+        spec = spec.with_vocabulary(len(trim_vocabulary(job.tokenizer, job.rows.teachable, settings.vocab_size)[1]))
+    with open_profiler(workdir, serving_for(spec, settings)) as profiler:
+        _check_out(workdir, job, settings, profiler)
+        if settings.arch:
+            Space.inside(spec, largest).check(settings.arch)
+            return
+        budgets = read_budgets(settings, job.record.teacher_shape, profiler)
+        profiler.cover(spec, largest, settings.precisions, settings.probes, allowance)
+        timer = Timer(PricedSpace.inside(spec, largest, profiler.profile), profiler)
+        timer.smallest_within(min(budgets, key=lambda budget: budget.ms or 0), settings.precisions)
+
+
+def _check_out(workdir: Workdir, job: Job, settings: Settings, profiler: Profiler) -> None:
+    """An export already in --out may stay only if this run will reuse all that led to it."""
+    supernet = finished_supernet(workdir, job, settings, any_length=settings.steps is None)
+    names = [""] if settings.arch else budget_names(settings)
+    for name, folder in zip(names, export_folders(settings.out, names), strict=True):
+        existing = existing_manifest(folder, overwrite=settings.overwrite)
+        if existing is None:
+            continue
+        if supernet is None or supernet.key != existing.supernet:
+            raise different_export(folder)
+        path = search_path(supernet, name, settings, profiler.device.serving, profiler.device.info)
+        if existing.arch != (settings.arch or (read_search(path).arch if path.exists() else None)):
+            raise different_export(folder)
+
+
+def _test_tokens(job: Job) -> int:
+    return int(tokenize(job.tokenizer, job.rows.test.texts).lengths.sum())
+
+
+def _export_seconds(found: SearchResult | None, test_tokens: int) -> float:
+    """Checking and timing each file, then scoring the test rows at the speed that the search measured."""
+    if found is None:
+        return 2 * _EXPORT_SECONDS
+    runs = test_tokens / (found.serving.batch * found.serving.seq_len)
+    return sum(_EXPORT_SECONDS + runs * each.measured_ms / 1000 for each in found.results or (found,))

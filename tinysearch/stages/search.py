@@ -1,0 +1,124 @@
+"""`tinysearch search`: the most accurate subnet that measures within each budget."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from tinysearch.clock import Allowance
+from tinysearch.config import SERVING_SETTINGS, Settings
+from tinysearch.errors import InputError
+from tinysearch.progress import say
+from tinysearch.results import Candidate, SearchResult, for_all_budgets
+from tinysearch.stages.budgets import read_budgets, require_budget, seeks_fastest
+from tinysearch.stages.profile import generic_spec, open_profiler, serving_for
+from tinysearch.stages.records import TRAIN_COMMAND, Shape, Supernet
+from tinysearch.study.budget import Budget, PricedSpace
+from tinysearch.study.finalists import Timer
+from tinysearch.study.unscored import BERT_BASE, what_fits
+from tinysearch.tasks import TASKS
+from tinysearch.workdir import Workdir, fingerprint, read_record, write_record
+from tinysearch_latency import DeviceInfo, Serving
+
+
+def search(workdir: Workdir, settings: Settings, allowance: Allowance, *, reuse: bool = False) -> SearchResult:
+    """With `reuse`, a budget that was searched with these settings before keeps its winner."""
+    require_budget(settings)
+    supernet = Supernet.current(workdir)
+    results = _search_supernet(supernet, settings, allowance, reuse) if supernet else _what_fits(workdir, settings)
+    workdir.remember(settings.remembered(SERVING_SETTINGS))
+    return for_all_budgets(results)
+
+
+def search_path(supernet: Supernet, budget_name: str, settings: Settings, serving: Serving, info: DeviceInfo) -> Path:
+    """Where the result of this search is kept."""
+    how = (
+        settings.precision,
+        settings.max_size,
+        settings.vocab_size,
+        settings.trials,
+        settings.strategy,
+        settings.seed,
+    )
+    return supernet.folder / "searches" / f"{budget_name}-{fingerprint(how, asdict(serving), asdict(info))}.json"
+
+
+def read_search(path: Path) -> SearchResult:
+    return read_record(path, SearchResult, "Run `tinysearch search` again.")
+
+
+def _search_supernet(supernet: Supernet, settings: Settings, allowance: Allowance, reuse: bool) -> list[SearchResult]:
+    # Imported here, so that a search with no supernet answers without loading torch.
+    from tinysearch.stages.materials import Materials
+    from tinysearch.study.scoring import SubnetScorer
+    from tinysearch.study.searcher import Searcher
+    from tinysearch.study.trials import Study
+
+    materials = Materials(supernet, settings, settings.vocab_size)
+    spec, largest, serving = materials.spec, supernet.space.largest, serving_for(materials.spec, settings)
+    scorer = SubnetScorer(materials.inherited, materials.validation, materials.accelerator, serving.batch)
+    results = []
+    with open_profiler(supernet.workdir, serving) as profiler:
+        budgets = read_budgets(settings, supernet.teacher.teacher_shape, profiler)
+        profiler.cover(spec, largest, settings.precisions, settings.probes, allowance.share(0.3))
+        priced = PricedSpace.inside(spec, largest, profiler.profile)
+        study = Study(priced, scorer.quickly, settings.strategy, settings.trials, settings.seed)
+        searcher = Searcher(study, Timer(priced, profiler), scorer, settings.precisions)
+        for index, budget in enumerate(budgets):
+            path = search_path(supernet, budget.name, settings, serving, profiler.device.info)
+            if reuse and path.exists():
+                say(f"Reusing the search for {budget.name}.")
+                results.append(read_search(path))
+                continue
+            journal, share = path.with_suffix(".journal"), allowance.share(1 / (len(budgets) - index))
+            if seeks_fastest(settings):
+                least_score = supernet.record.teacher_score - (settings.max_drop or 0)
+                found = searcher.fastest_scoring(least_score, budget, journal, share)
+            else:
+                found = searcher.best_within(budget, journal, share)
+            result = _result(budget, found.finalists, found.front, settings, serving)
+            metric = TASKS[supernet.teacher.task].metric
+            results.append(replace(result, metric=metric, teacher_score=supernet.record.teacher_score))
+            write_record(path, results[-1])
+    supernet.save_winners(tuple(results))
+    return results
+
+
+def _what_fits(workdir: Workdir, settings: Settings) -> list[SearchResult]:
+    if seeks_fastest(settings):
+        raise InputError(f"--max-drop needs scores, and {workdir.root} holds no supernet. Run `{TRAIN_COMMAND}` first.")
+    spec = generic_spec(settings)
+    spec = spec.with_vocabulary(settings.vocab_size) if settings.vocab_size else spec
+    say(f"{workdir.root} holds no supernet, so BERT-base stands in for the teacher and nothing is scored.")
+    with open_profiler(workdir, settings.serving) as profiler:
+        budgets = read_budgets(settings, Shape(spec, BERT_BASE), profiler)
+        profiler.cover(spec, BERT_BASE, settings.precisions, settings.probes, Allowance())
+        timer = Timer(PricedSpace.inside(spec, BERT_BASE, profiler.profile), profiler)
+        results = [
+            _result(each, *what_fits(timer, each, settings.precisions), settings, settings.serving) for each in budgets
+        ]
+    say(f"To score these on your data, run `{TRAIN_COMMAND}` and search again.")
+    return results
+
+
+def _result(
+    budget: Budget, finalists: Sequence[Candidate], front: Sequence[Candidate], settings: Settings, serving: Serving
+) -> SearchResult:
+    winner = finalists[0]
+    assert winner.measured_ms is not None
+    return SearchResult(
+        arch=winner.arch,
+        precision=winner.precision,
+        budget=budget.name,
+        budget_ms=budget.ms,
+        max_size_bytes=budget.max_bytes,
+        vocab_size=settings.vocab_size,
+        predicted_ms=winner.predicted_ms,
+        measured_ms=winner.measured_ms,
+        size_bytes=winner.size_bytes,
+        metric=None,
+        score=winner.score,
+        teacher_score=None,
+        serving=serving,
+        finalists=tuple(finalists),
+        front=tuple(front),
+    )

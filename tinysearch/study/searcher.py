@@ -1,0 +1,138 @@
+"""One search from start to finish: the study, its finalists and the winner."""
+
+import itertools
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from tinysearch.backbone import Precision
+from tinysearch.clock import Allowance
+from tinysearch.errors import BudgetError
+from tinysearch.progress import Progress
+from tinysearch.results import Candidate
+from tinysearch.space import Recipe
+from tinysearch.study.budget import Budget
+from tinysearch.study.finalists import Timer, first_passing, pareto_front
+from tinysearch.study.scoring import SubnetScorer
+from tinysearch.study.trials import Study, Trial
+
+_SHARPENING_PROBES = 4
+_FINALISTS = 3
+_STUDY_SHARE = 0.65
+# The front is drawn out to these multiples of the budget, to show what another budget would buy.
+_FRONT_MULTIPLES = (1 / 4, 1 / 2, 2)
+
+
+@dataclass(frozen=True)
+class Found:
+    """`finalists` are timed and scored as shipped, best first. The `front` is from the study's quicker scores."""
+
+    finalists: tuple[Candidate, ...]
+    front: tuple[Candidate, ...]
+
+
+@dataclass(frozen=True)
+class Searcher:
+    study: Study
+    timer: Timer
+    scorer: SubnetScorer
+    precisions: tuple[Precision, ...]
+
+    def best_within(self, budget: Budget, journal: Path, allowance: Allowance) -> Found:
+        """The most accurate subnet that measures within the budget."""
+        fallback = self.timer.smallest_within(budget, self.precisions)
+        precision = self._roomiest_precision(budget)
+        self._sharpen(budget, precision)
+        trials = self.study.run(budget, precision, journal, allowance.share(_STUDY_SHARE))
+        finalists = self._finalists(trials, precision, budget, allowance) or [self.scorer.as_shipped(fallback)]
+        finalists.sort(key=lambda each: (-(each.score or 0), each.loss))
+        return Found(tuple(finalists), self._front(trials, precision, budget, allowance))
+
+    def fastest_scoring(self, least_score: float, limits: Budget, journal: Path, allowance: Allowance) -> Found:
+        """The fastest subnet that reaches this validation score as shipped."""
+        priced, precision = self.timer.priced, self._roomiest_precision(limits)
+        self.timer.smallest_within(limits, self.precisions)
+        low, high = (
+            priced.price(shape, precision).predicted_ms for shape in (priced.space.smallest, priced.space.largest)
+        )
+        high *= 1.01 * priced.profile.margin()
+        scored: dict[Candidate, Candidate] = {}
+
+        def passes(candidate: Candidate) -> bool:
+            if priced.fits(candidate, limits) and candidate not in scored:
+                scored[candidate] = self.scorer.as_shipped(candidate)
+            return candidate in scored and (scored[candidate].score or 0) >= least_score
+
+        def least_ms(recipe: Recipe, low: float, high: float, steps: int) -> float:
+            return first_passing(
+                low, high, lambda ms: passes(priced.fill(recipe, precision, replace(limits, ms=ms))), steps
+            )
+
+        # Find roughly where the score is reached, search for a better shape just below, then resize that.
+        with Progress("Finding the fastest latency") as progress:
+            rough_ms = least_ms(
+                next(self.study.starting_points(limits, precision), priced.space.usual_recipe), low, high, 6
+            )
+            progress.update(1.0)
+        budget = replace(limits, ms=0.8 * rough_ms)
+        trials = self.study.run(budget, precision, journal, allowance.share(_STUDY_SHARE))
+        if trials:
+            least_ms(trials[0].recipe, max(low, rough_ms / 4), rough_ms, 4)
+        if not any(map(passes, list(scored))):
+            any(
+                passes(priced.price(priced.space.largest, each))
+                for each in sorted(self.precisions, key=precision.__ne__)
+            )
+        passing = [scored[candidate] for candidate in list(scored) if passes(candidate)]
+        if not passing:
+            best = max((each.score or 0 for each in scored.values()), default=0)
+            raise BudgetError(
+                f"Nothing reaches a validation score of {least_score:.3f}: the best is {best:.3f}. Raise --max-drop, or train for longer."
+            )
+        winner = min(passing, key=lambda each: each.predicted_ms)
+        winner = replace(winner, measured_ms=self.timer.measure(winner.arch, winner.precision)[0].measured_ms)
+        return Found((winner,), pareto_front(list(scored.values())))
+
+    def _roomiest_precision(self, budget: Budget) -> Precision:
+        """The precision in which more of the model fits. The other gets a finalist too."""
+        priced = self.timer.priced
+        if budget.max_bytes and "int8" in self.precisions:
+            return "int8"
+        typical = priced.fill(priced.space.usual_recipe, self.precisions[0], budget).arch
+        return min(self.precisions, key=lambda precision: priced.price(typical, precision).predicted_ms)
+
+    def _sharpen(self, budget: Budget, precision: Precision) -> None:
+        priced = self.timer.priced
+        recipes = itertools.islice(self.study.starting_points(budget, precision), _SHARPENING_PROBES)
+        shapes = {priced.fill(recipe, precision, budget).arch for recipe in recipes}
+        self.timer.profiler.sharpen(priced.spec, [(shape, precision) for shape in shapes])
+
+    def _finalists(
+        self, trials: list[Trial], precision: Precision, budget: Budget, allowance: Allowance
+    ) -> list[Candidate]:
+        entrants = [(trial.recipe, precision) for trial in trials[:_FINALISTS]]
+        # int8 can harm a model badly, so the other precision is heard early.
+        entrants[1:1] = [
+            (trial.recipe, other) for trial in trials[:1] for other in self.precisions if other != precision
+        ]
+        finalists: dict[object, Candidate] = {}
+        with Progress("Timing and scoring finalists") as progress:
+            for index, (recipe, entrant_precision) in enumerate(entrants):
+                if finalists and allowance.expired:
+                    break
+                found = self.timer.confirm(recipe, entrant_precision, budget)
+                if found and (found.arch, found.precision) not in finalists:
+                    finalists[found.arch, found.precision] = self.scorer.as_shipped(found)
+                progress.update((index + 1) / len(entrants))
+        return list(finalists.values())
+
+    def _front(
+        self, trials: list[Trial], precision: Precision, budget: Budget, allowance: Allowance
+    ) -> tuple[Candidate, ...]:
+        candidates = [trial.candidate for trial in trials]
+        for multiple in _FRONT_MULTIPLES if budget.ms and not allowance.expired else ():
+            other = replace(budget, ms=(budget.ms or 0) * multiple)
+            for recipe in itertools.islice(self.study.starting_points(other, precision), 1):
+                candidate = self.timer.priced.fill(recipe, precision, other)
+                score, loss = self.scorer.quickly(candidate.arch)
+                candidates.append(replace(candidate, score=score, loss=loss))
+        return pareto_front(candidates)

@@ -1,0 +1,42 @@
+"""What validation showed while a model trained."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+_LOSS_IN_MERIT = 0.1
+
+
+class Assessment(NamedTuple):
+    score: float
+    loss: float
+
+    @property
+    def merit(self) -> float:
+        """For choosing between checkpoints: the score, steadied by the loss, which is less noisy."""
+        return self.score - _LOSS_IN_MERIT * self.loss
+
+
+@dataclass(frozen=True)
+class Check:
+    """The watched subnets' mean validation score and loss at one step."""
+
+    step: int
+    score: float
+    loss: float
+
+    @property
+    def merit(self) -> float:
+        return Assessment(self.score, self.loss).merit
+
+
+@dataclass(frozen=True)
+class History:
+    checks: tuple[Check, ...]
+
+    @property
+    def best(self) -> Check:
+        return max(self.checks, key=lambda check: check.merit)
+
+    @property
+    def steps(self) -> int:
+        return self.checks[-1].step
