@@ -76,6 +76,11 @@ def _brief_timings():
     """Graphs are really timed, but no test depends on how precisely."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("tinysearch.study.pricing._PROBE_SECONDS", 0.004)
-        for name in ("study.finalists._TIMING", "stages.budgets._TEACHER", "stages.bench.TIMING", "stages.export.TIMING"):
+        for name in (
+            "study.finalists._TIMING",
+            "stages.budgets._TEACHER",
+            "stages.bench.TIMING",
+            "stages.export.TIMING",
+        ):
             patch.setattr(f"tinysearch.{name}_SECONDS", 0.02)
         yield

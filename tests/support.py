@@ -20,7 +20,9 @@ GOOD = ["great", "lovely", "fine", "superb"]
 FILLER = ["the", "a", "film", "plot", "cast", "was", "is", "very", "quite", "story", "music", "and", "this", "so"]
 UNUSED = [f"{first}{second}x" for first in "qzj" for second in string.ascii_lowercase]
 LETTERS = [*string.ascii_lowercase, *(f"##{letter}" for letter in string.ascii_lowercase)]
-VOCABULARY = list(dict.fromkeys(["[PAD]", *UNUSED, "[UNK]", "[CLS]", "[SEP]", "[MASK]", *LETTERS, *BAD, *GOOD, *FILLER]))
+VOCABULARY = list(
+    dict.fromkeys(["[PAD]", *UNUSED, "[UNK]", "[CLS]", "[SEP]", "[MASK]", *LETTERS, *BAD, *GOOD, *FILLER])
+)
 SIZES = {"hidden_size": 32, "num_hidden_layers": 3, "num_attention_heads": 4, "max_position_embeddings": 40}
 
 

@@ -39,7 +39,12 @@ def test_each_verb_in_turn_gives_the_promised_keys(capsys, tuned_distilbert, rev
     assert (exported["path"], exported["arch"], exported["precision"]) == ("out", found["arch"], found["precision"])
     assert exported["metric"] == "accuracy"
     assert min(exported["score"], exported["teacher_score"]) >= 0.9
-    assert verb("eval", "out", "--data", test) == {"metric": "accuracy", "score": exported["score"], "rows": 60, "rows_cut": 0}
+    assert verb("eval", "out", "--data", test) == {
+        "metric": "accuracy",
+        "score": exported["score"],
+        "rows": 60,
+        "rows_cut": 0,
+    }
     predictions = verb("predict", "out", "the film was great and lovely", "a dull and poor plot")["predictions"]
     assert [prediction["label"] for prediction in predictions] == ["1", "0"]
     assert all(0.5 < prediction["score"] <= 1 for prediction in predictions)
@@ -51,8 +56,12 @@ def test_each_verb_in_turn_gives_the_promised_keys(capsys, tuned_distilbert, rev
 def test_the_export_folder_serves_without_tinysearch(exported):
     folder = exported.path
     snippet = re.search(r"```python\n(.*?)```", (folder / "README.md").read_text(), re.DOTALL)[1]
-    snippet = snippet.replace('"your text here"', '"so great and fine", "the cast was very poor and very dull", "a " * 99')
-    lines = subprocess.run([sys.executable, "-c", snippet], cwd=folder, capture_output=True, text=True, check=True).stdout
+    snippet = snippet.replace(
+        '"your text here"', '"so great and fine", "the cast was very poor and very dull", "a " * 99'
+    )
+    lines = subprocess.run(
+        [sys.executable, "-c", snippet], cwd=folder, capture_output=True, text=True, check=True
+    ).stdout
     assert lines.split()[:2] == ["1", "0"]
 
     session = onnxruntime.InferenceSession(folder / "model.onnx")
@@ -100,7 +109,9 @@ def test_a_teacher_of_another_family_labels_unlabeled_text(plain_bert, reviews, 
     teacher = save_checkpoint(tmp_path / "electra", "electra", train_on=make_rows(400, 1), embedding_size=16)
     extra = write_csv(tmp_path / "extra.csv", [row[:1] for row in make_rows(70, 5)], ("text",))
 
-    trained = tinysearch.train(model=plain_bert, teacher=teacher, data=reviews, unlabeled=extra, augment=False, steps=150)
+    trained = tinysearch.train(
+        model=plain_bert, teacher=teacher, data=reviews, unlabeled=extra, augment=False, steps=150
+    )
     result = tinysearch.export(arch="3-32-32-4-32", precision="fp32")
 
     assert trained.rows_taught == 400 + 70
@@ -132,7 +143,9 @@ def test_steps_and_a_seed_repeat_exactly_and_other_inputs_destroy_nothing(tuned_
     assert (back.reused, back.path) == (True, first.path)
 
 
-def test_with_no_time_the_teacher_labels_few_rows_and_the_export_still_scores_it_on_all(capsys, tuned_distilbert, reviews):
+def test_with_no_time_the_teacher_labels_few_rows_and_the_export_still_scores_it_on_all(
+    capsys, tuned_distilbert, reviews
+):
     trained = tinysearch.train(model=tuned_distilbert, data=reviews, time="0.01s", max_length=10)
     err = capsys.readouterr().err
     assert trained.rows_taught == 32
@@ -165,7 +178,9 @@ def test_max_drop_alone_finds_a_smaller_model_that_stays_close(workdir):
 def test_a_speedup_becomes_a_budget_and_the_study_is_kept(capsys, workdir):
     import optuna
 
-    code, out, _ = call(capsys, "search", "--workdir", workdir, "--speedup", "0.01x", "--trials", 3, "--strategy", "tpe")
+    code, out, _ = call(
+        capsys, "search", "--workdir", workdir, "--speedup", "0.01x", "--trials", 3, "--strategy", "tpe"
+    )
     assert code == 0
     assert "Accuracy-latency front" in out
     assert "batch 1, 40 tokens, 1 thread, median" in out
@@ -183,7 +198,9 @@ def test_a_worse_finetune_never_replaces_a_better_one(workdir):
 
 
 def test_with_no_supernet_search_shows_what_fits(capsys):
-    code, found, err = call(capsys, "search", "--latency", "5ms", "--probes", 12, "--seq-len", 8, "--precision", "int8", "--json")
+    code, found, err = call(
+        capsys, "search", "--latency", "5ms", "--probes", 12, "--seq-len", 8, "--precision", "int8", "--json"
+    )
     assert code == 0
     assert found["score"] is None
     assert found["measured_ms"] <= 5

@@ -107,7 +107,9 @@ def _option(default: Any, placeholder: str, description: str) -> Any:
 class Settings(BaseModel):
     """Every option, validated. Times are in seconds, latencies in milliseconds and sizes in bytes."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False, defer_build=True
+    )
 
     workdir: Path = _option(Path("tinysearch-run"), "DIR", "Where all state is kept.")
     config: Path | None = _option(None, "FILE|PRESET", "A YAML file of options, or a preset: quick, thorough.")
@@ -255,7 +257,7 @@ def _read_config(name: str) -> dict[str, Any]:
         values, document = yaml.safe_load(content), yaml.compose(content, yaml.SafeLoader)
     except (OSError, ValueError, yaml.YAMLError) as error:
         raise InputError(f"Cannot read {name} as YAML: {' '.join(str(error).split())}") from error
-    if values is None:
+    if document is None or values is None:
         return {}
     if not isinstance(values, dict):
         raise InputError(f"{name} must hold one option a line, such as `latency: 20ms`.")

@@ -2,12 +2,12 @@
 
 import sys
 import time
-from typing import Self
-
-from rich import progress as bars
-from rich.console import Console, RenderableType
+from typing import TYPE_CHECKING, Self
 
 from tinysearch.units import format_seconds
+
+if TYPE_CHECKING:
+    import rich.progress
 
 _FIRST_LINE_SECONDS = 5.0
 _LINE_SECONDS = 30.0
@@ -27,11 +27,6 @@ def warn(message: str) -> None:
     say(f"Warning: {message}")
 
 
-def show(renderable: RenderableType) -> None:
-    """Print a table on stdout. Off a terminal it takes the width that it needs."""
-    Console(width=None if sys.stdout.isatty() else 200).print(renderable)
-
-
 class Progress:
     """One piece of long work, with the time left. Use it as a context manager."""
 
@@ -39,10 +34,14 @@ class Progress:
         self._title = title
         self._started = time.monotonic()
         self._next_line = self._started + _FIRST_LINE_SECONDS
-        self._bar: bars.Progress | None = None
+        self._bar: rich.progress.Progress | None = None
 
     def __enter__(self) -> Self:
         if sys.stderr.isatty():
+            # Imported here, to keep --help quick.
+            from rich import progress as bars
+            from rich.console import Console
+
             columns = (
                 bars.TextColumn("{task.description}", markup=False),
                 bars.BarColumn(),

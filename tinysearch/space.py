@@ -94,13 +94,15 @@ class Space:
         full = self.largest.layers[0]
         limits = [("hidden", architecture.hidden, 1, self.largest.hidden)]
         for layer in architecture.layers:
-            limits += [("layer number", layer.source, 0, self.depth - 1), ("ffn", layer.ffn, 0, full.ffn)]
+            limits.append(("ffn", layer.ffn, 0, full.ffn))
             if layer.mixer:
                 limits.append(("heads", layer.mixer.heads, 1, self._attention.heads))
                 limits.append(("head size (qkv / heads)", layer.mixer.head_size, 1, self._attention.head_size))
         faults = {
             name: f"{name} is {value}, allowed {low} to {high}" for name, value, low, high in limits if value > high
         }
+        if (needed := architecture.layers[-1].source + 1) > self.depth:
+            faults["layers"] = f"it needs {needed} layers, allowed 1 to {self.depth}"
         if faults:
             raise InputError(
                 f"The architecture {architecture} is outside this supernet ({self.largest}): "

@@ -13,6 +13,7 @@ import transformers
 from huggingface_hub.errors import GatedRepoError
 from safetensors import SafetensorError
 from tokenizers import Tokenizer
+from transformers.utils.hub import cached_file
 
 from tinysearch.errors import InputError
 
@@ -67,7 +68,7 @@ def load_tokenizer(name: str) -> tuple[Tokenizer, dict[str, str], int]:
 def pools_by_mean(name: str) -> bool:
     """Whether this is a sentence-transformers model that averages its tokens."""
     with _reading(name, "pooling"):
-        path = transformers.utils.cached_file(
+        path = cached_file(
             name,
             "1_Pooling/config.json",
             _raise_exceptions_for_missing_entries=False,
@@ -86,7 +87,7 @@ def revision(name: str) -> str:
     """Something that changes whenever the checkpoint does: a Hub commit, or a hash of a folder's files."""
     if not Path(name).is_dir():
         with _reading(name, "config"):
-            return f"{name}@{Path(transformers.utils.cached_file(name, 'config.json') or '').parent.name}"
+            return f"{name}@{Path(cached_file(name, 'config.json') or '').parent.name}"
     digest = hashlib.sha256()
     for path in sorted(Path(name).iterdir()):
         if path.suffix in _CHECKPOINT_SUFFIXES and path.name.startswith(_CHECKPOINT_STEMS):

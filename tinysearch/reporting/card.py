@@ -37,7 +37,8 @@ def model_card(manifest: Manifest) -> str:
         "Size": format_bytes(manifest.size_bytes),
         "Latency": f"{format_ms(manifest.measured_ms)} ({manifest.serving})",
         "Timed on": _as_code(str(manifest.device)),
-        f"Test {manifest.metric}": f"{manifest.score:.3f} on {manifest.rows:,} rows (teacher {manifest.teacher_score:.3f})",
+        f"Test {manifest.metric}": f"{manifest.score:.3f} on {manifest.rows:,} rows",
+        f"Teacher's {manifest.metric}": f"{manifest.teacher_score:.3f}",
         "Input": f"{'A pair of texts' if is_pair else 'One text'}, cut at {manifest.max_length} tokens",
         "Labels": f"{len(manifest.classes)}, listed in `config.json`",
     }

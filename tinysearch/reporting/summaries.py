@@ -1,14 +1,16 @@
 """Each verb's result, printed for people on stdout."""
 
+import sys
 from collections.abc import Iterable, Sequence
 from functools import singledispatch
 
 from rich import box
+from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from tinysearch import results
-from tinysearch.progress import printable, show
+from tinysearch.progress import printable
 from tinysearch.units import format_bytes, format_ms
 
 _MOST_LABELS = 20
@@ -143,5 +145,6 @@ def _table(title: str, headers: Sequence[str], rows: Iterable[Sequence[str]]) ->
     for row in rows:
         table.add_row(*(Text(printable(cell)) for cell in row))
     _line(f"\n{title}")
-    show(table)
+    # Off a terminal, a table takes the width that it needs.
+    Console(width=None if sys.stdout.isatty() else 200).print(table)
     print()

@@ -61,9 +61,8 @@ def _export(
     settings, teacher, task = materials.settings, materials.supernet.teacher, materials.validation.task
     subnet, is_finetuned = materials.best_weights(choice.architecture)
     precision = _choose_precision(materials, choice, subnet, device)
-    say(
-        f"Exporting {choice.architecture} in {precision}, {'trained further' if is_finetuned else 'with inherited weights'}."
-    )
+    weights = "trained further" if is_finetuned else "with inherited weights"
+    say(f"Exporting {choice.architecture} in {precision}, {weights}.")
     graph = build_graph(subnet.spec, subnet.architecture, subnet.arrays(), precision)
     identity = fingerprint(hashlib.sha256(graph.model).hexdigest(), materials.tokenizer.to_str(), teacher.classes)
     if (existing := existing_manifest(folder, overwrite=settings.overwrite)) and existing.identity != identity:
@@ -173,8 +172,9 @@ def _time_within(budget_ms: float | None, graph: Graph, device: Device) -> Timin
         if budget_ms is None or measured_ms <= budget_ms:
             return timing
     raise BudgetError(
-        f"The model measures {format_ms(measured_ms)} ({device.serving}), over the budget of {format_ms(budget_ms or 0)}, "
-        "so nothing was exported. If the machine was busy, export again when it is quiet; otherwise search again."
+        f"The model measures {format_ms(measured_ms)} ({device.serving}), over the budget of "
+        f"{format_ms(budget_ms or 0)}, so nothing was exported. "
+        "If the machine was busy, export again when it is quiet; otherwise search again."
     )
 
 

@@ -80,9 +80,8 @@ def prepare_job(settings: Settings) -> Job:
     assert settings.model and rows.train.labels
     classes = label_names(rows.train.labels)
     counts = {"train": len(rows.train), "valid": len(rows.valid), "test": len(rows.test)}
-    say(
-        f"Task: {settings.task}, {len(classes)} classes. Rows: {', '.join(f'{n:,} {name}' for name, n in counts.items())}."
-    )
+    sizes = ", ".join(f"{count:,} {split}" for split, count in counts.items())
+    say(f"Task: {settings.task}, {len(classes)} classes. Rows: {sizes}.")
 
     pretrained = load_pretrained(settings.model)
     accelerator = Accelerator.choose(settings.accelerator, pretrained.encoder.architecture.hidden)

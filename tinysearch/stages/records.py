@@ -52,7 +52,7 @@ class OutsideTeacher:
 
 @dataclass(frozen=True)
 class TeacherRecord:
-    """The model fitted to the task and sorted by importance. It is also the teacher, unless there is an `outside` one."""
+    """The model fitted to the task and sorted by importance. It teaches too, unless there is an `outside` one."""
 
     model: str
     model_type: str

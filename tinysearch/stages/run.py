@@ -22,7 +22,7 @@ from tinysearch.workdir import Workdir
 
 # Shares of the time that is left when each stage begins.
 _PROFILE_SHARE = 0.08
-_TRAIN_SHARE = 0.65
+_TRAIN_SHARE = 0.6
 _SEARCH_SHARE = 0.3
 _EXPORT_SECONDS = 10.0
 

@@ -29,7 +29,7 @@ from tinysearch.training.teachers import EncoderTeacher, Teacher, Texts, answer_
 from tinysearch.workdir import RECORD, WEIGHTS, atomic, write_record
 
 # Shares of the time that is left when each step begins.
-_TUNING_SHARE = 0.35
+_TUNING_SHARE = 0.4
 _SORTING_SHARE = 0.05
 _ANSWERING_SHARES = {"valid": 0.04, "test": 0.04, "train": 0.28}
 

@@ -1,6 +1,7 @@
 """A device's profile: which probes to time, and what an architecture will cost there."""
 
 import random
+import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 
@@ -17,6 +18,9 @@ from tinysearch_latency import Device, DeviceInfo, Entry, Graph, LookupTable, Pr
 _REFERENCE = Architecture.uniform(2, 256, 512, 4, 256)
 _PROBE_SECONDS = 0.12
 _FEWEST_PROBES = 12
+# A probe that is disturbed by more than this factor is timed again.
+_CALM = 1.1
+_MOST_RETRIES = 2
 # Multiply-adds in the largest probe: about a DistilBERT at 128 tokens.
 _MOST_PROBE_WORK = 5e9
 _HIDDEN_SIZES = (32, 64, 128, 192, 256, 320, 384, 384, 512, 640, 768, 768, 768, 1024)
@@ -79,6 +83,7 @@ class Profiler:
     def __init__(self, workdir: Workdir, device: Device) -> None:
         self.device = device
         self.profile = Profile(workdir, device.info, device.serving)
+        self._references = [entry.reference_ms for entry in self.profile.table.entries]
         device.set_reference(build_probe(ModelSpec(head=Head(pooling="mean")), _REFERENCE, "fp32"))
 
     def survey(self, spec: ModelSpec, precisions: Sequence[Precision], probes: int, allowance: Allowance) -> None:
@@ -106,9 +111,8 @@ class Profiler:
     ) -> None:
         """Survey whichever precisions the profile cannot yet price this model in."""
         if lacking := [precision for precision in precisions if not self.profile.prices(spec, largest, precision)]:
-            say(
-                f"No profile prices this model in {' or '.join(lacking)} on {self.device.info} at {self.device.serving}."
-            )
+            where = f"{self.device.info} at {self.device.serving}"
+            say(f"No profile prices this model in {' or '.join(lacking)} on {where}.")
             self.survey(spec, lacking, probes, allowance)
 
     def sharpen(self, spec: ModelSpec, shapes: Iterable[tuple[Architecture, Precision]]) -> None:
@@ -120,9 +124,20 @@ class Profiler:
         return Measurement(self._ms(timing), self._ms(timing) * self.profile.margin(timing.reference_ms))
 
     def _probe(self, spec: ModelSpec, architecture: Architecture, precision: Precision) -> Entry:
-        timing = self.device.time(build_probe(spec, architecture, precision), _PROBE_SECONDS)
+        graph = build_probe(spec, architecture, precision)
+        timing = self.device.time(graph, _PROBE_SECONDS)
+        self._references.append(timing.reference_ms)
+        for _ in range(_MOST_RETRIES):
+            if self._disturbance(timing) <= _CALM:
+                break
+            timing = min(timing, self.device.time(graph, _PROBE_SECONDS), key=self._disturbance)
         terms = self.profile.terms(spec, architecture, precision)
         return Entry(str(architecture), precision, terms, self._ms(timing), timing.reference_ms)
+
+    def _disturbance(self, timing: Timing) -> float:
+        """How unevenly the probe ran, or how slowly the reference did. A busy neighbour slows the two unequally."""
+        uneven = timing.percentile(50) / timing.percentile(0)
+        return max(uneven, timing.reference_ms / statistics.median(self._references))
 
     def _ms(self, timing: Timing) -> float:
         return timing.percentile(self.device.serving.percentile)

@@ -86,7 +86,8 @@ class Searcher:
         if not passing:
             best = max((each.score or 0 for each in scored.values()), default=0)
             raise BudgetError(
-                f"Nothing reaches a validation score of {least_score:.3f}: the best is {best:.3f}. Raise --max-drop, or train for longer."
+                f"Nothing reaches a validation score of {least_score:.3f}: the best is {best:.3f}. "
+                "Raise --max-drop, or train for longer."
             )
         winner = min(passing, key=lambda each: each.predicted_ms)
         winner = replace(winner, measured_ms=self.timer.measure(winner.arch, winner.precision)[0].measured_ms)

@@ -30,7 +30,13 @@ def what_fits(
     priced = timer.priced
     precision = min(precisions, key=lambda each: priced.price(BERT_BASE, each).predicted_ms)
     recipes = [Recipe(hidden, 64, depth) for depth, hidden in _DEPTHS_AND_WIDTHS]
-    fitting = [recipe for recipe in recipes if priced.fits(priced.fill(recipe, precision, budget), budget)]
+    filled = [(recipe, priced.fill(recipe, precision, budget)) for recipe in recipes]
+    # With no scores to say otherwise, a stack too starved for attention in every layer is no answer.
+    fitting = [
+        recipe
+        for recipe, each in filled
+        if priced.fits(each, budget) and all(layer.mixer and layer.ffn for layer in each.arch.layers)
+    ]
     shapes = [found for recipe in fitting if (found := timer.confirm(recipe, precision, budget))]
     shapes.sort(key=lambda each: -count_parameters(priced.spec.backbone, each.arch))
     known = [

@@ -95,4 +95,4 @@ def _keep_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_MALLOC_MMAP_THRESHOLD, 32 * 2**20)
-        libc.mallopt(_MALLOC_TRIM_THRESHOLD, 256 * 2**20)
+        libc.mallopt(_MALLOC_TRIM_THRESHOLD, 2**30)

@@ -1,0 +1,41 @@
+# Each target does its own set-up, in a local virtual environment.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip install --quiet
+TORCH := 2.13.0
+
+.PHONY: install demo test lint
+
+install: $(VENV)/.package
+
+demo: $(VENV)/.demo
+	$(BIN)/python benchmarks/demo.py
+
+test: $(VENV)/.dev
+	$(BIN)/pytest
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# On Linux a plain `torch` is the CUDA build, which is several gigabytes.
+$(VENV)/.torch:
+	$(PYTHON) -c 'import sys; sys.exit("tinysearch needs Python 3.11 or later: try make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'
+	$(PYTHON) -m venv $(VENV)
+ifeq ($(shell uname -s),Linux)
+	$(PIP) torch==$(TORCH)+cpu || $(PIP) torch==$(TORCH)+cpu --index-url https://download.pytorch.org/whl/cpu
+else
+	$(PIP) torch==$(TORCH)
+endif
+	touch $@
+
+$(VENV)/.package: $(VENV)/.torch pyproject.toml constraints.txt
+	$(PIP) --constraint constraints.txt --editable .
+	touch $@
+
+$(VENV)/.dev $(VENV)/.demo: $(VENV)/.%: $(VENV)/.package
+	$(PIP) --constraint constraints.txt --editable '.[$*]'
+	touch $@

@@ -1,0 +1,77 @@
+"""What the benchmarks share: their flags, a store that makes them resumable, and timed commands."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from tinysearch.workdir import atomic
+from tinysearch_latency import Device, Serving
+
+SST2_TEACHER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+BERT_TINY = "google/bert_uncased_L-2_H-128_A-2"
+BERT_BASE = "google-bert/bert-base-uncased"
+
+# Training and test files, below --data-dir.
+FILES = {
+    "sst2": ("sst2/train.tsv", "sst2/dev.tsv"),
+    "banking77": ("banking77/train.csv", "banking77/test.csv"),
+    "mrpc": ("mrpc/train.tsv", "mrpc/dev.tsv"),
+}
+
+
+def make_parser(description: str | None, name: str, *, needs_data: bool = True) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--out", type=Path, default=Path("benchmark-runs") / name, help="repeat to resume")
+    if needs_data:
+        parser.add_argument("--data-dir", type=Path, required=True, help=f"holds {', '.join(FILES)}")
+    return parser
+
+
+class Store:
+    """Finished steps, kept in `results.json`. Figures from different machines are never mixed."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._path = folder / "results.json"
+        self.results: dict[str, Any] = json.loads(self._path.read_text()) if self._path.exists() else {}
+        with Device(Serving()) as device:
+            self.machine = f"{device.info}, {os.cpu_count()} cores"
+        if self.results.setdefault("machine", self.machine) != self.machine:
+            sys.exit(f"{folder} was begun on {self.results['machine']}, not {self.machine}. Give another --out.")
+        print(self.machine)
+
+    def once(self, name: str, step: Callable[..., Any], *arguments: Any) -> Any:
+        if name not in self.results:
+            print(f"-- {name}", file=sys.stderr, flush=True)
+            self.results[name] = step(*arguments)
+            with atomic(self._path) as staging:
+                staging.write_text(json.dumps(self.results, indent=1))
+        return self.results[name]
+
+
+def command(*arguments: object) -> dict[str, Any]:
+    """Run tinysearch in its own process. Gives its JSON, with `seconds` and `peak_bytes` added."""
+    started = time.monotonic()
+    line = [sys.executable, "-m", "tinysearch", *map(str, arguments), "--json"]
+    with subprocess.Popen(line, stdout=subprocess.PIPE) as process:
+        assert process.stdout
+        output = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"Failed: {' '.join(line)}")
+    peak_bytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return {**json.loads(output), "seconds": time.monotonic() - started, "peak_bytes": peak_bytes}
+
+
+def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """As Markdown, ready for docs/."""
+    print()
+    for row in (headers, ["---"] * len(headers), *rows):
+        print(f"| {' | '.join(map(str, row))} |")
