@@ -60,7 +60,7 @@ def test_unsupported_models(refused, reviews, plain_bert, tmp_path):
     refused(["train", "--model", decoder, "--data", reviews], "gpt2", "bert or distilbert")
     causal = save_checkpoint(tmp_path / "causal", "bert", head=False, is_decoder=True)
     refused(["train", "--model", causal, "--data", reviews], "decoder")
-    refused(["train", "--model", plain_bert, "--teacher", causal, "--data", reviews], "no trained classification head")
+    refused(["train", "--model", plain_bert, "--teacher", decoder, "--data", reviews], "no trained classification head")
 
     broken = shutil.copytree(plain_bert, tmp_path / "broken")
     (broken / "model.safetensors").write_bytes(b"not weights")

@@ -13,7 +13,7 @@ import transformers
 from safetensors.numpy import load_file
 
 import tinysearch
-from support import GOOD, VOCABULARY, call, make_rows, save_checkpoint, write_csv
+from support import BAD, GOOD, VOCABULARY, call, make_rows, save_checkpoint, write_csv
 from tinysearch.stages.records import Supernet
 from tinysearch.workdir import Workdir
 
@@ -90,7 +90,7 @@ def test_a_repeated_run_reuses_every_stage_and_a_new_budget_only_the_supernet(ca
 def test_a_plain_checkpoint_is_fine_tuned_on_pairs(plain_bert, tmp_path):
     firsts, seconds = make_rows(300, 0), make_rows(600, 1, ("no", "yes"))
     rows = [(f"{firsts[index // 2][0]} {index}", text, label) for index, (text, label) in enumerate(seconds)]
-    rows = [(" ".join(word for word in a.split() if word not in GOOD), b, label) for a, b, label in rows]
+    rows = [(" ".join(word for word in a.split() if word not in GOOD + BAD), b, label) for a, b, label in rows]
     data = write_csv(tmp_path / "pairs.csv", rows, ("sentence1", "sentence2", "label"))
 
     result = tinysearch.run(model=plain_bert, data=data, arch="2-32-32-2-16", precision="fp32", steps=200)
@@ -110,7 +110,7 @@ def test_a_teacher_of_another_family_labels_unlabeled_text(plain_bert, reviews, 
     extra = write_csv(tmp_path / "extra.csv", [row[:1] for row in make_rows(70, 5)], ("text",))
 
     trained = tinysearch.train(
-        model=plain_bert, teacher=teacher, data=reviews, unlabeled=extra, augment=False, steps=150
+        model=plain_bert, teacher=teacher, data=reviews, unlabeled=extra, augment=False, pooling="mean", steps=150
     )
     result = tinysearch.export(arch="3-32-32-4-32", precision="fp32")
 

@@ -106,6 +106,11 @@ class Architecture:
         return hashlib.sha256(json.dumps(self.to_json()).encode()).hexdigest()[:12]
 
     @property
+    def matrix_weights(self) -> int:
+        """The weights in the layers' matrices."""
+        return self.hidden * sum(2 * layer.ffn + (4 * layer.mixer.width if layer.mixer else 0) for layer in self.layers)
+
+    @property
     def last_mixing_layer(self) -> Layer:
         """After this layer's mixer, no token affects another."""
         return next(layer for layer in reversed(self.layers) if layer.mixer)

@@ -12,7 +12,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from tinysearch import units
 from tinysearch.architecture import Architecture
-from tinysearch.backbone import PRECISIONS, Precision
+from tinysearch.backbone import PRECISIONS, Pooling, Precision
 from tinysearch.errors import InputError, did_you_mean
 from tinysearch.workdir import Workdir
 from tinysearch_latency import Serving
@@ -127,6 +127,7 @@ class Settings(BaseModel):
         None, "LABEL=CLASS,...", "The teacher's class for each label, as in 0=NEGATIVE,1=POSITIVE."
     )
     new_head: bool = _option(False, "", "Discard the model's classifier and fine-tune a new one.")
+    pooling: Pooling = _option("first", "NAME", "What a new head reads: the first token (faster) or the mean.")
     task: Literal["classification"] = _option("classification", "TASK", "What the model does.")
     objective: Literal["task"] = _option("task", "NAME", "What the supernet is trained for.")
     max_length: Annotated[int, Field(ge=4), Number] = _option(128, "N", "Text is cut at this many tokens.")
@@ -191,7 +192,7 @@ class Settings(BaseModel):
 
 
 SERVING_SETTINGS = ("device", "threads", "batch", "seq_len", "percentile", "precision")
-MODEL_SETTINGS = ("model", "teacher", "label_map", "new_head")
+MODEL_SETTINGS = ("model", "teacher", "label_map", "new_head", "pooling")
 DATA_SETTINGS = ("data", "valid", "test", "unlabeled", "text", "label", "label_map")
 TRAINING_SETTINGS = (*MODEL_SETTINGS, *DATA_SETTINGS, "task", "objective", "max_length", "augment", "seed")
 

@@ -73,6 +73,7 @@ class TrainOptions(CommonOptions, ColumnOptions, LengthOptions, total=False):
     objective: str
     label_map: str | Mapping[str, str]
     new_head: bool
+    pooling: str
     max_length: int
     augment: bool
 

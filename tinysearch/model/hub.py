@@ -1,7 +1,6 @@
 """Reading checkpoints through transformers, with its failures turned into advice. No remote code runs."""
 
 import hashlib
-import json
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -63,19 +62,6 @@ def load_tokenizer(name: str) -> tuple[Tokenizer, dict[str, str], int]:
         raise InputError(f"Model {name!r} has no usable tokenizer. Save its tokenizer.json beside the weights.")
     special = {role: str(token) for role in _SPECIAL_TOKENS if (token := getattr(loaded, role))}
     return loaded.backend_tokenizer, special, int(loaded.model_max_length)
-
-
-def pools_by_mean(name: str) -> bool:
-    """Whether this is a sentence-transformers model that averages its tokens."""
-    with _reading(name, "pooling"):
-        path = cached_file(
-            name,
-            "1_Pooling/config.json",
-            _raise_exceptions_for_missing_entries=False,
-            _raise_exceptions_for_connection_errors=False,
-        )
-        pooling = json.loads(Path(path).read_text(encoding="utf-8")) if path else {}
-    return bool(pooling.get("pooling_mode_mean_tokens")) or pooling.get("pooling_mode") == "mean"
 
 
 def classifies_texts(config: Any) -> bool:

@@ -20,15 +20,14 @@ class Pretrained:
     tokenizer: Tokenizer
     special_tokens: dict[str, str]
     classes: tuple[str, ...] | None
-    pooling: Pooling
     model_type: str
 
-    def with_new_head(self, outputs: int) -> Encoder:
+    def with_new_head(self, outputs: int, pooling: Pooling) -> Encoder:
         """The encoder under an untrained linear head."""
         weights = {name: w for name, w in self.encoder.weights.items() if not name.startswith("head/")}
         weights["head/out"] = torch.zeros(self.encoder.architecture.hidden, outputs)
         weights["head/out_bias"] = torch.zeros(outputs)
-        spec = replace(self.encoder.spec, head=Head(outputs, self.pooling, dense=None))
+        spec = replace(self.encoder.spec, head=Head(outputs, pooling, dense=None))
         return Encoder(spec, self.encoder.architecture, weights)
 
 
@@ -55,5 +54,4 @@ def load_pretrained(name: str) -> Pretrained:
     spec = ModelSpec(backbone, Head(config.num_labels, "first", family.head_activation))
     encoder = Encoder(spec, architecture, family.convert(model.state_dict(), architecture))
     classes = hub.class_names(config) if hub.classifies_texts(config) and not missing else None
-    pooling: Pooling = "mean" if classes is None and hub.pools_by_mean(name) else "first"
-    return Pretrained(encoder, tokenizer, special_tokens, classes, pooling, config.model_type)
+    return Pretrained(encoder, tokenizer, special_tokens, classes, config.model_type)

@@ -1,5 +1,6 @@
 """`tinysearch finetune`: copy the chosen subnet out of the supernet and train it further."""
 
+import math
 import time
 
 from tinysearch.architecture import Architecture
@@ -14,7 +15,7 @@ from tinysearch.stages.records import SubnetRecord, Supernet
 from tinysearch.training.loop import usual_rate
 from tinysearch.workdir import RECORD, WEIGHTS, Workdir, atomic, write_record
 
-_RATE_FACTOR = 0.5
+_RATE_FACTOR, _MOST_RATE_FACTOR = 0.35, 2.0
 _TRIAL_SHARE = 0.2
 _USUAL_STEPS = 800
 _SAVING_SECONDS = 1.5
@@ -50,7 +51,7 @@ def _train_further(
     allowance = allowance.or_else(
         usual_steps=min(max(trainer.steps_in(1), 100), _USUAL_STEPS), most_steps=max(trainer.steps_in(10), 300)
     )
-    rate = settings.learning_rate or _RATE_FACTOR * usual_rate(materials.supernet.space.largest.hidden)
+    rate = settings.learning_rate or _rate(architecture, materials.supernet.space.largest)
 
     start, subnet = _choose_start(materials, architecture, settings.start, allowance.share(_TRIAL_SHARE), rate)
     history = trainer.fit("Training the subnet", subnet, allowance, rate=rate)
@@ -76,6 +77,12 @@ def _train_further(
         subnet.save(staging / WEIGHTS)
         write_record(staging / RECORD, record)
     return record
+
+
+def _rate(architecture: Architecture, largest: Architecture) -> float:
+    """The less of the model is left, the more there is to relearn and the less to forget."""
+    kept = architecture.matrix_weights / largest.matrix_weights
+    return usual_rate(largest.hidden) * min(_RATE_FACTOR / math.sqrt(kept), _MOST_RATE_FACTOR)
 
 
 def _choose_start(

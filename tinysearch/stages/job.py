@@ -95,7 +95,7 @@ def prepare_job(settings: Settings) -> Job:
         outside, outside_record = _outside_teacher(settings, rows, max_length, accelerator)
     encoder = None if outside else _matched_encoder(pretrained, tokenizer, settings, rows, accelerator)
     needs_tuning = encoder is None
-    encoder = encoder or pretrained.with_new_head(len(classes)).to(accelerator.device)
+    encoder = encoder or pretrained.with_new_head(len(classes), settings.pooling).to(accelerator.device)
     record = TeacherRecord(
         model=hub.public_name(settings.model),
         model_type=pretrained.model_type,

@@ -99,7 +99,9 @@ def teach(
         encoder = Encoder.load(folder / WEIGHTS, job.encoder.spec, job.encoder.architecture)
     else:
         tuning = (
-            _tune(job, answers, rows_taught, settings, allowance.share(_TUNING_SHARE)) if job.needs_tuning else None
+            _tune(job, answers, rows_taught, settings, allowance.share_of_time(_TUNING_SHARE))
+            if job.needs_tuning
+            else None
         )
         batches = _sorting_batches(job, settings, allowance.share(_SORTING_SHARE))
         encoder = order_by_importance(job.encoder, batches, bf16=job.accelerator.bf16)
