@@ -6,17 +6,21 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from tinysearch.workdir import atomic
-from tinysearch_latency import Device, Serving
+from tinysearch.config import Settings
+from tinysearch.stages.records import Supernet
+from tinysearch.workdir import Workdir, atomic
+from tinysearch_latency import Device, Graph, Serving, Timing
+
+if TYPE_CHECKING:
+    from tinysearch.stages.materials import Materials
 
 SST2_TEACHER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 BERT_TINY = "google/bert_uncased_L-2_H-128_A-2"
-BERT_BASE = "google-bert/bert-base-uncased"
 
 # Training and test files, below --data-dir.
 FILES = {
@@ -70,8 +74,28 @@ def command(*arguments: object) -> dict[str, Any]:
     return {**json.loads(output), "seconds": time.monotonic() - started, "peak_bytes": peak_bytes}
 
 
+def data_flags(data_dir: Path, name: str) -> list[object]:
+    return ["--data", data_dir / FILES[name][0], "--test", data_dir / FILES[name][1]]
+
+
+def open_materials(workdir: Path) -> "Materials":
+    # Imported here: a child process's peak memory starts from its parent's, and this loads torch.
+    from tinysearch.stages.materials import Materials
+
+    return Materials(Supernet.required(Workdir(workdir)), Settings(accelerator="cpu"), vocab_size=None)
+
+
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """As Markdown, ready for docs/."""
     print()
     for row in (headers, ["---"] * len(headers), *rows):
         print(f"| {' | '.join(map(str, row))} |")
+
+
+def time_in_turns(graphs: Mapping[str, Graph], device: Device, rounds: int = 3) -> dict[str, float]:
+    """Median milliseconds. The graphs take turns, so that the machine's drift reaches them all alike."""
+    timings = dict.fromkeys(graphs, Timing(()))
+    for _ in range(rounds):
+        for name, graph in graphs.items():
+            timings[name] += device.time(graph, 0.7)
+    return {name: timing.percentile(50) for name, timing in timings.items()}

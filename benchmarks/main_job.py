@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from harness import FILES, MINILM, SST2_TEACHER, Store, command, make_parser, print_table
+from harness import MINILM, SST2_TEACHER, Store, command, data_flags, make_parser, print_table
 from tinysearch.units import format_bytes, format_ms, format_seconds
 
 
@@ -24,10 +24,6 @@ def time_help() -> float:
         return time.perf_counter() - started
 
     return statistics.median(once() for _ in range(9))
-
-
-def data_flags(data_dir: Path, name: str) -> list[object]:
-    return ["--data", data_dir / FILES[name][0], "--test", data_dir / FILES[name][1]]
 
 
 def main() -> None:

@@ -51,7 +51,7 @@ def _train_further(
     allowance = allowance.or_else(
         usual_steps=min(max(trainer.steps_in(1), 100), _USUAL_STEPS), most_steps=max(trainer.steps_in(10), 300)
     )
-    rate = settings.learning_rate or _rate(architecture, materials.supernet.space.largest)
+    rate = settings.learning_rate or subnet_rate(architecture, materials.supernet.space.largest)
 
     start, subnet = _choose_start(materials, architecture, settings.start, allowance.share(_TRIAL_SHARE), rate)
     history = trainer.fit("Training the subnet", subnet, allowance, rate=rate)
@@ -79,7 +79,7 @@ def _train_further(
     return record
 
 
-def _rate(architecture: Architecture, largest: Architecture) -> float:
+def subnet_rate(architecture: Architecture, largest: Architecture) -> float:
     """The less of the model is left, the more there is to relearn and the less to forget."""
     kept = architecture.matrix_weights / largest.matrix_weights
     return usual_rate(largest.hidden) * min(_RATE_FACTOR / math.sqrt(kept), _MOST_RATE_FACTOR)

@@ -13,7 +13,7 @@ from tinysearch.training.accelerator import Accelerator
 from tinysearch.training.history import Assessment
 from tinysearch.training.objectives import Lessons
 
-_TRIAL_TOKENS, _TRIAL_ROWS = 8000, 100
+TRIAL_TOKENS, TRIAL_ROWS = 8000, 100
 
 
 @dataclass
@@ -29,7 +29,7 @@ class SubnetScorer:
     def quickly(self, architecture: Architecture) -> Assessment:
         """In torch, on the leading rows. Each architecture is scored once."""
         if architecture not in self._quick:
-            rows = self.validation.leading(_TRIAL_TOKENS, _TRIAL_ROWS)
+            rows = self.validation.leading(TRIAL_TOKENS, TRIAL_ROWS)
             outputs = self.accelerator.outputs(self.inherited(architecture), architecture, rows.tokens)
             self._quick[architecture] = rows.assess(outputs)
         return self._quick[architecture]

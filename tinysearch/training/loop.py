@@ -37,6 +37,8 @@ class Trainer:
     validation: Lessons
     token_budget: int
     seed: int
+    # Frozen by default, so that words which training never sees still fit in.
+    trains_words: bool = False
 
     def steps_in(self, epochs: float) -> int:
         return max(1, round(epochs * self.lessons.tokens.lengths.sum() / self.token_budget))
@@ -57,8 +59,8 @@ class Trainer:
         Each step trains the subnet that `draw` gives, or else the whole encoder.
         """
         watched = watched or [encoder.architecture]
-        # Word embeddings stay as they are, so that words which training never sees still fit in.
-        trained = {name: w for name, w in encoder.weights.items() if name != WORDS and not name.endswith("/centre")}
+        frozen = ("/centre",) if self.trains_words else ("/centre", WORDS)
+        trained = {name: weight for name, weight in encoder.weights.items() if not name.endswith(frozen)}
         optimizer = SliceAdam(trained, {"head/out": _NEW_HEAD_RATE_FACTOR} if new_head else {})
         batches = shuffled_batches(self.lessons.tokens, self.token_budget, np.random.default_rng(self.seed))
         rng = random.Random(self.seed)

@@ -1,0 +1,74 @@
+"""Our ONNX graph against a stock export of the same model, and against the machine's matrix-multiply peak."""
+
+import numpy as np
+from onnx import TensorProto, helper
+
+from harness import Store, make_parser, print_table, time_in_turns
+from stock import export_stock, untrained
+from tinysearch.architecture import Architecture
+from tinysearch.backbone import PRECISIONS, ModelSpec, Precision
+from tinysearch.graph.builder import build_graph
+from tinysearch.graph.costs import cost_terms
+from tinysearch.graph.runtime import Runner
+from tinysearch.graph.writer import GraphWriter
+from tinysearch.readers.batches import Tokens
+from tinysearch.units import format_ms
+from tinysearch_latency import Device, Graph, Serving
+
+SHAPES = ("6-768-3072-12-768", "3-768-3072-12-768", "6-384-1536-12-384", "3-384-1536-12-384")
+PEAK_WIDTH, PEAK_PRODUCTS = 1024, 4
+
+
+def peak_graph(precision: Precision) -> Graph:
+    """Nothing but large matrix products."""
+    rng, writer = np.random.default_rng(0), GraphWriter(precision)
+
+    def matrix() -> np.ndarray:
+        return rng.standard_normal((PEAK_WIDTH, PEAK_WIDTH), dtype=np.float32) / 32
+
+    value = writer.look_up(matrix(), "input_ids")
+    for _ in range(PEAK_PRODUCTS):
+        value = writer.linear(value, matrix(), np.zeros(PEAK_WIDTH, np.float32))
+    inputs = [helper.make_tensor_value_info("input_ids", TensorProto.INT64, ["batch", "length"])]
+    return writer.finish(inputs, [(value, helper.make_tensor_value_info("out", TensorProto.FLOAT, None))], PEAK_WIDTH)
+
+
+def measure(shape: str) -> dict[str, dict[str, float]]:
+    encoder, serving = untrained(Architecture.from_json(shape)), Serving()
+    # The multiply-adds that our graph really does for every token, not those of a stock one.
+    terms = cost_terms(ModelSpec(), encoder.architecture, "fp32", serving)
+    work = 4 * terms["attention/products"] + 2 * terms["attention/score_products"] + 2 * terms["ffn-gelu/products"]
+    tokens = Tokens([np.arange(1, 20, dtype=np.int32)], np.array([9]))
+    results = {}
+    with Device(serving) as device:
+        stock = export_stock(encoder, PRECISIONS, device)
+        for precision in PRECISIONS:
+            ours = build_graph(encoder.spec, encoder.architecture, encoder.arrays(), precision)
+            if precision == "fp32":
+                outputs = [Runner(graph.model).run_all(tokens, 1) for graph in (ours, stock[precision])]
+                np.testing.assert_allclose(outputs[0], outputs[1], atol=1e-4)
+            ms = time_in_turns({"ours": ours, "stock": stock[precision], "peak": peak_graph(precision)}, device)
+            peak_rate = PEAK_PRODUCTS * serving.seq_len * PEAK_WIDTH**2 / ms["peak"]
+            results[str(precision)] = ms | {"of_peak": work / ms["ours"] / peak_rate}
+    return results
+
+
+def main() -> None:
+    store = Store(make_parser(__doc__, "graph-speed", needs_data=False).parse_args().out)
+    rows = [
+        (
+            shape,
+            precision,
+            format_ms(ms["stock"]),
+            format_ms(ms["ours"]),
+            f"{ms['stock'] / ms['ours']:.2f}x",
+            f"{ms['of_peak']:.0%}",
+        )
+        for shape in SHAPES
+        for precision, ms in store.once(shape, measure, shape).items()
+    ]
+    print_table(("Shape", "Precision", "Stock", "Ours", "Speed-up", "Of peak"), rows)
+
+
+if __name__ == "__main__":
+    main()

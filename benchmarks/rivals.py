@@ -1,0 +1,73 @@
+"""What a user would do instead: distil into a shallower or smaller pretrained model, or fit TF-IDF."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline, make_union
+
+from harness import BERT_TINY, MINILM
+from tinysearch.architecture import Architecture
+from tinysearch.backbone import Pooling
+from tinysearch.clock import Allowance
+from tinysearch.model.encoder import Encoder
+from tinysearch.model.pretrained import load_pretrained
+from tinysearch.readers.examples import Examples
+from tinysearch.stages.materials import Materials
+from tinysearch.stages.records import Rows
+from tinysearch.training.loop import usual_rate
+
+TEACHER = "teacher"
+POOLINGS: dict[str, Pooling] = {MINILM: "mean", BERT_TINY: "first"}
+BASES = (TEACHER, *POOLINGS)
+RATE_FACTORS = (0.5, 1.5)
+
+
+@dataclass(frozen=True)
+class Rival:
+    """The first `layers` of a model."""
+
+    base: str
+    layers: int
+
+    def __str__(self) -> str:
+        return f"{self.base.rpartition('/')[2]}, {self.layers} layers"
+
+    def untrained(self, materials: Materials) -> Encoder:
+        whole = whole_model(self.base, materials)
+        return whole.extract(Architecture(whole.architecture.hidden, whole.architecture.layers[: self.layers]))
+
+    def distil(self, materials: Materials, seconds: float, rate_factor: float, seed: int) -> Encoder:
+        """With our own loop and the same teacher's answers, but every weight trained."""
+        encoder, trainer = self.untrained(materials), replace(materials.trainer, trains_words=True, seed=seed)
+        trainer = replace(trainer, accelerator=trainer.accelerator.choose("cpu", encoder.architecture.hidden))
+        rate = rate_factor * usual_rate(encoder.architecture.hidden)
+        trainer.fit(str(self), encoder, Allowance.starting_now(seconds), rate=rate, new_head=self.base != TEACHER)
+        return encoder
+
+
+def whole_model(base: str, materials: Materials) -> Encoder:
+    if base == TEACHER:
+        return materials.pretrained
+    loaded = load_pretrained(base)
+    assert loaded.tokenizer.get_vocab() == materials.tokenizer.get_vocab(), "rivals reuse the tokenised rows"
+    return loaded.with_new_head(materials.spec.head.outputs, POOLINGS[base])
+
+
+def tfidf_right(rows: Rows) -> list[bool]:
+    """Which test rows word and character n-grams get right, with the penalty chosen on validation rows."""
+
+    def joined(examples: Examples) -> list[str]:
+        return [" ".join(texts) for texts in examples.texts]
+
+    features = make_union(
+        TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True, min_df=2),
+        TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 4), sublinear_tf=True, min_df=2),
+    )
+    train = features.fit_transform(joined(rows.train))
+    fitted = (LogisticRegression(C=strength, max_iter=300).fit(train, rows.train.labels) for strength in (1, 10))
+    models = (make_pipeline(features, model) for model in fitted)
+    best = max(models, key=lambda model: model.score(joined(rows.valid), rows.valid.labels))
+    right: list[bool] = (best.predict(joined(rows.test)) == np.array(rows.test.labels)).tolist()
+    return right

@@ -1,0 +1,91 @@
+"""Whether the search beats random search, and whether inherited scores order subnets as further training does.
+
+It uses the SST-2 workdir that main_job.py leaves, and scores on validation rows only.
+"""
+
+import itertools
+import random
+import statistics
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from harness import Store, make_parser, open_materials, print_table
+from intervals import paired_difference
+from tinysearch.architecture import Architecture
+from tinysearch.clock import Allowance
+from tinysearch.stages.finetune import subnet_rate
+from tinysearch.stages.materials import Materials
+from tinysearch.study.budget import Budget, PricedSpace
+from tinysearch.study.pricing import Profile
+from tinysearch.study.scoring import TRIAL_ROWS, TRIAL_TOKENS, SubnetScorer
+from tinysearch.study.trials import Study
+from tinysearch_latency import Device, Serving
+
+BUDGET = Budget("5ms", 5.0)
+STRATEGIES, SEEDS, TRIALS = ("refine", "tpe", "random"), 3, 40
+SUBNETS, SUBNET_MS, STEPS = 12, (2.0, 8.0), 150
+
+
+def search(materials: Materials, priced: PricedSpace, strategy: str, seed: int, journal: Path) -> dict[str, float]:
+    """The best trial, judged on the validation rows that the study did not read."""
+    rows = materials.validation
+    scorer = SubnetScorer(materials.inherited, rows, materials.accelerator, batch_size=1)
+    best = Study(priced, scorer.quickly, strategy, TRIALS, seed).run(BUDGET, "int8", journal, Allowance())[0].candidate
+    unread = rows.take(np.arange(len(rows.leading(TRIAL_TOKENS, TRIAL_ROWS)), len(rows)))
+    return materials.trainer.assess(materials.shared, best.arch, unread)._asdict()
+
+
+def before_and_after(materials: Materials, architecture: Architecture) -> dict[str, Any]:
+    subnet, trainer, rows = materials.shared.extract(architecture), materials.trainer, materials.validation
+    before = trainer.assess(subnet, architecture, rows)
+    rate = subnet_rate(architecture, materials.shared.architecture)
+    replace(trainer, validation=rows.leading(1500)).fit("Training", subnet, Allowance(steps=STEPS), rate=rate)
+    right = trainer.accelerator.outputs(subnet, architecture, rows.tokens).argmax(-1) == rows.targets
+    return {"arch": str(architecture), "inherited": before.score, "right": right.tolist()}
+
+
+def main() -> None:
+    parser = make_parser(__doc__, "search-quality", needs_data=False)
+    parser.add_argument("--workdir", type=Path, default=Path("benchmark-runs/main-job/sst2"))
+    arguments = parser.parse_args()
+    store, materials = Store(arguments.out), open_materials(arguments.workdir)
+    with Device(Serving()) as device:
+        profile = Profile(materials.supernet.workdir, device.info, device.serving)
+    priced, journal = PricedSpace(materials.spec, materials.supernet.space, profile), arguments.out / "study.journal"
+
+    rows = []
+    for strategy in STRATEGIES:
+        runs = [
+            store.once(f"{strategy} {seed}", search, materials, priced, strategy, seed, journal)
+            for seed in range(SEEDS)
+        ]
+        scores, losses = ([run[key] for run in runs] for key in ("score", "loss"))
+        rows.append(
+            (
+                strategy,
+                f"{statistics.fmean(scores):.3f}",
+                f"{statistics.fmean(losses):.3f}",
+                f"{min(losses):.3f} to {max(losses):.3f}",
+            )
+        )
+    print_table(("Strategy", "Accuracy", "Loss", "Range of loss"), rows)
+
+    rng = random.Random(0)
+    drawn = (priced.space.draw(rng) for _ in itertools.count())
+    in_range = (each for each in drawn if SUBNET_MS[0] <= priced.price(each, "int8").predicted_ms <= SUBNET_MS[1])
+    subnets = [store.once(f"subnet {index}", before_and_after, materials, next(in_range)) for index in range(SUBNETS)]
+    agreements = []
+    for first, second in itertools.combinations(subnets, 2):
+        difference, low, high = paired_difference(first["right"], second["right"])
+        if low > 0 or high < 0:
+            agreements.append(difference * (first["inherited"] - second["inherited"]) > 0)
+    print(
+        f"\nInherited scores order {sum(agreements)} of the {len(agreements)} pairs that differ beyond their interval."
+    )
+
+
+if __name__ == "__main__":
+    main()
