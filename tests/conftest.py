@@ -80,7 +80,7 @@ def _brief_timings():
             "study.finalists._TIMING",
             "stages.budgets._TEACHER",
             "stages.bench.TIMING",
-            "stages.export.TIMING",
+            "stages.export_checks.TIMING",
         ):
             patch.setattr(f"tinysearch.{name}_SECONDS", 0.02)
         yield

@@ -179,3 +179,25 @@ def test_users_text_stays_text_in_the_terminal(capsys, tmp_path):
     assert code == 0
     assert "[bold]loud[/] :smile:" in out
     assert "\x1b" not in out
+
+
+@pytest.mark.parametrize("flag", ["--valid", "--test"])
+def test_a_held_out_file_with_none_of_the_training_labels(refused, plain_bert, reviews, tmp_path, flag):
+    other = write_csv(tmp_path / "other.csv", make_rows(20, 3, ("neg", "pos")))
+    refused(["train", "--model", plain_bert, "--data", reviews, flag, other], "'neg'", f"leave out {flag}")
+
+
+def test_several_budgets_replace_a_single_export_and_one_failure_spares_the_rest(refused, workdir, exported, tmp_path):
+    out = shutil.copytree(exported.path, tmp_path / "out")
+    path = next(workdir.rglob("winners.json"))
+    winners = json.loads(path.read_text())
+    winners["results"].insert(0, winners["results"][0] | {"budget": "tight", "budget_ms": 1e-4})
+    path.write_text(json.dumps(winners))
+    refused(["export", "--workdir", workdir, "--out", out], "--overwrite")
+    refused(["export", "--workdir", workdir, "--out", out, "--overwrite"], "tight", "50ms was written", code=3)
+    assert [each.name for each in out.iterdir()] == ["50ms"]
+
+
+def test_texts_take_the_place_of_a_config_files_data(exported, tmp_path):
+    (tmp_path / "my.yaml").write_text("data: absent.csv")
+    assert len(tinysearch.predict(exported.path, "a fine film", config="my.yaml").predictions) == 1

@@ -32,6 +32,14 @@ def test_flags_beat_the_file_which_beats_the_workdir_which_beats_defaults(tmp_pa
     assert (settings.percentile, settings.threads, settings.batch, settings.seq_len) == (50, 2, 3, 4)
     assert (settings.time, settings.steps, settings.latency) == (None, 9, (5, 1000))
     assert resolve(SearchOptions, config="my.yaml").time is None
+    assert resolve(config="my.yaml", arch="s4").latency == ()
+
+
+def test_a_tilde_is_the_home_folder(monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "my.yaml").write_text("out: ~/model")
+    settings = resolve(config="~/my.yaml", workdir="~/work")
+    assert (settings.out, settings.workdir) == (tmp_path / "model", tmp_path / "work")
 
 
 def test_new_data_forgets_the_last_datas_test_file_and_columns(tmp_path):

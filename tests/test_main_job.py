@@ -9,12 +9,17 @@ import sys
 import numpy as np
 import onnxruntime
 import pytest
+import torch
 import transformers
-from safetensors.numpy import load_file
+from safetensors.numpy import load_file, save_file
 
 import tinysearch
 from support import BAD, GOOD, VOCABULARY, call, make_rows, save_checkpoint, write_csv
+from tinysearch.config import Settings
+from tinysearch.stages.materials import Materials
 from tinysearch.stages.records import Supernet
+from tinysearch.training.accelerator import Accelerator
+from tinysearch.training.teachers import load_teacher
 from tinysearch.workdir import Workdir
 
 
@@ -155,7 +160,7 @@ def test_with_no_time_the_teacher_labels_few_rows_and_the_export_still_scores_it
 
     result = tinysearch.export(arch="3-32-64-4-32", precision="fp32")
     assert result.teacher_score == result.score
-    assert len(load_file(next(trained.path.parents[1].rglob("answers.safetensors")))["test"]) == 50
+    assert len(load_file(next(trained.path.parents[1].glob("answers/*")))["test"]) == 50
 
 
 def test_a_size_limit_holds_and_a_trimmed_vocabulary_ships(capsys, workdir):
@@ -230,3 +235,61 @@ def test_help_loads_nothing_heavy():
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "finetune" in done.stdout
     assert not re.search(r"\| +(torch|numpy|onnx|onnxruntime|optuna|sklearn)$", done.stderr, re.MULTILINE)
+
+
+def test_unlabeled_rows_take_turns_with_labelled_ones_when_time_is_short(capsys, tuned_distilbert, reviews, tmp_path):
+    extra = write_csv(tmp_path / "extra.csv", [row[:1] for row in make_rows(70, 5)], ("text",))
+    tinysearch.train(model=tuned_distilbert, data=reviews, unlabeled=extra, time="0.01s")
+    assert "16 of 400 training rows, and 16 unlabeled" in capsys.readouterr().err
+
+    materials = Materials(Supernet.required(Workdir(tmp_path / "tinysearch-run")), Settings(), None)
+    lessons = materials.trainer.lessons
+    answered = np.isfinite(lessons.taught[:, 0])
+    assert (len(lessons), answered.sum(), (lessons.targets >= 0).sum()) == (416, 32, 400)
+    expected = materials.accelerator.outputs(materials.pretrained, materials.pretrained.architecture, lessons.tokens)
+    np.testing.assert_allclose(lessons.taught[answered], expected[answered], atol=1e-4)
+    assert np.isfinite(materials.validation.taught).all()
+
+
+def test_a_supernet_that_had_no_time_is_not_reused_and_a_deleted_one_is_forgotten(tuned_distilbert, reviews):
+    starved = tinysearch.train(model=tuned_distilbert, data=reviews, time="0.01s")
+    assert starved.steps == 0
+    again = tinysearch.train()
+    assert not again.reused
+    assert tinysearch.train().reused
+    shutil.rmtree(again.path)
+    assert tinysearch.bench(arch="1-8-8-1-8", seq_len=4).measured_ms > 0
+
+
+@pytest.mark.parametrize(("family", "options"), [("gpt2", {"bos_token_id": 1, "eos_token_id": 1}), ("roberta", {})])
+def test_any_teacher_answers_a_batch_as_it_would_each_row(family, options, tmp_path):
+    folder = save_checkpoint(tmp_path / family, family, randomise=True, **options)
+    texts = [("a fine film",), ("so dull [PAD]",), ("the plot " * 30,), ("great",), ("was so poor",)]
+    teacher, classes = load_teacher(str(folder), 20, Accelerator(torch.device("cpu"), bf16=False))
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(folder).eval()
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    with torch.no_grad():
+        alone = [
+            model(**tokenizer(text, truncation=True, max_length=20, return_tensors="pt")).logits for (text,) in texts
+        ]
+    np.testing.assert_allclose(teacher.keeping([1, 0]).answer(texts), torch.cat(alone).flip(1), atol=1e-4)
+    assert classes == ("NEGATIVE", "POSITIVE")
+
+
+def test_export_keeps_to_the_searchs_settings_whatever_was_profiled_since(workdir, exported):
+    other = "fp32" if exported.precision == "int8" else "int8"
+    tinysearch.profile(workdir=workdir, threads=2, precision=other, probes=12, seq_len=4)
+    result = tinysearch.export(workdir=workdir)
+    assert (result.precision, result.serving, result.budget_ms) == (exported.precision, exported.serving, 50)
+    assert tinysearch.export(workdir=workdir, batch=2).budget_ms is None
+
+
+def test_the_fastest_model_ships_inherited_weights_if_further_training_strays(capsys, workdir):
+    found = tinysearch.search(workdir=workdir, max_drop="10%", trials=1)
+    path = tinysearch.finetune(workdir=workdir, steps=2).path / "weights.safetensors"
+    weights = load_file(path)
+    save_file(weights | {"head/out": -weights["head/out"]}, path)
+    result = tinysearch.export(workdir=workdir)
+    assert "with inherited weights" in capsys.readouterr().err
+    assert result.arch == found.arch
+    assert result.score > 0.7

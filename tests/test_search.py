@@ -79,7 +79,9 @@ def test_a_profile_prices_only_its_own_device_settings_and_kinds(priced, tmp_pat
     assert not priced.profile.prices(SPEC, LARGEST, "fp32")
     assert not priced.profile.prices(ModelSpec(Backbone(activation="relu")), LARGEST, "int8")
     assert not priced.profile.prices(ModelSpec(head=Head(pooling="mean")), LARGEST, "int8")
-    assert not Profile(Workdir(tmp_path), INFO, Serving(threads=2)).table.entries
+    other = Profile(Workdir(tmp_path), INFO, Serving(threads=2))
+    assert not other.table.entries
+    assert list(other.differences_from_others()) == ["threads 1 (now 2)"]
     assert not Profile(Workdir(tmp_path), replace(INFO, onnxruntime="2.0"), Serving()).table.entries
 
 

@@ -68,11 +68,11 @@ def export(**options: Unpack[opt.ExportOptions]) -> results.ExportResult:
 
 def bench(folder: opt.PathName | None = None, **options: Unpack[opt.BenchOptions]) -> results.BenchResult:
     """Predict and measure the latency of an export, or of an architecture."""
-    settings = _settings(options, opt.BenchOptions, remember=folder is None)
+    settings = _settings(options, opt.BenchOptions, remember=folder is None, superseded=("arch",) if folder else ())
     from tinysearch.stages.bench import bench_architecture, bench_export
 
     if folder is not None and settings.arch is None:
-        return bench_export(Path(folder), settings)
+        return bench_export(Path(folder).expanduser(), settings)
     if folder is None and settings.arch is not None:
         return bench_architecture(settings.arch, settings)
     raise InputError("Give either an export folder or --arch, such as --arch 4-384-1024-6-384.")
@@ -83,7 +83,7 @@ def eval(folder: opt.PathName, **options: Unpack[opt.EvalOptions]) -> results.Ev
     settings = _settings(options, opt.EvalOptions, remember=False)
     from tinysearch.stages.serve import evaluate
 
-    return evaluate(Path(folder), settings)
+    return evaluate(Path(folder).expanduser(), settings)
 
 
 def predict(
@@ -92,10 +92,10 @@ def predict(
     **options: Unpack[opt.PredictOptions],
 ) -> results.PredictResult:
     """Label texts, or a file's rows, with an export. A model of pairs takes texts two at a time."""
-    settings = _settings(options, opt.PredictOptions, remember=False)
+    settings = _settings(options, opt.PredictOptions, remember=False, superseded=("data",) if len(texts) else ())
     from tinysearch.stages.serve import predict
 
-    return predict(Path(folder), [texts] if isinstance(texts, str) else texts, settings)
+    return predict(Path(folder).expanduser(), [texts] if isinstance(texts, str) else texts, settings)
 
 
 def data(file: opt.PathName, **options: Unpack[opt.DataOptions]) -> results.DataResult:
@@ -103,11 +103,13 @@ def data(file: opt.PathName, **options: Unpack[opt.DataOptions]) -> results.Data
     settings = _settings(options, opt.DataOptions, remember=False)
     from tinysearch.stages.data import describe_data
 
-    return describe_data(Path(file), settings)
+    return describe_data(Path(file).expanduser(), settings)
 
 
-def _settings(options: Mapping[str, Any], kind: type, *, remember: bool = True) -> Settings:
-    return resolve_settings(options, frozenset(kind.__annotations__), remember=remember)
+def _settings(
+    options: Mapping[str, Any], kind: type, *, remember: bool = True, superseded: Sequence[str] = ()
+) -> Settings:
+    return resolve_settings(options, frozenset(kind.__annotations__), remember=remember, superseded=superseded)
 
 
 @contextmanager

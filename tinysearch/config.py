@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from importlib import resources
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeAlias
@@ -18,8 +18,9 @@ from tinysearch.workdir import Workdir
 from tinysearch_latency import Serving
 
 _PRESETS = resources.files("tinysearch_presets")
-# Flags of which one replaces the other, when they come from different places.
 _ALTERNATIVES = (("latency", "speedup"), ("time", "steps"))
+# Any of these, given as a flag, sets aside the others in a config file.
+_RIVALS = (*_ALTERNATIVES, ("arch", "latency", "speedup"))
 
 
 def _checked(parse: Callable[[Any], Any]) -> BeforeValidator:
@@ -94,6 +95,7 @@ def _not_boolean(value: Any) -> Any:
 
 
 Number = BeforeValidator(_not_boolean)
+Place: TypeAlias = Annotated[Path, AfterValidator(Path.expanduser)]
 File: TypeAlias = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
 Model: TypeAlias = Annotated[str, BeforeValidator(_model_name), Field(min_length=1)]
 Count: TypeAlias = Annotated[int, Field(ge=1), Number]
@@ -111,7 +113,7 @@ class Settings(BaseModel):
         extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False, defer_build=True
     )
 
-    workdir: Path = _option(Path("tinysearch-run"), "DIR", "Where all state is kept.")
+    workdir: Place = _option(Path("tinysearch-run"), "DIR", "Where all state is kept.")
     config: Path | None = _option(None, "FILE|PRESET", "A YAML file of options, or a preset: quick, thorough.")
     seed: Annotated[int, Field(ge=0, lt=2**32), Number] = _option(0, "N", "Fixes every random choice.")
 
@@ -167,8 +169,15 @@ class Settings(BaseModel):
     arch: Annotated[Architecture, _checked(read_architecture)] | None = _option(
         None, "ARCH", "layers-hidden-ffn-heads-qkv, JSON, a file holding either, or a preset such as s1."
     )
-    out: Path = _option(Path("tinysearch-export"), "DIR", "The export folder.")
+    out: Place = _option(Path("tinysearch-export"), "DIR", "The export folder.")
     overwrite: bool = _option(False, "", "Replace a different export in --out.")
+
+    # The names that this command or its config file gave, as against those that the workdir remembered.
+    _stated: frozenset[str] = frozenset()
+
+    def defaulting_to(self, values: Mapping[str, Any]) -> "Settings":
+        """With these values in place of any that were not stated."""
+        return self.model_copy(update={name: value for name, value in values.items() if name not in self._stated})
 
     @property
     def serving(self) -> Serving:
@@ -194,15 +203,30 @@ class Settings(BaseModel):
 SERVING_SETTINGS = ("device", "threads", "batch", "seq_len", "percentile", "precision")
 MODEL_SETTINGS = ("model", "teacher", "label_map", "new_head", "pooling")
 DATA_SETTINGS = ("data", "valid", "test", "unlabeled", "text", "label", "label_map")
-TRAINING_SETTINGS = (*MODEL_SETTINGS, *DATA_SETTINGS, "task", "objective", "max_length", "augment", "seed")
+TRAINING_SETTINGS = (
+    *MODEL_SETTINGS,
+    *DATA_SETTINGS,
+    "task",
+    "objective",
+    "max_length",
+    "augment",
+    "seed",
+    "accelerator",
+    "token_budget",
+)
 
 
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def resolve_settings(options: Mapping[str, Any], allowed: frozenset[str], *, remember: bool = True) -> Settings:
-    """Combine a verb's options with its config file and its workdir, reporting every fault at once."""
+def resolve_settings(
+    options: Mapping[str, Any], allowed: frozenset[str], *, remember: bool = True, superseded: Collection[str] = ()
+) -> Settings:
+    """Combine a verb's options with its config file and its workdir, reporting every fault at once.
+
+    `superseded` names the file's keys that the verb's arguments take the place of.
+    """
     given = {name: value for name, value in options.items() if value is not None}
     faults = [f"{name}: not an option here.{did_you_mean(name, allowed)}" for name in given if name not in allowed]
     given = {name: value for name, value in given.items() if name in allowed}
@@ -214,12 +238,13 @@ def resolve_settings(options: Mapping[str, Any], allowed: frozenset[str], *, rem
             faults[0] if len(faults) == 1 else "\n  ".join([f"{len(faults)} settings are wrong:", *faults])
         )
 
-    for names in _ALTERNATIVES:
-        if given.keys() & names:
-            from_file = {name: value for name, value in from_file.items() if name not in names}
+    replaced = {*superseded, *(name for names in _RIVALS if given.keys() & names for name in names)}
+    from_file = {name: value for name, value in from_file.items() if name not in replaced}
     stated = {name: value for name, value in from_file.items() if name in allowed} | given
-    workdir = Workdir(Path(stated.get("workdir", Settings().workdir)))
-    return Settings.model_validate((_still_relevant(workdir.remembered(), stated) if remember else {}) | stated)
+    workdir = Workdir(Settings.model_validate(stated).workdir)
+    settings = Settings.model_validate((_still_relevant(workdir.remembered(), stated) if remember else {}) | stated)
+    settings._stated = frozenset(stated)
+    return settings
 
 
 def _still_relevant(remembered: dict[str, Any], stated: dict[str, Any]) -> dict[str, Any]:
@@ -250,7 +275,8 @@ def _faults(values: dict[str, Any], describe: Callable[[str], str]) -> Iterator[
 
 def _read_config(name: str) -> dict[str, Any]:
     presets = {entry.name.removesuffix(".yaml"): entry for entry in (_PRESETS / "settings").iterdir()}
-    source = Path(name) if Path(name).is_file() else presets.get(name)
+    path = Path(name).expanduser()
+    source = path if path.is_file() else presets.get(name)
     if source is None:
         raise InputError(f"--config: {name!r} is neither a file nor a preset ({', '.join(sorted(presets))}).")
     try:

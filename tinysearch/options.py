@@ -95,7 +95,14 @@ class FinetuneOptions(CommonOptions, ArchOptions, VocabularyOptions, LengthOptio
 
 
 class ExportOptions(
-    CommonOptions, ArchOptions, VocabularyOptions, ServingOptions, PrecisionOptions, DropOptions, total=False
+    AcceleratorOptions,
+    CommonOptions,
+    ArchOptions,
+    VocabularyOptions,
+    ServingOptions,
+    PrecisionOptions,
+    DropOptions,
+    total=False,
 ):
     out: PathName
     overwrite: bool

@@ -96,6 +96,7 @@ class SearchResult(Result):
     budget: str
     budget_ms: float | None
     max_size_bytes: int | None
+    max_drop: float | None
     vocab_size: int | None
     predicted_ms: float
     measured_ms: float

@@ -77,6 +77,9 @@ class Workdir:
     def teacher(self, key: str) -> Path:
         return self.root / "teachers" / key
 
+    def answers(self, key: str) -> Path:
+        return self.root / "answers" / f"{key}.safetensors"
+
     def supernet(self, key: str) -> Path:
         return self.root / "supernets" / key
 

@@ -1,6 +1,7 @@
 """The export folder: writing it, and serving from it with onnxruntime and tokenizers alone."""
 
 import json
+import os
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -58,6 +59,8 @@ def existing_manifest(folder: Path, *, overwrite: bool) -> Manifest | None:
     """The export that writing here would replace, unless that is allowed. Other people's files are never replaced."""
     if blocker := next((path for path in (folder, *folder.parents) if path.exists() and not path.is_dir()), None):
         raise InputError(f"Cannot export to {folder}: {blocker} is a file. Give another --out.")
+    if not os.access(nearest := next(path for path in (folder, *folder.parents) if path.exists()), os.W_OK):
+        raise InputError(f"Cannot export to {folder}: {nearest} is not writable. Give another --out.")
     if (folder / MANIFEST).exists():
         return None if overwrite else Export(folder).manifest
     if clashes := [name for name in _FILES if (folder / name).exists()]:
@@ -67,6 +70,13 @@ def existing_manifest(folder: Path, *, overwrite: bool) -> Manifest | None:
 
 def different_export(folder: Path) -> InputError:
     return InputError(f"{folder} holds a different export. Give --overwrite to replace it, or another --out.")
+
+
+def remove_export(folder: Path) -> None:
+    """Delete an export's own files, if there is one here, and nothing else."""
+    if (folder / MANIFEST).exists():
+        for name in (*_FILES, MANIFEST):
+            (folder / name).unlink(missing_ok=True)
 
 
 def write_export(

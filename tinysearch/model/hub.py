@@ -10,8 +10,6 @@ from typing import Any
 import torch
 import transformers
 from huggingface_hub.errors import GatedRepoError
-from safetensors import SafetensorError
-from tokenizers import Tokenizer
 from transformers.utils.hub import cached_file
 
 from tinysearch.errors import InputError
@@ -28,10 +26,12 @@ def _reading(name: str, part: str) -> Iterator[None]:
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     try:
         yield
-    except (OSError, ValueError, KeyError, RuntimeError, SafetensorError) as error:
+    except Exception as error:  # the loaders raise everything from ImportError to classes of their own
         cause = str(error).strip().splitlines()[0] if str(error).strip() else type(error).__name__
         if isinstance(error.__cause__, GatedRepoError):
             cure = "It is gated: accept its terms on huggingface.co, then run `hf auth login`."
+        elif isinstance(error, ImportError):
+            cure = "It needs a package that is not installed."
         elif Path(name).is_dir():
             cure = "The folder needs the config, weights and tokenizer that `save_pretrained` writes."
         else:
@@ -53,15 +53,17 @@ def load_classifier(name: str) -> tuple[Any, set[str]]:
     return model.eval(), set(report["missing_keys"]) | {key for key, *_ in report["mismatched_keys"]}
 
 
-def load_tokenizer(name: str) -> tuple[Tokenizer, dict[str, str], int]:
-    """The tokenizer, its special tokens by role, and the longest input that it is meant for."""
+def load_tokenizer(name: str) -> Any:
     with _reading(name, "tokenizer"):
         loaded: Any = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
     # Given no tokenizer files, transformers builds one that knows only the special tokens.
     if not loaded.is_fast or len(loaded) <= len(loaded.all_special_tokens):
         raise InputError(f"Model {name!r} has no usable tokenizer. Save its tokenizer.json beside the weights.")
-    special = {role: str(token) for role in _SPECIAL_TOKENS if (token := getattr(loaded, role))}
-    return loaded.backend_tokenizer, special, int(loaded.model_max_length)
+    return loaded
+
+
+def special_tokens(tokenizer: Any) -> dict[str, str]:
+    return {role: str(token) for role in _SPECIAL_TOKENS if (token := getattr(tokenizer, role))}
 
 
 def classifies_texts(config: Any) -> bool:

@@ -42,7 +42,8 @@ def load_pretrained(name: str) -> Pretrained:
             "fine-tuned for your labels, give it as --teacher, with --model sentence-transformers/all-MiniLM-L6-v2."
         )
     backbone, architecture = family.describe(config)
-    tokenizer, special_tokens, _ = hub.load_tokenizer(name)
+    loaded = hub.load_tokenizer(name)
+    tokenizer, special_tokens = loaded.backend_tokenizer, hub.special_tokens(loaded)
     if tokenizer.get_vocab_size() > backbone.vocabulary:
         raise InputError(
             f"The tokenizer of {name!r} has {tokenizer.get_vocab_size()} tokens, but the model has embeddings "

@@ -53,10 +53,9 @@ class Tokens:
         inputs = {"input_ids": ids, "attention_mask": mask, "token_type_ids": segments}
         return Batch(rows, {name: values.astype(np.int64) for name, values in inputs.items()})
 
-    def batches(self, token_budget: int, rows: Indices | None = None) -> Iterator[Batch]:
+    def batches(self, token_budget: int) -> Iterator[Batch]:
         """Every row once, shortest first."""
-        rows = np.arange(len(self)) if rows is None else rows
-        return map(self.batch, group_by_length(rows, self.lengths, token_budget))
+        return map(self.batch, group_by_length(np.arange(len(self)), self.lengths, token_budget))
 
 
 def group_by_length(rows: Indices, lengths: Indices, token_budget: int) -> list[Indices]:

@@ -10,6 +10,7 @@ from tinysearch.errors import InputError
 from tinysearch.readers.examples import Examples, label_names
 from tinysearch.readers.overlap import group_rows, normalised
 from tinysearch.readers.wording import counted, first_few
+from tinysearch.tasks import NO_TARGET, TASKS
 
 HELD_OUT_SHARE = 0.1
 MOST_HELD_OUT = 4000
@@ -187,7 +188,17 @@ def _given_file_notes(train: Examples, given: dict[str, Examples]) -> Iterator[s
                 f"The training data also holds {shared:,} of the {counted(len(examples), f'{name} row')}, "
                 f"which flatters the {name} score. Remove them from one of the files."
             )
-        if train.labels and (unseen := set(examples.labels or ()) - set(train.labels)):
+        if not (train.labels and examples.labels):
+            continue
+        classes = label_names(train.labels)
+        targets = TASKS["classification"].targets(examples.labels, classes)
+        unseen = {label for label, target in zip(examples.labels, targets, strict=True) if target == NO_TARGET}
+        if unseen == set(examples.labels):
+            raise InputError(
+                f"None of the {name} data's labels ({first_few(label_names(unseen))}) is a training label "
+                f"({first_few(classes)}). Spell them alike, or leave out {_FILE_FLAGS[name]}."
+            )
+        if unseen:
             yield (
                 f"The {name} data has labels that training never sees: {first_few(label_names(unseen))}. "
                 "No model can get those rows right; check the spelling, or add training rows for them."

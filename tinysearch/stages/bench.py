@@ -1,10 +1,10 @@
 """`tinysearch bench`: predicted and measured latency of an export or of a bare architecture."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from tinysearch.architecture import Architecture
-from tinysearch.backbone import ModelSpec, Precision
+from tinysearch.backbone import Backbone, ModelSpec, Precision
 from tinysearch.config import Settings
 from tinysearch.errors import InputError
 from tinysearch.graph.builder import build_probe, require_fits_in_a_file
@@ -27,16 +27,9 @@ def bench_export(folder: Path, settings: Settings) -> BenchResult:
         raise InputError(
             f"{folder} is in {manifest.precision}. Leave out --precision, or export it in {settings.precision}."
         )
-    exported = {
-        name: value for name, value in asdict(manifest.serving).items() if name not in settings.model_fields_set
-    }
-    return _bench(
-        settings.model_copy(update=exported),
-        manifest.spec,
-        manifest.arch,
-        manifest.precision,
-        Graph(export.model, manifest.spec.backbone.vocabulary),
-    )
+    settings = settings.defaulting_to(asdict(manifest.serving))
+    graph = Graph(export.model, manifest.spec.backbone.vocabulary)
+    return _bench(settings, manifest.spec, manifest.arch, manifest.precision, graph)
 
 
 def bench_architecture(architecture: Architecture, settings: Settings) -> BenchResult:
@@ -45,7 +38,9 @@ def bench_architecture(architecture: Architecture, settings: Settings) -> BenchR
     spec = supernet.teacher.shape.spec if supernet else generic_spec(settings)
     precision = settings.precisions[0]
     require_fits_in_a_file(spec, architecture, precision)
-    return _bench(settings, spec, architecture, precision, build_probe(spec, architecture, precision))
+    result = _bench(settings, spec, architecture, precision, build_probe(spec, architecture, precision))
+    # A bare shape is counted with BERT's embeddings, so that it compares with published ones.
+    return replace(result, parameters=count_parameters(Backbone(), architecture))
 
 
 def percentiles(timing: Timing) -> dict[str, float]:

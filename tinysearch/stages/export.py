@@ -1,58 +1,68 @@
 """`tinysearch export`: write the ONNX folder, once the very bytes in it have been checked, timed and scored."""
 
 import hashlib
+from dataclasses import asdict
 from importlib import metadata
 from pathlib import Path
 
-import numpy as np
-import torch
-
 from tinysearch.backbone import Precision
 from tinysearch.config import Settings
-from tinysearch.errors import BudgetError, TinysearchError
+from tinysearch.errors import BudgetError
 from tinysearch.graph.builder import build_graph, build_probe, estimate_file_bytes
-from tinysearch.graph.folder import Manifest, different_export, existing_manifest, write_export
+from tinysearch.graph.folder import MANIFEST, Manifest, different_export, existing_manifest, remove_export, write_export
 from tinysearch.graph.runtime import Runner
 from tinysearch.model.encoder import Encoder
 from tinysearch.progress import Progress, say, warn
 from tinysearch.readers.tokens import tokenize
 from tinysearch.reporting.card import model_card
 from tinysearch.results import ExportResult, for_all_budgets
-from tinysearch.stages.bench import TIMING_SECONDS, percentiles
+from tinysearch.stages.bench import percentiles
 from tinysearch.stages.budgets import time_teacher
 from tinysearch.stages.choices import Choice, read_choices
+from tinysearch.stages.export_checks import check_against_torch, check_drop, check_size, time_within
 from tinysearch.stages.materials import Materials
 from tinysearch.stages.profile import open_profiler, serving_for
 from tinysearch.stages.records import Supernet
 from tinysearch.study.scoring import assess_graph
-from tinysearch.units import format_bytes, format_ms
 from tinysearch.workdir import Workdir, fingerprint
-from tinysearch_latency import Device, Graph, Serving, Timing
+from tinysearch_latency import Device, Serving
 
-_CHECKED_ROWS = 16
-_TOLERANCE = 1e-3
-_LARGE_DROP = 0.05
 _MOST_INT8_DROP = 0.01
-_MOST_TIMINGS = 4
 
 
 def export(workdir: Workdir, settings: Settings) -> ExportResult:
+    """With several budgets, one that is not met does not keep the others from being written."""
     supernet = Supernet.required(workdir)
     choices = read_choices(supernet, settings)
+    if searched := choices[0].search:
+        settings = settings.defaulting_to(asdict(searched.serving) | {"precision": "auto"})
     materials = Materials(supernet, settings, choices[0].vocab_size)
-    folders = export_folders(settings.out, [choice.search.budget if choice.search else "" for choice in choices])
-    for folder in folders:
-        existing_manifest(folder, overwrite=settings.overwrite)
+    folders = export_folders(settings, [choice.search.budget if choice.search else "" for choice in choices])
+    results, failures = [], []
     with open_profiler(workdir, serving_for(materials.spec, settings)) as profiler:
         teacher_ms = time_teacher(supernet.teacher.teacher_shape, profiler)
-        pairs = zip(choices, folders, strict=True)
-        return for_all_budgets(
-            [_export(materials, choice, folder, profiler.device, teacher_ms) for choice, folder in pairs]
-        )
+        for choice, folder in zip(choices, folders, strict=True):
+            try:
+                results.append(_export(materials, choice, folder, profiler.device, teacher_ms))
+            except BudgetError as error:
+                failures.append(f"{folder}: {error}")
+    if results and settings.out not in folders:
+        remove_export(settings.out)
+    if failures:
+        raise BudgetError("\n".join([*failures, *(f"{result.path} was written." for result in results)]))
+    return for_all_budgets(results)
 
 
-def export_folders(out: Path, budget_names: list[str]) -> list[Path]:
-    return [out] if len(budget_names) == 1 else [out / name for name in budget_names]
+def export_folders(settings: Settings, budget_names: list[str]) -> list[Path]:
+    """Where each budget's export goes, once it is clear that it can."""
+    out = settings.out
+    folders = [out] if len(budget_names) == 1 else [out / name for name in budget_names]
+    # A single export left above the new ones would go on being served.
+    if out not in folders and (out / MANIFEST).exists() and not settings.overwrite:
+        raise different_export(out)
+    for folder in folders:
+        existing_manifest(folder, overwrite=settings.overwrite)
+    return folders
 
 
 def _export(
@@ -61,6 +71,9 @@ def _export(
     settings, teacher, task = materials.settings, materials.supernet.teacher, materials.validation.task
     subnet, is_finetuned = materials.best_weights(choice.architecture)
     precision = _choose_precision(materials, choice, subnet, device)
+    if is_finetuned and _has_strayed(materials, choice, subnet, precision, device.serving.batch):
+        say("Further training left the model past --max-drop on validation rows, so it is not used.")
+        subnet, is_finetuned = materials.inherited(choice.architecture).extract(choice.architecture), False
     weights = "trained further" if is_finetuned else "with inherited weights"
     say(f"Exporting {choice.architecture} in {precision}, {weights}.")
     graph = build_graph(subnet.spec, subnet.architecture, subnet.arrays(), precision)
@@ -68,16 +81,17 @@ def _export(
     if (existing := existing_manifest(folder, overwrite=settings.overwrite)) and existing.identity != identity:
         raise different_export(folder)
 
-    _check_against_torch(materials, subnet)
+    check_against_torch(materials, subnet)
     budget_ms = _budget_ms(choice, device.serving)
-    _check_size(choice, len(graph.model))
-    timing = _time_within(budget_ms, graph, device)
+    check_size(choice, len(graph.model))
+    timing = time_within(budget_ms, graph, device)
     test = materials.rows.test
     with Progress("Scoring the exported file") as progress:
         outputs = Runner(graph.model).run_all(tokenize(materials.tokenizer, test.texts), device.serving.batch, progress)
     score = task.score(outputs, task.targets(test.labels or (), teacher.classes))
-    teacher_score = materials.teacher_test_score()
-    _check_drop(score, teacher_score, settings.max_drop)
+    teacher_score = materials.teacher_score("test")
+    searched_drop = choice.search.max_drop if choice.search and choice.search.budget_ms else None
+    check_drop(score, teacher_score, searched_drop if settings.max_drop is None else settings.max_drop)
 
     manifest = Manifest(
         identity=identity,
@@ -132,20 +146,12 @@ def _choose_precision(materials: Materials, choice: Choice, subnet: Encoder, dev
     return "int8" if ms["int8"] < ms["fp32"] and scores["int8"] >= scores["fp32"] - _MOST_INT8_DROP else "fp32"
 
 
-def _check_against_torch(materials: Materials, subnet: Encoder) -> None:
-    """On a padded batch, in fp32. What int8 then costs shows in the score."""
-    tokens = materials.validation.tokens
-    batch = tokens.batch(np.arange(min(_CHECKED_ROWS, len(tokens))))
-    with torch.inference_mode():
-        expected = subnet.to(torch.device("cpu")).forward(
-            {name: torch.from_numpy(ids) for name, ids in batch.inputs.items()}
-        )
-    actual = Runner(build_graph(subnet.spec, subnet.architecture, subnet.arrays(), "fp32").model).run(batch)
-    if not np.allclose(actual, expected.numpy(), rtol=_TOLERANCE, atol=_TOLERANCE):
-        raise TinysearchError(
-            f"The ONNX graph differs from the torch model by {np.abs(actual - expected.numpy()).max():.2g}, so "
-            "nothing was exported. Try another version of onnxruntime, and please report this."
-        )
+def _has_strayed(materials: Materials, choice: Choice, subnet: Encoder, precision: Precision, batch_size: int) -> bool:
+    """A search for the fastest model within --max-drop vouched only for the inherited weights."""
+    if choice.search is None or choice.search.max_drop is None or choice.search.budget_ms:
+        return False
+    score = assess_graph(subnet, precision, materials.validation, batch_size).score
+    return score < materials.teacher_score("valid") - choice.search.max_drop
 
 
 def _budget_ms(choice: Choice, serving: Serving) -> float | None:
@@ -153,36 +159,3 @@ def _budget_ms(choice: Choice, serving: Serving) -> float | None:
         warn(f"The {choice.search.budget} budget was for {choice.search.serving}, so it is not checked at {serving}.")
         return None
     return choice.search.budget_ms if choice.search else None
-
-
-def _check_size(choice: Choice, size: int) -> None:
-    if choice.search and (limit := choice.search.max_size_bytes) and size > limit:
-        raise BudgetError(
-            f"The model is {format_bytes(size)}, over the limit of {format_bytes(limit)}, so nothing was exported. "
-            "Export with the precision and vocabulary that the search chose, or search again."
-        )
-
-
-def _time_within(budget_ms: float | None, graph: Graph, device: Device) -> Timing:
-    """A timing over the budget is extended, in case the machine was busy. No run is left out."""
-    timing = Timing(())
-    for _ in range(_MOST_TIMINGS):
-        timing += device.time(graph, TIMING_SECONDS, min_runs=20)
-        measured_ms = timing.percentile(device.serving.percentile)
-        if budget_ms is None or measured_ms <= budget_ms:
-            return timing
-    raise BudgetError(
-        f"The model measures {format_ms(measured_ms)} ({device.serving}), over the budget of "
-        f"{format_ms(budget_ms or 0)}, so nothing was exported. "
-        "If the machine was busy, export again when it is quiet; otherwise search again."
-    )
-
-
-def _check_drop(score: float, teacher_score: float, max_drop: float | None) -> None:
-    drop = round(teacher_score - score, 9)
-    fact = f"The model scores {score:.3f}, {drop * 100:.1f} points below the teacher's {teacher_score:.3f}"
-    cure = "Allow more latency, or give `train` and `finetune` more time."
-    if max_drop is not None and drop > max_drop:
-        raise BudgetError(f"{fact} and past --max-drop {max_drop * 100:g}%, so nothing was exported. {cure}")
-    if drop > _LARGE_DROP:
-        warn(f"{fact}. {cure}")

@@ -28,12 +28,16 @@ def finetune(workdir: Workdir, settings: Settings, allowance: Allowance, *, reus
     materials = Materials(supernet, settings, choices[0].vocab_size)
     shapes = dict.fromkeys(choice.architecture for choice in choices)
     records = {shape: supernet.subnet(shape, materials.vocab_size) for shape in shapes}
-    waiting = [shape for shape, record in records.items() if not (reuse and record)]
+    waiting = [shape for shape, record in records.items() if not (reuse and _is_finished(record, settings))]
     for index, architecture in enumerate(waiting):
         share = allowance.share_of_time(1 / (len(waiting) - index))
         records[architecture] = _train_further(materials, architecture, settings, share, records[architecture])
     results = [record.result for choice in choices if (record := records[choice.architecture])]
     return for_all_budgets(results)
+
+
+def _is_finished(record: SubnetRecord | None, settings: Settings) -> bool:
+    return record is not None and record.result.steps > 0 and settings.start in ("best", record.result.start)
 
 
 def _train_further(
@@ -60,7 +64,7 @@ def _train_further(
         say(f"This run scored {final.score:.3f}, no better than an earlier one, whose weights are kept.")
         return earlier
 
-    folder, supernet = (materials.supernet.subnet_folder(architecture, materials.vocab_size), materials.supernet)
+    folder = materials.supernet.subnet_folder(architecture, materials.vocab_size)
     result = FinetuneResult(
         path=folder,
         arch=architecture,
@@ -68,7 +72,7 @@ def _train_further(
         metric=materials.validation.task.metric,
         inherited_score=inherited.score,
         score=final.score,
-        teacher_score=supernet.record.teacher_score,
+        teacher_score=materials.teacher_score("valid"),
         steps=history.steps,
     )
     record = SubnetRecord(result, final.merit, history)

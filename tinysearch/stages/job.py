@@ -31,6 +31,7 @@ _FEW_ROWS = 20_000
 _AUGMENTED_PER_ROW = 8
 _MOST_AUGMENTED = 100_000
 _EVIDENCE_ROWS = 128
+_VALIDATION_TOKENS, _VALIDATION_ROWS = 30_000, 500
 
 
 @dataclass(frozen=True)
@@ -69,10 +70,12 @@ def _read_files(settings: Settings) -> tuple[Rows, Columns]:
     extra = [row for row in unlabeled.texts if all(row)] if unlabeled else []
     if leaked := sum(row in held_out for row in extra):
         warn(f"{leaked:,} unlabeled rows are also validation or test rows, and are left out of training.")
-    if settings.augment or (settings.augment is None and len(train) + len(extra) < _FEW_ROWS):
+    extra = [row for row in extra if row not in held_out]
+    given = len(extra)
+    if settings.augment or (settings.augment is None and len(train) + given < _FEW_ROWS):
         count = max(min(_AUGMENTED_PER_ROW * len(train), _MOST_AUGMENTED), len(train))
-        extra += augment(train.texts + [row for row in extra if row not in held_out], count, settings.seed)
-    return Rows(train, splits.valid, splits.test, [row for row in extra if row not in held_out]), dataset.columns
+        extra += [row for row in augment(train.texts + extra, count, settings.seed) if row not in held_out]
+    return Rows(train, splits.valid, splits.test, extra, len(extra) if settings.augment else given), dataset.columns
 
 
 def prepare_job(settings: Settings) -> Job:
@@ -89,6 +92,9 @@ def prepare_job(settings: Settings) -> Job:
     tokenizer = cutting_at(pretrained.tokenizer, max_length)
     rows_cut = tokenize(tokenizer, rows.train.texts + rows.valid.texts + rows.test.texts).rows_cut
     report_cut(rows_cut, sum(counts.values()), max_length, "Raise --max-length to keep more.")
+
+    scored = tokenize(tokenizer, rows.valid.texts).leading(_VALIDATION_TOKENS, _VALIDATION_ROWS)
+    rows = replace(rows, valid=rows.valid.take(scored.tolist()))
 
     outside, outside_record = None, None
     if settings.teacher and settings.teacher != settings.model:
@@ -113,7 +119,7 @@ def prepare_job(settings: Settings) -> Job:
     revisions = [hub.revision(name) for name in (settings.model, settings.teacher) if name]
     described = asdict(replace(record, model="", outside=None))
     contents = [(part.texts, part.labels) for part in (rows.train, rows.valid, rows.test)]
-    key = fingerprint(revisions, described, contents, rows.unlabeled, settings.label_map, settings.seed)
+    key = fingerprint(revisions, described, contents, rows.unlabeled, rows.requested, settings.label_map, settings.seed)
     return Job(key, record, rows, encoder, tokenizer, needs_tuning, outside, accelerator)
 
 

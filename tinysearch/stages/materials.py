@@ -15,8 +15,8 @@ from tinysearch.progress import say
 from tinysearch.readers.batches import Indices
 from tinysearch.readers.tokens import read_tokenizer, tokenize
 from tinysearch.readers.vocabulary import trim_vocabulary
+from tinysearch.stages.answers import Answers
 from tinysearch.stages.records import ROWS, TOKENIZER, Rows, Supernet, retrain_cure
-from tinysearch.stages.teach import Answers
 from tinysearch.training.accelerator import Accelerator
 from tinysearch.training.loop import Trainer
 from tinysearch.training.objectives import Lessons
@@ -52,13 +52,12 @@ class Materials:
 
     @cached_property
     def validation(self) -> Lessons:
-        return self._answers.validation(self.rows, self.tokenizer)
+        return self._answered("valid").validation(self.tokenizer)
 
     @cached_property
     def trainer(self) -> Trainer:
-        lessons = self._answers.lessons(self.rows, self.tokenizer, self.supernet.record.rows_taught)
-        token_budget = self.settings.token_budget or self.accelerator.token_budget
-        return Trainer(self.accelerator, lessons, self.validation, token_budget, self.settings.seed)
+        answers, rows_taught = self._answered("valid"), self.supernet.record.rows_taught
+        return answers.trainer(self.tokenizer, rows_taught, self.accelerator, self.settings)
 
     @cached_property
     def shared(self) -> Encoder:
@@ -76,17 +75,21 @@ class Materials:
 
     def best_weights(self, architecture: Architecture) -> tuple[Encoder, bool]:
         """A subnet by itself, and whether it has been trained further."""
-        if self.supernet.subnet(architecture, self.vocab_size) is None:
+        record = self.supernet.subnet(architecture, self.vocab_size)
+        if record is None or not record.result.steps:
             return self.inherited(architecture).extract(architecture), False
         path = self.supernet.subnet_folder(architecture, self.vocab_size) / WEIGHTS
         return Encoder.load(path, self.spec, architecture).to(self.accelerator.device), True
 
-    def teacher_test_score(self) -> float:
-        """On every test row, answering any that `train` had no time for."""
-        if len(self._answers.outputs["test"]) < len(self.rows.test):
-            self._answers.extend("test", self._teacher(), self.rows.test.texts, Allowance())
-            self._answers.save()
-        return self._answers.score("test", self.rows.test)
+    def teacher_score(self, split: str) -> float:
+        """On the same rows as any subnet's score."""
+        return self._answered(split).score(split)
+
+    def _answered(self, split: str) -> Answers:
+        """The answers, with any in this split that `train` had no time for."""
+        if not self._answers.is_complete(split):
+            self._answers.extend(split, self._teacher(), Allowance())
+        return self._answers
 
     def _teacher(self) -> Teacher:
         record = self.supernet.teacher
@@ -98,7 +101,9 @@ class Materials:
 
     @cached_property
     def _answers(self) -> Answers:
-        return Answers.load(self.supernet.teacher_folder, self.supernet.teacher)
+        return Answers.load(
+            self.supernet.workdir.answers(self.supernet.record.answers), self.supernet.teacher, self.rows
+        )
 
     @cached_property
     def _full_tokenizer(self) -> Tokenizer:
@@ -109,7 +114,9 @@ class Materials:
     def _trimmed(self) -> tuple[Tokenizer, Indices] | None:
         if self.vocab_size is None:
             return None
-        tokenizer, kept = trim_vocabulary(self._full_tokenizer, self.rows.teachable, self.vocab_size)
+        tokenizer, kept = trim_vocabulary(
+            self._full_tokenizer, self.rows.train.texts + self.rows.unlabeled, self.vocab_size
+        )
         before, after = (
             tokenize(each, self.rows.valid.texts).lengths.sum() for each in (self._full_tokenizer, tokenizer)
         )

@@ -1,5 +1,6 @@
 """What the stages leave in a workdir for one another. Reading it needs no torch."""
 
+import itertools
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -16,7 +17,6 @@ from tinysearch.workdir import RECORD, Workdir, read_record, write_record
 
 ROWS = "rows.json"
 TOKENIZER = "tokenizer.json"
-ANSWERS = "answers.safetensors"
 TRAIN_COMMAND = "tinysearch train --model MODEL --data FILE"
 
 
@@ -28,16 +28,23 @@ class Shape:
 
 @dataclass(frozen=True)
 class Rows:
-    """`train` is shuffled. The teacher answers it from the top, and then `unlabeled`."""
+    """`train` is shuffled. `valid` holds enough rows for any one score; more would only cost time."""
 
     train: Examples
     valid: Examples
     test: Examples
     unlabeled: list[tuple[str, ...]]
+    # How many of `unlabeled` the user asked for. The teacher takes these in turn with the labelled rows.
+    requested: int
 
-    @property
-    def teachable(self) -> list[tuple[str, ...]]:
-        return self.train.texts + self.unlabeled
+    def held_out(self, split: str) -> Examples:
+        return {"valid": self.valid, "test": self.test}[split]
+
+    def teaching_order(self) -> list[int]:
+        """Indices into the training rows followed by the unlabeled ones."""
+        first, rest = len(self.train), len(self.train) + self.requested
+        turns = itertools.zip_longest(range(first), range(first, rest))
+        return [*(row for turn in turns for row in turn if row is not None), *range(rest, first + len(self.unlabeled))]
 
 
 @dataclass(frozen=True)
@@ -74,9 +81,11 @@ class TeacherRecord:
 
 @dataclass(frozen=True)
 class SupernetRecord:
-    """`teacher` is its teacher's key. `teacher_score` is on validation rows."""
+    """`teacher` and `answers` are keys in the workdir. `seconds` is how long all of `train` took."""
 
     teacher: str
+    answers: str
+    seconds: float
     teacher_score: float
     rows_taught: int
     history: History
@@ -104,7 +113,7 @@ class Supernet:
     @classmethod
     def current(cls, workdir: Workdir) -> "Supernet | None":
         key = workdir.current_supernet
-        return cls(workdir, key) if key else None
+        return cls(workdir, key) if key and workdir.supernet(key).exists() else None
 
     @classmethod
     def required(cls, workdir: Workdir) -> "Supernet":

@@ -12,7 +12,9 @@ from tinysearch.stages.budgets import budget_names, read_budgets, require_budget
 from tinysearch.stages.export import export, export_folders
 from tinysearch.stages.finetune import finetune
 from tinysearch.stages.job import Job, prepare_job
+from tinysearch.stages.materials import Materials
 from tinysearch.stages.profile import open_profiler, serving_for
+from tinysearch.stages.records import Supernet
 from tinysearch.stages.search import read_search, search, search_path
 from tinysearch.stages.train import finished_supernet, train
 from tinysearch.study.budget import PricedSpace
@@ -39,6 +41,8 @@ def run(workdir: Workdir, settings: Settings, allowance: Allowance) -> ExportRes
     test_tokens = _test_tokens(job)
     # The later stages load their own weights, and these are as large again.
     del job
+    # Done now, the teacher's unanswered test rows take their time from later training and not from beyond the cap.
+    Materials(Supernet.required(workdir), settings, None).teacher_score("test")
     found = None if settings.arch else search(workdir, settings, allowance.share(_SEARCH_SHARE), reuse=True)
     finetune(workdir, settings, allowance.reserving(_export_seconds(found, test_tokens)), reuse=True)
     workdir.remember(settings.remembered(SERVING_SETTINGS))
@@ -52,7 +56,9 @@ def _check_before_training(workdir: Workdir, job: Job, settings: Settings, allow
     """Refuse now whatever would otherwise fail after all the training."""
     spec, largest = job.encoder.spec, job.encoder.architecture
     if settings.vocab_size:
-        spec = spec.with_vocabulary(len(trim_vocabulary(job.tokenizer, job.rows.teachable, settings.vocab_size)[1]))
+        spec = spec.with_vocabulary(
+            len(trim_vocabulary(job.tokenizer, job.rows.train.texts + job.rows.unlabeled, settings.vocab_size)[1])
+        )
     with open_profiler(workdir, serving_for(spec, settings)) as profiler:
         _check_out(workdir, job, settings, profiler)
         if settings.arch:
@@ -61,14 +67,14 @@ def _check_before_training(workdir: Workdir, job: Job, settings: Settings, allow
         budgets = read_budgets(settings, job.record.teacher_shape, profiler)
         profiler.cover(spec, largest, settings.precisions, settings.probes, allowance)
         timer = Timer(PricedSpace.inside(spec, largest, profiler.profile), profiler)
-        timer.smallest_within(min(budgets, key=lambda budget: budget.ms or 0), settings.precisions)
+        timer.require_possible(budgets, settings.precisions)
 
 
 def _check_out(workdir: Workdir, job: Job, settings: Settings, profiler: Profiler) -> None:
     """An export already in --out may stay only if this run will reuse all that led to it."""
     supernet = finished_supernet(workdir, job, settings, any_length=settings.steps is None)
     names = [""] if settings.arch else budget_names(settings)
-    for name, folder in zip(names, export_folders(settings.out, names), strict=True):
+    for name, folder in zip(names, export_folders(settings, names), strict=True):
         existing = existing_manifest(folder, overwrite=settings.overwrite)
         if existing is None:
             continue

@@ -34,6 +34,7 @@ def search_path(supernet: Supernet, budget_name: str, settings: Settings, servin
     how = (
         settings.precision,
         settings.max_size,
+        settings.max_drop,
         settings.vocab_size,
         settings.trials,
         settings.strategy,
@@ -63,6 +64,7 @@ def _search_supernet(supernet: Supernet, settings: Settings, allowance: Allowanc
         priced = PricedSpace.inside(spec, largest, profiler.profile)
         study = Study(priced, scorer.quickly, settings.strategy, settings.trials, settings.seed)
         searcher = Searcher(study, Timer(priced, profiler), scorer, settings.precisions)
+        searcher.timer.require_possible(budgets, settings.precisions)
         for index, budget in enumerate(budgets):
             path = search_path(supernet, budget.name, settings, serving, profiler.device.info)
             if reuse and path.exists():
@@ -71,13 +73,13 @@ def _search_supernet(supernet: Supernet, settings: Settings, allowance: Allowanc
                 continue
             journal, share = path.with_suffix(".journal"), allowance.share(1 / (len(budgets) - index))
             if seeks_fastest(settings):
-                least_score = supernet.record.teacher_score - (settings.max_drop or 0)
+                least_score = materials.teacher_score("valid") - (settings.max_drop or 0)
                 found = searcher.fastest_scoring(least_score, budget, journal, share)
             else:
                 found = searcher.best_within(budget, journal, share)
             result = _result(budget, found.finalists, found.front, settings, serving)
             metric = TASKS[supernet.teacher.task].metric
-            results.append(replace(result, metric=metric, teacher_score=supernet.record.teacher_score))
+            results.append(replace(result, metric=metric, teacher_score=materials.teacher_score("valid")))
             write_record(path, results[-1])
     supernet.save_winners(tuple(results))
     return results
@@ -111,6 +113,7 @@ def _result(
         budget=budget.name,
         budget_ms=budget.ms,
         max_size_bytes=budget.max_bytes,
+        max_drop=settings.max_drop,
         vocab_size=settings.vocab_size,
         predicted_ms=winner.predicted_ms,
         measured_ms=winner.measured_ms,

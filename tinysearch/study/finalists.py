@@ -1,6 +1,6 @@
 """Predict to search, measure to promise: the best recipes are timed on the device and resized until they fit."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from tinysearch.architecture import Architecture
@@ -52,6 +52,9 @@ class Timer:
             target = replace(budget, ms=0.98 * believed_ms * budget.ms / promised_ms)
         return passed
 
+    def require_possible(self, budgets: Sequence[Budget], precisions: Sequence[Precision]) -> None:
+        self.smallest_within(min(budgets, key=lambda budget: budget.ms or 0), precisions)
+
     def smallest_within(self, budget: Budget, precisions: Sequence[Precision]) -> Candidate:
         """The space's smallest architecture, or an error that says how far off the budget is."""
         timed = [self.measure(self.priced.space.smallest, precision) for precision in precisions]
@@ -79,11 +82,3 @@ def pareto_front(candidates: Sequence[Candidate]) -> tuple[Candidate, ...]:
         if candidate.score is not None and all(candidate.score > (faster.score or 0) for faster in front):
             front.append(candidate)
     return tuple(front)
-
-
-def first_passing(low: float, high: float, passes: Callable[[float], bool], steps: int) -> float:
-    """The least value that passes, by bisection on a log scale. `high` is taken to pass."""
-    for _ in range(steps):
-        middle = (low * high) ** 0.5
-        low, high = (low, middle) if passes(middle) else (middle, high)
-    return high

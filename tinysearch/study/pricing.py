@@ -2,8 +2,9 @@
 
 import random
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 
 from tinysearch.architecture import Architecture, Attention, Layer
 from tinysearch.backbone import Head, ModelSpec, Pooling, Precision
@@ -45,7 +46,7 @@ class Profile:
         self.table = LookupTable(info, serving)
         self._predictors: dict[Precision, Predictor] = {}
         if self.path.exists():
-            self.table = read_record(self.path, LookupTable, "Delete it and run `tinysearch profile`.")
+            self.table = _read_table(self.path)
 
     def terms(self, spec: ModelSpec, architecture: Architecture, precision: Precision) -> Terms:
         return cost_terms(spec, architecture, precision, self.table.serving)
@@ -70,6 +71,14 @@ class Profile:
         """The factor from a latency, taken when the reference ran in `reference_ms`, to one that we promise."""
         drift = self.table.slow_reference_ms / (reference_ms or self.table.usual_reference_ms)
         return _HEADROOM * min(max(drift, 1.0), _MOST_DRIFT)
+
+    def differences_from_others(self) -> Iterator[str]:
+        """Why each other profile in the workdir cannot stand in for this one."""
+        ours = asdict(self.table.device) | asdict(self.table.serving)
+        for path in sorted(set(self.path.parent.glob("*.json")) - {self.path}):
+            other = _read_table(path)
+            theirs = asdict(other.device) | asdict(other.serving)
+            yield ", ".join(f"{name} {theirs[name]} (now {ours[name]})" for name in ours if ours[name] != theirs[name])
 
     def add(self, entries: Iterable[Entry]) -> None:
         self.table = self.table.with_entries(entries)
@@ -111,8 +120,11 @@ class Profiler:
     ) -> None:
         """Survey whichever precisions the profile cannot yet price this model in."""
         if lacking := [precision for precision in precisions if not self.profile.prices(spec, largest, precision)]:
-            where = f"{self.device.info} at {self.device.serving}"
-            say(f"No profile prices this model in {' or '.join(lacking)} on {where}.")
+            for difference in self.profile.differences_from_others():
+                say(f"A stored profile does not apply: it has {difference}.")
+            say(
+                f"Profiling blocks in {' and '.join(lacking)}: {self.device.info} at {self.device.serving}."
+            )
             self.survey(spec, lacking, probes, allowance)
 
     def sharpen(self, spec: ModelSpec, shapes: Iterable[tuple[Architecture, Precision]]) -> None:
@@ -141,6 +153,10 @@ class Profiler:
 
     def _ms(self, timing: Timing) -> float:
         return timing.percentile(self.device.serving.percentile)
+
+
+def _read_table(path: Path) -> LookupTable:
+    return read_record(path, LookupTable, "Delete it and run `tinysearch profile`.")
 
 
 def _draw_probe(rng: random.Random, serving: Serving) -> Architecture:

@@ -1,17 +1,18 @@
 """One search from start to finish: the study, its finalists and the winner."""
 
 import itertools
+import math
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tinysearch.backbone import Precision
 from tinysearch.clock import Allowance
 from tinysearch.errors import BudgetError
-from tinysearch.progress import Progress
+from tinysearch.progress import Progress, warn
 from tinysearch.results import Candidate
 from tinysearch.space import Recipe
 from tinysearch.study.budget import Budget
-from tinysearch.study.finalists import Timer, first_passing, pareto_front
+from tinysearch.study.finalists import Timer, pareto_front
 from tinysearch.study.scoring import SubnetScorer
 from tinysearch.study.trials import Study, Trial
 
@@ -39,18 +40,19 @@ class Searcher:
 
     def best_within(self, budget: Budget, journal: Path, allowance: Allowance) -> Found:
         """The most accurate subnet that measures within the budget."""
-        fallback = self.timer.smallest_within(budget, self.precisions)
         precision = self._roomiest_precision(budget)
         self._sharpen(budget, precision)
         trials = self.study.run(budget, precision, journal, allowance.share(_STUDY_SHARE))
-        finalists = self._finalists(trials, precision, budget, allowance) or [self.scorer.as_shipped(fallback)]
+        finalists = self._finalists(trials, precision, budget, allowance)
+        if not finalists:
+            warn(f"No finalist measured within {budget.name}, so the smallest subnet stands. Is the machine busy?")
+            finalists = [self.scorer.as_shipped(self.timer.smallest_within(budget, self.precisions))]
         finalists.sort(key=lambda each: (-(each.score or 0), each.loss))
         return Found(tuple(finalists), self._front(trials, precision, budget, allowance))
 
     def fastest_scoring(self, least_score: float, limits: Budget, journal: Path, allowance: Allowance) -> Found:
         """The fastest subnet that reaches this validation score as shipped."""
         priced, precision = self.timer.priced, self._roomiest_precision(limits)
-        self.timer.smallest_within(limits, self.precisions)
         low, high = (
             priced.price(shape, precision).predicted_ms for shape in (priced.space.smallest, priced.space.largest)
         )
@@ -63,26 +65,24 @@ class Searcher:
             return candidate in scored and (scored[candidate].score or 0) >= least_score
 
         def least_ms(recipe: Recipe, low: float, high: float, steps: int) -> float:
-            return first_passing(
-                low, high, lambda ms: passes(priced.fill(recipe, precision, replace(limits, ms=ms))), steps
-            )
+            """By bisection on a log scale. `high` is taken to pass."""
+            with Progress("Finding the fastest latency") as progress:
+                for step in range(steps):
+                    middle = math.sqrt(low * high)
+                    candidate = priced.fill(recipe, precision, replace(limits, ms=middle))
+                    low, high = (low, middle) if passes(candidate) else (middle, high)
+                    progress.update((step + 1) / steps)
+            return high
 
         # Find roughly where the score is reached, search for a better shape just below, then resize that.
-        with Progress("Finding the fastest latency") as progress:
-            rough_ms = least_ms(
-                next(self.study.starting_points(limits, precision), priced.space.usual_recipe), low, high, 6
-            )
-            progress.update(1.0)
+        usual = next(self.study.starting_points(limits, precision), priced.space.usual_recipe)
+        rough_ms = least_ms(usual, low, high, 6)
         budget = replace(limits, ms=0.8 * rough_ms)
         trials = self.study.run(budget, precision, journal, allowance.share(_STUDY_SHARE))
         if trials:
             least_ms(trials[0].recipe, max(low, rough_ms / 4), rough_ms, 4)
-        if not any(map(passes, list(scored))):
-            any(
-                passes(priced.price(priced.space.largest, each))
-                for each in sorted(self.precisions, key=precision.__ne__)
-            )
-        passing = [scored[candidate] for candidate in list(scored) if passes(candidate)]
+        whole = [priced.price(priced.space.largest, each) for each in self.precisions]
+        passing = [scored[each] for each in [*filter(passes, [*scored])] or filter(passes, whole)]
         if not passing:
             best = max((each.score or 0 for each in scored.values()), default=0)
             raise BudgetError(

@@ -53,10 +53,8 @@ class Accelerator:
     def inputs(self, batch: Batch) -> dict[str, Tensor]:
         return {name: torch.from_numpy(values).to(self.device) for name, values in batch.inputs.items()}
 
-    def outputs(
-        self, encoder: Encoder, architecture: Architecture, tokens: Tokens, rows: Indices | None = None
-    ) -> Floats:
-        """A subnet's outputs for these rows, in rising order of row."""
+    def outputs(self, encoder: Encoder, architecture: Architecture, tokens: Tokens) -> Floats:
+        """A subnet's outputs for every row."""
         weights = encoder.slices(architecture)
         if self.bf16:
             # Autocast would repeat these casts for every batch.
@@ -64,7 +62,7 @@ class Accelerator:
         forward = Forward(encoder.spec, weights)
 
         def parts() -> Iterator[tuple[Indices, Floats]]:
-            for batch in tokens.batches(self.token_budget, rows):
+            for batch in tokens.batches(self.token_budget):
                 yield batch.rows, forward(self.inputs(batch), architecture).cpu().numpy()
 
         with torch.inference_mode(), self.autocast():

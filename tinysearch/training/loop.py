@@ -77,6 +77,8 @@ class Trainer:
                     break
                 step += 1
                 progress.update(used, f"step {step}, validation {checkpoints.checks[-1].score:.3f}")
+            if step == 0:
+                warn(f"{title}: there was no time for a single step. Give more --time.")
             return checkpoints.finish(step)
 
     def assess(self, encoder: Encoder, architecture: Architecture, rows: Lessons) -> Assessment:

@@ -15,7 +15,7 @@ from tinysearch.model.encoder import Encoder
 from tinysearch.model.families import FAMILIES
 from tinysearch.model.pretrained import load_pretrained
 from tinysearch.progress import Progress
-from tinysearch.readers.batches import Floats, in_row_order
+from tinysearch.readers.batches import Floats, group_by_length, in_row_order
 from tinysearch.readers.tokens import cutting_at, tokenize
 from tinysearch.training.accelerator import Accelerator
 
@@ -54,20 +54,23 @@ class EncoderTeacher:
 @dataclass(frozen=True)
 class TransformersTeacher:
     model: Any
-    tokenizer: Tokenizer
+    tokenizer: Any
+    max_length: int
     accelerator: Accelerator
     classes: Sequence[int]
 
     def answer(self, texts: Texts) -> Floats:
-        parts, config = [], self.model.config
+        """Only rows of equal length share a batch, since families differ in where and how they pad."""
+        encoded = self.tokenizer(*map(list, zip(*texts, strict=True)), truncation=True, max_length=self.max_length)
+        lengths, parts = np.array([len(ids) for ids in encoded["input_ids"]]), []
         with torch.inference_mode(), self.accelerator.autocast():
-            for batch in tokenize(self.tokenizer, texts).batches(self.accelerator.token_budget):
-                inputs = self.accelerator.inputs(batch)
-                # Some families find positions, or the last token, from the padding id.
-                inputs["input_ids"].masked_fill_(inputs["attention_mask"] == 0, config.pad_token_id)
-                if getattr(config, "type_vocab_size", 0) < 2:
-                    del inputs["token_type_ids"]
-                parts.append((batch.rows, self.model(**inputs).logits.float().cpu().numpy()))
+            for length in np.unique(lengths):
+                for rows in group_by_length(np.flatnonzero(lengths == length), lengths, self.accelerator.token_budget):
+                    inputs = {
+                        name: torch.tensor([values[row] for row in rows], device=self.accelerator.device)
+                        for name, values in encoded.items()
+                    }
+                    parts.append((rows, self.model(**inputs).logits.float().cpu().numpy()))
         return in_row_order(parts)[:, self.classes]
 
     def keeping(self, classes: Sequence[int]) -> Self:
@@ -93,13 +96,16 @@ def load_teacher(
     model, missing = hub.load_classifier(name)
     if missing or not hub.classifies_texts(config):
         raise untrained
-    tokenizer, special_tokens, longest = hub.load_tokenizer(name)
-    if model.config.pad_token_id is None:
-        model.config.pad_token_id = tokenizer.token_to_id(special_tokens.get("pad_token", "")) or 0
-    # RoBERTa's positions start after its padding id.
-    longest = min(max_length, longest, getattr(config, "max_position_embeddings", longest + 2) - 2)
-    classes = range(config.num_labels)
-    teacher = TransformersTeacher(model.to(accelerator.device), cutting_at(tokenizer, longest), accelerator, classes)
+    if getattr(model.config, "pad_token_id", 0) is None:
+        # A decoder refuses batches without a padding id, though ours hold no padding.
+        model.config.pad_token_id = -1
+    own_tokenizer = hub.load_tokenizer(name)
+    # RoBERTa's positions start after its padding id, and XLNet gives -1 for no limit.
+    limits = (max_length, own_tokenizer.model_max_length, getattr(config, "max_position_embeddings", 0) - 2)
+    longest = min(limit for limit in limits if limit > 0)
+    teacher = TransformersTeacher(
+        model.to(accelerator.device), own_tokenizer, longest, accelerator, range(config.num_labels)
+    )
     return teacher, hub.class_names(config)
 
 
