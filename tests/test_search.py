@@ -2,18 +2,21 @@
 
 import math
 import random
+from contextlib import nullcontext
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tinysearch import Architecture
+from tinysearch import Architecture, BudgetError
 from tinysearch.backbone import Backbone, Head, ModelSpec
 from tinysearch.clock import Allowance
 from tinysearch.graph.builder import build_probe
 from tinysearch.graph.costs import cost_terms
 from tinysearch.space import Space
+from tinysearch.stages.export_checks import time_within
 from tinysearch.study.budget import Budget, PricedSpace
 from tinysearch.study.finalists import Timer
 from tinysearch.study.pricing import Measurement, Profile, Profiler
@@ -39,6 +42,7 @@ def priced(tmp_path):
     rng, profile = random.Random(0), Profile(Workdir(tmp_path), INFO, Serving())
     shapes = [(SPACE.draw(rng), rng.uniform(0.7, 1.3)) for _ in range(30)]
     shapes += [(SPACE.draw(rng), 1.0) for _ in range(40)]
+    profile.table = replace(profile.table, references_ms=(1.0,))
     profile.add(Entry("", "int8", profile.terms(SPEC, each, "int8"), true_ms(each) * k, k) for each, k in shapes)
     return PricedSpace(SPEC, SPACE, profile)
 
@@ -116,6 +120,24 @@ def test_a_finalist_is_resized_until_it_measures_within_the_budget(priced, error
 
     found = WrongByAFactor(priced, None).confirm(SPACE.usual_recipe, "int8", Budget("", 10))
     assert 8 < found.measured_ms <= 10
+
+
+def test_the_margin_covers_the_machines_slow_spells(priced):
+    profile = priced.profile
+    assert profile.margin() == pytest.approx(1.04)
+    profile.table = replace(profile.table, references_ms=(1.0,) * 8 + (1.3,) * 2)
+    assert profile.margin() == pytest.approx(1.04 * 1.3)
+    assert profile.margin(reference_ms=1.3) == pytest.approx(1.04)
+
+
+@pytest.mark.parametrize(("slow_reference_ms", "passes"), [(1.4, True), (1.0, False)])
+def test_an_export_waits_out_a_slow_spell_only_if_the_reference_shows_it(priced, slow_reference_ms, passes):
+    timings = iter([Timing((13.0,), (slow_reference_ms,))] * 6 + [Timing((9.0,), (1.0,))])
+    profiler = Profiler.__new__(Profiler)
+    profiler.profile = priced.profile
+    profiler.device = SimpleNamespace(serving=Serving(), time=lambda *_, **__: next(timings))
+    with nullcontext() if passes else pytest.raises(BudgetError, match="13 ms"):
+        assert time_within(10, None, profiler).samples == (9,)
 
 
 def test_percentiles():

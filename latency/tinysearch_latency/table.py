@@ -2,13 +2,15 @@
 
 import statistics
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from tinysearch_latency.values import DeviceInfo, Serving
 
 # Amounts of work, named `kind/term`.
 Terms: TypeAlias = dict[str, float]
+
+_MOST_REFERENCES = 500
 
 
 @dataclass(frozen=True)
@@ -29,21 +31,25 @@ class LookupTable:
     device: DeviceInfo
     serving: Serving
     entries: tuple[Entry, ...] = ()
+    # The reference graph's latest timings, disturbed ones too: a record of how the machine's speed drifts.
+    references_ms: tuple[float, ...] = ()
+
+    def with_reference(self, ms: float) -> "LookupTable":
+        return replace(self, references_ms=(*self.references_ms, ms)[-_MOST_REFERENCES:])
 
     def with_entries(self, entries: Iterable[Entry]) -> "LookupTable":
         """Add timings. A probe that was timed before keeps only its new one."""
         latest = {(entry.precision, terms_key(entry.terms)): entry for entry in (*self.entries, *entries)}
-        return LookupTable(self.device, self.serving, tuple(latest.values()))
+        return replace(self, entries=tuple(latest.values()))
 
     @property
     def usual_reference_ms(self) -> float:
-        return statistics.median(entry.reference_ms for entry in self.entries)
+        return statistics.median(self.references_ms)
 
     @property
     def slow_reference_ms(self) -> float:
-        """The reference graph's time in the machine's slower moments: its upper quartile."""
-        ordered = sorted(entry.reference_ms for entry in self.entries)
-        return ordered[len(ordered) * 3 // 4]
+        """The reference graph's time in the machine's slow spells: its 90th percentile."""
+        return sorted(self.references_ms)[len(self.references_ms) * 9 // 10]
 
     def timings(self, precision: str) -> list[tuple[Terms, float]]:
         """Each probe's time as it would be at the machine's usual speed."""

@@ -23,6 +23,7 @@ from tinysearch.stages.export_checks import check_against_torch, check_drop, che
 from tinysearch.stages.materials import Materials
 from tinysearch.stages.profile import open_profiler, serving_for
 from tinysearch.stages.records import Supernet
+from tinysearch.study.pricing import Profiler
 from tinysearch.study.scoring import assess_graph
 from tinysearch.workdir import Workdir, fingerprint
 from tinysearch_latency import Device, Serving
@@ -43,7 +44,7 @@ def export(workdir: Workdir, settings: Settings) -> ExportResult:
         teacher_ms = time_teacher(supernet.teacher.teacher_shape, profiler)
         for choice, folder in zip(choices, folders, strict=True):
             try:
-                results.append(_export(materials, choice, folder, profiler.device, teacher_ms))
+                results.append(_export(materials, choice, folder, profiler, teacher_ms))
             except BudgetError as error:
                 failures.append(f"{folder}: {error}")
     if results and settings.out not in folders:
@@ -66,9 +67,10 @@ def export_folders(settings: Settings, budget_names: list[str]) -> list[Path]:
 
 
 def _export(
-    materials: Materials, choice: Choice, folder: Path, device: Device, teacher_ms: float | None
+    materials: Materials, choice: Choice, folder: Path, profiler: Profiler, teacher_ms: float | None
 ) -> ExportResult:
     settings, teacher, task = materials.settings, materials.supernet.teacher, materials.validation.task
+    device = profiler.device
     subnet, is_finetuned = materials.best_weights(choice.architecture)
     precision = _choose_precision(materials, choice, subnet, device)
     if is_finetuned and _has_strayed(materials, choice, subnet, precision, device.serving.batch):
@@ -84,7 +86,7 @@ def _export(
     check_against_torch(materials, subnet)
     budget_ms = _budget_ms(choice, device.serving)
     check_size(choice, len(graph.model))
-    timing = time_within(budget_ms, graph, device)
+    timing = time_within(budget_ms, graph, profiler)
     test = materials.rows.test
     with Progress("Scoring the exported file") as progress:
         outputs = Runner(graph.model).run_all(tokenize(materials.tokenizer, test.texts), device.serving.batch, progress)

@@ -11,13 +11,14 @@ from tinysearch.progress import warn
 from tinysearch.stages.bench import TIMING_SECONDS
 from tinysearch.stages.choices import Choice
 from tinysearch.stages.materials import Materials
+from tinysearch.study.pricing import Profiler
 from tinysearch.units import format_bytes, format_ms
-from tinysearch_latency import Device, Graph, Timing
+from tinysearch_latency import Graph, Timing
 
 _CHECKED_ROWS = 16
 _TOLERANCE = 1e-3
 _LARGE_DROP = 0.05
-_MOST_TIMINGS = 4
+_MOST_TIMINGS, _MOST_CALM_TIMINGS = 30, 4
 
 
 def check_against_torch(materials: Materials, subnet: Encoder) -> None:
@@ -44,14 +45,22 @@ def check_size(choice: Choice, size: int) -> None:
         )
 
 
-def time_within(budget_ms: float | None, graph: Graph, device: Device) -> Timing:
-    """A timing over the budget is extended, in case the machine was busy. No run is left out."""
-    timing = Timing(())
+def time_within(budget_ms: float | None, graph: Graph, profiler: Profiler) -> Timing:
+    """A timing over the budget is extended. Only spells that slow the reference graph too are waited out."""
+    device, measured_ms = profiler.device, 0.0
+    counted: list[Timing] = []
     for _ in range(_MOST_TIMINGS):
-        timing += device.time(graph, TIMING_SECONDS, min_runs=20)
-        measured_ms = timing.percentile(device.serving.percentile)
+        timing = device.time(graph, TIMING_SECONDS, min_runs=20)
+        pooled = sum(counted, timing)
+        earlier_ms, measured_ms = measured_ms, pooled.percentile(device.serving.percentile)
         if budget_ms is None or measured_ms <= budget_ms:
-            return timing
+            if earlier_ms:
+                warn(f"The machine's speed varies: a moment earlier, the model took {format_ms(earlier_ms)}.")
+            return pooled
+        if not profiler.is_busy(timing):
+            counted.append(timing)
+        if len(counted) == _MOST_CALM_TIMINGS:
+            break
     raise BudgetError(
         f"The model measures {format_ms(measured_ms)} ({device.serving}), over the budget of "
         f"{format_ms(budget_ms or 0)}, so nothing was exported. "

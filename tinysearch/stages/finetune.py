@@ -18,7 +18,7 @@ from tinysearch.workdir import RECORD, WEIGHTS, Workdir, atomic, write_record
 _RATE_FACTOR, _MOST_RATE_FACTOR = 0.35, 2.0
 _TRIAL_SHARE = 0.2
 _USUAL_STEPS = 800
-_SAVING_SECONDS = 1.5
+_SAVING_SECONDS = 3.0
 
 
 def finetune(workdir: Workdir, settings: Settings, allowance: Allowance, *, reuse: bool = False) -> FinetuneResult:

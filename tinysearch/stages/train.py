@@ -18,7 +18,7 @@ from tinysearch.training.loop import usual_rate
 from tinysearch.workdir import RECORD, WEIGHTS, Workdir, atomic, fingerprint, write_record
 
 _USUAL_STEPS = 2000
-_SAVING_SECONDS = 3.0
+_SAVING_SECONDS = 5.0
 _UNLIMITED = "usual"
 # A supernet that was cut short at less than this share of the time now on offer was only a first look.
 _BRIEF_SHARE = 0.15

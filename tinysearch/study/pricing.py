@@ -1,7 +1,6 @@
 """A device's profile: which probes to time, and what an architecture will cost there."""
 
 import random
-import statistics
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -27,7 +26,7 @@ _MOST_PROBE_WORK = 5e9
 _HIDDEN_SIZES = (32, 64, 128, 192, 256, 320, 384, 384, 512, 640, 768, 768, 768, 1024)
 # Room for the difference between one timing and the next, and the most that drift may add to it.
 _HEADROOM = 1.04
-_MOST_DRIFT = 1.2
+_MOST_DRIFT = 1.4
 
 
 @dataclass(frozen=True)
@@ -92,7 +91,6 @@ class Profiler:
     def __init__(self, workdir: Workdir, device: Device) -> None:
         self.device = device
         self.profile = Profile(workdir, device.info, device.serving)
-        self._references = [entry.reference_ms for entry in self.profile.table.entries]
         device.set_reference(build_probe(ModelSpec(head=Head(pooling="mean")), _REFERENCE, "fp32"))
 
     def survey(self, spec: ModelSpec, precisions: Sequence[Precision], probes: int, allowance: Allowance) -> None:
@@ -122,9 +120,7 @@ class Profiler:
         if lacking := [precision for precision in precisions if not self.profile.prices(spec, largest, precision)]:
             for difference in self.profile.differences_from_others():
                 say(f"A stored profile does not apply: it has {difference}.")
-            say(
-                f"Profiling blocks in {' and '.join(lacking)}: {self.device.info} at {self.device.serving}."
-            )
+            say(f"Profiling blocks in {' and '.join(lacking)}: {self.device.info} at {self.device.serving}.")
             self.survey(spec, lacking, probes, allowance)
 
     def sharpen(self, spec: ModelSpec, shapes: Iterable[tuple[Architecture, Precision]]) -> None:
@@ -132,24 +128,33 @@ class Profiler:
         self.profile.add([self._probe(spec, architecture, precision) for architecture, precision in shapes])
 
     def measure(self, graph: Graph, seconds: float) -> Measurement:
-        timing = self.device.time(graph, seconds, min_runs=12)
+        timing = self._time(graph, seconds, min_runs=12)
         return Measurement(self._ms(timing), self._ms(timing) * self.profile.margin(timing.reference_ms))
+
+    def is_busy(self, timing: Timing) -> bool:
+        """Whether the reference graph shows that the machine was slower than usual during this timing."""
+        table = self.profile.table
+        return bool(table.references_ms) and timing.reference_ms > _CALM * table.usual_reference_ms
 
     def _probe(self, spec: ModelSpec, architecture: Architecture, precision: Precision) -> Entry:
         graph = build_probe(spec, architecture, precision)
-        timing = self.device.time(graph, _PROBE_SECONDS)
-        self._references.append(timing.reference_ms)
+        timing = self._time(graph, _PROBE_SECONDS)
         for _ in range(_MOST_RETRIES):
             if self._disturbance(timing) <= _CALM:
                 break
-            timing = min(timing, self.device.time(graph, _PROBE_SECONDS), key=self._disturbance)
+            timing = min(timing, self._time(graph, _PROBE_SECONDS), key=self._disturbance)
         terms = self.profile.terms(spec, architecture, precision)
         return Entry(str(architecture), precision, terms, self._ms(timing), timing.reference_ms)
+
+    def _time(self, graph: Graph, seconds: float, min_runs: int = 4) -> Timing:
+        timing = self.device.time(graph, seconds, min_runs=min_runs)
+        self.profile.table = self.profile.table.with_reference(timing.reference_ms)
+        return timing
 
     def _disturbance(self, timing: Timing) -> float:
         """How unevenly the probe ran, or how slowly the reference did. A busy neighbour slows the two unequally."""
         uneven = timing.percentile(50) / timing.percentile(0)
-        return max(uneven, timing.reference_ms / statistics.median(self._references))
+        return max(uneven, timing.reference_ms / self.profile.table.usual_reference_ms)
 
     def _ms(self, timing: Timing) -> float:
         return timing.percentile(self.device.serving.percentile)

@@ -1,6 +1,7 @@
 """Where training runs, and in which number format."""
 
 import ctypes
+import os
 import platform
 import time
 from collections.abc import Iterator
@@ -37,7 +38,7 @@ class Accelerator:
                 f"Use {' or '.join(available)}, or install a build of torch that supports it."
             )
         device = torch.device(available[0] if name == "auto" else name)
-        _keep_freed_memory()
+        _tune_memory()
         return cls(device, hidden >= _LEAST_BF16_WIDTH and _bf16_gain(device) >= _LEAST_BF16_GAIN)
 
     def __str__(self) -> str:
@@ -88,9 +89,12 @@ def _bf16_gain(device: torch.device) -> float:
         return 0.0
 
 
-def _keep_freed_memory() -> None:
-    """By default glibc hands each large tensor back to the system, and every step faults the pages in again."""
+def _tune_memory() -> None:
+    # oneDNN keeps a thousand compiled shapes, a gigabyte of them, and ours seldom repeat.
+    for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(cache, "64")
+    # By default glibc hands each large tensor back to the system, and every step faults the pages in again.
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_MALLOC_MMAP_THRESHOLD, 32 * 2**20)
-        libc.mallopt(_MALLOC_TRIM_THRESHOLD, 2**30)
+        libc.mallopt(_MALLOC_TRIM_THRESHOLD, 2**29)
