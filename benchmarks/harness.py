@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tinysearch.config import Settings
+from tinysearch.settings import Settings
 from tinysearch.stages.records import Supernet
 from tinysearch.workdir import Workdir, atomic
 from tinysearch_latency import Device, Graph, Serving, Timing

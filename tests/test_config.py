@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 
 from tinysearch import Architecture, Attention, InputError, Layer, units
 from tinysearch.backbone import Backbone
-from tinysearch.config import Settings, read_architecture, resolve_settings
+from tinysearch.config import resolve_settings
 from tinysearch.options import RunOptions, SearchOptions
+from tinysearch.settings import Settings, read_architecture
 from tinysearch.weights import count_parameters
 from tinysearch.workdir import Workdir
 

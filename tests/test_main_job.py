@@ -15,7 +15,7 @@ from safetensors.numpy import load_file, save_file
 
 import tinysearch
 from support import BAD, GOOD, VOCABULARY, call, make_rows, save_checkpoint, write_csv
-from tinysearch.config import Settings
+from tinysearch.settings import Settings
 from tinysearch.stages.materials import Materials
 from tinysearch.stages.records import Supernet
 from tinysearch.training.accelerator import Accelerator

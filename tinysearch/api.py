@@ -11,8 +11,9 @@ from typing import Any, Unpack
 from tinysearch import options as opt
 from tinysearch import results
 from tinysearch.clock import Allowance
-from tinysearch.config import Settings, resolve_settings
+from tinysearch.config import resolve_settings
 from tinysearch.errors import InputError
+from tinysearch.settings import Settings
 from tinysearch.workdir import Workdir
 
 

@@ -1,223 +1,19 @@
 """Settings: flags beat the config file, which beats what the workdir remembers, which beats defaults."""
 
-import json
-import os
 from collections.abc import Callable, Collection, Iterator, Mapping
-from importlib import resources
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Any
 
 import yaml
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import ValidationError
 
-from tinysearch import units
-from tinysearch.architecture import Architecture
-from tinysearch.backbone import PRECISIONS, Pooling, Precision
 from tinysearch.errors import InputError, did_you_mean
+from tinysearch.settings import DATA_SETTINGS, MODEL_SETTINGS, PRESETS, Settings, flag
 from tinysearch.workdir import Workdir
-from tinysearch_latency import Serving
 
-_PRESETS = resources.files("tinysearch_presets")
 _ALTERNATIVES = (("latency", "speedup"), ("time", "steps"))
 # Any of these, given as a flag, sets aside the others in a config file.
 _RIVALS = (*_ALTERNATIVES, ("arch", "latency", "speedup"))
-
-
-def _checked(parse: Callable[[Any], Any]) -> BeforeValidator:
-    def validate(value: Any) -> Any:
-        try:
-            return parse(value)
-        except InputError as error:
-            raise ValueError(str(error)) from error
-
-    return BeforeValidator(validate)
-
-
-def _listed(value: Any) -> list[Any]:
-    if isinstance(value, list | tuple):
-        return list(value)
-    return [part.strip() for part in value.split(",")] if isinstance(value, str) else [value]
-
-
-def _each(parse: Callable[[Any], float]) -> BeforeValidator:
-    return _checked(lambda value: tuple(dict.fromkeys(map(parse, _listed(value)))))
-
-
-def _read_label_map(value: Any) -> dict[str, str]:
-    if isinstance(value, Mapping):
-        # YAML turns an unquoted yes or no into a boolean, and the spelling is lost.
-        if any(isinstance(name, bool) for pair in value.items() for name in pair):
-            raise InputError("Put quotes around labels such as yes, no and true.")
-        return {str(label): str(name) for label, name in value.items()}
-    pairs = [str(part).partition("=") for part in _listed(value)]
-    mapping = {label.strip(): name.strip() for label, _, name in pairs if label.strip() and name.strip()}
-    if len(mapping) < len(pairs):
-        raise InputError(f"{value!r} is not a label map. Give each label once, as in 0=NEGATIVE,1=POSITIVE.")
-    return mapping
-
-
-def read_architecture(value: object) -> Architecture:
-    """An architecture from either written form, a file that holds one, or a preset's name."""
-    if isinstance(value, Architecture):
-        return value
-    if not isinstance(value, str | os.PathLike):
-        return Architecture.from_json(value)
-    text = str(value).strip()
-    presets = yaml.safe_load((_PRESETS / "architectures.yaml").read_text(encoding="utf-8"))
-    try:
-        if text.lower() in presets:
-            text = presets[text.lower()]
-        elif os.path.isfile(text):  # noqa: PTH113 - Path.is_file raises on a long JSON string
-            text = Path(text).read_text(encoding="utf-8-sig").strip()
-        written = json.loads(text) if text.startswith(("{", '"')) else text
-    except (OSError, ValueError, RecursionError) as error:
-        raise InputError(f"Cannot read the architecture as JSON: {error}.") from error
-    # A saved `search --json` result or an export's tinysearch.json will do.
-    return Architecture.from_json(written.get("arch", written) if isinstance(written, dict) else written)
-
-
-def _model_name(value: Any) -> Any:
-    name = os.fspath(value) if isinstance(value, os.PathLike) else value
-    is_folder = isinstance(name, str) and name and os.path.isdir(os.path.expanduser(name))  # noqa: PTH111, PTH112
-    return str(Path(name).expanduser().resolve()) if is_folder else name
-
-
-def _read_device(value: Any) -> Any:
-    if value != "cpu":
-        raise InputError(f"Models cannot be timed on {value!r}. Run tinysearch on the serving machine, with cpu.")
-    return value
-
-
-def _not_boolean(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError(f"Give a number, not {value!r}.")
-    return value
-
-
-Number = BeforeValidator(_not_boolean)
-Place: TypeAlias = Annotated[Path, AfterValidator(Path.expanduser)]
-File: TypeAlias = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
-Model: TypeAlias = Annotated[str, BeforeValidator(_model_name), Field(min_length=1)]
-Count: TypeAlias = Annotated[int, Field(ge=1), Number]
-Columns: TypeAlias = Annotated[tuple[str, ...], BeforeValidator(_listed), Field(min_length=1, max_length=2)]
-
-
-def _option(default: Any, placeholder: str, description: str) -> Any:
-    return Field(default, title=placeholder, description=description)
-
-
-class Settings(BaseModel):
-    """Every option, validated. Times are in seconds, latencies in milliseconds and sizes in bytes."""
-
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False, defer_build=True
-    )
-
-    workdir: Place = _option(Path("tinysearch-run"), "DIR", "Where all state is kept.")
-    config: Path | None = _option(None, "FILE|PRESET", "A YAML file of options, or a preset: quick, thorough.")
-    seed: Annotated[int, Field(ge=0, lt=2**32), Number] = _option(0, "N", "Fixes every random choice.")
-
-    model: Model | None = _option(None, "MODEL", "A BERT or DistilBERT checkpoint: a Hub name or a folder.")
-    teacher: Model | None = _option(None, "MODEL", "Any fine-tuned classifier to learn from, in place of --model.")
-    data: File | None = _option(None, "FILE", "Rows of text, as CSV, TSV or JSON Lines.")
-    valid: File | None = _option(None, "FILE", "Rows that steer the search. Held out of --data if not given.")
-    test: File | None = _option(None, "FILE", "Rows for the final score. Held out of --data if not given.")
-    unlabeled: File | None = _option(None, "FILE", "More text, for the teacher to label.")
-    text: Columns | None = _option(None, "COL[,COL]", "The text column, or two for a pair. Inferred if not given.")
-    label: str | None = _option(None, "COL", "The label column. Inferred if not given.")
-    label_map: Annotated[dict[str, str], _checked(_read_label_map)] | None = _option(
-        None, "LABEL=CLASS,...", "The teacher's class for each label, as in 0=NEGATIVE,1=POSITIVE."
-    )
-    new_head: bool = _option(False, "", "Discard the model's classifier and fine-tune a new one.")
-    pooling: Pooling = _option("first", "NAME", "What a new head reads: the first token (faster) or the mean.")
-    task: Literal["classification"] = _option("classification", "TASK", "What the model does.")
-    objective: Literal["task"] = _option("task", "NAME", "What the supernet is trained for.")
-    max_length: Annotated[int, Field(ge=4), Number] = _option(128, "N", "Text is cut at this many tokens.")
-    augment: bool | None = _option(None, "", "Have the teacher label altered rows too. On where rows are few.")
-    vocab_size: Count | None = _option(None, "N", "Trim the vocabulary to about this many tokens.")
-
-    accelerator: Literal["auto", "cpu", "cuda", "mps"] = _option("auto", "NAME", "Train on: auto, cpu, cuda, mps.")
-    time: Annotated[float, _checked(units.parse_duration)] | None = _option(None, "10m", "Cap the wall time.")
-    steps: Count | None = _option(None, "N", "Train for this many steps: the reproducible twin of --time.")
-    learning_rate: Annotated[float, Field(gt=0), Number] | None = _option(
-        None, "RATE", "The peak learning rate. Chosen from the model's width if not given."
-    )
-    token_budget: Count | None = _option(None, "N", "Tokens in a batch: 1024 on a CPU and 4096 on a GPU if not given.")
-    start: Literal["best", "supernet", "pretrained"] = _option(
-        "best", "NAME", "Start from the supernet's weights, the pretrained ones, or the best of a short trial."
-    )
-
-    device: Annotated[str, _checked(_read_device)] = _option("cpu", "DEVICE", "Where the model will be served.")
-    threads: Count = _option(1, "N", "Threads when serving.")
-    batch: Count = _option(1, "N", "Rows in a batch when serving.")
-    seq_len: Count = _option(128, "N", "Tokens in each row that is timed.")
-    percentile: Annotated[float, Field(gt=0, le=100), Number] = _option(50.0, "P", "The latency that must fit.")
-    precision: Literal["auto", "fp32", "int8"] = _option("auto", "NAME", "fp32, int8, or auto for the better.")
-    probes: Annotated[int, Field(ge=12), Number] = _option(64, "N", "Shapes to time in each precision.")
-
-    latency: Annotated[tuple[float, ...], _each(units.parse_latency)] = _option((), "20ms[,...]", "Latency budgets.")
-    speedup: Annotated[tuple[float, ...], _each(units.parse_speedup)] = _option(
-        (), "10x[,...]", "Budgets as speed-ups over the teacher in fp32."
-    )
-    max_size: Annotated[int, _checked(units.parse_size)] | None = _option(None, "20MB", "The largest model.onnx.")
-    max_drop: Annotated[float, _checked(units.parse_percentage)] | None = _option(
-        None, "2%", "Fail if the score is this many points below the teacher's. With no budget, find the fastest."
-    )
-    trials: Count = _option(60, "N", "Architectures to score for each budget.")
-    strategy: Literal["refine", "tpe", "random"] = _option("refine", "NAME", "Search by: refine, tpe, random.")
-
-    arch: Annotated[Architecture, _checked(read_architecture)] | None = _option(
-        None, "ARCH", "layers-hidden-ffn-heads-qkv, JSON, a file holding either, or a preset such as s1."
-    )
-    out: Place = _option(Path("tinysearch-export"), "DIR", "The export folder.")
-    overwrite: bool = _option(False, "", "Replace a different export in --out.")
-
-    # The names that this command or its config file gave, as against those that the workdir remembered.
-    _stated: frozenset[str] = frozenset()
-
-    def defaulting_to(self, values: Mapping[str, Any]) -> "Settings":
-        """With these values in place of any that were not stated."""
-        return self.model_copy(update={name: value for name, value in values.items() if name not in self._stated})
-
-    @property
-    def serving(self) -> Serving:
-        return Serving(self.device, self.threads, self.batch, self.seq_len, self.percentile)
-
-    @property
-    def precisions(self) -> tuple[Precision, ...]:
-        return PRECISIONS if self.precision == "auto" else (self.precision,)
-
-    def within(self, name: Literal["max_length", "seq_len"], positions: int) -> int:
-        """A length that the model has positions for. The default gives way; one that was stated is refused."""
-        length: int = getattr(self, name)
-        if length > positions and name in self.model_fields_set:
-            raise InputError(f"{flag(name)} is {length}, but the model reads at most {positions} tokens. Lower it.")
-        return min(length, positions)
-
-    def remembered(self, names: tuple[str, ...]) -> dict[str, Any]:
-        """These settings as a workdir stores them. None forgets one that was never stated."""
-        stated = self.model_dump(mode="json", include=set(names) & self.model_fields_set)
-        return {name: stated.get(name) for name in names}
-
-
-SERVING_SETTINGS = ("device", "threads", "batch", "seq_len", "percentile", "precision")
-MODEL_SETTINGS = ("model", "teacher", "label_map", "new_head", "pooling")
-DATA_SETTINGS = ("data", "valid", "test", "unlabeled", "text", "label", "label_map")
-TRAINING_SETTINGS = (
-    *MODEL_SETTINGS,
-    *DATA_SETTINGS,
-    "task",
-    "objective",
-    "max_length",
-    "augment",
-    "seed",
-    "accelerator",
-    "token_budget",
-)
-
-
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
 
 
 def resolve_settings(
@@ -274,7 +70,7 @@ def _faults(values: dict[str, Any], describe: Callable[[str], str]) -> Iterator[
 
 
 def _read_config(name: str) -> dict[str, Any]:
-    presets = {entry.name.removesuffix(".yaml"): entry for entry in (_PRESETS / "settings").iterdir()}
+    presets = {entry.name.removesuffix(".yaml"): entry for entry in (PRESETS / "settings").iterdir()}
     path = Path(name).expanduser()
     source = path if path.is_file() else presets.get(name)
     if source is None:

@@ -1,6 +1,6 @@
 """Which options each verb takes. They are keywords in Python, flags in the shell and keys in a config file.
 
-`config.Settings` describes and validates each one.
+`Settings` describes and validates each one.
 """
 
 from collections.abc import Mapping, Sequence

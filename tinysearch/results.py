@@ -10,7 +10,7 @@ from pydantic import PlainSerializer, PlainValidator
 from tinysearch.architecture import Architecture
 from tinysearch.backbone import Precision
 from tinysearch.errors import InputError
-from tinysearch_latency import Accuracy, DeviceInfo, Serving
+from tinysearch_latency import DeviceInfo, FitErrors, Serving
 
 
 def _read_stored(value: object) -> Architecture:
@@ -67,7 +67,7 @@ class ProfileResult(Result):
     path: Path
     device: DeviceInfo
     serving: Serving
-    errors: dict[str, Accuracy]
+    errors: dict[str, FitErrors]
 
 
 @dataclass(frozen=True)

@@ -48,7 +48,7 @@ class Predictor:
 
 
 @dataclass(frozen=True)
-class Accuracy:
+class FitErrors:
     """How far predictions fall from timings that the predictor was not fitted to, as fractions."""
 
     probes: int
@@ -57,11 +57,11 @@ class Accuracy:
     within_10_percent: float
 
 
-def cross_validate(timings: Timings) -> Accuracy:
+def cross_validate(timings: Timings) -> FitErrors:
     """Predict each probe from a fit that left it out."""
     errors = []
     for fold in range(min(_FOLDS, len(timings))):
         predictor = Predictor.fit([timing for index, timing in enumerate(timings) if index % _FOLDS != fold])
         errors += [abs(predictor.predict(terms) / ms - 1) for terms, ms in timings[fold::_FOLDS]]
     close = sum(error <= 0.1 for error in errors)
-    return Accuracy(len(errors), sum(errors) / len(errors), max(errors), close / len(errors))
+    return FitErrors(len(errors), sum(errors) / len(errors), max(errors), close / len(errors))

@@ -9,10 +9,10 @@ from typing import Any, NoReturn
 import click
 
 from tinysearch import api, options
-from tinysearch.config import Settings, flag
 from tinysearch.errors import InputError, TinysearchError
 from tinysearch.progress import say
 from tinysearch.results import Result
+from tinysearch.settings import Settings, flag
 
 _INTERRUPTED = 130
 _FOLDER = click.Argument(["folder"], metavar="DIR")

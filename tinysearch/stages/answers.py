@@ -9,10 +9,10 @@ from safetensors.numpy import load_file, save_file
 from tokenizers import Tokenizer
 
 from tinysearch.clock import Allowance
-from tinysearch.config import Settings
 from tinysearch.errors import InputError
 from tinysearch.readers.batches import Floats, Indices
 from tinysearch.readers.tokens import tokenize
+from tinysearch.settings import Settings
 from tinysearch.stages.records import Rows, TeacherRecord
 from tinysearch.tasks import NO_TARGET, TASKS
 from tinysearch.training.accelerator import Accelerator

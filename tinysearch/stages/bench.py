@@ -5,11 +5,11 @@ from pathlib import Path
 
 from tinysearch.architecture import Architecture
 from tinysearch.backbone import Backbone, ModelSpec, Precision
-from tinysearch.config import Settings
 from tinysearch.errors import InputError
 from tinysearch.graph.builder import build_probe, require_fits_in_a_file
 from tinysearch.graph.folder import Export
 from tinysearch.results import BenchResult
+from tinysearch.settings import Settings
 from tinysearch.stages.profile import generic_spec, open_profiler, serving_for
 from tinysearch.stages.records import Supernet
 from tinysearch.weights import count_parameters

@@ -1,9 +1,9 @@
 """From the flags that state budgets to budgets in milliseconds and bytes."""
 
-from tinysearch.config import Settings
 from tinysearch.errors import InputError
 from tinysearch.graph.builder import build_probe
 from tinysearch.progress import say
+from tinysearch.settings import Settings
 from tinysearch.stages.records import Shape
 from tinysearch.study.budget import Budget
 from tinysearch.study.pricing import Profiler

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from tinysearch.architecture import Architecture
-from tinysearch.config import Settings
 from tinysearch.results import SearchResult
+from tinysearch.settings import Settings
 from tinysearch.stages.records import Supernet
 
 

@@ -3,12 +3,12 @@
 from collections import Counter
 from pathlib import Path
 
-from tinysearch.config import Settings
 from tinysearch.progress import say, warn
 from tinysearch.readers.columns import Columns
 from tinysearch.readers.dataset import Dataset, read_dataset, require_classes
 from tinysearch.readers.examples import label_names
 from tinysearch.results import DataResult
+from tinysearch.settings import Settings
 
 _PREVIEW_ROWS = 5
 

@@ -6,7 +6,6 @@ from importlib import metadata
 from pathlib import Path
 
 from tinysearch.backbone import Precision
-from tinysearch.config import Settings
 from tinysearch.errors import BudgetError
 from tinysearch.graph.builder import build_graph, build_probe, estimate_file_bytes
 from tinysearch.graph.folder import MANIFEST, Manifest, different_export, existing_manifest, remove_export, write_export
@@ -16,6 +15,7 @@ from tinysearch.progress import Progress, say, warn
 from tinysearch.readers.tokens import tokenize
 from tinysearch.reporting.card import model_card
 from tinysearch.results import ExportResult, for_all_budgets
+from tinysearch.settings import Settings
 from tinysearch.stages.bench import percentiles
 from tinysearch.stages.budgets import time_teacher
 from tinysearch.stages.choices import Choice, read_choices

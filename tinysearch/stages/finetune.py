@@ -5,10 +5,10 @@ import time
 
 from tinysearch.architecture import Architecture
 from tinysearch.clock import Allowance
-from tinysearch.config import Settings
 from tinysearch.model.encoder import Encoder
 from tinysearch.progress import say
 from tinysearch.results import FinetuneResult, for_all_budgets
+from tinysearch.settings import Settings
 from tinysearch.stages.choices import read_choices
 from tinysearch.stages.materials import Materials
 from tinysearch.stages.records import SubnetRecord, Supernet

@@ -5,7 +5,6 @@ from dataclasses import asdict, dataclass, replace
 import numpy as np
 from tokenizers import Tokenizer
 
-from tinysearch.config import Settings, flag
 from tinysearch.errors import InputError
 from tinysearch.model import hub
 from tinysearch.model.encoder import Encoder
@@ -18,6 +17,7 @@ from tinysearch.readers.dataset import require_classes
 from tinysearch.readers.examples import label_names
 from tinysearch.readers.splits import split_examples
 from tinysearch.readers.tokens import cutting_at, tokenize
+from tinysearch.settings import Settings, flag
 from tinysearch.stages.data import read_rows, report_cut
 from tinysearch.stages.records import OutsideTeacher, Rows, Shape, TeacherRecord
 from tinysearch.tasks import TASKS

@@ -9,12 +9,12 @@ from tokenizers import Tokenizer
 from tinysearch.architecture import Architecture
 from tinysearch.backbone import ModelSpec
 from tinysearch.clock import Allowance
-from tinysearch.config import Settings
 from tinysearch.model.encoder import Encoder
 from tinysearch.progress import say
 from tinysearch.readers.batches import Indices
 from tinysearch.readers.tokens import read_tokenizer, tokenize
 from tinysearch.readers.vocabulary import trim_vocabulary
+from tinysearch.settings import Settings
 from tinysearch.stages.answers import Answers
 from tinysearch.stages.records import ROWS, TOKENIZER, Rows, Supernet, retrain_cure
 from tinysearch.training.accelerator import Accelerator

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 from tinysearch.backbone import Backbone, ModelSpec
 from tinysearch.clock import Allowance
-from tinysearch.config import SERVING_SETTINGS, Settings
 from tinysearch.errors import TinysearchError
 from tinysearch.progress import say, warn
 from tinysearch.results import ProfileResult
+from tinysearch.settings import SERVING_SETTINGS, Settings
 from tinysearch.stages.records import Supernet
 from tinysearch.study.pricing import Profiler
 from tinysearch.workdir import Workdir

@@ -1,12 +1,12 @@
 """`tinysearch run`: every stage in turn, inside one allowance of time, reusing what is finished."""
 
 from tinysearch.clock import Allowance
-from tinysearch.config import SERVING_SETTINGS, Settings
 from tinysearch.errors import InputError
 from tinysearch.graph.folder import different_export, existing_manifest
 from tinysearch.readers.tokens import tokenize
 from tinysearch.readers.vocabulary import trim_vocabulary
 from tinysearch.results import ExportResult, SearchResult
+from tinysearch.settings import SERVING_SETTINGS, Settings
 from tinysearch.space import Space
 from tinysearch.stages.budgets import budget_names, read_budgets, require_budget, seeks_fastest
 from tinysearch.stages.export import export, export_folders

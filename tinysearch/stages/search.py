@@ -5,10 +5,10 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from tinysearch.clock import Allowance
-from tinysearch.config import SERVING_SETTINGS, Settings
 from tinysearch.errors import InputError
 from tinysearch.progress import say
 from tinysearch.results import Candidate, SearchResult, for_all_budgets
+from tinysearch.settings import SERVING_SETTINGS, Settings
 from tinysearch.stages.budgets import read_budgets, require_budget, seeks_fastest
 from tinysearch.stages.profile import generic_spec, open_profiler, serving_for
 from tinysearch.stages.records import TRAIN_COMMAND, Shape, Supernet

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from tinysearch.config import Settings
 from tinysearch.errors import InputError
 from tinysearch.graph.folder import Export
 from tinysearch.progress import warn
@@ -11,6 +10,7 @@ from tinysearch.readers.batches import Floats
 from tinysearch.readers.examples import label_names
 from tinysearch.readers.wording import first_few
 from tinysearch.results import EvalResult, PredictResult
+from tinysearch.settings import Settings
 from tinysearch.stages.data import read_rows, report_cut
 from tinysearch.tasks import NO_TARGET, TASKS
 

@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from tinysearch.clock import Allowance
-from tinysearch.config import Settings
 from tinysearch.model.encoder import Encoder
 from tinysearch.model.forward import Inputs
 from tinysearch.model.importance import order_by_importance
 from tinysearch.progress import Progress, say
 from tinysearch.readers.batches import shuffled_batches
 from tinysearch.readers.tokens import tokenize
+from tinysearch.settings import Settings
 from tinysearch.stages.answers import Answers
 from tinysearch.stages.job import Job
 from tinysearch.stages.records import ROWS, TOKENIZER

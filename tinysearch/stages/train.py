@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from tinysearch.architecture import Architecture
 from tinysearch.clock import Allowance
-from tinysearch.config import TRAINING_SETTINGS, Settings
 from tinysearch.progress import say
 from tinysearch.results import TrainResult
+from tinysearch.settings import TRAINING_SETTINGS, Settings
 from tinysearch.space import Space
 from tinysearch.stages.answers import Answers
 from tinysearch.stages.job import Job
