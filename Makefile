@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet
 TORCH := 2.13.0
 
-.PHONY: install demo test lint
+.PHONY: install demo test lint runtimes
 
 install: $(VENV)/.package
 
@@ -14,6 +14,17 @@ demo: $(VENV)/.demo
 
 test: $(VENV)/.dev
 	$(BIN)/pytest
+
+# Other builds of onnxruntime, for the tests of devices. Without them, those tests are skipped.
+runtimes: $(VENV)/runtimes/oldest/.done $(VENV)/runtimes/openvino/.done
+
+RUNTIME_oldest := onnxruntime==1.21.1
+RUNTIME_openvino := onnxruntime-openvino==1.24.1
+
+$(VENV)/runtimes/%/.done: | $(VENV)/.torch
+	$(PYTHON) -m venv --without-pip $(@D)
+	$(BIN)/python -m pip --python $(@D)/bin/python install --quiet --no-compile --no-deps numpy $(RUNTIME_$*)
+	touch $@
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

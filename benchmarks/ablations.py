@@ -50,7 +50,7 @@ def main() -> None:
         "3 thick layers for 6 thin ones": (trainer, ordered, shallow),
         "Half the hidden width, twice the blocks": (trainer, ordered, narrow, 2 * RATE),
         "True labels only": (replace(trainer, lessons=untaught), ordered, usual),
-        "Word embeddings trained too": (replace(trainer, trains_words=True), ordered, usual),
+        "Word embeddings trained too": (replace(trainer, word_rate=1.0), ordered, usual),
         "Started from the supernet": (trainer, materials.shared, usual),
     }
     results = {name: store.once(name, train, *run) for name, run in runs.items()}

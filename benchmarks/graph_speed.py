@@ -8,7 +8,7 @@ from stock import export_stock, untrained
 from tinysearch.architecture import Architecture
 from tinysearch.backbone import PRECISIONS, ModelSpec, Precision
 from tinysearch.graph.builder import build_graph
-from tinysearch.graph.costs import cost_terms
+from tinysearch.graph.costs import cost_terms, multiply_adds
 from tinysearch.graph.runtime import Runner
 from tinysearch.graph.writer import GraphWriter
 from tinysearch.readers.batches import Tokens
@@ -36,8 +36,7 @@ def peak_graph(precision: Precision) -> Graph:
 def measure(shape: str) -> dict[str, dict[str, float]]:
     encoder, serving = untrained(Architecture.from_json(shape)), Serving()
     # The multiply-adds that our graph really does for every token, not those of a stock one.
-    terms = cost_terms(ModelSpec(), encoder.architecture, "fp32", serving)
-    work = 4 * terms["attention/products"] + 2 * terms["attention/score_products"] + 2 * terms["ffn-gelu/products"]
+    work = multiply_adds(cost_terms(ModelSpec(), encoder.architecture, "fp32", serving))
     tokens = Tokens([np.arange(1, 20, dtype=np.int32)], np.array([9]))
     results = {}
     with Device(serving) as device:

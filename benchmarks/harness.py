@@ -74,6 +74,11 @@ def command(*arguments: object) -> dict[str, Any]:
     return {**json.loads(output), "seconds": time.monotonic() - started, "peak_bytes": peak_bytes}
 
 
+def time_separately(folder: Path, seconds: float = 10) -> float:
+    script = Path(__file__).with_name("time_export.py")
+    return float(json.loads(subprocess.check_output([sys.executable, script, folder, str(seconds)]))["median_ms"])
+
+
 def data_flags(data_dir: Path, name: str) -> list[object]:
     return ["--data", data_dir / FILES[name][0], "--test", data_dir / FILES[name][1]]
 
@@ -82,7 +87,7 @@ def open_materials(workdir: Path) -> "Materials":
     # Imported here: a child process's peak memory starts from its parent's, and this loads torch.
     from tinysearch.stages.materials import Materials
 
-    return Materials(Supernet.required(Workdir(workdir)), Settings(accelerator="cpu"), vocab_size=None)
+    return Materials(Supernet.required(Workdir(workdir)), Settings(workdir=workdir, accelerator="cpu"), vocab_size=None)
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

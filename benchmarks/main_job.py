@@ -1,20 +1,13 @@
 """The main job on SST-2 and Banking77, run as a user would: accuracy, latency, wall time and memory."""
 
-import json
 import statistics
 import subprocess
 import sys
 import time
-from pathlib import Path
 from typing import Any
 
-from harness import MINILM, SST2_TEACHER, Store, command, data_flags, make_parser, print_table
+from harness import MINILM, SST2_TEACHER, Store, command, data_flags, make_parser, print_table, time_separately
 from tinysearch.units import format_bytes, format_ms, format_seconds
-
-
-def time_separately(folder: Path) -> float:
-    script = Path(__file__).with_name("time_export.py")
-    return float(json.loads(subprocess.check_output([sys.executable, script, folder]))["median_ms"])
 
 
 def time_help() -> float:

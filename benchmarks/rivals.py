@@ -40,7 +40,7 @@ class Rival:
 
     def distil(self, materials: Materials, seconds: float, rate_factor: float, seed: int) -> Encoder:
         """With our own loop and the same teacher's answers, but every weight trained."""
-        encoder, trainer = self.untrained(materials), replace(materials.trainer, trains_words=True, seed=seed)
+        encoder, trainer = self.untrained(materials), replace(materials.trainer, word_rate=1.0, seed=seed)
         trainer = replace(trainer, accelerator=trainer.accelerator.choose("cpu", encoder.architecture.hidden))
         rate = rate_factor * usual_rate(encoder.architecture.hidden)
         trainer.fit(str(self), encoder, Allowance.starting_now(seconds), rate=rate, new_head=self.base != TEACHER)

@@ -16,13 +16,12 @@ from harness import Store, make_parser, open_materials, print_table
 from intervals import paired_difference
 from tinysearch.architecture import Architecture
 from tinysearch.clock import Allowance
+from tinysearch.stages.devices import open_fleet
 from tinysearch.stages.finetune import subnet_rate
 from tinysearch.stages.materials import Materials
 from tinysearch.study.budget import Budget, PricedSpace
-from tinysearch.study.pricing import Profile
 from tinysearch.study.scoring import TRIAL_ROWS, TRIAL_TOKENS, SubnetScorer
 from tinysearch.study.trials import Study
-from tinysearch_latency import Device, Serving
 
 BUDGET = Budget("5ms", 5.0)
 STRATEGIES, SEEDS, TRIALS = ("refine", "tpe", "random"), 3, 40
@@ -32,7 +31,7 @@ SUBNETS, SUBNET_MS, STEPS = 12, (2.0, 8.0), 150
 def search(materials: Materials, priced: PricedSpace, strategy: str, seed: int, journal: Path) -> dict[str, float]:
     """The best trial, judged on the validation rows that the study did not read."""
     rows = materials.validation
-    scorer = SubnetScorer(materials.inherited, rows, materials.accelerator, batch_size=1)
+    scorer = SubnetScorer(materials.inherited, rows, materials.accelerator, 1, priced.fleet.dialect())
     best = Study(priced, scorer.quickly, strategy, TRIALS, seed).run(BUDGET, "int8", journal, Allowance())[0].candidate
     unread = rows.take(np.arange(len(rows.leading(TRIAL_TOKENS, TRIAL_ROWS)), len(rows)))
     return materials.trainer.assess(materials.shared, best.arch, unread)._asdict()
@@ -52,9 +51,9 @@ def main() -> None:
     parser.add_argument("--workdir", type=Path, default=Path("benchmark-runs/main-job/sst2"))
     arguments = parser.parse_args()
     store, materials = Store(arguments.out), open_materials(arguments.workdir)
-    with Device(Serving()) as device:
-        profile = Profile(materials.supernet.workdir, device.info, device.serving)
-    priced, journal = PricedSpace(materials.spec, materials.supernet.space, profile), arguments.out / "study.journal"
+    with open_fleet(materials.settings, materials.supernet.teacher.served) as fleet:
+        priced = PricedSpace(materials.spec, materials.supernet.space, fleet)
+    journal = arguments.out / "study.journal"
 
     rows = []
     for strategy in STRATEGIES:

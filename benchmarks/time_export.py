@@ -11,10 +11,9 @@ import onnxruntime
 from tokenizers import Tokenizer
 
 TOKENS = 128
-SECONDS = 10
 
 
-def main(folder: Path) -> None:
+def main(folder: Path, seconds: float) -> None:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(folder / "model.onnx", options)
@@ -23,7 +22,7 @@ def main(folder: Path) -> None:
     assert len(row.ids) == TOKENS
     columns = {"input_ids": row.ids, "attention_mask": row.attention_mask, "token_type_ids": row.type_ids}
     inputs = {value.name: np.array([columns[value.name]], dtype=np.int64) for value in session.get_inputs()}
-    samples, end = [], time.perf_counter() + SECONDS
+    samples, end = [], time.perf_counter() + seconds
     while (start := time.perf_counter()) < end:
         session.run(None, inputs)
         samples.append((time.perf_counter() - start) * 1000)
@@ -31,4 +30,4 @@ def main(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Path(sys.argv[1]), float(sys.argv[2]) if sys.argv[2:] else 10)

@@ -3,20 +3,19 @@
 import os
 
 os.environ["HF_HUB_OFFLINE"] = "1"
+os.environ["OMP_NUM_THREADS"] = "1"
 
 import shutil
 
 import pytest
-import torch
 import transformers
 from hypothesis import settings
 
 import tinysearch
-from support import make_rows, save_checkpoint, write_csv
+from support import call, make_rows, save_checkpoint, write_csv
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
-torch.set_num_threads(1)
 transformers.logging.disable_progress_bar()
 
 
@@ -66,6 +65,18 @@ def exported(_finished):
     return _finished[1]
 
 
+@pytest.fixture
+def refused(capsys):
+    def check(arguments, *phrases, code=2):
+        actual, out, err = call(capsys, *arguments)
+        assert (actual, out, err.count("Error:")) == (code, "", 1), err
+        assert "Training on" not in err
+        for phrase in phrases:
+            assert phrase in err.partition("Error:")[2]
+
+    return check
+
+
 @pytest.fixture(autouse=True)
 def _empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -75,7 +86,7 @@ def _empty_folder(tmp_path, monkeypatch):
 def _brief_timings():
     """Graphs are really timed, but no test depends on how precisely."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("tinysearch.study.pricing._PROBE_SECONDS", 0.004)
+        patch.setattr("tinysearch.study.profiler._PROBE_SECONDS", 0.004)
         for name in (
             "study.finalists._TIMING",
             "stages.budgets._TEACHER",

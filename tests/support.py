@@ -3,6 +3,7 @@
 import csv
 import json
 import random
+import shlex
 import string
 
 import numpy as np
@@ -99,6 +100,13 @@ def random_tokens(lengths, vocabulary, seed):
 
 def as_tensors(batch):
     return {name: torch.from_numpy(values) for name, values in batch.inputs.items()}
+
+
+def worker_with(folder, code):
+    """A --via command for a real worker that runs this code first."""
+    (folder / "site").mkdir()
+    (folder / "site" / "sitecustomize.py").write_text(f"import os, time, onnxruntime\n{code}")
+    return shlex.join(["env", f"PYTHONPATH={folder / 'site'}"])
 
 
 def call(capsys, *arguments):

@@ -11,18 +11,6 @@ from support import call, make_rows, save_checkpoint, write_csv
 from tinysearch.workdir import Workdir
 
 
-@pytest.fixture
-def refused(capsys):
-    def check(arguments, *phrases, code=2):
-        actual, out, err = call(capsys, *arguments)
-        assert (actual, out, err.count("Error:")) == (code, "", 1), err
-        assert "Training on" not in err
-        for phrase in phrases:
-            assert phrase in err.partition("Error:")[2]
-
-    return check
-
-
 @pytest.mark.parametrize(
     ("flags", "phrases"),
     [
@@ -99,7 +87,7 @@ def test_an_impossible_budget_exits_3_and_names_what_is_possible(refused, workdi
 def test_an_export_over_its_budget_is_not_written(refused, workdir, tmp_path):
     path = next(workdir.rglob("winners.json"))
     winners = json.loads(path.read_text())
-    winners["results"][0]["budget_ms"] = 1e-4
+    winners["results"][0]["devices"][0]["budget_ms"] = 1e-4
     path.write_text(json.dumps(winners))
     refused(["export", "--workdir", workdir, "--out", "out"], "over the budget", code=3)
     assert not (tmp_path / "out").exists()
@@ -191,7 +179,8 @@ def test_several_budgets_replace_a_single_export_and_one_failure_spares_the_rest
     out = shutil.copytree(exported.path, tmp_path / "out")
     path = next(workdir.rglob("winners.json"))
     winners = json.loads(path.read_text())
-    winners["results"].insert(0, winners["results"][0] | {"budget": "tight", "budget_ms": 1e-4})
+    (found,) = winners["results"]
+    winners["results"].insert(0, found | {"budget": "tight", "devices": [found["devices"][0] | {"budget_ms": 1e-4}]})
     path.write_text(json.dumps(winners))
     refused(["export", "--workdir", workdir, "--out", out], "--overwrite")
     refused(["export", "--workdir", workdir, "--out", out, "--overwrite"], "tight", "50ms was written", code=3)

@@ -7,11 +7,13 @@ import onnx
 import pytest
 import torch
 import transformers
+from onnx.reference import ReferenceEvaluator
 
 from support import VOCABULARY, as_tensors, random_architecture, random_encoder, random_tokens, save_checkpoint
 from tinysearch.architecture import Architecture, Attention, Layer
 from tinysearch.backbone import Backbone, Head, ModelSpec
 from tinysearch.graph.builder import build_graph, build_probe, estimate_file_bytes
+from tinysearch.graph.dialect import Dialect
 from tinysearch.graph.runtime import Runner
 from tinysearch.model.families import FAMILIES
 from tinysearch.model.importance import order_by_importance
@@ -28,8 +30,8 @@ def random_model(seed):
     return random_encoder(ModelSpec(backbone, head), LARGEST, seed), random_architecture(LARGEST, rng)
 
 
-def graph_of(subnet, precision):
-    return build_graph(subnet.spec, subnet.architecture, subnet.arrays(), precision).model
+def graph_of(subnet, precision, **dialect):
+    return build_graph(subnet.spec, subnet.architecture, subnet.arrays(), precision, Dialect(**dialect)).model
 
 
 @pytest.mark.parametrize("seed", range(48))
@@ -60,7 +62,7 @@ def test_int8_stays_close_and_file_sizes_are_never_underestimated(seed):
 
     assert 0 < np.abs(exact - rounded).mean() < 0.1 * np.abs(exact).mean()
     for precision, graph in graphs.items():
-        assert len(graph) <= estimate_file_bytes(subnet.spec, subnet.architecture, precision) < len(graph) + 20_000
+        assert len(graph) <= estimate_file_bytes(subnet.spec, subnet.architecture, precision) < len(graph) + 30_000
 
 
 @pytest.mark.parametrize("precision", ["fp32", "int8"])
@@ -75,12 +77,28 @@ def test_a_probe_is_the_shipped_graph_without_its_matrices(precision):
     assert probe.missing
 
 
-def test_int8_matrices_leave_room_for_cpus_that_saturate():
+@pytest.mark.parametrize("precision", ["fp32", "int8"])
+@pytest.mark.parametrize("seed", range(8))
+def test_a_portable_graph_gives_the_same_outputs_in_onnxs_own_runtime(seed, precision):
+    supernet, architecture = random_model(seed)
+    subnet, batch = supernet.extract(architecture), random_tokens([24, 1, 7], 50, seed).batch(np.arange(3))
+    portable = graph_of(subnet, precision, portable=True)
+    onnx.checker.check_model(portable, full_check=True)
+
+    actual = ReferenceEvaluator(portable).run(None, batch.inputs)[0]
+
+    expected = Runner(graph_of(subnet, precision)).run(batch)
+    np.testing.assert_allclose(actual, expected, atol=1e-4 if precision == "fp32" else 0.03)
+    assert len(portable) <= estimate_file_bytes(subnet.spec, architecture, precision)
+
+
+@pytest.mark.parametrize(("bits", "level"), [(7, 63), (8, 127)])
+def test_int8_matrices_can_leave_room_for_cpus_that_saturate(bits, level):
     supernet, _ = random_model(0)
-    graph = onnx.load_from_string(graph_of(supernet, "int8")).graph
+    graph = onnx.load_from_string(graph_of(supernet, "int8", weight_bits=bits)).graph
     matrices = {node.input[1] for node in graph.node if node.op_type == "DynamicQuantizeMatMul"}
     largest = {np.abs(onnx.numpy_helper.to_array(each)).max() for each in graph.initializer if each.name in matrices}
-    assert largest == {63}
+    assert largest == {level}
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -1,5 +1,6 @@
 """The space, the predictor, the study and the timing worker."""
 
+import itertools
 import math
 import random
 from contextlib import nullcontext
@@ -13,38 +14,50 @@ from hypothesis import strategies as st
 from tinysearch import Architecture, BudgetError
 from tinysearch.backbone import Backbone, Head, ModelSpec
 from tinysearch.clock import Allowance
-from tinysearch.graph.builder import build_probe
-from tinysearch.graph.costs import cost_terms
+from tinysearch.graph.costs import cost_terms, multiply_adds
 from tinysearch.space import Space
 from tinysearch.stages.export_checks import time_within
 from tinysearch.study.budget import Budget, PricedSpace
 from tinysearch.study.finalists import Timer
-from tinysearch.study.pricing import Measurement, Profile, Profiler
+from tinysearch.study.pricing import Profile
+from tinysearch.study.probes import next_probe
+from tinysearch.study.profiler import Profiler
+from tinysearch.study.targets import Fleet, Target
 from tinysearch.study.trials import Study
 from tinysearch.workdir import Workdir
-from tinysearch_latency import Device, DeviceError, DeviceInfo, Entry, Graph, Serving, Timing, cross_validate
+from tinysearch_latency import DeviceInfo, Entry, LookupTable, Serving, Timing, cross_validate, doubts
 
 SPEC = ModelSpec()
 LARGEST = Architecture.uniform(6, 768, 3072, 12, 768)
 SPACE = Space.inside(SPEC, LARGEST)
+SERVING = Serving()
 INFO = DeviceInfo("a processor", (), "1.0")
 
 
 def true_ms(architecture):
     terms = cost_terms(SPEC, architecture, "int8", Serving())
     products = terms.get("attention/products", 0) * 4 + terms.get("ffn-gelu/products", 0) * 2
-    return 0.1 + products / 2e8 + terms["graph/norm_stream"] / 1e6
+    return 0.1 + products / 2e8 + terms.get("graph/norm_stream", 0) / 1e6
+
+
+def stored(folder, info=INFO, serving=SERVING):
+    return Profile.kept_in(Workdir(folder), LookupTable(info, serving))
 
 
 @pytest.fixture
-def priced(tmp_path):
+def priced(profile):
+    return PricedSpace(SPEC, SPACE, Fleet((Target("", profile, profiler="live"),), ("int8",)))
+
+
+@pytest.fixture
+def profile(tmp_path):
     """Prices from a table of known costs, taken while the machine's speed drifted by up to 30%."""
-    rng, profile = random.Random(0), Profile(Workdir(tmp_path), INFO, Serving())
+    rng, profile = random.Random(0), stored(tmp_path)
     shapes = [(SPACE.draw(rng), rng.uniform(0.7, 1.3)) for _ in range(30)]
     shapes += [(SPACE.draw(rng), 1.0) for _ in range(40)]
     profile.table = replace(profile.table, references_ms=(1.0,))
     profile.add(Entry("", "int8", profile.terms(SPEC, each, "int8"), true_ms(each) * k, k) for each, k in shapes)
-    return PricedSpace(SPEC, SPACE, profile)
+    return profile
 
 
 @given(
@@ -66,8 +79,8 @@ def test_training_draws_vary_along_every_axis():
     assert all(len(set(values)) >= 4 for values in (*axes, [m.heads for m in mixers], [m.head_size for m in mixers]))
 
 
-def test_the_predictor_recovers_prices_despite_drift_and_survives_a_reload(priced, tmp_path):
-    reloaded = Profile(Workdir(tmp_path), INFO, Serving())
+def test_the_predictor_recovers_prices_despite_drift_and_survives_a_reload(profile, tmp_path):
+    reloaded = stored(tmp_path)
     unseen = SPACE.build(SPACE.usual_recipe, 0.3)
     assert reloaded.predict(SPEC, unseen, "int8") == pytest.approx(true_ms(unseen), rel=0.01)
     assert cross_validate(reloaded.table.timings("int8")).mean < 0.01
@@ -78,15 +91,15 @@ def test_the_reported_error_is_on_shapes_left_out_of_the_fit():
     assert cross_validate(each_its_own_kind).mean > 0.2
 
 
-def test_a_profile_prices_only_its_own_device_settings_and_kinds(priced, tmp_path):
-    assert priced.profile.prices(SPEC, LARGEST, "int8")
-    assert not priced.profile.prices(SPEC, LARGEST, "fp32")
-    assert not priced.profile.prices(ModelSpec(Backbone(activation="relu")), LARGEST, "int8")
-    assert not priced.profile.prices(ModelSpec(head=Head(pooling="mean")), LARGEST, "int8")
-    other = Profile(Workdir(tmp_path), INFO, Serving(threads=2))
+def test_a_profile_prices_only_its_own_device_settings_and_kinds(profile, tmp_path):
+    assert profile.prices(SPEC, LARGEST, "int8")
+    assert not profile.prices(SPEC, LARGEST, "fp32")
+    assert not profile.prices(ModelSpec(Backbone(activation="relu")), LARGEST, "int8")
+    assert not profile.prices(ModelSpec(head=Head(pooling="mean")), LARGEST, "int8")
+    other = stored(tmp_path, serving=Serving(threads=2))
     assert not other.table.entries
-    assert list(other.differences_from_others()) == ["threads 1 (now 2)"]
-    assert not Profile(Workdir(tmp_path), replace(INFO, onnxruntime="2.0"), Serving()).table.entries
+    assert [each.table.differences(other.table) for each in other.neighbours()] == [["threads 1 (now 2)"]]
+    assert not stored(tmp_path, replace(INFO, onnxruntime="2.0")).table.entries
 
 
 @pytest.mark.parametrize("ms", [3, 8, 20])
@@ -115,15 +128,14 @@ def test_every_strategy_keeps_to_the_limits_repeats_and_ranks_by_loss(priced, tm
 def test_a_finalist_is_resized_until_it_measures_within_the_budget(priced, error):
     class WrongByAFactor(Timer):
         def measure(self, architecture, precision):
-            timed = Measurement(error * true_ms(architecture), 1.04 * error * true_ms(architecture))
-            return replace(priced.price(architecture, precision), measured_ms=timed.ms), timed.promised_ms
+            ms = error * true_ms(architecture)
+            return replace(priced.price(architecture, precision), measured_ms=ms), (1.04 * ms,)
 
-    found = WrongByAFactor(priced, None).confirm(SPACE.usual_recipe, "int8", Budget("", 10))
+    found = WrongByAFactor(priced).confirm(SPACE.usual_recipe, "int8", Budget("", 10))
     assert 8 < found.measured_ms <= 10
 
 
-def test_the_margin_covers_the_machines_slow_spells(priced):
-    profile = priced.profile
+def test_the_margin_covers_the_machines_slow_spells(profile):
     assert profile.margin() == pytest.approx(1.04)
     profile.table = replace(profile.table, references_ms=(1.0,) * 8 + (1.3,) * 2)
     assert profile.margin() == pytest.approx(1.04 * 1.3)
@@ -131,35 +143,70 @@ def test_the_margin_covers_the_machines_slow_spells(priced):
 
 
 @pytest.mark.parametrize(("slow_reference_ms", "passes"), [(1.4, True), (1.0, False)])
-def test_an_export_waits_out_a_slow_spell_only_if_the_reference_shows_it(priced, slow_reference_ms, passes):
+def test_an_export_waits_out_a_slow_spell_only_if_the_reference_shows_it(profile, slow_reference_ms, passes):
     timings = iter([Timing((13.0,), (slow_reference_ms,))] * 6 + [Timing((9.0,), (1.0,))])
     profiler = Profiler.__new__(Profiler)
-    profiler.profile = priced.profile
-    profiler.device = SimpleNamespace(serving=Serving(), time=lambda *_, **__: next(timings))
+    profiler.profile = profile
+    profiler.device, profiler.time = SimpleNamespace(serving=SERVING, name="cpu"), lambda *_, **__: next(timings)
     with nullcontext() if passes else pytest.raises(BudgetError, match="13 ms"):
         assert time_within(10, None, profiler).samples == (9,)
+
+
+def test_an_absent_devices_margin_grows_with_the_predictors_error(profile):
+    exact = Target("", profile).margin("int8")
+    profile.add(replace(entry, ms=1.3 * entry.ms) for entry in profile.table.entries[::10])
+    assert exact == pytest.approx(1.04, abs=0.02)
+    assert Target("", profile).margin("int8") == pytest.approx(1.04 * 1.3, rel=0.05)
+    assert Target("", profile, profiler="live").margin("int8") == pytest.approx(1.04)
+
+
+def test_the_device_with_the_tightest_budget_sets_the_size(priced):
+    pair = replace(priced, fleet=replace(priced.fleet, targets=priced.fleet.targets * 2))
+    alone = priced.fill(SPACE.usual_recipe, "int8", Budget("", 5))
+    assert pair.fill(SPACE.usual_recipe, "int8", Budget("", 20, multiples=(1, 0.25))) == alone
+    assert pair.fill(SPACE.usual_recipe, "int8", Budget("", 5, multiples=(1, 4))) == alone
+
+
+def test_the_predictor_doubts_the_shapes_that_no_probe_is_like():
+    timings = [
+        ({"a/x": 10.0 + index, "a/y": 0.1 * (index % 3)}, 10.0 + index + 0.1 * (index % 3)) for index in range(20)
+    ]
+    usual, unusual, unseen = doubts(timings, [{"a/x": 50, "a/y": 0.3}, {"a/x": 5, "a/y": 9}, {"a/x": 9, "b/z": 1}])
+    assert 10 * usual < min(unusual, unseen)
+
+
+def test_a_step_in_cost_is_found_where_there_is_one(profile):
+    assert profile.steps("int8") == ()
+    name = "graph/weights_over_8mb"
+    profile.add(replace(e, ms=e.ms + e.reference_ms * e.terms[name]) for e in profile.table.entries)
+    assert profile.steps("int8") == ("weights beyond 8 MB",)
+
+
+def test_a_new_survey_replaces_old_timings_except_of_kinds_that_it_lacks(profile):
+    relu, fresh = Entry("", "int8", {"ffn-relu/blocks": 1}, 1, 1), replace(profile.table.entries[0], ms=99)
+    table = replace(profile.table.with_entries([relu]), pending=(fresh,)).with_survey_ended()
+    assert (table.entries, table.pending) == ((relu, fresh), ())
+
+
+@pytest.mark.parametrize(("slow_ms", "warns"), [(1.1, False), (2.0, True)])
+def test_a_noisy_machine_is_called_so(capsys, tmp_path, slow_ms, warns):
+    references = itertools.cycle([1.0, 1.0, slow_ms])
+    device = SimpleNamespace(name="box", info=INFO, serving=Serving(seq_len=2), route="")
+    device.time = lambda *_, **__: Timing((1.0,), (next(references),))
+    Profiler(Workdir(tmp_path), device).survey(SPEC, ["fp32"], 12, Allowance())
+    assert ("box is too noisy to trust" in capsys.readouterr().err) == warns
+
+
+def test_probes_shrink_to_the_time_that_is_left():
+    serving = Serving(batch=32, seq_len=256)
+    taken = []
+    for _ in range(16):
+        probe = next_probe(SPEC, serving, taken, most_ms=60)
+        terms = cost_terms(probe.spec, probe.architecture, "fp32", serving)
+        taken.append(Entry("", "fp32", terms, multiply_adds(terms) / 1e8, 1.0))
+    assert 30 < max(entry.ms for entry in taken) < 120
 
 
 def test_percentiles():
     timing = Timing((4.0, 1.0)) + Timing((3.0, 2.0, 5.0))
     assert [timing.percentile(percent) for percent in (0, 50, 62.5, 100)] == [1, 3, 3.5, 5]
-
-
-def test_the_worker_times_at_the_serving_shape_and_outlives_a_bad_graph(tmp_path):
-    probe = build_probe(ModelSpec(Backbone(positions=16)), Architecture.uniform(1, 8, 8, 1, 8), "int8")
-    with Device(Serving(batch=2, seq_len=16, percentile=95)) as device:
-        Profiler(Workdir(tmp_path), device)
-        with pytest.raises(DeviceError, match="could not run"):
-            device.time(Graph(b"not a model", 5), 0.0)
-        timing = device.time(probe, 0.0)
-    assert len(timing.samples) >= 40
-    assert timing.reference_samples
-    with Device(Serving(seq_len=17)) as device, pytest.raises(DeviceError, match="out of"):
-        device.time(probe, 0.0)
-
-
-def test_a_dead_worker_is_reported():
-    with Device(Serving()) as device:
-        device._process.kill()
-        with pytest.raises(DeviceError, match="stopped"):
-            device.time(Graph(b"x" * 10**6, 5), 0.0)

@@ -23,6 +23,8 @@ from tinysearch.training.accelerator import Accelerator
 from tinysearch.training.loop import Trainer
 from tinysearch.training.objectives import Lessons
 from tinysearch.training.optimizer import SliceAdam
+from tinysearch.training.teachers import load_teacher, quickened
+from tinysearch.weights import WORDS
 
 LARGEST = Architecture.uniform(2, 16, 16, 2, 16)
 
@@ -69,6 +71,22 @@ def test_slice_adam_is_torchs_adam_on_the_corner_and_leaves_the_rest():
     assert not ours.step({"w": torch.full((3, 2), torch.nan)}, 0.01)
     before[:3, :2] = corner.detach()
     torch.testing.assert_close(weight, before)
+
+
+def test_only_the_words_in_a_batch_are_trained_and_only_if_asked(encoder):
+    before, trainer = encoder.weights[WORDS].clone(), make_trainer()
+    trainer.fit("", encoder, Allowance(steps=10), rate=1e-2)
+    assert torch.equal(encoder.weights[WORDS], before)
+    replace(trainer, word_rate=1.0).fit("", encoder, Allowance(steps=30), rate=1e-2)
+    assert (encoder.weights[WORDS] != before).any(1).tolist() == [False, True, True, True, True]
+
+
+def test_the_teacher_runs_in_int8_only_if_its_answers_hold(tuned_distilbert):
+    teacher, _ = load_teacher(str(tuned_distilbert), 40, Accelerator(torch.device("cpu"), bf16=False))
+    texts = [(text,) for text, _ in make_rows(300, 3)]
+    exact = teacher.answer(texts)
+    assert 0 < np.abs(quickened(teacher, texts, exact).answer(texts) - exact).max() < 0.2
+    assert quickened(teacher, texts, exact / 4) is teacher
 
 
 @pytest.mark.parametrize("bf16", [False, True])

@@ -10,6 +10,7 @@ from tinysearch.results import (
     EvalResult,
     ExportResult,
     FinetuneResult,
+    Latency,
     Prediction,
     PredictResult,
     ProfileResult,
@@ -19,7 +20,7 @@ from tinysearch.results import (
 
 __all__ = [
     "Architecture", "Attention", "BenchResult", "BudgetError", "Candidate", "DataResult", "EvalResult",
-    "ExportResult", "FinetuneResult", "InputError", "Layer", "PredictResult", "Prediction", "ProfileResult",
-    "SearchResult", "TinysearchError", "TrainResult", "bench", "data", "eval", "export", "finetune", "predict",
-    "profile", "run", "search", "train",
+    "ExportResult", "FinetuneResult", "InputError", "Latency", "Layer", "PredictResult", "Prediction",
+    "ProfileResult", "SearchResult", "TinysearchError", "TrainResult", "bench", "data", "eval", "export", "finetune",
+    "predict", "profile", "run", "search", "train",
 ]  # fmt: skip

@@ -37,10 +37,10 @@ def train(**options: Unpack[opt.TrainOptions]) -> results.TrainResult:
 
 def profile(**options: Unpack[opt.ProfileOptions]) -> results.ProfileResult:
     """Time probe graphs on the device, and fit the latency predictor."""
-    with _working(options, opt.ProfileOptions) as (workdir, settings, _):
+    with _working(options, opt.ProfileOptions, superseded=("out", "time")) as (workdir, settings, allowance):
         from tinysearch.stages.profile import profile
 
-        return profile(workdir, settings)
+        return profile(workdir, settings, allowance)
 
 
 def search(**options: Unpack[opt.SearchOptions]) -> results.SearchResult:
@@ -68,15 +68,16 @@ def export(**options: Unpack[opt.ExportOptions]) -> results.ExportResult:
 
 
 def bench(folder: opt.PathName | None = None, **options: Unpack[opt.BenchOptions]) -> results.BenchResult:
-    """Predict and measure the latency of an export, or of an architecture."""
-    settings = _settings(options, opt.BenchOptions, remember=folder is None, superseded=("arch",) if folder else ())
-    from tinysearch.stages.bench import bench_architecture, bench_export
+    """Predict and measure the latency of an export, an architecture or any ONNX text encoder."""
+    superseded = ("latency", "arch", "portable") if folder else ("latency",)
+    settings = _settings(options, opt.BenchOptions, remember=folder is None, superseded=superseded)
+    from tinysearch.stages.bench import bench_architecture, bench_path
 
     if folder is not None and settings.arch is None:
-        return bench_export(Path(folder).expanduser(), settings)
+        return bench_path(Path(folder).expanduser(), settings)
     if folder is None and settings.arch is not None:
         return bench_architecture(settings.arch, settings)
-    raise InputError("Give either an export folder or --arch, such as --arch 4-384-1024-6-384.")
+    raise InputError("Give either an export folder, an ONNX file or --arch, such as --arch 4-384-1024-6-384.")
 
 
 def eval(folder: opt.PathName, **options: Unpack[opt.EvalOptions]) -> results.EvalResult:
@@ -114,9 +115,11 @@ def _settings(
 
 
 @contextmanager
-def _working(options: Mapping[str, Any], kind: type) -> Iterator[tuple[Workdir, Settings, Allowance]]:
+def _working(
+    options: Mapping[str, Any], kind: type, *, superseded: Sequence[str] = ()
+) -> Iterator[tuple[Workdir, Settings, Allowance]]:
     """Start the clock, so that even loading torch counts against --time, and hold the workdir."""
-    settings = _settings(options, kind)
+    settings = _settings(options, kind, superseded=superseded)
     workdir = Workdir(settings.workdir)
     with workdir.locked():
         yield workdir, settings, Allowance.starting_now(settings.time, settings.steps)

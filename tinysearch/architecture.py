@@ -101,6 +101,12 @@ class Architecture:
         return f"{self.hidden} wide, " + " ".join(layers)
 
     @property
+    def written(self) -> str:
+        """As `--arch` takes it."""
+        form = self.to_json()
+        return form if isinstance(form, str) else json.dumps(form, separators=(",", ":"))
+
+    @property
     def key(self) -> str:
         """A short name that is safe in a path."""
         return hashlib.sha256(json.dumps(self.to_json()).encode()).hexdigest()[:12]

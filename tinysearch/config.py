@@ -8,12 +8,12 @@ import yaml
 from pydantic import ValidationError
 
 from tinysearch.errors import InputError, did_you_mean
-from tinysearch.settings import DATA_SETTINGS, MODEL_SETTINGS, PRESETS, Settings, flag
+from tinysearch.settings import DATA_SETTINGS, DEVICE_SETTINGS, MODEL_SETTINGS, PRESETS, Settings, flag
 from tinysearch.workdir import Workdir
 
 _ALTERNATIVES = (("latency", "speedup"), ("time", "steps"))
 # Any of these, given as a flag, sets aside the others in a config file.
-_RIVALS = (*_ALTERNATIVES, ("arch", "latency", "speedup"))
+_RIVALS = (*_ALTERNATIVES, ("arch", "latency", "speedup"), DEVICE_SETTINGS)
 
 
 def resolve_settings(
@@ -49,6 +49,8 @@ def _still_relevant(remembered: dict[str, Any], stated: dict[str, Any]) -> dict[
     for name, companions in (("data", DATA_SETTINGS), ("model", MODEL_SETTINGS)):
         if now[name] not in (None, remembered.get(name)):
             remembered = {key: value for key, value in remembered.items() if key not in companions}
+    if stated.keys() & DEVICE_SETTINGS:
+        remembered = {key: value for key, value in remembered.items() if key not in DEVICE_SETTINGS}
     return remembered
 
 

@@ -24,11 +24,27 @@ class ColumnOptions(TypedDict, total=False):
 
 
 class ServingOptions(TypedDict, total=False):
-    device: str
+    device: str | Sequence[str]
+    via: str | Sequence[str]
+    python: PathName | Sequence[PathName]
+    timeout: str
     threads: int
     batch: int
-    seq_len: int
+    seq_len: int | str
     percentile: float
+
+
+class TargetOptions(ServingOptions, total=False):
+    profile: PathName | Sequence[PathName]
+
+
+class ProbeOptions(TypedDict, total=False):
+    probes: int
+
+
+class OutOptions(TypedDict, total=False):
+    out: PathName
+    overwrite: bool
 
 
 class PrecisionOptions(TypedDict, total=False):
@@ -78,11 +94,20 @@ class TrainOptions(CommonOptions, ColumnOptions, LengthOptions, total=False):
     augment: bool
 
 
-class ProfileOptions(CommonOptions, ServingOptions, PrecisionOptions, total=False):
-    probes: int
+class ProfileOptions(CommonOptions, ServingOptions, PrecisionOptions, ProbeOptions, OutOptions, total=False):
+    time: str
 
 
-class SearchOptions(ProfileOptions, AcceleratorOptions, VocabularyOptions, DropOptions, total=False):
+class SearchOptions(
+    CommonOptions,
+    TargetOptions,
+    PrecisionOptions,
+    ProbeOptions,
+    AcceleratorOptions,
+    VocabularyOptions,
+    DropOptions,
+    total=False,
+):
     latency: str | Sequence[str]
     speedup: str | Sequence[str]
     max_size: str
@@ -99,21 +124,22 @@ class ExportOptions(
     CommonOptions,
     ArchOptions,
     VocabularyOptions,
-    ServingOptions,
+    TargetOptions,
     PrecisionOptions,
     DropOptions,
+    OutOptions,
     total=False,
 ):
-    out: PathName
-    overwrite: bool
+    portable: bool
 
 
 class RunOptions(TrainOptions, SearchOptions, FinetuneOptions, ExportOptions, total=False):
     pass
 
 
-class BenchOptions(CommonOptions, ArchOptions, ServingOptions, PrecisionOptions, total=False):
-    pass
+class BenchOptions(CommonOptions, ArchOptions, TargetOptions, PrecisionOptions, total=False):
+    latency: str
+    portable: bool
 
 
 class EvalOptions(CommonOptions, ColumnOptions, total=False):

@@ -1,7 +1,7 @@
 """What each verb returns. `--json` prints the same fields."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, is_dataclass, replace
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, TypeAlias, TypeVar
 
@@ -62,17 +62,39 @@ class TrainResult(Result):
 
 @dataclass(frozen=True)
 class ProfileResult(Result):
-    """`errors` are by precision, on shapes that the predictor was not fitted to."""
+    """By precision: `errors` on shapes that the predictor was not fitted to, and the `steps` found in cost.
+
+    `noise` is how much one graph's time varied. With several devices, `results` has one entry for each.
+    """
 
     path: Path
     device: DeviceInfo
     serving: Serving
     errors: dict[str, FitErrors]
+    steps: dict[str, tuple[str, ...]]
+    noise: float
+    results: tuple["ProfileResult", ...] = ()
+
+
+@dataclass(frozen=True)
+class Latency:
+    """A model on one device. If that was absent, nothing is measured, and `margin` is the room kept for error."""
+
+    name: str
+    device: DeviceInfo
+    serving: Serving
+    budget_ms: float | None
+    predicted_ms: float | None
+    measured_ms: float | None
+    margin: float | None
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """An architecture at one precision. Fields are None where it was not timed or not scored."""
+    """An architecture at one precision. Fields are None where it was not timed or not scored.
+
+    Its latency is the first device's, and `each_measured_ms` has every device's.
+    """
 
     arch: Arch
     precision: Precision
@@ -82,6 +104,7 @@ class Candidate:
     score: float | None = None
     loss: float | None = None
     name: str | None = None
+    each_measured_ms: tuple[float | None, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -89,6 +112,7 @@ class SearchResult(Result):
     """The winner for a budget. `score` is on validation rows, with weights inherited from the supernet.
 
     With several budgets, `results` has one entry for each, and the other fields repeat the first.
+    Latencies are those of the first of `devices`. `confirm` holds a `bench` command for each absent one.
     """
 
     arch: Arch
@@ -99,12 +123,14 @@ class SearchResult(Result):
     max_drop: float | None
     vocab_size: int | None
     predicted_ms: float
-    measured_ms: float
+    measured_ms: float | None
     size_bytes: int
     metric: str | None
     score: float | None
     teacher_score: float | None
     serving: Serving
+    devices: tuple[Latency, ...]
+    confirm: tuple[str, ...]
     finalists: tuple[Candidate, ...]
     front: tuple[Candidate, ...]
     results: tuple["SearchResult", ...] = ()
@@ -127,13 +153,18 @@ class FinetuneResult(Result):
 
 @dataclass(frozen=True)
 class ExportResult(Result):
-    """Latency and score are those of the exported file, the score on `rows` test rows."""
+    """Latency and score are those of the exported file, the score on `rows` test rows.
+
+    Latencies are those of the first of `devices`. `confirm` holds a `bench` command for each absent one.
+    """
 
     path: Path
     arch: Arch
     precision: Precision
+    portable: bool
     budget_ms: float | None
-    measured_ms: float
+    predicted_ms: float | None
+    measured_ms: float | None
     size_bytes: int
     metric: str
     score: float
@@ -142,19 +173,27 @@ class ExportResult(Result):
     teacher_ms: float | None
     teacher_size_bytes: int
     serving: Serving
+    devices: tuple[Latency, ...]
+    confirm: tuple[str, ...]
     results: tuple["ExportResult", ...] = ()
 
 
 @dataclass(frozen=True)
 class BenchResult(Result):
-    arch: Arch
-    precision: Precision
-    parameters: int
-    predicted_ms: float | None
-    measured_ms: float
-    percentiles_ms: dict[str, float]
-    serving: Serving
+    """`peak_bytes` is the memory of the whole serving process. With several devices, `results` has one for each."""
+
+    name: str
     device: DeviceInfo
+    serving: Serving
+    precision: Precision | None
+    parameters: int
+    budget_ms: float | None
+    arch: Arch | None = None
+    predicted_ms: float | None = None
+    measured_ms: float | None = None
+    percentiles_ms: dict[str, float] = field(default_factory=dict)
+    peak_bytes: int | None = None
+    results: tuple["BenchResult", ...] = ()
 
 
 @dataclass(frozen=True)
@@ -177,11 +216,11 @@ class PredictResult(Result):
     rows_cut: int
 
 
-Budgeted = TypeVar("Budgeted", SearchResult, FinetuneResult, ExportResult)
+Repeatable = TypeVar("Repeatable", ProfileResult, SearchResult, FinetuneResult, ExportResult, BenchResult)
 
 
-def for_all_budgets(results: Sequence[Budgeted]) -> Budgeted:
-    """One budget's result as it is, or the first of several with all of them under `results`."""
+def first_of_several(results: Sequence[Repeatable]) -> Repeatable:
+    """One result as it is, or the first of several with all of them under `results`."""
     return results[0] if len(results) == 1 else replace(results[0], results=tuple(results))
 
 
@@ -189,7 +228,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Architecture):
         return value.to_json()
     if is_dataclass(value):
-        return {field.name: _plain(getattr(value, field.name)) for field in fields(value)}
+        return {each.name: _plain(getattr(value, each.name)) for each in fields(value)}
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, tuple | list):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 from collections.abc import Callable, Mapping
 from importlib import resources
 from pathlib import Path
@@ -14,7 +15,7 @@ from tinysearch import units
 from tinysearch.architecture import Architecture
 from tinysearch.backbone import PRECISIONS, Pooling, Precision
 from tinysearch.errors import InputError
-from tinysearch_latency import Serving
+from tinysearch_latency import Route, parse_device
 
 PRESETS = resources.files("tinysearch_presets")
 
@@ -35,7 +36,7 @@ def _listed(value: Any) -> list[Any]:
     return [part.strip() for part in value.split(",")] if isinstance(value, str) else [value]
 
 
-def _each(parse: Callable[[Any], float]) -> BeforeValidator:
+def _each(parse: Callable[[Any], Any]) -> BeforeValidator:
     return _checked(lambda value: tuple(dict.fromkeys(map(parse, _listed(value)))))
 
 
@@ -78,9 +79,37 @@ def _model_name(value: Any) -> Any:
     return str(Path(name).expanduser().resolve()) if is_folder else name
 
 
-def _read_device(value: Any) -> Any:
-    if value != "cpu":
-        raise InputError(f"Models cannot be timed on {value!r}. Run tinysearch on the serving machine, with cpu.")
+def _each_given(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _read_devices(value: Any) -> tuple[str, ...]:
+    names = tuple(str(name) for given in _each_given(value) for name in _listed(given))
+    for name in names:
+        parse_device(name)
+    return names
+
+
+def _read_commands(value: Any) -> tuple[tuple[str, ...], ...]:
+    """Each is a line, split as a shell would split it, or else its words."""
+    lines = _each_given(value)
+    return tuple(tuple(map(str, line) if isinstance(line, list | tuple) else shlex.split(str(line))) for line in lines)
+
+
+def _read_files(value: Any) -> list[Any]:
+    """Commas separate names, unless a file has that very name."""
+    given = _each_given(value)
+    return [name for each in given for name in ([each] if os.path.isfile(str(each)) else _listed(each))]  # noqa: PTH113
+
+
+def _read_latency(value: Any) -> tuple[float, ...]:
+    """One limit for every device, or one for each, as in 5ms+80ms."""
+    return tuple(map(units.parse_latency, value.split("+") if isinstance(value, str) else [value]))
+
+
+def _read_seq_len(value: Any) -> Any:
+    if value != "auto" and not (str(value).isdecimal() and int(value) > 0):
+        raise InputError(f"Give a number of tokens, or auto, not {value!r}.")
     return value
 
 
@@ -129,7 +158,7 @@ class Settings(BaseModel):
     task: Literal["classification"] = _option("classification", "TASK", "What the model does.")
     objective: Literal["task"] = _option("task", "NAME", "What the supernet is trained for.")
     max_length: Annotated[int, Field(ge=4), Number] = _option(128, "N", "Text is cut at this many tokens.")
-    augment: bool | None = _option(None, "", "Have the teacher label altered rows too. On where rows are few.")
+    augment: bool | None = _option(None, "", "Have the teacher label altered rows too. On under 200,000 rows.")
     vocab_size: Count | None = _option(None, "N", "Trim the vocabulary to about this many tokens.")
 
     accelerator: Literal["auto", "cpu", "cuda", "mps"] = _option("auto", "NAME", "Train on: auto, cpu, cuda, mps.")
@@ -143,15 +172,33 @@ class Settings(BaseModel):
         "best", "NAME", "Start from the supernet's weights, the pretrained ones, or the best of a short trial."
     )
 
-    device: Annotated[str, _checked(_read_device)] = _option("cpu", "DEVICE", "Where the model will be served.")
+    device: Annotated[tuple[str, ...], _checked(_read_devices)] = _option(
+        (), "DEVICE[,...]", "Where it will be served: cpu (the default), cuda, another provider, or ssh://user@host."
+    )
+    via: Annotated[tuple[tuple[str, ...], ...], _checked(_read_commands)] = _option(
+        (), "COMMAND", 'Reach the device through this command, as in "docker exec -i box".'
+    )
+    python: Annotated[tuple[str, ...], BeforeValidator(lambda value: list(map(str, _each_given(value))))] = _option(
+        (), "PATH", "The device's Python, if it is not python3."
+    )
+    profile: Annotated[tuple[File, ...], BeforeValidator(_read_files)] = _option(
+        (), "FILE[,...]", "A device that is absent, as the file from `profile --out`."
+    )
+    timeout: Annotated[float, _checked(units.parse_duration), Field(le=1e6)] = _option(
+        Route.timeout, "45s", "Give up on a device that is silent for this long."
+    )
     threads: Count = _option(1, "N", "Threads when serving.")
     batch: Count = _option(1, "N", "Rows in a batch when serving.")
-    seq_len: Count = _option(128, "N", "Tokens in each row that is timed.")
+    seq_len: Annotated[int | Literal["auto"], _checked(_read_seq_len)] = _option(
+        128, "N|auto", "Tokens in each row that is timed. auto is the 95th percentile of your text."
+    )
     percentile: Annotated[float, Field(gt=0, le=100), Number] = _option(50.0, "P", "The latency that must fit.")
     precision: Literal["auto", "fp32", "int8"] = _option("auto", "NAME", "fp32, int8, or auto for the better.")
     probes: Annotated[int, Field(ge=12), Number] = _option(64, "N", "Shapes to time in each precision.")
 
-    latency: Annotated[tuple[float, ...], _each(units.parse_latency)] = _option((), "20ms[,...]", "Latency budgets.")
+    latency: Annotated[tuple[tuple[float, ...], ...], _each(_read_latency)] = _option(
+        (), "20ms[,...]", "Latency budgets, one model for each. 5ms+80ms is one budget for two devices."
+    )
     speedup: Annotated[tuple[float, ...], _each(units.parse_speedup)] = _option(
         (), "10x[,...]", "Budgets as speed-ups over the teacher in fp32."
     )
@@ -165,8 +212,13 @@ class Settings(BaseModel):
     arch: Annotated[Architecture, _checked(read_architecture)] | None = _option(
         None, "ARCH", "layers-hidden-ffn-heads-qkv, JSON, a file holding either, or a preset such as s1."
     )
-    out: Place = _option(Path("tinysearch-export"), "DIR", "The export folder.")
-    overwrite: bool = _option(False, "", "Replace a different export in --out.")
+    out: Place = _option(
+        Path("tinysearch-export"),
+        "PATH",
+        "The export folder, tinysearch-export if not given; for `profile`, a file to share.",
+    )
+    overwrite: bool = _option(False, "", "Replace something different in --out.")
+    portable: bool = _option(False, "", "Write only standard ONNX operators, for other runtimes.")
 
     # The names that this command or its config file gave, as against those that the workdir remembered.
     _stated: frozenset[str] = frozenset()
@@ -175,9 +227,8 @@ class Settings(BaseModel):
         """With these values in place of any that were not stated."""
         return self.model_copy(update={name: value for name, value in values.items() if name not in self._stated})
 
-    @property
-    def serving(self) -> Serving:
-        return Serving(self.device, self.threads, self.batch, self.seq_len, self.percentile)
+    def states(self, name: str) -> bool:
+        return name in self._stated
 
     @property
     def precisions(self) -> tuple[Precision, ...]:
@@ -196,7 +247,9 @@ class Settings(BaseModel):
         return {name: stated.get(name) for name in names}
 
 
-SERVING_SETTINGS = ("device", "threads", "batch", "seq_len", "percentile", "precision")
+# These name the devices together, so stating one sets aside what was said of the others before.
+DEVICE_SETTINGS = ("device", "via", "python", "profile")
+SERVING_SETTINGS = (*DEVICE_SETTINGS, "threads", "batch", "seq_len", "percentile", "precision")
 MODEL_SETTINGS = ("model", "teacher", "label_map", "new_head", "pooling")
 DATA_SETTINGS = ("data", "valid", "test", "unlabeled", "text", "label", "label_map")
 TRAINING_SETTINGS = (

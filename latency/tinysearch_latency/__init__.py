@@ -1,22 +1,14 @@
 """Times ONNX graphs on a device, and fits costs to named features. It knows nothing of encoders."""
 
-from tinysearch_latency.device import Device, DeviceError
-from tinysearch_latency.predictor import FitErrors, Predictor, cross_validate
+from tinysearch_latency.device import Device, GraphError
+from tinysearch_latency.link import DeviceError, UnusableDeviceError
+from tinysearch_latency.predictor import FitErrors, Predictor, cross_validate, doubts
+from tinysearch_latency.route import Route, parse_device
 from tinysearch_latency.table import Entry, LookupTable, Terms
 from tinysearch_latency.values import DeviceInfo, Graph, MissingWeight, Serving, Timing
 
 __all__ = [
-    "Device",
-    "DeviceError",
-    "DeviceInfo",
-    "Entry",
-    "FitErrors",
-    "Graph",
-    "LookupTable",
-    "MissingWeight",
-    "Predictor",
-    "Serving",
-    "Terms",
-    "Timing",
-    "cross_validate",
-]
+    "Device", "DeviceError", "DeviceInfo", "Entry", "FitErrors", "Graph", "GraphError", "LookupTable",
+    "MissingWeight", "Predictor", "Route", "Serving", "Terms", "Timing", "UnusableDeviceError", "cross_validate",
+    "doubts", "parse_device",
+]  # fmt: skip

@@ -1,78 +1,110 @@
-"""A device is a timing worker in its own process, so nothing else shares its threads or memory."""
+"""A device is a timing worker in its own process, here or on another machine."""
 
-import contextlib
-import json
-import subprocess
-import sys
-import tempfile
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any, Self
 
+from tinysearch_latency.link import DeviceError, Link, UnusableDeviceError
+from tinysearch_latency.route import Route, short_name
 from tinysearch_latency.values import DeviceInfo, Graph, Serving, Timing
 
+OLDEST_RUNTIME = (1, 21, 1)
+_HERE = Route()
 
-class DeviceError(Exception):
-    """The worker could not time a graph."""
+
+class GraphError(DeviceError):
+    """ONNX Runtime refused a graph. The device itself still works."""
 
 
 class Device:
     """Times graphs at fixed serving settings. Use it as a context manager."""
 
-    def __init__(self, serving: Serving) -> None:
-        self.serving = serving
-        # A file, since a pipe that nobody reads would fill and block the worker.
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115
-        command = [sys.executable, "-P", str(Path(__file__).with_name("worker.py"))]
-        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._log)
-        reply = self._ask({"do": "describe"})
-        self.info = DeviceInfo(reply["processor"], tuple(reply["features"]), reply["onnxruntime"])
+    def __init__(self, serving: Serving, route: Route = _HERE) -> None:
+        self.serving, self.route = serving, route
+        self.name = f"{serving.device} via {route}" if str(route) else serving.device
+        self._loaded: dict[str, Graph] = {}
+        self._link = Link(route)
+        try:
+            self._meet()
+        except BaseException:
+            self._link.close()
+            raise
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._process.kill()
-        with contextlib.suppress(BrokenPipeError), self._log, self._process:
-            pass
+        self._link.close()
 
-    def set_reference(self, graph: Graph) -> None:
-        """From now on this graph takes turns with each one timed, which exposes the machine's drift."""
-        self._send("set_reference", graph, batch=1, seq_len=128)
+    def time(self, graph: Graph, seconds: float, *, min_runs: int = 4, reference: Graph | None = None) -> Timing:
+        """Run the graph for about `seconds`, on random token ids.
 
-    def time(self, graph: Graph, seconds: float, *, min_runs: int = 4) -> Timing:
-        """Run the graph for about `seconds`, on random token ids."""
-        # A high percentile means little until a few runs lie beyond it.
-        tail_runs = round(200 / max(100 - self.serving.percentile, 1))
-        reply = self._send("time", graph, seconds=seconds, min_runs=max(min_runs, tail_runs))
+        A `reference` takes turns with it, at one fixed shape, which exposes the machine's drift.
+        """
+        if reference:
+            self._load("reference", reference, batch=1, seq_len=128)
+        self._load("graph", graph)
+        runs = max(min_runs, self.serving.fewest_runs)
+        reply = self._ask({"do": "time", "seconds": seconds, "min_runs": runs, "paired": reference is not None})
         return Timing(tuple(reply["samples"]), tuple(reply["reference_samples"]))
 
-    def _send(self, action: str, graph: Graph, **details: float) -> dict[str, Any]:
-        return self._ask(
-            {
-                "do": action,
-                "missing": graph.missing,
-                "vocabulary": graph.vocabulary,
-                **asdict(self.serving),
-                **details,
-            },
-            graph.model,
-        )
+    def outputs(self, graph: Graph, batches: Sequence[Mapping[str, list[Any]]]) -> list[Any]:
+        """The graph's first output for each batch of inputs, as nested lists."""
+        self._load("graph", graph)
+        return list(self._ask({"do": "run", "batches": batches})["outputs"])
+
+    def operators_left_to_cpu(self, graph: Graph) -> list[str]:
+        """The type of each node that the execution provider does not take."""
+        request = self._request(graph, do="trace", batch=1, seq_len=128)
+        return list(self._ask(request, graph.model)["operators"])
+
+    def peak_bytes(self) -> int | None:
+        """The most memory that the worker has held, with Python and ONNX Runtime. None if its system does not say."""
+        peak: int | None = self._ask({"do": "memory"})["peak_bytes"]
+        return peak
+
+    def _meet(self) -> None:
+        try:
+            greeting = self._link.start()
+        except DeviceError as error:
+            cure = f"Check that `{' '.join(self.route.command())}` starts Python without asking anything."
+            if "No module named" in str(error):
+                cure = "Run `pip install numpy onnxruntime` there, or name another Python with --python."
+            raise UnusableDeviceError(f"Cannot use {self.name}: {error} {cure}") from error
+        version = greeting["onnxruntime"]
+        if tuple(map(int, re.findall(r"[0-9]+", version)[:3])) < OLDEST_RUNTIME:
+            oldest = ".".join(map(str, OLDEST_RUNTIME))
+            raise UnusableDeviceError(f"{self.name} has onnxruntime {version}. Upgrade it to {oldest} or later.")
+        self.providers = {short_name(provider): provider for provider in greeting["providers"]}
+        if self.serving.device not in self.providers:
+            raise UnusableDeviceError(
+                f"onnxruntime {version}{f' at {self.route}' if str(self.route) else ''} has no provider "
+                f"{self.serving.device!r}, only {', '.join(self.providers)}. Choose one, or install a build with it."
+            )
+        gpu = greeting["gpu"] if self.serving.device in ("cuda", "tensorrt") else ""
+        self.info = DeviceInfo(greeting["processor"], tuple(greeting["features"]), version, gpu)
+        self.cores: int = greeting["cores"]
+
+    def _request(self, graph: Graph, **details: object) -> dict[str, Any]:
+        described = {"missing": graph.missing, "vocabulary": graph.vocabulary}
+        return asdict(self.serving) | described | {"provider": self.providers[self.serving.device]} | details
+
+    def _load(self, slot: str, graph: Graph, **shape: int) -> None:
+        """A graph crosses the link once, however often it is then used."""
+        if self._loaded.get(slot) is not graph:
+            self._loaded.pop(slot, None)
+            self._ask(self._request(graph, do="load", slot=slot, **shape), graph.model)
+            self._loaded[slot] = graph
 
     def _ask(self, request: dict[str, Any], payload: bytes = b"") -> dict[str, Any]:
-        assert self._process.stdin and self._process.stdout
-        # If the worker has died, the empty reply below says so, with its last words.
-        with contextlib.suppress(BrokenPipeError):
-            self._process.stdin.write(json.dumps(request | {"bytes": len(payload)}).encode() + b"\n")
-            self._process.stdin.write(payload)
-            self._process.stdin.flush()
-        line = self._process.stdout.readline()
-        if not line:
-            code = self._process.wait()
-            self._log.seek(0)
-            last_words = self._log.read().decode(errors="replace").strip()[-500:]
-            raise DeviceError(f"The timing worker stopped with code {code}; is memory short? {last_words}")
-        reply: dict[str, Any] = json.loads(line)
+        try:
+            reply = self._link.ask(request, payload)
+        except DeviceError as error:
+            raise DeviceError(
+                f"Lost {self.name}: {error} Check its link and its memory, or raise --timeout if it is only slow. "
+                "The timings so far are kept, so repeat the command."
+            ) from error
         if "error" in reply:
-            raise DeviceError(f"ONNX Runtime could not run the graph on {self.serving.device}: {reply['error']}")
+            raise GraphError(f"ONNX Runtime could not run the graph on {self.name}: {reply['error']}")
         return reply

@@ -12,6 +12,7 @@ _FOLDS = 10
 _REWEIGHTINGS = 3
 # Probes that miss by more than this were probably disturbed, and count for less.
 _USUAL_ERROR = 0.04
+_RIDGE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -49,19 +50,43 @@ class Predictor:
 
 @dataclass(frozen=True)
 class FitErrors:
-    """How far predictions fall from timings that the predictor was not fitted to, as fractions."""
+    """How far predictions fall from timings that the predictor was not fitted to, as fractions.
+
+    All but 2% of those timings exceed their prediction by less than `overrun`.
+    """
 
     probes: int
     mean: float
     worst: float
     within_10_percent: float
+    overrun: float
+
+    @classmethod
+    def between(cls, predicted: Sequence[float], timed: Sequence[float]) -> "FitErrors":
+        ratios = sorted(max(guess, 1e-9) / ms for guess, ms in zip(predicted, timed, strict=True))
+        errors = [abs(ratio - 1) for ratio in ratios]
+        close, overrun = sum(error <= 0.1 for error in errors), 1 / ratios[len(ratios) // 50] - 1
+        return cls(len(errors), sum(errors) / len(errors), max(errors), close / len(errors), max(overrun, 0.0))
 
 
 def cross_validate(timings: Timings) -> FitErrors:
     """Predict each probe from a fit that left it out."""
-    errors = []
+    predicted, timed = [], []
     for fold in range(min(_FOLDS, len(timings))):
         predictor = Predictor.fit([timing for index, timing in enumerate(timings) if index % _FOLDS != fold])
-        errors += [abs(predictor.predict(terms) / ms - 1) for terms, ms in timings[fold::_FOLDS]]
-    close = sum(error <= 0.1 for error in errors)
-    return FitErrors(len(errors), sum(errors) / len(errors), max(errors), close / len(errors))
+        predicted += [predictor.predict(terms) for terms, _ in timings[fold::_FOLDS]]
+        timed += [ms for _, ms in timings[fold::_FOLDS]]
+    return FitErrors.between(predicted, timed)
+
+
+def doubts(timings: Timings, untimed: Sequence[Terms]) -> list[float]:
+    """How unsure a fit to `timings` is of each untimed shape: its leverage, which is high where no probe is like it."""
+    import numpy as np
+
+    predictor = Predictor.fit(timings)
+    shapes = [*timings, *((terms, max(predictor.predict(terms), 1e-9)) for terms in untimed)]
+    names = sorted({name for terms, _ in shapes for name, amount in terms.items() if amount})
+    per_ms = np.array([[terms.get(name, 0.0) / ms for name in names] for terms, ms in shapes])
+    known, unknown = np.split(per_ms / per_ms.max(axis=0), [len(timings)])
+    spread = np.linalg.solve(known.T @ known + _RIDGE * np.eye(len(names)), unknown.T)
+    return [float(doubt) for doubt in (unknown * spread.T).sum(axis=1)]

@@ -1,8 +1,9 @@
 """The lookup table: every probe that was timed on a device, with the work that it holds."""
 
+import math
 import statistics
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import TypeAlias
 
 from tinysearch_latency.values import DeviceInfo, Serving
@@ -23,16 +24,43 @@ class Entry:
     ms: float
     reference_ms: float
 
+    def __post_init__(self) -> None:
+        amounts = (self.ms, self.reference_ms, *self.terms.values())
+        if not all(0 <= amount < math.inf for amount in amounts) or not all((*amounts[:2], any(amounts[2:]))):
+            raise ValueError(f"The timing of {self.name} is impossible.")
+
 
 @dataclass(frozen=True)
 class LookupTable:
-    """Timings from one device at one set of serving settings."""
+    """Timings from one device at one set of serving settings.
+
+    `route` is a fingerprint of how the device was reached, since a container may be slower than its host.
+    """
 
     device: DeviceInfo
     serving: Serving
+    route: str = ""
     entries: tuple[Entry, ...] = ()
     # The reference graph's latest timings, disturbed ones too: a record of how the machine's speed drifts.
     references_ms: tuple[float, ...] = ()
+    # The probes of a survey that has not ended. The next one carries on from them.
+    pending: tuple[Entry, ...] = ()
+
+    def __post_init__(self) -> None:
+        if (self.entries and not self.references_ms) or not all(0 < ms < math.inf for ms in self.references_ms):
+            raise ValueError("The reference timings are impossible.")
+
+    def differences(self, other: "LookupTable") -> list[str]:
+        """What keeps this table's timings from standing in for the other's."""
+        ours, theirs = (asdict(table.device) | asdict(table.serving) for table in (self, other))
+        named = [f"{name} {ours[name]} (now {theirs[name]})" for name in ours if ours[name] != theirs[name]]
+        return named + ["another way of reaching the device"] * (self.route != other.route)
+
+    def with_survey_ended(self) -> "LookupTable":
+        """The pending probes replace the older ones that priced nothing more, which may have been noisy."""
+        fresh = replace(self, entries=self.pending, pending=())
+        kept = (entry for entry in self.entries if fresh.unpriced_kinds(entry.precision, entry.terms))
+        return replace(fresh, entries=tuple(kept)).with_entries(self.pending)
 
     def with_reference(self, ms: float) -> "LookupTable":
         return replace(self, references_ms=(*self.references_ms, ms)[-_MOST_REFERENCES:])
@@ -50,6 +78,11 @@ class LookupTable:
     def slow_reference_ms(self) -> float:
         """The reference graph's time in the machine's slow spells: its 90th percentile."""
         return sorted(self.references_ms)[len(self.references_ms) * 9 // 10]
+
+    @property
+    def noise(self) -> float:
+        """How much slower the machine's slow moments are than its fast ones: 90th over 10th percentile, less one."""
+        return self.slow_reference_ms / sorted(self.references_ms)[len(self.references_ms) // 10] - 1
 
     def timings(self, precision: str) -> list[tuple[Terms, float]]:
         """Each probe's time as it would be at the machine's usual speed."""

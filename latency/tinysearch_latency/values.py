@@ -7,13 +7,22 @@ from typing import NamedTuple
 
 @dataclass(frozen=True)
 class Serving:
-    """The settings that a latency holds for."""
+    """The settings that a latency holds for. `device` is an execution provider's short name."""
 
     device: str = "cpu"
     threads: int = 1
     batch: int = 1
     seq_len: int = 128
     percentile: float = 50.0
+
+    def __post_init__(self) -> None:
+        if min(self.threads, self.batch, self.seq_len) < 1 or not 0 < self.percentile <= 100:
+            raise ValueError(f"{self!r} cannot be timed.")
+
+    @property
+    def fewest_runs(self) -> int:
+        """A high percentile means little until a few runs lie beyond it."""
+        return 2 if self.percentile <= 50 else round(200 / max(100 - self.percentile, 1))
 
     def __str__(self) -> str:
         statistic = "median" if self.percentile == 50 else f"p{self.percentile:g}"
@@ -28,10 +37,11 @@ class DeviceInfo:
     processor: str
     features: tuple[str, ...]
     onnxruntime: str
+    gpu: str = ""
 
     def __str__(self) -> str:
         features = f" ({', '.join(self.features)})" if self.features else ""
-        return f"{self.processor}{features}, onnxruntime {self.onnxruntime}"
+        return f"{self.gpu + ' with ' if self.gpu else ''}{self.processor}{features}, onnxruntime {self.onnxruntime}"
 
 
 class MissingWeight(NamedTuple):

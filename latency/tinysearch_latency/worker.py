@@ -1,14 +1,18 @@
 """The timing worker: a standalone script that needs only numpy and onnxruntime.
 
-A request is one line of JSON on stdin, followed by `bytes` bytes of ONNX model.
-The reply is one line of JSON on stdout.
+It greets, then answers requests. A request is one line of JSON on stdin, followed by `bytes` bytes of ONNX model.
+A reply is one marked line of JSON on stdout. While it works, it sends empty replies to show that it lives.
 """
 
 from __future__ import annotations
 
+import contextlib
 import json
+import os
 import platform
+import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 from typing import Any
@@ -16,93 +20,187 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
-_FEATURES = ("avx2", "avx512f", "avx512_vnni", "avx_vnni", "amx_int8", "asimddp", "i8mm")
-_WARM_UP_RUNS = 2
+_FEATURES = ("avx2", "avx512f", "avx512_vnni", "avx_vnni", "amx_int8", "asimd", "asimddp", "i8mm")
+_CPU = "CPUExecutionProvider"
+_TYPES = {"tensor(int64)": "int64", "tensor(int32)": "int32", "tensor(bool)": "bool", "tensor(float)": "float32"}
 _ROUNDS = 4
 _REFERENCE_SHARE = 0.2
+# A run this long fills the caches itself, so none is spent on that.
+_LONG_RUN_MS = 40.0
+_BEAT_SECONDS = 0.5
+
+
+class _Replies:
+    def __init__(self) -> None:
+        # Providers print to stdout, so ours moves aside and theirs joins stderr.
+        self._stream = os.fdopen(os.dup(1), "w")
+        os.dup2(2, 1)
+        self._last = 0.0
+
+    def send(self, reply: dict[str, Any]) -> None:
+        print("@tinysearch", json.dumps(reply), file=self._stream, flush=True)
+        self._last = time.perf_counter()
+
+    def beat(self) -> None:
+        if time.perf_counter() - self._last > _BEAT_SECONDS:
+            self.send({})
 
 
 class _Loaded:
-    """A session with its inputs."""
+    """A session with its inputs. A `trace` is a path for the record of which provider ran each node."""
 
-    def __init__(self, model: bytes, request: dict[str, Any]) -> None:
-        rng = np.random.default_rng(0)
+    def __init__(self, model: str, request: dict[str, Any], replies: _Replies, trace: str = "") -> None:
+        rng, provider = np.random.default_rng(0), request["provider"]
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 3
         options.intra_op_num_threads = request["threads"]
+        options.enable_profiling, options.profile_file_prefix = bool(trace), trace
         # Two sessions take turns, so an idle one must not keep its threads spinning.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         # The session reads these arrays without owning them.
         self._weights = [_invent(dtype, shape, rng) for _, dtype, shape in request["missing"]]
         if self._weights:
             options.add_external_initializers([name for name, _, _ in request["missing"]], self._weights)
-        self._session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+        self.session = onnxruntime.InferenceSession(model, options, [(provider, _provider_options(request))])
+        self.session.disable_fallback()
+        if provider not in self.session.get_providers():
+            raise RuntimeError(f"{provider} did not start, so the CPU would stand in. Are its libraries installed?")
         shape = (request["batch"], request["seq_len"])
-        inputs = {
-            "input_ids": rng.integers(request["vocabulary"], size=shape, dtype=np.int64),
-            "attention_mask": np.ones(shape, dtype=np.int64),
-            "token_type_ids": np.zeros(shape, dtype=np.int64),
+        self._inputs = {
+            value.name: _input(value.name, shape, request["vocabulary"], rng).astype(_TYPES[value.type])
+            for value in self.session.get_inputs()
         }
-        self._inputs = {value.name: inputs[value.name] for value in self._session.get_inputs()}
-        for _ in range(_WARM_UP_RUNS):
-            self._run()
+        self._replies = replies
+        self._run()
 
     def _run(self) -> float:
+        self._replies.beat()
         start = time.perf_counter()
-        self._session.run(None, self._inputs)
-        return (time.perf_counter() - start) * 1000
+        self.session.run(None, self._inputs)
+        self._last_ms = (time.perf_counter() - start) * 1000
+        return self._last_ms
 
     def burst(self, seconds: float, min_runs: int) -> list[float]:
         """Runs back to back, after one that only refills the caches."""
-        self._run()
+        if self._last_ms < _LONG_RUN_MS:
+            self._run()
         samples: list[float] = []
         end = time.perf_counter() + seconds
         while len(samples) < min_runs or time.perf_counter() < end:
             samples.append(self._run())
         return samples
 
+    def output(self, batch: dict[str, Any]) -> Any:
+        self._replies.beat()
+        return self.session.run(None, {name: np.array(batch[name], np.int64) for name in self._inputs})[0].tolist()
+
+
+def _provider_options(request: dict[str, Any]) -> dict[str, str]:
+    """Some providers keep a pool of threads of their own."""
+    threads = str(request["threads"])
+    return {
+        "OpenVINOExecutionProvider": {"num_of_threads": threads},
+        "XnnpackExecutionProvider": {"intra_op_num_threads": threads},
+    }.get(request["provider"], {})
+
+
+def _input(name: str, shape: tuple[int, int], vocabulary: int, rng: np.random.Generator) -> Any:
+    name = name.lower()
+    if "mask" in name:
+        return np.ones(shape)
+    if "type" in name or "segment" in name:
+        return np.zeros(shape)
+    return np.tile(np.arange(shape[1]), (shape[0], 1)) if "position" in name else rng.integers(vocabulary, size=shape)
+
 
 def _invent(dtype: str, shape: list[int], rng: np.random.Generator) -> Any:
-    levels = np.resize(rng.integers(-63, 64, size=65537, dtype=np.int8), shape)
-    return onnxruntime.OrtValue.ortvalue_from_numpy(levels if dtype == "int8" else levels.astype(dtype) / 2000)
+    levels = rng.integers(-63, 64, size=65537, dtype=np.int8)
+    return onnxruntime.OrtValue.ortvalue_from_numpy(
+        np.resize(levels if dtype == "int8" else levels.astype(dtype) / 2000, shape)
+    )
+
+
+def _fields(path: str) -> dict[str, str]:
+    with contextlib.suppress(OSError):
+        lines = Path(path).read_text(errors="replace").splitlines()
+        return {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines)}
+    return {}
+
+
+def _first_line_of(*command: str) -> str:
+    with contextlib.suppress(OSError, subprocess.SubprocessError):
+        return subprocess.check_output(command, stdin=subprocess.DEVNULL, text=True, timeout=10).partition("\n")[0]
+    return ""
 
 
 def _describe() -> dict[str, Any]:
-    cpuinfo = Path("/proc/cpuinfo")
-    lines = cpuinfo.read_text(errors="replace").splitlines() if cpuinfo.exists() else []
-    fields = {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines)}
-    flags = (fields.get("flags") or fields.get("Features", "")).split()
+    cpu, providers = _fields("/proc/cpuinfo"), onnxruntime.get_available_providers()
+    flags = (cpu.get("flags") or cpu.get("Features", "")).split()
+    name = cpu.get("Model") or cpu.get("model name") or cpu.get("Hardware")
+    if platform.system() == "Darwin":
+        name = _first_line_of("sysctl", "-n", "machdep.cpu.brand_string")
+    has_gpu = "CUDAExecutionProvider" in providers
     return {
-        "processor": fields.get("model name") or platform.processor() or platform.machine(),
+        "processor": name or platform.processor() or platform.machine(),
         "features": [feature for feature in _FEATURES if feature in flags],
+        "cores": len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1,
+        "gpu": _first_line_of("nvidia-smi", "--query-gpu=name", "--format=csv,noheader") if has_gpu else "",
         "onnxruntime": onnxruntime.__version__,
+        "providers": providers,
     }
 
 
 def _time(graph: _Loaded, reference: _Loaded | None, seconds: float, min_runs: int) -> dict[str, Any]:
-    samples, reference_samples = [], []
-    for _ in range(_ROUNDS):
-        samples += graph.burst(seconds / _ROUNDS, -(-min_runs // _ROUNDS))
+    samples, reference_samples, rounds = [], [], min(_ROUNDS, min_runs)
+    for _ in range(rounds):
+        samples += graph.burst(seconds / rounds, -(-min_runs // rounds))
         if reference:
-            reference_samples += reference.burst(seconds / _ROUNDS * _REFERENCE_SHARE, 2)
+            reference_samples += reference.burst(seconds / rounds * _REFERENCE_SHARE, 2)
     return {"samples": samples, "reference_samples": reference_samples}
 
 
+def _answer(request: dict[str, Any], model: Path, slots: dict[str, _Loaded], replies: _Replies) -> dict[str, Any]:
+    if request["do"] == "load":
+        slots.pop(request["slot"], None)
+        slots[request["slot"]] = _Loaded(str(model), request, replies)
+        return {"loaded": True}
+    if request["do"] == "trace":
+        traced = _Loaded(str(model), request, replies, trace=str(model.with_name("trace")))
+        nodes = [event.get("args", {}) for event in json.loads(Path(traced.session.end_profiling()).read_bytes())]
+        return {"operators": [node["op_name"] for node in nodes if node.get("provider") == _CPU]}
+    if request["do"] == "run":
+        return {"outputs": [slots["graph"].output(batch) for batch in request["batches"]]}
+    if request["do"] == "memory":
+        kilobytes = _fields("/proc/self/status").get("VmHWM")
+        return {"peak_bytes": int(kilobytes.split()[0]) * 1024 if kilobytes else None}
+    reference = slots["reference"] if request["paired"] else None
+    return _time(slots["graph"], reference, request["seconds"], request["min_runs"])
+
+
+def _receive(size: int, path: Path, replies: _Replies) -> None:
+    """Into a file, as a server would load it, so that peak memory holds no copy of ours."""
+    with path.open("wb") as file:
+        while size:
+            chunk = sys.stdin.buffer.read(min(size, 2**18))
+            if not chunk:
+                raise EOFError("The link closed.")
+            size -= file.write(chunk)
+            replies.beat()
+
+
 def main() -> None:
-    reference = None
+    replies = _Replies()
+    slots: dict[str, _Loaded] = {}
+    replies.send(_describe())
     for line in iter(sys.stdin.buffer.readline, b""):
         request = json.loads(line)
-        model = sys.stdin.buffer.read(request["bytes"])
-        try:
-            if request["do"] == "describe":
-                reply = _describe()
-            elif request["do"] == "set_reference":
-                reference, reply = _Loaded(model, request), {}
-            else:
-                reply = _time(_Loaded(model, request), reference, request["seconds"], request["min_runs"])
-        except Exception as error:  # onnxruntime's errors share no narrower base
-            reply = {"error": str(error)}
-        print(json.dumps(reply), flush=True)
+        with tempfile.TemporaryDirectory(prefix="tinysearch-") as folder:
+            _receive(request["bytes"], Path(folder, "model.onnx"), replies)
+            try:
+                reply = _answer(request, Path(folder, "model.onnx"), slots, replies)
+            except Exception as error:  # onnxruntime's errors share no narrower base
+                reply = {"error": str(error)}
+        replies.send(reply)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from tinysearch import api, options
 from tinysearch.errors import InputError, TinysearchError
 from tinysearch.progress import say
 from tinysearch.results import Result
-from tinysearch.settings import Settings, flag
+from tinysearch.settings import DEVICE_SETTINGS, Settings, flag
 
 _INTERRUPTED = 130
 _FOLDER = click.Argument(["folder"], metavar="DIR")
@@ -23,7 +23,7 @@ _VERBS: Sequence[tuple[Callable[..., Result], type, Sequence[click.Argument]]] =
     (api.search, options.SearchOptions, ()),
     (api.finetune, options.FinetuneOptions, ()),
     (api.export, options.ExportOptions, ()),
-    (api.bench, options.BenchOptions, (click.Argument(["folder"], metavar="[DIR]", required=False),)),
+    (api.bench, options.BenchOptions, (click.Argument(["folder"], metavar="[DIR|FILE]", required=False),)),
     (api.eval, options.EvalOptions, (_FOLDER,)),
     (api.predict, options.PredictOptions, (_FOLDER, click.Argument(["texts"], metavar="[TEXT]...", nargs=-1))),
     (api.data, options.DataOptions, (click.Argument(["file"]),)),
@@ -42,14 +42,16 @@ def _option(name: str) -> click.Option:
     if not field.title:
         switches = flag(name) + (f"/{flag(f'no_{name}')}" if name != "overwrite" else "")
         return click.Option([switches], is_flag=True, default=None, help=field.description)
-    default = "" if field.default in (None, ()) else f"  [default: {field.default}]"
-    return click.Option([flag(name)], metavar=field.title, help=f"{field.description}{default}")
+    default = "" if field.default in (None, ()) or name in ("timeout", "out") else f"  [default: {field.default}]"
+    return click.Option(
+        [flag(name)], metavar=field.title, multiple=name in DEVICE_SETTINGS, help=f"{field.description}{default}"
+    )
 
 
 def _command(verb: Callable[..., Result], kind: type, arguments: Sequence[click.Argument]) -> click.Command:
     def call(as_json: bool, **values: Any) -> None:
         with redirect_stdout(sys.stderr):
-            result = verb(**values)
+            result = verb(**{name: value for name, value in values.items() if value != ()})
         if as_json:
             print(json.dumps(result.to_json()))
         else:

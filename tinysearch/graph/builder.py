@@ -11,9 +11,10 @@ import numpy as np
 from onnx import TensorProto, helper
 
 from tinysearch.architecture import Architecture
-from tinysearch.backbone import Activation, ModelSpec, Precision
+from tinysearch.backbone import ModelSpec, Precision
 from tinysearch.errors import InputError
-from tinysearch.graph.writer import RUNTIME_DOMAIN, GraphWriter
+from tinysearch.graph.dialect import SAFE_DIALECT, Dialect
+from tinysearch.graph.writer import GraphWriter
 from tinysearch.readers.batches import Floats
 from tinysearch.weights import WORDS, weight_shapes
 from tinysearch_latency import Graph
@@ -21,32 +22,32 @@ from tinysearch_latency import Graph
 # Protocol buffers, and so single-file ONNX models, stop at 2 GiB.
 MAX_FILE_BYTES = 2**31 - 2**20
 
-_ACTIVATION_OPS: dict[Activation, tuple[str, str]] = {
-    "gelu": ("Gelu", RUNTIME_DOMAIN),
-    "gelu_tanh": ("FastGelu", RUNTIME_DOMAIN),
-    "relu": ("Relu", ""),
-    "tanh": ("Tanh", ""),
-}
 _PROBE_VOCABULARY = 256
 _MASKED_SCORE = -1e30
 
 
 def build_graph(
-    spec: ModelSpec, architecture: Architecture, weights: Mapping[str, Floats], precision: Precision
+    spec: ModelSpec,
+    architecture: Architecture,
+    weights: Mapping[str, Floats],
+    precision: Precision,
+    dialect: Dialect = SAFE_DIALECT,
 ) -> Graph:
     """The graph that ships, from weights that are already cut to size."""
     require_fits_in_a_file(spec, architecture, precision)
-    return _Builder(GraphWriter(precision), spec, weights).build(architecture)
+    return _Builder(GraphWriter(precision, dialect), spec, weights).build(architecture)
 
 
-def build_probe(spec: ModelSpec, architecture: Architecture, precision: Precision) -> Graph:
+def build_probe(
+    spec: ModelSpec, architecture: Architecture, precision: Precision, dialect: Dialect = SAFE_DIALECT
+) -> Graph:
     """The same graph without its matrices, and with a token vocabulary: neither changes its speed."""
     spec = spec.with_vocabulary(_PROBE_VOCABULARY)
     weights = {
         name: np.broadcast_to(np.float32(name.endswith("norm_gain")), shape)
         for name, shape in weight_shapes(spec, architecture).items()
     }
-    return _Builder(GraphWriter(precision, hollow=True), spec, weights).build(architecture)
+    return _Builder(GraphWriter(precision, dialect, hollow=True), spec, weights).build(architecture)
 
 
 def require_fits_in_a_file(spec: ModelSpec, architecture: Architecture, precision: Precision) -> None:
@@ -57,7 +58,7 @@ def require_fits_in_a_file(spec: ModelSpec, architecture: Architecture, precisio
 def estimate_file_bytes(spec: ModelSpec, architecture: Architecture, precision: Precision) -> int:
     """The size of `build_graph`'s file, a little over rather than under."""
     shapes = weight_shapes(spec, architecture)
-    total = 4096 * (len(architecture.layers) + 1)
+    total = 8192 * (len(architecture.layers) + 1)
     for name, shape in shapes.items():
         quantized = precision == "int8" and len(shape) > 1 and not name.endswith(("_bias", "head/out"))
         total += prod(shape) + 4 * max(prod(shape[:-1]), shape[-1]) if quantized else 4 * prod(shape)
@@ -155,7 +156,7 @@ class _Builder:
     def _feed_forward(self, hidden: str) -> str:
         widened = self.graph.linear(hidden, self._weight("in").T, self._weight("in_bias"))
         bias = self._weight("out_bias") - self._weight("centre") @ self._weight("out")
-        return self.graph.linear(self._activate(widened, self.spec.backbone.activation), self._weight("out"), bias)
+        return self.graph.linear(self.graph.activate(widened, self.spec.backbone.activation), self._weight("out"), bias)
 
     def _add_norm(self, hidden: str, update: str | None) -> str:
         return self._norm(hidden, update or self.graph.constant(self._weight("out_bias")))
@@ -169,9 +170,5 @@ class _Builder:
     def _head(self, pooled: str) -> str:
         if self.spec.head.dense:
             dense = self.graph.linear(pooled, self._weight("in").T, self._weight("in_bias"))
-            pooled = self._activate(dense, self.spec.head.dense)
+            pooled = self.graph.activate(dense, self.spec.head.dense)
         return self.graph.linear(pooled, self._weight("out"), self._weight("out_bias"), exact=True)
-
-    def _activate(self, value: str, activation: Activation) -> str:
-        kind, domain = _ACTIVATION_OPS[activation]
-        return self.graph.op(kind, value, domain=domain)

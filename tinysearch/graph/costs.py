@@ -1,62 +1,78 @@
 """An architecture's work, as named amounts that a profile puts prices on.
 
 Names are `kind/term`. A profile that has timed a kind of block can price any block of that kind.
+Stored profiles hold these amounts, so a term may be added but never redefined.
 """
 
 from collections import defaultdict
 
 from tinysearch.architecture import Architecture
-from tinysearch.backbone import ModelSpec, Precision
+from tinysearch.backbone import ModelSpec
 from tinysearch_latency import Serving, Terms
 
-# Matrix kernels work on this many output columns at once.
-_COLUMNS = 16
-# Weights beyond a cache's size are fetched from further away on every run.
-_CACHE_MEGABYTES = (1, 8, 16, 32)
+# A device may have any of these steps in cost. The fit gives no price to those that it lacks.
+# Matrix kernels work on a fixed number of output columns at once, and what outgrows a cache is fetched from afar.
+_COLUMNS = {columns: f"graph/padding_to_{columns}" for columns in (16, 32, 64)}
+_WEIGHT_CACHES = {size: f"graph/weights_over_{size}mb" for size in (1, 8, 16, 32)}
+_ACTIVATION_CACHES = {size: f"graph/activations_over_{size}mb" for size in (1, 8)}
+
+STEPS = {
+    **{name: f"widths that are not multiples of {columns}" for columns, name in _COLUMNS.items()},
+    **{name: f"weights beyond {size} MB" for size, name in _WEIGHT_CACHES.items()},
+    **{name: f"activations beyond {size} MB" for size, name in _ACTIVATION_CACHES.items()},
+}
+# The kernels for attention's products, which are always in fp32.
+_HEAD_COLUMNS = 16
 
 
-def cost_terms(spec: ModelSpec, architecture: Architecture, precision: Precision, serving: Serving) -> Terms:
+def cost_terms(spec: ModelSpec, architecture: Architecture, precision: str, serving: Serving) -> Terms:
     """The amounts of work in one run of the graph."""
     terms: Terms = defaultdict(float)
+    hidden, length, tokens = architecture.hidden, serving.seq_len, serving.batch * serving.seq_len
 
     def add(kind: str, **amounts: float) -> None:
         for name, amount in amounts.items():
             terms[f"{kind}/{name}"] += amount
 
-    hidden, rows, length = _padded(architecture.hidden), serving.batch, serving.seq_len
-    stream = rows * length * hidden
-    add("graph", runs=1, embeddings=stream, segments=stream * (spec.backbone.segments > 1))
-    matrices = hidden * hidden * (spec.head.dense is not None)
-    add("graph", head=matrices)
-    every_token = True
+    def add_steps(inputs: int, outputs: int) -> None:
+        """Of one product over every token."""
+        for columns, name in _COLUMNS.items():
+            terms[name] += tokens * inputs * (-outputs % columns)
+        for size, name in _ACTIVATION_CACHES.items():
+            terms[name] += max(0.0, 4 * tokens * (inputs + outputs) / 1e6 - size)
+
+    stream, head = tokens * hidden, hidden * hidden * (spec.head.dense is not None)
+    add("graph", runs=1, embeddings=stream, segments=stream * (spec.backbone.segments > 1), head=head)
+    every_token, last_mixing_layer = True, architecture.last_mixing_layer
     for layer in architecture.layers:
-        if layer.mixer:
-            heads, width = layer.mixer.heads, _padded(layer.mixer.width)
-            matrices += 4 * hidden * width
-            if spec.head.pooling == "first" and layer is architecture.last_mixing_layer:
-                every_token = False
-                add("first-token", blocks=1, attention=hidden * width, reads=stream, scores=stream * heads)
-            else:
-                scores = rows * heads * length * length
-                add("attention", blocks=1, stream=stream, units=rows * length * width, products=stream * width)
-                add("attention", scores=scores, score_products=scores * _padded(layer.mixer.head_size))
-        ffn = _padded(layer.ffn)
-        matrices += 2 * hidden * ffn
+        if spec.head.pooling == "first" and layer is last_mixing_layer:
+            assert layer.mixer
+            every_token, heads = False, layer.mixer.heads
+            add("first-token", blocks=1, attention=hidden * layer.mixer.width, reads=stream, scores=stream * heads)
+        elif layer.mixer:
+            width, size, scores = layer.mixer.width, layer.mixer.head_size, tokens * layer.mixer.heads * length
+            add("attention", blocks=1, stream=stream, units=tokens * width, products=stream * width)
+            add("attention", scores=scores, score_products=scores * (size + -size % _HEAD_COLUMNS))
+            add_steps(hidden, 3 * width)
+            add_steps(width, hidden)
         if not every_token:
-            add("first-token", ffn=hidden * ffn)
-        elif ffn:
+            add("first-token", ffn=hidden * layer.ffn)
+            continue
+        add("graph", norms=2, norm_stream=2 * stream)
+        if layer.ffn:
             kind = f"ffn-{spec.backbone.activation}"
-            add(kind, blocks=1, stream=stream, units=rows * length * ffn, products=stream * ffn)
+            add(kind, blocks=1, stream=stream, units=tokens * layer.ffn, products=stream * layer.ffn)
+            add_steps(hidden, layer.ffn)
+            add_steps(layer.ffn, hidden)
     if every_token:
         add("mean-pooling", stream=stream)
-    whole_blocks = 2 * len(architecture.layers)
-    if not every_token:
-        whole_blocks = 2 * architecture.layers.index(architecture.last_mixing_layer)
-    add("graph", norms=whole_blocks, norm_stream=whole_blocks * stream)
-    megabytes = matrices * (1 if precision == "int8" else 4) / 1e6
-    add("graph", **{f"weights_over_{size}mb": max(0.0, megabytes - size) for size in _CACHE_MEGABYTES})
+    megabytes = (architecture.matrix_weights + head) * (1 if precision == "int8" else 4) / 1e6
+    for size, name in _WEIGHT_CACHES.items():
+        terms[name] = max(0.0, megabytes - size)
     return dict(terms)
 
 
-def _padded(width: int) -> int:
-    return -(-width // _COLUMNS) * _COLUMNS
+def multiply_adds(terms: Terms) -> float:
+    """In the products that run for every token."""
+    ffn = sum(amount for name, amount in terms.items() if name.startswith("ffn-") and name.endswith("/products"))
+    return 4 * terms.get("attention/products", 0) + 2 * terms.get("attention/score_products", 0) + 2 * ffn

@@ -17,7 +17,7 @@ from tinysearch.progress import Progress
 from tinysearch.readers.batches import Floats
 from tinysearch.readers.columns import Columns
 from tinysearch.readers.tokens import cutting_at, read_tokenizer, tokenize
-from tinysearch.results import Arch
+from tinysearch.results import Arch, Latency
 from tinysearch.workdir import atomic, read_record, write_record
 from tinysearch_latency import DeviceInfo, Serving
 
@@ -29,7 +29,11 @@ _CURE = "Write it again with `tinysearch export --overwrite`."
 
 @dataclass(frozen=True)
 class Manifest:
-    """`tinysearch.json`. `identity` fingerprints the model, its tokenizer and its labels."""
+    """`tinysearch.json`. `identity` fingerprints the model, its tokenizer and its labels.
+
+    `lengths` holds each percentile of the rows' lengths. The fields from `device` to `measured_ms` repeat the first
+    of `devices`.
+    """
 
     identity: str
     supernet: str
@@ -41,10 +45,15 @@ class Manifest:
     classes: tuple[str, ...]
     columns: Columns
     max_length: int
+    lengths: tuple[int, ...]
+    portable: bool
+    weight_bits: int | None
+    devices: tuple[Latency, ...]
     device: DeviceInfo
     serving: Serving
     budget_ms: float | None
-    measured_ms: float
+    predicted_ms: float | None
+    measured_ms: float | None
     percentiles_ms: dict[str, float]
     size_bytes: int
     metric: str

@@ -8,9 +8,10 @@ import numpy as np
 import onnxruntime
 
 from tinysearch.progress import Progress
-from tinysearch.readers.batches import Batch, Floats, Indices, Tokens, in_row_order
+from tinysearch.readers.batches import Batch, Floats, Indices, Tokens, group_by_length, in_row_order
 
 _CHUNK_BATCHES = 256
+_TOKENS = 256
 
 
 class Runner:
@@ -21,6 +22,8 @@ class Runner:
         options.log_severity_level = 3
         # Small batches share cores better than they split across them, and no pool is left spinning beside torch.
         options.intra_op_num_threads = 1
+        # Without this, 8-bit weights that were chosen for another CPU could saturate on this one.
+        options.add_session_config_entry("session.x64quantprecision", "1")
         self._session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
         self._input_names = [value.name for value in self._session.get_inputs()]
 
@@ -30,10 +33,16 @@ class Runner:
 
     def run_all(self, tokens: Tokens, batch_size: int, progress: Progress | None = None) -> Floats:
         """Outputs for every row, at the serving batch size: in int8 a row's neighbours affect it a little."""
-        return in_row_order(self._outputs(tokens, batch_size, progress))
-
-    def _outputs(self, tokens: Tokens, batch_size: int, progress: Progress | None) -> Iterator[tuple[Indices, Floats]]:
         groups = np.array_split(np.arange(len(tokens)), range(batch_size, len(tokens), batch_size))
+        return in_row_order(self._outputs(tokens, groups, progress))
+
+    def run_by_length(self, tokens: Tokens) -> Floats:
+        """Outputs for every row, in the batches that run fastest."""
+        return in_row_order(self._outputs(tokens, group_by_length(np.arange(len(tokens)), tokens.lengths, _TOKENS)))
+
+    def _outputs(
+        self, tokens: Tokens, groups: list[Indices], progress: Progress | None = None
+    ) -> Iterator[tuple[Indices, Floats]]:
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             for start in range(0, len(groups), _CHUNK_BATCHES):
                 chunk = groups[start : start + _CHUNK_BATCHES]

@@ -1,5 +1,6 @@
 """A small helper for writing ONNX graphs, in fp32 or int8."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
-from tinysearch.backbone import Precision
+from tinysearch.backbone import Activation, Precision
+from tinysearch.graph.dialect import SAFE_DIALECT, Dialect
 from tinysearch.readers.batches import Floats
 from tinysearch_latency import Graph, MissingWeight
 
@@ -16,16 +18,14 @@ IR_VERSION = 8
 OPSET = 17
 RUNTIME_DOMAIN = "com.microsoft"
 
-# Seven bits: on x86 CPUs without VNNI, sums of full 8-bit products saturate and outputs go wrong.
-_MATRIX_LEVELS = 63
 _TABLE_LEVELS = 127
 
 
 class GraphWriter:
     """Collects nodes and weights. A `hollow` graph leaves its matrices for the timing worker to invent."""
 
-    def __init__(self, precision: Precision, *, hollow: bool = False) -> None:
-        self._precision = precision
+    def __init__(self, precision: Precision, dialect: Dialect = SAFE_DIALECT, *, hollow: bool = False) -> None:
+        self._precision, self._dialect = precision, dialect
         self._hollow = hollow
         self._nodes: list[NodeProto] = []
         self._initializers: list[TensorProto] = []
@@ -64,9 +64,31 @@ class GraphWriter:
         """`value @ matrix + bias`, in the graph's precision unless it must be `exact`."""
         if exact or self._precision == "fp32":
             return self.op("Add", self.op("MatMul", value, self.constant(matrix)), self.constant(bias))
-        levels, scales = _quantize(matrix, _MATRIX_LEVELS, axis=0)
-        operands = self.constant(levels), self.constant(scales.ravel()), "", self.constant(bias)
-        return self.op("DynamicQuantizeMatMul", value, *operands, domain=RUNTIME_DOMAIN)
+        rounded, column_scales = _quantize(matrix, 2 ** (self._dialect.weight_bits - 1) - 1, axis=0)
+        levels, scales, offsets = self.constant(rounded), self.constant(column_scales.ravel()), self.constant(bias)
+        if not self._dialect.portable:
+            return self.op("DynamicQuantizeMatMul", value, levels, scales, "", offsets, domain=RUNTIME_DOMAIN)
+        quantized, scale, zero = self.op_with_outputs("DynamicQuantizeLinear", 3, value)
+        product = self.op("MatMulInteger", quantized, levels, zero, self.constant(np.int8(0)))
+        scaled = self.op("Mul", self.op("Cast", product, to=TensorProto.FLOAT), self.op("Mul", scale, scales))
+        return self.op("Add", scaled, offsets)
+
+    def activate(self, value: str, activation: Activation) -> str:
+        if activation in ("relu", "tanh"):
+            return self.op(activation.title(), value)
+        if not self._dialect.portable:
+            return self.op("Gelu" if activation == "gelu" else "FastGelu", value, domain=RUNTIME_DOMAIN)
+
+        def apply(kind: str, operand: str, number: float) -> str:
+            return self.op(kind, operand, self.constant(np.float32(number)))
+
+        # Spelt as exporters spell it, which is the pattern that runtimes fuse.
+        if activation == "gelu":
+            gate = self.op("Erf", apply("Div", value, math.sqrt(2)))
+        else:
+            cubic = self.op("Add", value, apply("Mul", apply("Pow", value, 3), 0.044715))
+            gate = self.op("Tanh", apply("Mul", cubic, math.sqrt(2 / math.pi)))
+        return self.op("Mul", apply("Mul", value, 0.5), apply("Add", gate, 1))
 
     def look_up(self, table: Floats, indices: str) -> str:
         """Rows of an embedding table. In int8 each row has its own scale."""
@@ -83,7 +105,9 @@ class GraphWriter:
         """Serialise the graph. Each output pairs a value with the name and type that it is published under."""
         published = [helper.make_node("Identity", [value], [info.name]) for value, info in outputs]
         graph = helper.make_graph([*self._nodes, *published], "tinysearch", inputs, [info for _, info in outputs])
-        opsets = [helper.make_opsetid("", OPSET), helper.make_opsetid(RUNTIME_DOMAIN, 1)]
+        opsets = [helper.make_opsetid("", OPSET)]
+        if not self._dialect.portable:
+            opsets.append(helper.make_opsetid(RUNTIME_DOMAIN, 1))
         model: ModelProto = helper.make_model(
             graph, ir_version=IR_VERSION, opset_imports=opsets, producer_name="tinysearch"
         )

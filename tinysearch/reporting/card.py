@@ -3,7 +3,8 @@
 import re
 
 from tinysearch.graph.folder import Manifest
-from tinysearch.units import format_bytes, format_ms
+from tinysearch.reporting.latencies import describe_latency
+from tinysearch.units import format_bytes
 
 _SNIPPET = """\
 import json
@@ -12,8 +13,8 @@ import onnxruntime
 from tokenizers import Tokenizer
 
 options = onnxruntime.SessionOptions()
-options.intra_op_num_threads = {threads}
-session = onnxruntime.InferenceSession("model.onnx", options)
+options.intra_op_num_threads = {threads}{setting}
+session = onnxruntime.InferenceSession("model.onnx", options{providers})
 tokenizer = Tokenizer.from_file("tokenizer.json")
 with open("config.json", encoding="utf-8") as file:
     labels = json.load(file)["id2label"]
@@ -27,16 +28,29 @@ inputs = {{
 for logits in session.run(["logits"], inputs)[0]:
     print(labels[str(logits.argmax())])
 """
+_EXACT_INT8 = """
+# Keeps the 8-bit weights exact on x86 CPUs without VNNI.
+options.add_session_config_entry("session.x64quantprecision", "1")"""
+_PROVIDERS = """, [
+    name for name in onnxruntime.get_available_providers() if name.lower() == {name!r}
+]"""
 
 
 def model_card(manifest: Manifest) -> str:
     is_pair = len(manifest.columns.text) == 2
     example = '("the first text", "the second text")' if is_pair else '"your text here"'
+    provider = manifest.serving.device
+    snippet = _SNIPPET.format(
+        threads=manifest.serving.threads,
+        setting=_EXACT_INT8 if manifest.weight_bits == 8 else "",
+        providers="" if provider == "cpu" else _PROVIDERS.format(name=f"{provider}executionprovider"),
+        example=example,
+    )
     facts = {
         "Architecture": f"{manifest.arch}, {manifest.precision}",
         "Size": format_bytes(manifest.size_bytes),
-        "Latency": f"{format_ms(manifest.measured_ms)} ({manifest.serving})",
-        "Timed on": _as_code(str(manifest.device)),
+        "Latency": "; ".join(f"{describe_latency(each)} on {_as_code(str(each.device))}" for each in manifest.devices),
+        "Operators": "standard ONNX only" if manifest.portable else "standard ONNX and ONNX Runtime's own",
         f"Test {manifest.metric}": f"{manifest.score:.3f} on {manifest.rows:,} rows",
         f"Teacher's {manifest.metric}": f"{manifest.teacher_score:.3f}",
         "Input": f"{'A pair of texts' if is_pair else 'One text'}, cut at {manifest.max_length} tokens",
@@ -54,7 +68,7 @@ def model_card(manifest: Manifest) -> str:
             "",
             "Install `onnxruntime` and `tokenizers`, then run this in the folder:",
             "",
-            f"```python\n{_SNIPPET.format(threads=manifest.serving.threads, example=example)}```",
+            f"```python\n{snippet}```",
         ]
     )
 

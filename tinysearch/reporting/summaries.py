@@ -11,6 +11,7 @@ from rich.text import Text
 
 from tinysearch import results
 from tinysearch.progress import printable
+from tinysearch.reporting.latencies import describe_latency
 from tinysearch.units import format_bytes, format_ms
 
 _MOST_LABELS = 20
@@ -40,12 +41,15 @@ def _train(result: results.TrainResult) -> None:
 
 @print_summary.register
 def _profile(result: results.ProfileResult) -> None:
-    _line(f"{result.device} ({result.serving}), saved in {result.path}")
-    rows = (
-        (precision, str(error.probes), f"{error.mean:.1%}", f"{error.worst:.1%}", f"{error.within_10_percent:.0%}")
-        for precision, error in result.errors.items()
-    )
-    _table("Error on shapes left out of the fit", ("precision", "probes", "mean", "worst", "within 10%"), rows)
+    for each in result.results or (result,):
+        _line(f"{each.device} ({each.serving}), saved in {each.path}. One graph's time varied by {each.noise:.0%}.")
+        for precision, steps in each.steps.items():
+            _line(f"Steps in {precision} cost: {'; '.join(steps) or 'none found'}.")
+        rows = (
+            (precision, str(error.probes), f"{error.mean:.1%}", f"{error.worst:.1%}", f"{error.within_10_percent:.0%}")
+            for precision, error in each.errors.items()
+        )
+        _table("Error on shapes left out of the fit", ("precision", "probes", "mean", "worst", "within 10%"), rows)
 
 
 @print_summary.register
@@ -56,11 +60,12 @@ def _search(result: results.SearchResult) -> None:
             _candidates(f"The largest shapes that fit {each.budget}", each.finalists, each)
         else:
             _candidates("Accuracy-latency front, on a sample of validation rows", each.front, each)
-            _candidates(f"Finalists for {each.budget}, timed and scored as they would ship", each.finalists, each)
+            _candidates(f"Finalists for {each.budget}, scored as they would ship", each.finalists, each)
             _line(
-                f"Winner: {each.arch}, {each.precision}, {format_ms(each.measured_ms)} ({each.serving}). "
+                f"Winner: {each.arch}, {each.precision}. "
                 f"Validation {each.metric} {each.score:.3f}, teacher {each.teacher_score:.3f}."
             )
+        _latencies(each)
     if result.score is not None:
         _line("Next: tinysearch finetune")
 
@@ -80,30 +85,51 @@ def _export(result: results.ExportResult) -> None:
     exports = result.results or (result,)
     for each in exports:
         _line(f"{each.path}: {each.arch}")
+        if each.confirm or each.devices[1:]:
+            _latencies(each)
     teacher_ms = format_ms(result.teacher_ms) if result.teacher_ms else "not timed"
     rows = [("teacher", "fp32", f"{result.teacher_score:.3f}", teacher_ms, "", format_bytes(result.teacher_size_bytes))]
     for each in exports:
-        speedup = f"{each.teacher_ms / each.measured_ms:.1f}x" if each.teacher_ms else ""
+        ms = each.measured_ms or each.predicted_ms or 0
+        speedup = f"{each.teacher_ms / ms:.1f}x" if each.teacher_ms else ""
         rows.append(
             (
                 str(each.path),
                 each.precision,
                 f"{each.score:.3f}",
-                format_ms(each.measured_ms),
+                format_ms(ms),
                 speedup,
                 format_bytes(each.size_bytes),
             )
         )
     title = f"On {result.rows:,} test rows; latency at {result.serving}"
-    _table(title, ("model", "precision", result.metric, "latency", "speed-up", "size"), rows)
+    _table(
+        title,
+        (
+            "model",
+            "precision",
+            result.metric,
+            "latency" if result.measured_ms else "predicted latency",
+            "speed-up",
+            "size",
+        ),
+        rows,
+    )
 
 
 @print_summary.register
 def _bench(result: results.BenchResult) -> None:
-    predicted = "no profile for these settings" if result.predicted_ms is None else format_ms(result.predicted_ms)
-    _line(f"{result.arch}, {result.precision}, {result.parameters:,} parameters, on {result.device}")
-    _line(f"Measured: {format_ms(result.measured_ms)} ({result.serving}). Predicted: {predicted}.")
-    _line("Percentiles: " + ", ".join(f"{name} {format_ms(ms)}" for name, ms in result.percentiles_ms.items()))
+    _line(", ".join(map(str, filter(None, (result.arch, result.precision, f"{result.parameters:,} parameters")))))
+    for each in result.results or (result,):
+        measured = "no, the device is absent" if each.measured_ms is None else format_ms(each.measured_ms)
+        within = f", within {format_ms(each.budget_ms)}" if each.budget_ms else ""
+        predicted = "no profile for these settings" if each.predicted_ms is None else format_ms(each.predicted_ms)
+        _line(f"On {each.name}: {each.device}")
+        _line(f"Measured: {measured}{within} ({each.serving})." + (f" Predicted: {predicted}." if each.arch else ""))
+        if each.percentiles_ms:
+            _line("Percentiles: " + ", ".join(f"{name} {format_ms(ms)}" for name, ms in each.percentiles_ms.items()))
+        if each.peak_bytes:
+            _line(f"Peak memory, with Python and ONNX Runtime: {format_bytes(each.peak_bytes)}")
 
 
 @print_summary.register
@@ -115,6 +141,13 @@ def _eval(result: results.EvalResult) -> None:
 def _predict(result: results.PredictResult) -> None:
     for prediction in result.predictions:
         _line(f"{' '.join(prediction.label.split())}\t{prediction.score:.4f}")
+
+
+def _latencies(result: results.SearchResult | results.ExportResult) -> None:
+    for latency in result.devices:
+        _line(f"Latency on {latency.name}: {describe_latency(latency)}")
+    for command in result.confirm:
+        _line(f"To confirm it on the device: {command}")
 
 
 def _candidates(title: str, candidates: Sequence[results.Candidate], search: results.SearchResult) -> None:

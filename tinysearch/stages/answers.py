@@ -18,7 +18,7 @@ from tinysearch.tasks import NO_TARGET, TASKS
 from tinysearch.training.accelerator import Accelerator
 from tinysearch.training.loop import Trainer
 from tinysearch.training.objectives import Lessons
-from tinysearch.training.teachers import Teacher, Texts, answer_in_time
+from tinysearch.training.teachers import Answerer, Texts, answer_in_time
 from tinysearch.workdir import atomic
 
 SPLITS = ("valid", "test", "train")
@@ -50,7 +50,7 @@ class Answers:
     def is_complete(self, split: str) -> bool:
         return len(self.outputs[split]) == len(self.texts(split))
 
-    def extend(self, split: str, teacher: Teacher, allowance: Allowance, most_rows: int | None = None) -> None:
+    def extend(self, split: str, teacher: Answerer, allowance: Allowance, most_rows: int | None = None) -> None:
         """Answer more of a split, and store the answers."""
         if waiting := self.texts(split)[len(self.outputs[split]) : most_rows]:
             answered = answer_in_time(f"Teacher on {split} rows", teacher, waiting, allowance)

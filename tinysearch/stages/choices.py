@@ -22,4 +22,6 @@ def read_choices(supernet: Supernet, settings: Settings) -> list[Choice]:
     if settings.arch:
         supernet.space.check(settings.arch)
         return [Choice(settings.arch, settings.vocab_size, None)]
-    return [Choice(winner.arch, settings.vocab_size or winner.vocab_size, winner) for winner in supernet.winners()]
+    return [
+        Choice(winner.arch, settings.vocab_size or winner.vocab_size, winner) for winner in supernet.winners().results
+    ]

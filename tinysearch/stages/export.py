@@ -1,32 +1,39 @@
 """`tinysearch export`: write the ONNX folder, once the very bytes in it have been checked, timed and scored."""
 
 import hashlib
-from dataclasses import asdict
+from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
 
 from tinysearch.backbone import Precision
 from tinysearch.errors import BudgetError
-from tinysearch.graph.builder import build_graph, build_probe, estimate_file_bytes
+from tinysearch.graph.builder import estimate_file_bytes
+from tinysearch.graph.dialect import Dialect
 from tinysearch.graph.folder import MANIFEST, Manifest, different_export, existing_manifest, remove_export, write_export
 from tinysearch.graph.runtime import Runner
 from tinysearch.model.encoder import Encoder
-from tinysearch.progress import Progress, say, warn
+from tinysearch.progress import Progress, say
 from tinysearch.readers.tokens import tokenize
 from tinysearch.reporting.card import model_card
-from tinysearch.results import ExportResult, for_all_budgets
-from tinysearch.settings import Settings
+from tinysearch.reporting.latencies import confirming_commands
+from tinysearch.results import ExportResult, first_of_several
+from tinysearch.settings import DEVICE_SETTINGS, Settings
 from tinysearch.stages.bench import percentiles
 from tinysearch.stages.budgets import time_teacher
 from tinysearch.stages.choices import Choice, read_choices
-from tinysearch.stages.export_checks import check_against_torch, check_drop, check_size, time_within
+from tinysearch.stages.devices import open_fleet, shape_of
+from tinysearch.stages.export_checks import (
+    check_against_torch,
+    check_drop,
+    check_latency,
+    check_size,
+    graph_that_agrees,
+)
 from tinysearch.stages.materials import Materials
-from tinysearch.stages.profile import open_profiler, serving_for
 from tinysearch.stages.records import Supernet
-from tinysearch.study.pricing import Profiler
 from tinysearch.study.scoring import assess_graph
+from tinysearch.study.targets import Fleet
 from tinysearch.workdir import Workdir, fingerprint
-from tinysearch_latency import Device, Serving
 
 _MOST_INT8_DROP = 0.01
 
@@ -36,22 +43,25 @@ def export(workdir: Workdir, settings: Settings) -> ExportResult:
     supernet = Supernet.required(workdir)
     choices = read_choices(supernet, settings)
     if searched := choices[0].search:
-        settings = settings.defaulting_to(asdict(searched.serving) | {"precision": "auto"})
+        settings = settings.defaulting_to(shape_of(searched.serving) | {"precision": "auto"})
+        if not any(map(settings.states, DEVICE_SETTINGS)):
+            devices = Settings.model_validate({name: each for name, each in supernet.winners().devices.items() if each})
+            settings = settings.defaulting_to({name: getattr(devices, name) for name in DEVICE_SETTINGS})
     materials = Materials(supernet, settings, choices[0].vocab_size)
     folders = export_folders(settings, [choice.search.budget if choice.search else "" for choice in choices])
     results, failures = [], []
-    with open_profiler(workdir, serving_for(materials.spec, settings)) as profiler:
-        teacher_ms = time_teacher(supernet.teacher.teacher_shape, profiler)
+    with open_fleet(settings, supernet.teacher.served) as fleet:
+        teacher_ms = time_teacher(supernet.teacher.teacher_shape, fleet.first)
         for choice, folder in zip(choices, folders, strict=True):
             try:
-                results.append(_export(materials, choice, folder, profiler, teacher_ms))
+                results.append(_export(materials, choice, folder, fleet, teacher_ms))
             except BudgetError as error:
                 failures.append(f"{folder}: {error}")
     if results and settings.out not in folders:
         remove_export(settings.out)
     if failures:
         raise BudgetError("\n".join([*failures, *(f"{result.path} was written." for result in results)]))
-    return for_all_budgets(results)
+    return first_of_several(results)
 
 
 def export_folders(settings: Settings, budget_names: list[str]) -> list[Path]:
@@ -66,30 +76,28 @@ def export_folders(settings: Settings, budget_names: list[str]) -> list[Path]:
     return folders
 
 
-def _export(
-    materials: Materials, choice: Choice, folder: Path, profiler: Profiler, teacher_ms: float | None
-) -> ExportResult:
+def _export(materials: Materials, choice: Choice, folder: Path, fleet: Fleet, teacher_ms: float | None) -> ExportResult:
     settings, teacher, task = materials.settings, materials.supernet.teacher, materials.validation.task
-    device = profiler.device
+    dialect, batch = fleet.dialect(portable=settings.portable), fleet.first.serving.batch
     subnet, is_finetuned = materials.best_weights(choice.architecture)
-    precision = _choose_precision(materials, choice, subnet, device)
-    if is_finetuned and _has_strayed(materials, choice, subnet, precision, device.serving.batch):
+    precision = _choose_precision(materials, choice, subnet, fleet, dialect)
+    if is_finetuned and _has_strayed(materials, choice, subnet, precision, dialect, batch):
         say("Further training left the model past --max-drop on validation rows, so it is not used.")
         subnet, is_finetuned = materials.inherited(choice.architecture).extract(choice.architecture), False
     weights = "trained further" if is_finetuned else "with inherited weights"
     say(f"Exporting {choice.architecture} in {precision}, {weights}.")
-    graph = build_graph(subnet.spec, subnet.architecture, subnet.arrays(), precision)
+    graph, dialect = graph_that_agrees(materials, subnet, precision, dialect, fleet)
     identity = fingerprint(hashlib.sha256(graph.model).hexdigest(), materials.tokenizer.to_str(), teacher.classes)
     if (existing := existing_manifest(folder, overwrite=settings.overwrite)) and existing.identity != identity:
         raise different_export(folder)
 
-    check_against_torch(materials, subnet)
-    budget_ms = _budget_ms(choice, device.serving)
+    check_against_torch(materials, subnet, dialect)
     check_size(choice, len(graph.model))
-    timing = time_within(budget_ms, graph, profiler)
+    timed = [check_latency(choice, subnet, precision, graph, target) for target in fleet]
+    devices, (first, timing) = tuple(latency for latency, _ in timed), timed[0]
     test = materials.rows.test
     with Progress("Scoring the exported file") as progress:
-        outputs = Runner(graph.model).run_all(tokenize(materials.tokenizer, test.texts), device.serving.batch, progress)
+        outputs = Runner(graph.model).run_all(tokenize(materials.tokenizer, test.texts), batch, progress)
     score = task.score(outputs, task.targets(test.labels or (), teacher.classes))
     teacher_score = materials.teacher_score("test")
     searched_drop = choice.search.max_drop if choice.search and choice.search.budget_ms else None
@@ -106,11 +114,17 @@ def _export(
         classes=teacher.classes,
         columns=teacher.columns,
         max_length=teacher.max_length,
-        device=device.info,
-        serving=device.serving,
-        budget_ms=budget_ms,
-        measured_ms=timing.percentile(device.serving.percentile),
-        percentiles_ms=percentiles(timing),
+        lengths=teacher.lengths,
+        portable=dialect.portable,
+        weight_bits=dialect.weight_bits if precision == "int8" else None,
+        # An export is made to be shared, so it holds no host name or command.
+        devices=tuple(replace(each, name=f"device {number}") for number, each in enumerate(devices, 1)),
+        device=first.device,
+        serving=first.serving,
+        budget_ms=first.budget_ms,
+        predicted_ms=first.predicted_ms,
+        measured_ms=first.measured_ms,
+        percentiles_ms=percentiles(timing) if timing else {},
         size_bytes=len(graph.model),
         metric=task.metric,
         score=score,
@@ -133,31 +147,33 @@ def _export(
         teacher.outside.size_bytes if teacher.outside else estimate_file_bytes(shape.spec, shape.architecture, "fp32")
     )
     shared = {name: value for name, value in vars(manifest).items() if name in ExportResult.__dataclass_fields__}
+    shared |= {"devices": devices, "confirm": confirming_commands([folder], devices)}
     return ExportResult(path=folder, teacher_ms=teacher_ms, teacher_size_bytes=teacher_bytes, **shared)
 
 
-def _choose_precision(materials: Materials, choice: Choice, subnet: Encoder, device: Device) -> Precision:
-    """As stated, as the search chose, or else int8 if it is faster and nearly as accurate."""
-    if materials.settings.precision != "auto":
-        return materials.settings.precision
+def _choose_precision(
+    materials: Materials, choice: Choice, subnet: Encoder, fleet: Fleet, dialect: Dialect
+) -> Precision:
+    """As stated, as the search chose, or else int8 if it is faster everywhere and nearly as accurate."""
+    both = fleet.precisions
+    if len(both) == 1:
+        return both[0]
     if choice.search:
         return choice.search.precision
-    both = materials.settings.precisions
-    ms = {each: device.time(build_probe(subnet.spec, subnet.architecture, each), 0.5).percentile(50) for each in both}
-    scores = {each: assess_graph(subnet, each, materials.validation, device.serving.batch).score for each in both}
-    return "int8" if ms["int8"] < ms["fp32"] and scores["int8"] >= scores["fp32"] - _MOST_INT8_DROP else "fp32"
+    for target in fleet:
+        ms = {each: target.measure(subnet.spec, subnet.architecture, each, 0.5)[1] for each in both}
+        if ms["int8"] >= ms["fp32"]:
+            return "fp32"
+    rows, batch = materials.validation, fleet.first.serving.batch
+    scores = {each: assess_graph(subnet, each, dialect, rows, batch).score for each in both}
+    return "int8" if scores["int8"] >= scores["fp32"] - _MOST_INT8_DROP else "fp32"
 
 
-def _has_strayed(materials: Materials, choice: Choice, subnet: Encoder, precision: Precision, batch_size: int) -> bool:
+def _has_strayed(
+    materials: Materials, choice: Choice, subnet: Encoder, precision: Precision, dialect: Dialect, batch_size: int
+) -> bool:
     """A search for the fastest model within --max-drop vouched only for the inherited weights."""
     if choice.search is None or choice.search.max_drop is None or choice.search.budget_ms:
         return False
-    score = assess_graph(subnet, precision, materials.validation, batch_size).score
+    score = assess_graph(subnet, precision, dialect, materials.validation, batch_size).score
     return score < materials.teacher_score("valid") - choice.search.max_drop
-
-
-def _budget_ms(choice: Choice, serving: Serving) -> float | None:
-    if choice.search and choice.search.budget_ms and choice.search.serving != serving:
-        warn(f"The {choice.search.budget} budget was for {choice.search.serving}, so it is not checked at {serving}.")
-        return None
-    return choice.search.budget_ms if choice.search else None

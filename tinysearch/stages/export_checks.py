@@ -1,27 +1,35 @@
 """What a model must pass before it is exported."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 
+from tinysearch.backbone import Precision
 from tinysearch.errors import BudgetError, TinysearchError
 from tinysearch.graph.builder import build_graph
+from tinysearch.graph.dialect import SAFE_DIALECT, Dialect
 from tinysearch.graph.runtime import Runner
 from tinysearch.model.encoder import Encoder
 from tinysearch.progress import warn
+from tinysearch.results import Latency
 from tinysearch.stages.bench import TIMING_SECONDS
 from tinysearch.stages.choices import Choice
 from tinysearch.stages.materials import Materials
-from tinysearch.study.pricing import Profiler
+from tinysearch.study.profiler import Profiler
+from tinysearch.study.targets import Fleet, Target
 from tinysearch.units import format_bytes, format_ms
-from tinysearch_latency import Graph, Timing
+from tinysearch_latency import Device, Graph, Timing
 
 _CHECKED_ROWS = 16
 _TOLERANCE = 1e-3
+# Rounding differs between int8 kernels by a small share of the outputs' spread. Saturation does far more.
+_DEVICE_TOLERANCE = 0.05
 _LARGE_DROP = 0.05
 _MOST_TIMINGS, _MOST_CALM_TIMINGS = 30, 4
 
 
-def check_against_torch(materials: Materials, subnet: Encoder) -> None:
+def check_against_torch(materials: Materials, subnet: Encoder, dialect: Dialect) -> None:
     """On a padded batch, in fp32. What int8 then costs shows in the score."""
     tokens = materials.validation.tokens
     batch = tokens.batch(np.arange(min(_CHECKED_ROWS, len(tokens))))
@@ -29,12 +37,41 @@ def check_against_torch(materials: Materials, subnet: Encoder) -> None:
         expected = subnet.to(torch.device("cpu")).forward(
             {name: torch.from_numpy(ids) for name, ids in batch.inputs.items()}
         )
-    actual = Runner(build_graph(subnet.spec, subnet.architecture, subnet.arrays(), "fp32").model).run(batch)
+    actual = Runner(build_graph(subnet.spec, subnet.architecture, subnet.arrays(), "fp32", dialect).model).run(batch)
     if not np.allclose(actual, expected.numpy(), rtol=_TOLERANCE, atol=_TOLERANCE):
         raise TinysearchError(
             f"The ONNX graph differs from the torch model by {np.abs(actual - expected.numpy()).max():.2g}, so "
             "nothing was exported. Try another version of onnxruntime, and please report this."
         )
+
+
+def graph_that_agrees(
+    materials: Materials, subnet: Encoder, precision: Precision, dialect: Dialect, fleet: Fleet
+) -> tuple[Graph, Dialect]:
+    """A graph that gives the same outputs on every live device as here. A CPU's flags may promise too much."""
+    graph = build_graph(subnet.spec, subnet.architecture, subnet.arrays(), precision, dialect)
+    for target in fleet:
+        if target.profiler and (fault := _disagreement(materials, graph, target.profiler.device)):
+            safer = replace(dialect, weight_bits=SAFE_DIALECT.weight_bits)
+            if precision == "fp32" or safer == dialect:
+                cure = "Export with --precision fp32." if precision == "int8" else "Try another provider or version."
+                raise TinysearchError(f"{fault}, so nothing was exported. {cure}")
+            warn(f"{fault}, so the weights get {safer.weight_bits} bits.")
+            return graph_that_agrees(materials, subnet, precision, safer, fleet)
+    return graph, dialect
+
+
+def _disagreement(materials: Materials, graph: Graph, device: Device) -> str | None:
+    """How the device's outputs differ from those that are scored here, or None if they agree."""
+    tokens, size = materials.validation.tokens, device.serving.batch
+    rows = np.arange(min(max(_CHECKED_ROWS, size), len(tokens)))
+    batches = [tokens.batch(rows[start : start + size]) for start in range(0, len(rows), size)]
+    here = np.concatenate(list(map(Runner(graph.model).run, batches)))
+    sent = [{name: values.tolist() for name, values in batch.inputs.items()} for batch in batches]
+    difference = np.abs(np.concatenate(device.outputs(graph, sent)) - here).mean()
+    if difference <= _DEVICE_TOLERANCE * here.std() + _TOLERANCE:
+        return None
+    return f"On {device.name}, the outputs are off by {difference:.2g} on average, against a spread of {here.std():.2g}"
 
 
 def check_size(choice: Choice, size: int) -> None:
@@ -45,14 +82,44 @@ def check_size(choice: Choice, size: int) -> None:
         )
 
 
+def check_latency(
+    choice: Choice, subnet: Encoder, precision: Precision, graph: Graph, target: Target
+) -> tuple[Latency, Timing | None]:
+    """Measured if the device is here. If it is absent, the prediction with its margin must fit."""
+    budget_ms, shape = _budget_ms(choice, target), (subnet.spec, subnet.architecture)
+    if target.profiler:
+        timing = time_within(budget_ms, graph, target.profiler)
+        return target.latency(*shape, precision, target.profiler.ms(timing), budget_ms), timing
+    target.require_prices(*shape, precision)
+    if budget_ms and (promised_ms := target.promise(*shape, precision)) > budget_ms:
+        raise BudgetError(
+            f"On {target.name} the model is predicted to take up to {format_ms(promised_ms)} ({target.serving}), over "
+            f"the budget of {format_ms(budget_ms)}, so nothing was exported. Search again with these settings."
+        )
+    return target.latency(*shape, precision, None, budget_ms), None
+
+
+def _budget_ms(choice: Choice, target: Target) -> float | None:
+    """The search's budget for this device, or else for one like it, as when a profile stood in for it."""
+    if choice.search is None or choice.search.budget_ms is None:
+        return None
+    searched, here = choice.search.devices, (target.profile.table.device, target.serving)
+    alike = [each for each in searched if (each.device, each.serving) == here]
+    if not alike:
+        made_for = " and ".join(f"{each.device} ({each.serving})" for each in searched)
+        warn(f"The {choice.search.budget} budget was for {made_for}, so it is not checked on {here[0]} ({here[1]}).")
+        return None
+    return max(alike, key=lambda each: (each.name == target.name, each.measured_ms is None)).budget_ms
+
+
 def time_within(budget_ms: float | None, graph: Graph, profiler: Profiler) -> Timing:
     """A timing over the budget is extended. Only spells that slow the reference graph too are waited out."""
     device, measured_ms = profiler.device, 0.0
     counted: list[Timing] = []
     for _ in range(_MOST_TIMINGS):
-        timing = device.time(graph, TIMING_SECONDS, min_runs=20)
+        timing = profiler.time(graph, TIMING_SECONDS, min_runs=20)
         pooled = sum(counted, timing)
-        earlier_ms, measured_ms = measured_ms, pooled.percentile(device.serving.percentile)
+        earlier_ms, measured_ms = measured_ms, profiler.ms(pooled)
         if budget_ms is None or measured_ms <= budget_ms:
             if earlier_ms:
                 warn(f"The machine's speed varies: a moment earlier, the model took {format_ms(earlier_ms)}.")
@@ -62,7 +129,7 @@ def time_within(budget_ms: float | None, graph: Graph, profiler: Profiler) -> Ti
         if len(counted) == _MOST_CALM_TIMINGS:
             break
     raise BudgetError(
-        f"The model measures {format_ms(measured_ms)} ({device.serving}), over the budget of "
+        f"The model measures {format_ms(measured_ms)} on {device.name} ({device.serving}), over the budget of "
         f"{format_ms(budget_ms or 0)}, so nothing was exported. "
         "If the machine was busy, export again when it is quiet; otherwise search again."
     )

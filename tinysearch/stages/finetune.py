@@ -7,7 +7,7 @@ from tinysearch.architecture import Architecture
 from tinysearch.clock import Allowance
 from tinysearch.model.encoder import Encoder
 from tinysearch.progress import say
-from tinysearch.results import FinetuneResult, for_all_budgets
+from tinysearch.results import FinetuneResult, first_of_several
 from tinysearch.settings import Settings
 from tinysearch.stages.choices import read_choices
 from tinysearch.stages.materials import Materials
@@ -15,7 +15,7 @@ from tinysearch.stages.records import SubnetRecord, Supernet
 from tinysearch.training.loop import usual_rate
 from tinysearch.workdir import RECORD, WEIGHTS, Workdir, atomic, write_record
 
-_RATE_FACTOR, _MOST_RATE_FACTOR = 0.35, 2.0
+_RATE_FACTOR, _RATE_POWER, _MOST_RATE_FACTOR = 0.35, 0.7, 5.0
 _TRIAL_SHARE = 0.2
 _USUAL_STEPS = 800
 _SAVING_SECONDS = 3.0
@@ -33,7 +33,7 @@ def finetune(workdir: Workdir, settings: Settings, allowance: Allowance, *, reus
         share = allowance.share_of_time(1 / (len(waiting) - index))
         records[architecture] = _train_further(materials, architecture, settings, share, records[architecture])
     results = [record.result for choice in choices if (record := records[choice.architecture])]
-    return for_all_budgets(results)
+    return first_of_several(results)
 
 
 def _is_finished(record: SubnetRecord | None, settings: Settings) -> bool:
@@ -86,7 +86,7 @@ def _train_further(
 def subnet_rate(architecture: Architecture, largest: Architecture) -> float:
     """The less of the model is left, the more there is to relearn and the less to forget."""
     kept = architecture.matrix_weights / largest.matrix_weights
-    return usual_rate(largest.hidden) * min(_RATE_FACTOR / math.sqrt(kept), _MOST_RATE_FACTOR)
+    return usual_rate(largest.hidden) * min(_RATE_FACTOR / math.pow(kept, _RATE_POWER), _MOST_RATE_FACTOR)
 
 
 def _choose_start(

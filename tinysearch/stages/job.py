@@ -26,10 +26,9 @@ from tinysearch.training.accelerator import Accelerator
 from tinysearch.training.teachers import EncoderTeacher, Teacher, load_teacher
 from tinysearch.workdir import fingerprint
 
-_FEW_ROWS = 20_000
-# Augmentation adds this many rows for each real one, but past this total only as many again.
+# Augmentation adds this many rows for each real one, up to a total. With more real rows than that, it is off.
 _AUGMENTED_PER_ROW = 8
-_MOST_AUGMENTED = 100_000
+_MOST_AUGMENTED = 200_000
 _EVIDENCE_ROWS = 128
 _VALIDATION_TOKENS, _VALIDATION_ROWS = 30_000, 500
 
@@ -72,7 +71,7 @@ def _read_files(settings: Settings) -> tuple[Rows, Columns]:
         warn(f"{leaked:,} unlabeled rows are also validation or test rows, and are left out of training.")
     extra = [row for row in extra if row not in held_out]
     given = len(extra)
-    if settings.augment or (settings.augment is None and len(train) + given < _FEW_ROWS):
+    if settings.augment or (settings.augment is None and len(train) + given < _MOST_AUGMENTED):
         count = max(min(_AUGMENTED_PER_ROW * len(train), _MOST_AUGMENTED), len(train))
         extra += [row for row in augment(train.texts + extra, count, settings.seed) if row not in held_out]
     return Rows(train, splits.valid, splits.test, extra, len(extra) if settings.augment else given), dataset.columns
@@ -90,8 +89,8 @@ def prepare_job(settings: Settings) -> Job:
     accelerator = Accelerator.choose(settings.accelerator, pretrained.encoder.architecture.hidden)
     max_length = settings.within("max_length", pretrained.encoder.spec.backbone.positions)
     tokenizer = cutting_at(pretrained.tokenizer, max_length)
-    rows_cut = tokenize(tokenizer, rows.train.texts + rows.valid.texts + rows.test.texts).rows_cut
-    report_cut(rows_cut, sum(counts.values()), max_length, "Raise --max-length to keep more.")
+    tokens = tokenize(tokenizer, rows.train.texts + rows.valid.texts + rows.test.texts)
+    report_cut(tokens.rows_cut, sum(counts.values()), max_length, "Raise --max-length to keep more.")
 
     scored = tokenize(tokenizer, rows.valid.texts).leading(_VALIDATION_TOKENS, _VALIDATION_ROWS)
     rows = replace(rows, valid=rows.valid.take(scored.tolist()))
@@ -113,7 +112,8 @@ def prepare_job(settings: Settings) -> Job:
         special_tokens=pretrained.special_tokens,
         max_length=max_length,
         row_counts=counts,
-        rows_cut=rows_cut,
+        rows_cut=tokens.rows_cut,
+        lengths=tuple(np.percentile(tokens.lengths, range(101), method="inverted_cdf").tolist()),
         tuning=None,
     )
     revisions = [hub.revision(name) for name in (settings.model, settings.teacher) if name]

@@ -1,51 +1,64 @@
 """`tinysearch profile`: time probe graphs on the device, and fit the predictor."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
+import os
+from pathlib import Path
 
-from tinysearch.backbone import Backbone, ModelSpec
 from tinysearch.clock import Allowance
-from tinysearch.errors import TinysearchError
+from tinysearch.errors import InputError
 from tinysearch.progress import say, warn
-from tinysearch.results import ProfileResult
+from tinysearch.results import ProfileResult, first_of_several
 from tinysearch.settings import SERVING_SETTINGS, Settings
+from tinysearch.stages.devices import open_fleet
 from tinysearch.stages.records import Supernet
-from tinysearch.study.pricing import Profiler
-from tinysearch.workdir import Workdir
-from tinysearch_latency import Device, DeviceError, Serving, cross_validate
+from tinysearch.stages.serving import Served, generic_spec
+from tinysearch.study.pricing import Profile
+from tinysearch.study.targets import Fleet
+from tinysearch.workdir import Workdir, write_record
 
-_NOISY_ERROR = 0.1
+_POOR_ERROR = 0.1
+_FITTING_SECONDS = 1.0
 
 
-def profile(workdir: Workdir, settings: Settings) -> ProfileResult:
+def profile(workdir: Workdir, settings: Settings, allowance: Allowance) -> ProfileResult:
     """Price the workdir's model, or BERT's kinds of block if it has none yet."""
-    supernet = Supernet.current(workdir)
-    spec = supernet.teacher.shape.spec if supernet else generic_spec(settings)
-    with open_profiler(workdir, serving_for(spec, settings)) as profiler:
-        say(f"Profiling {profiler.device.info} at {profiler.device.serving}.")
-        profiler.survey(spec, settings.precisions, settings.probes, Allowance())
+    supernet, settings = Supernet.current(workdir), settings.model_copy(update={"profile": ()})
+    out, results = settings.out if settings.states("out") else None, []
+    with open_fleet(settings, supernet.teacher.served if supernet else Served()) as fleet:
+        if out:
+            _check_out(out, fleet, settings)
+        spec = supernet.teacher.shape.spec if supernet else generic_spec(fleet.first.serving.seq_len)
+        for index, target in enumerate(fleet):
+            assert target.profiler
+            say(f"Profiling {target.profile.table.device} at {target.serving}.")
+            share = allowance.share(1 / (len(fleet) - index)).reserving(_FITTING_SECONDS)
+            target.profiler.survey(spec, fleet.precisions, settings.probes, share)
+            if out:
+                write_record(out, target.profile.table, indent=None)
+            results.append(_result(target.profile, out, fleet))
     workdir.remember(settings.remembered(SERVING_SETTINGS))
-    table = profiler.profile.table
-    errors = {str(precision): cross_validate(table.timings(precision)) for precision in settings.precisions}
-    if any(error.mean > _NOISY_ERROR for error in errors.values()):
-        warn("Predictions are poor. If the machine was busy, profile it again when it is quiet.")
-    return ProfileResult(profiler.profile.path, table.device, table.serving, errors)
+    return first_of_several(results)
 
 
-def generic_spec(settings: Settings) -> ModelSpec:
-    """BERT, with room for the length that is timed."""
-    return ModelSpec(Backbone(positions=max(Backbone.positions, settings.seq_len)))
+def _check_out(out: Path, fleet: Fleet, settings: Settings) -> None:
+    """A profile replaces an older one of the same device and settings. Anything else needs --overwrite."""
+    if len(fleet) > 1:
+        raise InputError("--out holds one device's profile. Profile one device at a time.")
+    nearest = next(path for path in out.absolute().parents if path.exists())
+    if out.is_dir() or not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise InputError(f"Cannot write a profile to {out}. Give --out a file name, such as pi4.json.")
+    if out.exists() and not settings.overwrite:
+        try:
+            differences = Profile.read(out).table.differences(fleet.first.profile.table)
+        except InputError:
+            differences = ["something other than a whole profile"]
+        if differences:
+            raise InputError(f"{out} holds {', '.join(differences)}. Give --overwrite, or another --out.")
 
 
-def serving_for(spec: ModelSpec, settings: Settings) -> Serving:
-    return replace(settings.serving, seq_len=settings.within("seq_len", spec.backbone.positions))
-
-
-@contextmanager
-def open_profiler(workdir: Workdir, serving: Serving) -> Iterator[Profiler]:
-    try:
-        with Device(serving) as device:
-            yield Profiler(workdir, device)
-    except DeviceError as error:
-        raise TinysearchError(str(error)) from error
+def _result(profile: Profile, out: Path | None, fleet: Fleet) -> ProfileResult:
+    errors = {str(precision): profile.errors(precision) for precision in fleet.precisions}
+    if any(error.mean > _POOR_ERROR for error in errors.values()):
+        warn("Predictions are poor. If the device was busy, profile it again when it is quiet.")
+    steps = {str(precision): profile.steps(precision) for precision in fleet.precisions}
+    table = profile.table
+    return ProfileResult(out or profile.path, table.device, table.serving, errors, steps, table.noise)

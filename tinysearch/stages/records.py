@@ -4,6 +4,7 @@ import itertools
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from tinysearch.architecture import Architecture
 from tinysearch.backbone import ModelSpec
@@ -12,6 +13,7 @@ from tinysearch.readers.columns import Columns
 from tinysearch.readers.examples import Examples
 from tinysearch.results import Arch, FinetuneResult, SearchResult
 from tinysearch.space import Space
+from tinysearch.stages.serving import Served
 from tinysearch.training.history import History
 from tinysearch.workdir import RECORD, Workdir, read_record, write_record
 
@@ -72,7 +74,12 @@ class TeacherRecord:
     max_length: int
     row_counts: dict[str, int]
     rows_cut: int
+    lengths: tuple[int, ...]
     tuning: History | None
+
+    @property
+    def served(self) -> Served:
+        return Served(self.shape.spec.backbone.positions, self.lengths)
 
     @property
     def teacher_shape(self) -> Shape | None:
@@ -99,8 +106,11 @@ class SubnetRecord:
 
 
 @dataclass(frozen=True)
-class _Winners:
+class Winners:
+    """A search's result for each of its budgets, and the settings that named its devices."""
+
     results: tuple[SearchResult, ...]
+    devices: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -151,15 +161,15 @@ class Supernet:
         cure = f"Delete {folder} and run `tinysearch finetune`."
         return read_record(folder / RECORD, SubnetRecord, cure) if folder.exists() else None
 
-    def winners(self) -> tuple[SearchResult, ...]:
-        """The last search's result for each of its budgets."""
+    def winners(self) -> Winners:
+        """Those of the last search."""
         path = self.folder / "winners.json"
         if not path.exists():
             raise InputError("No architecture has been chosen. Run `tinysearch search --latency 20ms`, or give --arch.")
-        return read_record(path, _Winners, "Run `tinysearch search` again.").results
+        return read_record(path, Winners, "Run `tinysearch search` again.")
 
-    def save_winners(self, results: tuple[SearchResult, ...]) -> None:
-        write_record(self.folder / "winners.json", _Winners(results))
+    def save_winners(self, winners: Winners) -> None:
+        write_record(self.folder / "winners.json", winners)
 
 
 def retrain_cure(folder: Path) -> str:

@@ -9,17 +9,17 @@ from tinysearch.results import ExportResult, SearchResult
 from tinysearch.settings import SERVING_SETTINGS, Settings
 from tinysearch.space import Space
 from tinysearch.stages.budgets import budget_names, read_budgets, require_budget, seeks_fastest
+from tinysearch.stages.devices import open_fleet
 from tinysearch.stages.export import export, export_folders
 from tinysearch.stages.finetune import finetune
 from tinysearch.stages.job import Job, prepare_job
 from tinysearch.stages.materials import Materials
-from tinysearch.stages.profile import open_profiler, serving_for
 from tinysearch.stages.records import Supernet
 from tinysearch.stages.search import read_search, search, search_path
 from tinysearch.stages.train import finished_supernet, train
 from tinysearch.study.budget import PricedSpace
 from tinysearch.study.finalists import Timer
-from tinysearch.study.pricing import Profiler
+from tinysearch.study.targets import Fleet
 from tinysearch.workdir import Workdir
 
 # Shares of the time that is left when each stage begins.
@@ -59,18 +59,17 @@ def _check_before_training(workdir: Workdir, job: Job, settings: Settings, allow
         spec = spec.with_vocabulary(
             len(trim_vocabulary(job.tokenizer, job.rows.train.texts + job.rows.unlabeled, settings.vocab_size)[1])
         )
-    with open_profiler(workdir, serving_for(spec, settings)) as profiler:
-        _check_out(workdir, job, settings, profiler)
+    with open_fleet(settings, job.record.served) as fleet:
+        _check_out(workdir, job, settings, fleet)
         if settings.arch:
             Space.inside(spec, largest).check(settings.arch)
             return
-        budgets = read_budgets(settings, job.record.teacher_shape, profiler)
-        profiler.cover(spec, largest, settings.precisions, settings.probes, allowance)
-        timer = Timer(PricedSpace.inside(spec, largest, profiler.profile), profiler)
-        timer.require_possible(budgets, settings.precisions)
+        budgets = read_budgets(settings, job.record.teacher_shape, fleet)
+        fleet.cover(spec, largest, settings.probes, allowance)
+        Timer(PricedSpace.inside(spec, largest, fleet)).require_possible(budgets)
 
 
-def _check_out(workdir: Workdir, job: Job, settings: Settings, profiler: Profiler) -> None:
+def _check_out(workdir: Workdir, job: Job, settings: Settings, fleet: Fleet) -> None:
     """An export already in --out may stay only if this run will reuse all that led to it."""
     supernet = finished_supernet(workdir, job, settings, any_length=settings.steps is None)
     names = [""] if settings.arch else budget_names(settings)
@@ -80,7 +79,7 @@ def _check_out(workdir: Workdir, job: Job, settings: Settings, profiler: Profile
             continue
         if supernet is None or supernet.key != existing.supernet:
             raise different_export(folder)
-        path = search_path(supernet, name, settings, profiler.device.serving, profiler.device.info)
+        path = search_path(supernet, name, settings, fleet)
         if existing.arch != (settings.arch or (read_search(path).arch if path.exists() else None)):
             raise different_export(folder)
 
@@ -94,4 +93,6 @@ def _export_seconds(found: SearchResult | None, test_tokens: int) -> float:
     if found is None:
         return 2 * _EXPORT_SECONDS
     runs = test_tokens / (found.serving.batch * found.serving.seq_len)
-    return sum(_EXPORT_SECONDS + runs * each.measured_ms / 1000 for each in found.results or (found,))
+    return sum(
+        _EXPORT_SECONDS + runs * (each.measured_ms or each.predicted_ms) / 1000 for each in found.results or (found,)
+    )

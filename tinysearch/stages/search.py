@@ -1,23 +1,26 @@
 """`tinysearch search`: the most accurate subnet that measures within each budget."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
 from tinysearch.clock import Allowance
 from tinysearch.errors import InputError
 from tinysearch.progress import say
-from tinysearch.results import Candidate, SearchResult, for_all_budgets
-from tinysearch.settings import SERVING_SETTINGS, Settings
+from tinysearch.reporting.latencies import confirming_commands
+from tinysearch.results import Candidate, SearchResult, first_of_several
+from tinysearch.settings import DEVICE_SETTINGS, SERVING_SETTINGS, Settings
 from tinysearch.stages.budgets import read_budgets, require_budget, seeks_fastest
-from tinysearch.stages.profile import generic_spec, open_profiler, serving_for
-from tinysearch.stages.records import TRAIN_COMMAND, Shape, Supernet
+from tinysearch.stages.devices import open_fleet
+from tinysearch.stages.records import TRAIN_COMMAND, Shape, Supernet, Winners
+from tinysearch.stages.serving import Served, generic_spec
 from tinysearch.study.budget import Budget, PricedSpace
 from tinysearch.study.finalists import Timer
+from tinysearch.study.pricing import profile_key
+from tinysearch.study.targets import Fleet
 from tinysearch.study.unscored import BERT_BASE, what_fits
 from tinysearch.tasks import TASKS
 from tinysearch.workdir import Workdir, fingerprint, read_record, write_record
-from tinysearch_latency import DeviceInfo, Serving
 
 
 def search(workdir: Workdir, settings: Settings, allowance: Allowance, *, reuse: bool = False) -> SearchResult:
@@ -26,10 +29,10 @@ def search(workdir: Workdir, settings: Settings, allowance: Allowance, *, reuse:
     supernet = Supernet.current(workdir)
     results = _search_supernet(supernet, settings, allowance, reuse) if supernet else _what_fits(workdir, settings)
     workdir.remember(settings.remembered(SERVING_SETTINGS))
-    return for_all_budgets(results)
+    return first_of_several(results)
 
 
-def search_path(supernet: Supernet, budget_name: str, settings: Settings, serving: Serving, info: DeviceInfo) -> Path:
+def search_path(supernet: Supernet, budget_name: str, settings: Settings, fleet: Fleet) -> Path:
     """Where the result of this search is kept."""
     how = (
         settings.precision,
@@ -40,7 +43,9 @@ def search_path(supernet: Supernet, budget_name: str, settings: Settings, servin
         settings.strategy,
         settings.seed,
     )
-    return supernet.folder / "searches" / f"{budget_name}-{fingerprint(how, asdict(serving), asdict(info))}.json"
+    # An absent device's timings are all that the search knew of it.
+    where = [(profile_key(each.profile.table), None if each.profiler else each.profile.table.entries) for each in fleet]
+    return supernet.folder / "searches" / f"{budget_name}-{fingerprint(how, where)}.json"
 
 
 def read_search(path: Path) -> SearchResult:
@@ -55,18 +60,17 @@ def _search_supernet(supernet: Supernet, settings: Settings, allowance: Allowanc
     from tinysearch.study.trials import Study
 
     materials = Materials(supernet, settings, settings.vocab_size)
-    spec, largest, serving = materials.spec, supernet.space.largest, serving_for(materials.spec, settings)
-    scorer = SubnetScorer(materials.inherited, materials.validation, materials.accelerator, serving.batch)
-    results = []
-    with open_profiler(supernet.workdir, serving) as profiler:
-        budgets = read_budgets(settings, supernet.teacher.teacher_shape, profiler)
-        profiler.cover(spec, largest, settings.precisions, settings.probes, allowance.share(0.3))
-        priced = PricedSpace.inside(spec, largest, profiler.profile)
+    spec, largest, results = materials.spec, supernet.space.largest, []
+    with open_fleet(settings, supernet.teacher.served) as fleet:
+        budgets = read_budgets(settings, supernet.teacher.teacher_shape, fleet)
+        fleet.cover(spec, largest, settings.probes, allowance.share(0.3))
+        priced, batch = PricedSpace.inside(spec, largest, fleet), fleet.first.serving.batch
+        scorer = SubnetScorer(materials.inherited, materials.validation, materials.accelerator, batch, fleet.dialect())
         study = Study(priced, scorer.quickly, settings.strategy, settings.trials, settings.seed)
-        searcher = Searcher(study, Timer(priced, profiler), scorer, settings.precisions)
-        searcher.timer.require_possible(budgets, settings.precisions)
+        searcher = Searcher(study, Timer(priced), scorer)
+        searcher.timer.require_possible(budgets)
         for index, budget in enumerate(budgets):
-            path = search_path(supernet, budget.name, settings, serving, profiler.device.info)
+            path = search_path(supernet, budget.name, settings, fleet)
             if reuse and path.exists():
                 say(f"Reusing the search for {budget.name}.")
                 results.append(read_search(path))
@@ -77,36 +81,38 @@ def _search_supernet(supernet: Supernet, settings: Settings, allowance: Allowanc
                 found = searcher.fastest_scoring(least_score, budget, journal, share)
             else:
                 found = searcher.best_within(budget, journal, share)
-            result = _result(budget, found.finalists, found.front, settings, serving)
+            result = _result(budget, found.finalists, found.front, settings, priced)
             metric = TASKS[supernet.teacher.task].metric
             results.append(replace(result, metric=metric, teacher_score=materials.teacher_score("valid")))
             write_record(path, results[-1])
-    supernet.save_winners(tuple(results))
+    supernet.save_winners(Winners(tuple(results), settings.remembered(DEVICE_SETTINGS)))
     return results
 
 
 def _what_fits(workdir: Workdir, settings: Settings) -> list[SearchResult]:
     if seeks_fastest(settings):
         raise InputError(f"--max-drop needs scores, and {workdir.root} holds no supernet. Run `{TRAIN_COMMAND}` first.")
-    spec = generic_spec(settings)
-    spec = spec.with_vocabulary(settings.vocab_size) if settings.vocab_size else spec
     say(f"{workdir.root} holds no supernet, so BERT-base stands in for the teacher and nothing is scored.")
-    with open_profiler(workdir, settings.serving) as profiler:
-        budgets = read_budgets(settings, Shape(spec, BERT_BASE), profiler)
-        profiler.cover(spec, BERT_BASE, settings.precisions, settings.probes, Allowance())
-        timer = Timer(PricedSpace.inside(spec, BERT_BASE, profiler.profile), profiler)
-        results = [
-            _result(each, *what_fits(timer, each, settings.precisions), settings, settings.serving) for each in budgets
-        ]
+    with open_fleet(settings, Served()) as fleet:
+        spec = generic_spec(max(target.serving.seq_len for target in fleet))
+        spec = spec.with_vocabulary(settings.vocab_size) if settings.vocab_size else spec
+        budgets = read_budgets(settings, Shape(spec, BERT_BASE), fleet)
+        fleet.cover(spec, BERT_BASE, settings.probes, Allowance())
+        timer = Timer(PricedSpace.inside(spec, BERT_BASE, fleet))
+        results = [_result(each, *what_fits(timer, each), settings, timer.priced) for each in budgets]
     say(f"To score these on your data, run `{TRAIN_COMMAND}` and search again.")
     return results
 
 
 def _result(
-    budget: Budget, finalists: Sequence[Candidate], front: Sequence[Candidate], settings: Settings, serving: Serving
+    budget: Budget, finalists: Sequence[Candidate], front: Sequence[Candidate], settings: Settings, priced: PricedSpace
 ) -> SearchResult:
     winner = finalists[0]
-    assert winner.measured_ms is not None
+    devices = tuple(
+        target.latency(priced.spec, winner.arch, winner.precision, ms, budget.ms_for(index))
+        for index, (target, ms) in enumerate(zip(priced.fleet, winner.each_measured_ms, strict=True))
+    )
+    model = ("--arch", winner.arch.written, "--precision", winner.precision, "--workdir", settings.workdir)
     return SearchResult(
         arch=winner.arch,
         precision=winner.precision,
@@ -121,7 +127,9 @@ def _result(
         metric=None,
         score=winner.score,
         teacher_score=None,
-        serving=serving,
+        serving=priced.fleet.first.serving,
+        devices=devices,
+        confirm=confirming_commands(model, devices),
         finalists=tuple(finalists),
         front=tuple(front),
     )

@@ -19,7 +19,7 @@ from tinysearch.stages.job import Job
 from tinysearch.stages.records import ROWS, TOKENIZER
 from tinysearch.training.history import History
 from tinysearch.training.loop import usual_rate
-from tinysearch.training.teachers import EncoderTeacher, Teacher
+from tinysearch.training.teachers import Answerer, EncoderTeacher, Teacher, quickened
 from tinysearch.workdir import RECORD, WEIGHTS, atomic, write_record
 
 # Shares of the time that is left when each step begins.
@@ -30,6 +30,7 @@ _ANSWERING_SHARE = 0.28
 
 _TUNING_RATE_FACTOR = 0.7
 _SORTING_TOKENS, _SORTING_ROWS = 10_000, 256
+_MANY_ROWS, _COMPARED_ROWS = 2000, 200
 
 
 def teach(
@@ -57,12 +58,17 @@ def _answer(job: Job, teacher: Teacher, answers: Answers, allowance: Allowance, 
     for split in ("valid", "test"):
         answers.extend(split, teacher, allowance.share(_HELD_OUT_SHARE))
     wanted = len(tokenize(job.tokenizer, answers.texts("train")).leading(tokens_wanted)) if tokens_wanted else None
-    answers.extend("train", teacher, allowance.share(_ANSWERING_SHARE), wanted)
+    answerer: Answerer = teacher
+    if len(answers.texts("train")[len(answers.outputs["train"]) : wanted]) > _MANY_ROWS and not allowance.expired:
+        exact = answers.outputs["valid"][:_COMPARED_ROWS]
+        answerer = quickened(teacher, answers.texts("valid")[: len(exact)], exact)
+    answers.extend("train", answerer, allowance.share(_ANSWERING_SHARE), wanted)
     taught, rows = len(answers.outputs["train"][:wanted]), len(job.rows.train)
     labelled = sum(row < rows for row in job.rows.teaching_order()[:taught])
     others = f", and {taught - labelled:,} unlabeled or altered ones" if taught > labelled else ""
     rest = "; true labels serve for the rest" if labelled < rows else ""
-    say(f"The teacher has labelled {labelled:,} of {rows:,} training rows{others}{rest}.")
+    who = "The teacher" if answerer is teacher else "The teacher, in int8,"
+    say(f"{who} has labelled {labelled:,} of {rows:,} training rows{others}{rest}.")
     return taught
 
 

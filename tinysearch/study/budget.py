@@ -1,5 +1,6 @@
 """What a model must fit within, and which architectures are predicted to."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tinysearch.architecture import Architecture
@@ -7,39 +8,57 @@ from tinysearch.backbone import ModelSpec, Precision
 from tinysearch.graph.builder import MAX_FILE_BYTES, estimate_file_bytes
 from tinysearch.results import Candidate
 from tinysearch.space import Recipe, Space
-from tinysearch.study.pricing import Profile
+from tinysearch.study.targets import Fleet
 
 
 @dataclass(frozen=True)
 class Budget:
-    """`name` is the budget as written, such as 20ms or 10x, and names its export folder."""
+    """`name` is the budget as written, such as 20ms or 10x, and names its export folder.
+
+    `ms` is for the first device. Each device gets its multiple of that in `multiples`, or else the same.
+    """
 
     name: str
     ms: float | None = None
     max_bytes: int | None = None
+    multiples: tuple[float, ...] = ()
+
+    def ms_for(self, device: int) -> float | None:
+        return None if self.ms is None else round(self.ms * self._multiple(device), 9)
+
+    def tightest(self, each_ms: Sequence[float]) -> float:
+        """One latency for each device, as the single figure that must stay within `ms`."""
+        return max(ms / self._multiple(device) for device, ms in enumerate(each_ms))
 
     def admits(self, ms: float, size_bytes: int) -> bool:
         return (self.ms is None or ms <= self.ms) and size_bytes <= (self.max_bytes or MAX_FILE_BYTES)
 
+    def _multiple(self, device: int) -> float:
+        return self.multiples[device] if self.multiples else 1.0
+
 
 @dataclass(frozen=True)
 class PricedSpace:
-    """A supernet's space, with a profile's prices on it."""
+    """A supernet's space, with each device's prices on it."""
 
     spec: ModelSpec
     space: Space
-    profile: Profile
+    fleet: Fleet
 
     @classmethod
-    def inside(cls, spec: ModelSpec, largest: Architecture, profile: Profile) -> "PricedSpace":
-        return cls(spec, Space.inside(spec, largest), profile)
+    def inside(cls, spec: ModelSpec, largest: Architecture, fleet: Fleet) -> "PricedSpace":
+        return cls(spec, Space.inside(spec, largest), fleet)
 
     def price(self, architecture: Architecture, precision: Precision) -> Candidate:
-        predicted_ms = self.profile.predict(self.spec, architecture, precision)
+        predicted_ms = self.fleet.first.profile.predict(self.spec, architecture, precision)
         return Candidate(architecture, precision, predicted_ms, estimate_file_bytes(self.spec, architecture, precision))
 
+    def promise(self, architecture: Architecture, precision: Precision, budget: Budget) -> float:
+        """The predicted latency with its margin, on the device where the budget is tightest."""
+        return budget.tightest([target.promise(self.spec, architecture, precision) for target in self.fleet])
+
     def fits(self, candidate: Candidate, budget: Budget) -> bool:
-        return budget.admits(candidate.predicted_ms * self.profile.margin(), candidate.size_bytes)
+        return budget.admits(self.promise(candidate.arch, candidate.precision, budget), candidate.size_bytes)
 
     def fill(self, recipe: Recipe, precision: Precision, budget: Budget) -> Candidate:
         """The recipe's largest architecture that is predicted to fit, or its smallest."""

@@ -6,11 +6,9 @@ from dataclasses import dataclass, replace
 from tinysearch.architecture import Architecture
 from tinysearch.backbone import Precision
 from tinysearch.errors import BudgetError
-from tinysearch.graph.builder import build_probe
 from tinysearch.results import Candidate
 from tinysearch.space import Recipe
 from tinysearch.study.budget import Budget, PricedSpace
-from tinysearch.study.pricing import Profiler
 from tinysearch.units import format_bytes, format_ms
 
 _TIMING_SECONDS = 0.8
@@ -21,15 +19,16 @@ _FULL_ENOUGH = 0.92
 
 @dataclass(frozen=True)
 class Timer:
-    """Times architectures from one space on the device."""
+    """Times architectures from one space on every device that is present."""
 
     priced: PricedSpace
-    profiler: Profiler
 
-    def measure(self, architecture: Architecture, precision: Precision) -> tuple[Candidate, float]:
-        """The candidate with its measured latency, and the latency that we could promise for it."""
-        timed = self.profiler.measure(build_probe(self.priced.spec, architecture, precision), _TIMING_SECONDS)
-        return replace(self.priced.price(architecture, precision), measured_ms=timed.ms), timed.promised_ms
+    def measure(self, architecture: Architecture, precision: Precision) -> tuple[Candidate, tuple[float, ...]]:
+        """The candidate with its measured latency, and the latency that we could promise on each device."""
+        timed = (each.measure(self.priced.spec, architecture, precision, _TIMING_SECONDS) for each in self.priced.fleet)
+        measured, promised = zip(*timed, strict=True)
+        candidate = self.priced.price(architecture, precision)
+        return replace(candidate, measured_ms=measured[0], each_measured_ms=measured), promised
 
     def confirm(self, recipe: Recipe, precision: Precision, budget: Budget) -> Candidate | None:
         """The recipe's architecture that measures within the budget, correcting the prediction as needed."""
@@ -39,7 +38,8 @@ class Timer:
             if architecture in tried:
                 break
             tried.add(architecture)
-            candidate, promised_ms = self.measure(architecture, precision)
+            candidate, promises = self.measure(architecture, precision)
+            promised_ms = budget.tightest(promises)
             fits = budget.admits(promised_ms, candidate.size_bytes)
             if (
                 budget.ms is None
@@ -48,18 +48,25 @@ class Timer:
             ):
                 return candidate if fits else passed
             passed = candidate if fits else None
-            believed_ms = candidate.predicted_ms * self.priced.profile.margin()
+            believed_ms = self.priced.promise(architecture, precision, budget)
             target = replace(budget, ms=0.98 * believed_ms * budget.ms / promised_ms)
         return passed
 
-    def require_possible(self, budgets: Sequence[Budget], precisions: Sequence[Precision]) -> None:
-        self.smallest_within(min(budgets, key=lambda budget: budget.ms or 0), precisions)
+    def require_possible(self, budgets: Sequence[Budget]) -> None:
+        timed = self._smallest()
+        for budget in sorted(budgets, key=lambda budget: budget.ms or 0):
+            self._first_within(budget, timed)
 
-    def smallest_within(self, budget: Budget, precisions: Sequence[Precision]) -> Candidate:
+    def smallest_within(self, budget: Budget) -> Candidate:
         """The space's smallest architecture, or an error that says how far off the budget is."""
-        timed = [self.measure(self.priced.space.smallest, precision) for precision in precisions]
-        for candidate, promised_ms in timed:
-            if budget.admits(promised_ms, candidate.size_bytes):
+        return self._first_within(budget, self._smallest())
+
+    def _smallest(self) -> list[tuple[Candidate, tuple[float, ...]]]:
+        return [self.measure(self.priced.space.smallest, precision) for precision in self.priced.fleet.precisions]
+
+    def _first_within(self, budget: Budget, timed: Sequence[tuple[Candidate, tuple[float, ...]]]) -> Candidate:
+        for candidate, promises in timed:
+            if budget.admits(budget.tightest(promises), candidate.size_bytes):
                 return candidate
         small_enough = [each for each in timed if budget.admits(0, each[0].size_bytes)]
         if not small_enough:
@@ -67,10 +74,13 @@ class Timer:
             raise BudgetError(
                 f"Nothing is that small: the smallest possible is {size}. Raise --max-size, or give --vocab-size."
             )
-        fastest, promised_ms = min(small_enough, key=lambda each: each[1])
+        fastest, promises = min(small_enough, key=lambda each: budget.tightest(each[1]))
+        device = max(range(len(promises)), key=lambda index: promises[index] / (budget.ms_for(index) or 1))
+        target, ms = self.priced.fleet.targets[device], fastest.each_measured_ms[device]
+        ms = ms or target.profile.predict(self.priced.spec, fastest.arch, fastest.precision)
         raise BudgetError(
-            f"Nothing meets {budget.name}: the fastest possible is {format_ms(fastest.measured_ms or 0)} "
-            f"({self.profiler.device.serving}), or {format_ms(promised_ms)} with room for noise. "
+            f"Nothing meets {budget.name} on {target.name}: the fastest possible is {format_ms(ms)} "
+            f"({target.serving}), or {format_ms(promises[device])} with room for noise. "
             "Raise the budget, or serve with a lower --seq-len or --batch."
         )
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from tinysearch.architecture import Architecture
 from tinysearch.backbone import Precision
 from tinysearch.graph.builder import build_graph
+from tinysearch.graph.dialect import Dialect
 from tinysearch.graph.runtime import Runner
 from tinysearch.model.encoder import Encoder
 from tinysearch.results import Candidate
@@ -24,6 +25,7 @@ class SubnetScorer:
     validation: Lessons
     accelerator: Accelerator
     batch_size: int
+    dialect: Dialect
     _quick: dict[Architecture, Assessment] = field(default_factory=dict)
 
     def quickly(self, architecture: Architecture) -> Assessment:
@@ -37,10 +39,10 @@ class SubnetScorer:
     def as_shipped(self, candidate: Candidate) -> Candidate:
         """Through the ONNX graph at its own precision, on all the rows."""
         subnet = self.inherited(candidate.arch).extract(candidate.arch)
-        score, loss = assess_graph(subnet, candidate.precision, self.validation, self.batch_size)
+        score, loss = assess_graph(subnet, candidate.precision, self.dialect, self.validation, self.batch_size)
         return replace(candidate, score=score, loss=loss)
 
 
-def assess_graph(subnet: Encoder, precision: Precision, rows: Lessons, batch_size: int) -> Assessment:
-    graph = build_graph(subnet.spec, subnet.architecture, subnet.arrays(), precision)
+def assess_graph(subnet: Encoder, precision: Precision, dialect: Dialect, rows: Lessons, batch_size: int) -> Assessment:
+    graph = build_graph(subnet.spec, subnet.architecture, subnet.arrays(), precision, dialect)
     return rows.assess(Runner(graph.model).run_all(rows.tokens, batch_size))

@@ -36,7 +36,10 @@ class Searcher:
     study: Study
     timer: Timer
     scorer: SubnetScorer
-    precisions: tuple[Precision, ...]
+
+    @property
+    def precisions(self) -> tuple[Precision, ...]:
+        return self.timer.priced.fleet.precisions
 
     def best_within(self, budget: Budget, journal: Path, allowance: Allowance) -> Found:
         """The most accurate subnet that measures within the budget."""
@@ -46,17 +49,15 @@ class Searcher:
         finalists = self._finalists(trials, precision, budget, allowance)
         if not finalists:
             warn(f"No finalist measured within {budget.name}, so the smallest subnet stands. Is the machine busy?")
-            finalists = [self.scorer.as_shipped(self.timer.smallest_within(budget, self.precisions))]
+            finalists = [self.scorer.as_shipped(self.timer.smallest_within(budget))]
         finalists.sort(key=lambda each: (-(each.score or 0), each.loss))
         return Found(tuple(finalists), self._front(trials, precision, budget, allowance))
 
     def fastest_scoring(self, least_score: float, limits: Budget, journal: Path, allowance: Allowance) -> Found:
         """The fastest subnet that reaches this validation score as shipped."""
         priced, precision = self.timer.priced, self._roomiest_precision(limits)
-        low, high = (
-            priced.price(shape, precision).predicted_ms for shape in (priced.space.smallest, priced.space.largest)
-        )
-        high *= 1.01 * priced.profile.margin()
+        low = priced.promise(priced.space.smallest, precision, limits)
+        high = 1.01 * priced.promise(priced.space.largest, precision, limits)
         scored: dict[Candidate, Candidate] = {}
 
         def passes(candidate: Candidate) -> bool:
@@ -84,13 +85,13 @@ class Searcher:
         whole = [priced.price(priced.space.largest, each) for each in self.precisions]
         passing = [scored[each] for each in [*filter(passes, [*scored])] or filter(passes, whole)]
         if not passing:
-            best = max((each.score or 0 for each in scored.values()), default=0)
+            highest = max((each.score or 0 for each in scored.values()), default=0)
             raise BudgetError(
-                f"Nothing reaches a validation score of {least_score:.3f}: the best is {best:.3f}. "
+                f"Nothing reaches a validation score of {least_score:.3f}: the best is {highest:.3f}. "
                 "Raise --max-drop, or train for longer."
             )
-        winner = min(passing, key=lambda each: each.predicted_ms)
-        winner = replace(winner, measured_ms=self.timer.measure(winner.arch, winner.precision)[0].measured_ms)
+        best = min(passing, key=lambda each: priced.promise(each.arch, each.precision, limits))
+        winner = replace(self.timer.measure(best.arch, best.precision)[0], score=best.score, loss=best.loss)
         return Found((winner,), pareto_front(list(scored.values())))
 
     def _roomiest_precision(self, budget: Budget) -> Precision:
@@ -99,13 +100,13 @@ class Searcher:
         if budget.max_bytes and "int8" in self.precisions:
             return "int8"
         typical = priced.fill(priced.space.usual_recipe, self.precisions[0], budget).arch
-        return min(self.precisions, key=lambda precision: priced.price(typical, precision).predicted_ms)
+        return min(self.precisions, key=lambda precision: priced.promise(typical, precision, budget))
 
     def _sharpen(self, budget: Budget, precision: Precision) -> None:
         priced = self.timer.priced
         recipes = itertools.islice(self.study.starting_points(budget, precision), _SHARPENING_PROBES)
         shapes = {priced.fill(recipe, precision, budget).arch for recipe in recipes}
-        self.timer.profiler.sharpen(priced.spec, [(shape, precision) for shape in shapes])
+        priced.fleet.sharpen(priced.spec, shapes, precision)
 
     def _finalists(
         self, trials: list[Trial], precision: Precision, budget: Budget, allowance: Allowance

@@ -97,7 +97,9 @@ class Study:
     def _judge(self, trial: optuna.Trial, candidate: Candidate, budget: Budget) -> Candidate:
         feasible = self.priced.fits(candidate, budget)
         if budget.ms:
-            trial.set_constraint("latency", candidate.predicted_ms * self.priced.profile.margin() - budget.ms)
+            trial.set_constraint(
+                "latency", self.priced.promise(candidate.arch, candidate.precision, budget) - budget.ms
+            )
         if budget.max_bytes:
             trial.set_constraint("size", candidate.size_bytes - budget.max_bytes)
         if feasible:

@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from tinysearch.architecture import Architecture
-from tinysearch.backbone import Precision
 from tinysearch.results import Candidate
 from tinysearch.space import Recipe
 from tinysearch.study.budget import Budget
@@ -23,12 +22,10 @@ _WELL_KNOWN = {
 _DEPTHS_AND_WIDTHS = ((12, 768), (6, 768), (6, 384), (4, 256), (2, 128))
 
 
-def what_fits(
-    timer: Timer, budget: Budget, precisions: tuple[Precision, ...]
-) -> tuple[list[Candidate], list[Candidate]]:
+def what_fits(timer: Timer, budget: Budget) -> tuple[list[Candidate], list[Candidate]]:
     """The largest shapes that measure within the budget, largest first, and the well-known models predicted to."""
-    priced = timer.priced
-    precision = min(precisions, key=lambda each: priced.price(BERT_BASE, each).predicted_ms)
+    priced, precisions = timer.priced, timer.priced.fleet.precisions
+    precision = min(precisions, key=lambda each: priced.promise(BERT_BASE, each, budget))
     recipes = [Recipe(hidden, 64, depth) for depth, hidden in _DEPTHS_AND_WIDTHS]
     filled = [(recipe, priced.fill(recipe, precision, budget)) for recipe in recipes]
     # With no scores to say otherwise, a stack too starved for attention in every layer is no answer.
@@ -42,4 +39,4 @@ def what_fits(
     known = [
         replace(priced.price(shape, each), name=name) for name, shape in _WELL_KNOWN.items() for each in precisions
     ]
-    return shapes or [timer.smallest_within(budget, precisions)], [each for each in known if priced.fits(each, budget)]
+    return shapes or [timer.smallest_within(budget)], [each for each in known if priced.fits(each, budget)]

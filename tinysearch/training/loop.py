@@ -37,8 +37,8 @@ class Trainer:
     validation: Lessons
     token_budget: int
     seed: int
-    # Frozen by default, so that words which training never sees still fit in.
-    trains_words: bool = False
+    # The word embeddings' rate, as a multiple of the rest's. Frozen, the words that training never sees still fit in.
+    word_rate: float = 0.0
 
     def steps_in(self, epochs: float) -> int:
         return max(1, round(epochs * self.lessons.tokens.lengths.sum() / self.token_budget))
@@ -59,9 +59,9 @@ class Trainer:
         Each step trains the subnet that `draw` gives, or else the whole encoder.
         """
         watched = watched or [encoder.architecture]
-        frozen = ("/centre",) if self.trains_words else ("/centre", WORDS)
+        frozen = ("/centre",) if self.word_rate else ("/centre", WORDS)
         trained = {name: weight for name, weight in encoder.weights.items() if not name.endswith(frozen)}
-        optimizer = SliceAdam(trained, {"head/out": _NEW_HEAD_RATE_FACTOR} if new_head else {})
+        optimizer = SliceAdam(trained, {WORDS: self.word_rate, "head/out": _NEW_HEAD_RATE_FACTOR if new_head else 1})
         batches = shuffled_batches(self.lessons.tokens, self.token_budget, np.random.default_rng(self.seed))
         rng = random.Random(self.seed)
 
@@ -93,13 +93,16 @@ class Trainer:
     def _step(
         self, encoder: Encoder, architecture: Architecture, batch: Batch, optimizer: SliceAdam, rate: float
     ) -> bool:
-        weights = encoder.slices(architecture)
+        weights, inputs, rows = encoder.slices(architecture), self.accelerator.inputs(batch), {}
+        if optimizer.trains(WORDS):
+            rows[WORDS], inputs["input_ids"] = inputs["input_ids"].unique(return_inverse=True)
+            weights[WORDS] = weights[WORDS][rows[WORDS]]
         # Gradients are taken at the slices, so none is ever as large as the supernet.
         leaves = {name: view.detach().requires_grad_() for name, view in weights.items() if optimizer.trains(name)}
         with self.accelerator.autocast():
-            outputs = Forward(encoder.spec, weights | leaves)(self.accelerator.inputs(batch), architecture)
+            outputs = Forward(encoder.spec, weights | leaves)(inputs, architecture)
         gradients = torch.autograd.grad(self.lessons.loss(outputs, batch.rows), list(leaves.values()))
-        return optimizer.step(dict(zip(leaves, gradients, strict=True)), rate)
+        return optimizer.step(dict(zip(leaves, gradients, strict=True)), rate, rows)
 
 
 class _Checkpoints:

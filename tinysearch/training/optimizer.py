@@ -10,8 +10,6 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
-from tinysearch.model.encoder import corner
-
 _BETAS = (0.9, 0.98)
 _CLIP_NORM = 1.0
 
@@ -27,24 +25,28 @@ class SliceAdam:
     def trains(self, name: str) -> bool:
         return name in self._state
 
-    def step(self, gradients: Mapping[str, Tensor], rate: float) -> bool:
-        """Apply clipped gradients, or return False and change nothing if they are not finite."""
+    def step(self, gradients: Mapping[str, Tensor], rate: float, rows: Mapping[str, Tensor] | None = None) -> bool:
+        """Apply clipped gradients, or return False and change nothing if they are not finite.
+
+        A table named in `rows` has a gradient for those rows only.
+        """
         norm = torch.nn.utils.get_total_norm(list(gradients.values()))
         if not norm.isfinite():
             return False
         shrink = (norm / _CLIP_NORM).clamp_min(1.0)
         for name, gradient in gradients.items():
-            self._update(name, (gradient / shrink).contiguous(), rate * self._rate_factors.get(name, 1.0))
+            place: tuple[Tensor | slice, ...] = tuple(slice(size) for size in gradient.shape)
+            place = (rows[name], *place[1:]) if rows and name in rows else place
+            self._update(name, place, (gradient / shrink).contiguous(), rate * self._rate_factors.get(name, 1.0))
         return True
 
-    def _update(self, name: str, gradient: Tensor, rate: float) -> None:
-        views = [corner(tensor, tuple(gradient.shape)) for tensor in self._state[name]]
+    def _update(self, name: str, place: tuple[Tensor | slice, ...], gradient: Tensor, rate: float) -> None:
         # The fused kernel needs dense tensors. An FFN's corner at full hidden width already is one.
-        weight, mean, square = dense = [view.contiguous() for view in views]
+        weight, mean, square = dense = [tensor[place].contiguous() for tensor in self._state[name]]
         adam(
             [weight], [gradient], [mean], [square], [], [self._steps[name]], fused=True, lr=rate,
             beta1=_BETAS[0], beta2=_BETAS[1], eps=1e-8, weight_decay=0.0, amsgrad=False, maximize=False,
         )  # fmt: skip
-        for view, updated in zip(views, dense, strict=True):
-            if updated is not view:
-                view.copy_(updated)
+        for tensor, updated in zip(self._state[name], dense, strict=True):
+            if updated.data_ptr() != tensor.data_ptr():
+                tensor[place] = updated

@@ -10,6 +10,8 @@ from tokenizers import Tokenizer
 
 from tinysearch.clock import Allowance
 from tinysearch.errors import InputError
+from tinysearch.graph.builder import build_graph
+from tinysearch.graph.runtime import Runner
 from tinysearch.model import hub
 from tinysearch.model.encoder import Encoder
 from tinysearch.model.families import FAMILIES
@@ -24,12 +26,16 @@ Texts: TypeAlias = Sequence[tuple[str, ...]]
 # Rows are answered in chunks: large ones batch with little padding, and small ones stop near a deadline.
 _FIRST_CHUNK_ROWS = 32
 _MOST_CHUNK_ROWS = 2048
+# An int8 teacher stands in if its class probabilities differ from the exact ones by less than this, on average.
+_MOST_INT8_SHIFT = 0.02
 
 
-class Teacher(Protocol):
+class Answerer(Protocol):
     def answer(self, texts: Texts) -> Floats:
         """Logits for each row."""
 
+
+class Teacher(Answerer, Protocol):
     def keeping(self, classes: Sequence[int]) -> Self:
         """The same teacher with these outputs only, in this order."""
 
@@ -49,6 +55,26 @@ class EncoderTeacher:
     @property
     def size_bytes(self) -> int:
         return sum(weight.nbytes for weight in self.encoder.weights.values())
+
+
+@dataclass(frozen=True)
+class _QuantizedTeacher:
+    runner: Runner
+    tokenizer: Tokenizer
+
+    def answer(self, texts: Texts) -> Floats:
+        return self.runner.run_by_length(tokenize(self.tokenizer, texts))
+
+
+def quickened(teacher: Teacher, texts: Texts, exact: Floats) -> Answerer:
+    """On a CPU, the teacher as an int8 graph, if that gives nearly its `exact` answers for these texts."""
+    if not isinstance(teacher, EncoderTeacher) or teacher.accelerator.device.type != "cpu":
+        return teacher
+    encoder = teacher.encoder
+    graph = build_graph(encoder.spec, encoder.architecture, encoder.arrays(), "int8")
+    quick = _QuantizedTeacher(Runner(graph.model), teacher.tokenizer)
+    rounded, wanted = (torch.from_numpy(each).softmax(-1) for each in (quick.answer(texts), exact))
+    return quick if (rounded - wanted).abs().sum(-1).mean() / 2 < _MOST_INT8_SHIFT else teacher
 
 
 @dataclass(frozen=True)
@@ -109,7 +135,7 @@ def load_teacher(
     return teacher, hub.class_names(config)
 
 
-def answer_in_time(title: str, teacher: Teacher, texts: Texts, allowance: Allowance) -> Floats:
+def answer_in_time(title: str, teacher: Answerer, texts: Texts, allowance: Allowance) -> Floats:
     """The teacher's outputs for as many leading rows as time allows, and at least a few."""
     answers, done, chunk, seconds = [], 0, _FIRST_CHUNK_ROWS, allowance.seconds_left
     with Progress(title) as progress:

@@ -1,0 +1,206 @@
+"""Profiles as files, budgets on devices that are absent or several, and files that suit the device."""
+
+import json
+import shlex
+import shutil
+import sys
+from dataclasses import replace
+
+import numpy as np
+import onnx
+import pytest
+import torch
+import transformers
+
+import tinysearch
+from support import call, make_rows, worker_with
+from tinysearch.graph.dialect import Dialect
+from tinysearch_latency import DeviceInfo, LookupTable, Serving
+
+
+@pytest.fixture
+def slow_profile(workdir, tmp_path):
+    """This machine's profile, as from another processor that is 100 times slower and serves with 4 threads."""
+    table = json.loads(next(workdir.glob("profiles/*")).read_text())
+    table["device"] |= {"processor": "Cortex-A72", "features": []}
+    table["serving"]["threads"] = 4
+    table["entries"] = [entry | {"ms": 100 * entry["ms"]} for entry in table["entries"]]
+    (tmp_path / "pi4.json").write_text(json.dumps(table))
+    return tmp_path / "pi4.json"
+
+
+def tight_budget(workdir, profile):
+    """Admits the smallest subnet with its margin, and not the largest."""
+    everything = tinysearch.search(workdir=workdir, profile=profile, latency="999s", trials=1, precision="fp32")
+    return everything.arch, 0.97 * everything.predicted_ms * (1 + everything.devices[0].margin)
+
+
+def test_an_absent_device_gets_a_prediction_a_margin_and_a_command(capsys, workdir, slow_profile):
+    before = slow_profile.read_bytes()
+    largest, ms = tight_budget(workdir, slow_profile)
+    found = tinysearch.search(workdir=workdir, latency=f"{ms:.4f}ms", trials=3)
+    (device,) = found.devices
+    assert (found.measured_ms, found.serving.threads, device.device.processor) == (None, 4, "Cortex-A72")
+    assert found.arch != largest
+    assert device.margin > 0.04
+    assert found.predicted_ms * (1 + device.margin) <= found.budget_ms
+
+    code, out, _ = call(capsys, "export", "--workdir", workdir, "--out", "my model")
+    assert code == 0
+    assert "predicted, not measured" in out
+    assert "predicted, not measured" in (slow_profile.parent / "my model" / "README.md").read_text()
+    assert slow_profile.read_bytes() == before
+    for command in (found.confirm[0], out.partition("To confirm it on the device: ")[2].splitlines()[0]):
+        code, benched, err = call(capsys, *shlex.split(command.replace("ssh://USER@HOST", "cpu"))[1:], "--json")
+        assert code == 0, err
+        assert (benched["arch"], benched["serving"]["threads"]) == (found.arch.to_json(), 4)
+        assert benched["measured_ms"] <= benched["budget_ms"] == pytest.approx(ms, rel=1e-3)
+    assert "was made for cpu on Cortex-A72" in err
+
+
+def test_one_model_meets_a_budget_on_each_of_several_devices(capsys, refused, workdir, slow_profile):
+    largest, ms = tight_budget(workdir, slow_profile)
+    both = {"workdir": workdir, "device": "cpu", "profile": slow_profile, "trials": 2, "probes": 12}
+    found = tinysearch.search(latency=f"900ms+{ms:.4f}ms", **both)
+    assert "pi4.json is not a profile of cpu: it has processor Cortex-A72" in capsys.readouterr().err
+    result = tinysearch.export(workdir=workdir)
+    for here, absent in (found.devices, result.devices):
+        assert here.measured_ms <= here.budget_ms == 900
+        assert absent.measured_ms is None
+        assert absent.predicted_ms * (1 + absent.margin) <= absent.budget_ms == pytest.approx(ms, rel=1e-3)
+    assert result.arch != largest
+    flags = ["--workdir", workdir, "--device", "cpu", "--profile", slow_profile]
+    refused(["search", *flags, "--latency", "900ms+1us"], "on pi4.json", "fastest possible", code=3)
+
+
+def test_a_profile_of_a_device_that_is_here_is_not_timed_again(capsys, workdir, tmp_path):
+    shared = shutil.move(next(workdir.glob("profiles/*")), tmp_path / "mine.json")
+    found = tinysearch.search(workdir=workdir, device="cpu", profile=shared, latency="50ms", trials=1)
+    assert "Profiling" not in capsys.readouterr().err
+    assert [each.measured_ms > 0 for each in found.devices] == [True]
+
+
+def test_a_profile_that_does_not_suit_is_refused_by_name(refused, workdir, slow_profile):
+    search = ["search", "--workdir", workdir, "--latency", "1s", "--profile", slow_profile]
+    refused([*search, "--threads", 2, "--batch", 8], "pi4.json", "--threads 4, not 2", "--batch 1, not 8")
+    table = json.loads(slow_profile.read_text())
+    first, *_ = entries = table["entries"]
+    without_ffn = [each | {"terms": {k: v for k, v in each["terms"].items() if "ffn-" not in k}} for each in entries]
+    for content, phrase in [
+        (table | {"format": 99}, "newer"),
+        (table | {"entries": [*entries, first | {"ms": -1}]}, "damaged"),
+        (table | {"entries": [*entries, first | {"reference_ms": float("nan")}]}, "damaged"),
+        (table | {"references_ms": []}, "damaged"),
+        (table | {"serving": table["serving"] | {"batch": 0}}, "damaged"),
+        ([table], "damaged"),
+        (table | {"entries": []}, "no finished timings"),
+        (table | {"entries": without_ffn}, "ffn-gelu"),
+        (table | {"serving": table["serving"] | {"seq_len": 64}}, "at most 40"),
+    ]:
+        slow_profile.write_text(json.dumps(content))
+        refused(search, "pi4.json", phrase)
+    slow_profile.write_text(json.dumps(table)[:-9])
+    refused(search, "pi4.json", "damaged")
+
+
+def test_profile_out_replaces_only_its_own_kind_and_an_unreachable_device_points_to_it(refused, slow_profile, tmp_path):
+    via = shlex.join(["sh", "-c", 'test ! -e unplugged && exec "$@"', "--"])
+    flags = ["--via", via, "--probes", 12, "--seq-len", 4, "--precision", "int8"]
+    refused(["profile", *flags, "--out", slow_profile], "Cortex-A72", "--overwrite")
+    refused(["profile", *flags, "--out", tmp_path], "file name")
+    result = tinysearch.profile(via=via, probes=12, seq_len=4, precision="int8", out=slow_profile, overwrite=True)
+    assert result.path == slow_profile
+    assert tinysearch.bench(arch="2-64-64-2-32", profile=slow_profile).predicted_ms > 0
+    (tmp_path / "unplugged").touch()
+    refused(["search", "--latency", "5ms"], "Cannot use", "give --profile tinysearch-run/profiles/")
+
+
+def test_seq_len_auto_is_the_95th_percentile_and_a_short_one_is_questioned(capsys, refused, workdir, exported):
+    lengths = sorted(len(text.split()) + 2 for text, _ in make_rows(500, 0))
+    assert tinysearch.bench(exported.path, seq_len="auto").serving.seq_len == lengths[474]
+    assert "longer than" not in capsys.readouterr().err
+    assert tinysearch.bench(arch="1-8-8-1-8", workdir=workdir, seq_len=10).serving.seq_len == 10
+    share = sum(length > 10 for length in lengths) / 5
+    assert f"About {int(np.ceil(share))}% of your rows are longer than the 10 tokens" in capsys.readouterr().err
+    refused(["profile", "--seq-len", "auto"], "needs your text")
+
+
+def test_the_serving_settings_reach_every_timing(workdir, tmp_path):
+    spy = (
+        "real = onnxruntime.InferenceSession.run\n"
+        "def run(self, names, inputs):\n"
+        "    threads = self.get_session_options().intra_op_num_threads\n"
+        "    with open('seen', 'a') as file: print(threads, *inputs['input_ids'].shape, file=file)\n"
+        "    return real(self, names, inputs)\n"
+        "onnxruntime.InferenceSession.run = run"
+    )
+    serving = {"threads": 2, "batch": 3, "seq_len": 30, "percentile": 75, "via": worker_with(tmp_path, spy)}
+    tinysearch.search(workdir=workdir, latency="900ms", trials=1, probes=12, precision="int8", **serving)
+    assert set((tmp_path / "seen").read_text().splitlines()) == {"2 3 30", "2 1 128"}
+    (tmp_path / "seen").unlink()
+    result = tinysearch.export(workdir=workdir)
+    assert "2 3 30" in (tmp_path / "seen").read_text().splitlines()
+    percentiles = json.loads((result.path / "tinysearch.json").read_text())["percentiles_ms"]
+    assert percentiles["p50"] < result.measured_ms < percentiles["p90"]
+
+
+@pytest.mark.parametrize(
+    ("features", "provider", "expected"),
+    [
+        (["avx512_vnni"], "cpu", Dialect(False, 8)),
+        (["asimd"], "cpu", Dialect(False, 8)),
+        (["avx2", "avx512f"], "cpu", Dialect(False, 7)),
+        (["avx512_vnni"], "openvino", Dialect(True, 7)),
+    ],
+)
+def test_weights_get_8_bits_only_if_no_device_saturates(features, provider, expected):
+    exact = LookupTable(DeviceInfo("", ("avx_vnni",), ""), Serving())
+    other = replace(exact, device=DeviceInfo("", tuple(features), ""), serving=Serving(provider))
+    assert Dialect.suiting([exact, other]) == expected
+
+
+def test_a_device_whose_outputs_are_wrong_gets_no_export(refused, workdir, tmp_path):
+    halved = (
+        "real = onnxruntime.InferenceSession.run\n"
+        "onnxruntime.InferenceSession.run = lambda *arguments: [real(*arguments)[0] / 2]"
+    )
+    flags = ["--workdir", workdir, "--precision", "int8", "--out", "out", "--via", worker_with(tmp_path, halved)]
+    refused(["export", *flags], "outputs are off", "--precision fp32", code=1)
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("precision", ["fp32", "int8"])
+def test_a_portable_export_has_only_standard_operators_and_keeps_its_budget(workdir, precision):
+    result = tinysearch.export(workdir=workdir, portable=True, precision=precision)
+    model = onnx.load(result.path / "model.onnx")
+    assert {each.domain for each in (*model.graph.node, *model.opset_import)} == {""}
+    assert result.measured_ms <= result.budget_ms == 50
+    assert result.score >= 0.9
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_bench_takes_anyones_encoder(capsys, refused, plain_bert, tmp_path):
+    class Encoder(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.bert = transformers.AutoModel.from_pretrained(plain_bert, attn_implementation="eager")
+
+        def forward(self, ids, mask, segments):
+            return self.bert(ids, mask, segments).last_hidden_state
+
+    (tmp_path / "theirs" / "onnx").mkdir(parents=True)
+    path, names = tmp_path / "theirs" / "onnx" / "model.onnx", ["input_ids", "input_mask", "segment_ids"]
+    inputs = tuple(torch.ones(2, 7, dtype=torch.int32) for _ in names)
+    torch.onnx.export(Encoder(), inputs, path, input_names=names, dynamo=False)
+    onnx.save(onnx.load(path), path, save_as_external_data=True)
+
+    result = tinysearch.bench(tmp_path / "theirs")
+    assert (result.serving.batch, result.serving.seq_len, result.precision, result.arch) == (2, 7, "fp32", None)
+    assert result.percentiles_ms["p50"] == result.measured_ms <= result.percentiles_ms["p99"]
+    assert ("Peak memory" in call(capsys, "bench", path)[1]) == (sys.platform == "linux")
+    refused(["bench", path, "--batch", 3], "only --batch 2")
+    refused(["bench", path, "--latency", "1us"], "over the budget", code=3)
+    torch.onnx.export(torch.nn.ReLU(), torch.ones(1, 3, 8, 8), path, input_names=["pixels"], dynamo=False)
+    refused(["bench", path], "'pixels'", "text encoder")
+    path.write_bytes(b"not a model")
+    refused(["bench", path], "Cannot read")

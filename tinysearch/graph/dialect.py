@@ -1,0 +1,27 @@
+"""How a graph is written for the devices that will run it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tinysearch_latency import LookupTable
+
+# On x86 CPUs with none of these, sums of full 8-bit products saturate and outputs go wrong.
+_EXACT_INT8 = frozenset({"avx512_vnni", "avx_vnni", "amx_int8", "asimd"})
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """A `portable` graph holds only standard operators. `weight_bits` is for int8 matrices; 7 are safe anywhere."""
+
+    portable: bool = False
+    weight_bits: int = 7
+
+    @classmethod
+    def suiting(cls, devices: Sequence[LookupTable], *, portable: bool = False) -> "Dialect":
+        """Only the CPU provider is sure to know ONNX Runtime's own operators, or to use the CPU's flags."""
+        portable = portable or any(table.serving.device != "cpu" for table in devices)
+        is_exact = all(_EXACT_INT8.intersection(table.device.features) for table in devices)
+        return cls(portable, 8 if is_exact and not portable else 7)
+
+
+SAFE_DIALECT = Dialect()

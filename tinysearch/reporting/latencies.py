@@ -1,0 +1,31 @@
+"""Saying whether a latency was measured or only predicted, and how to confirm a prediction."""
+
+import shlex
+from collections.abc import Iterable, Sequence
+
+from tinysearch.results import Latency
+from tinysearch.units import format_ms
+
+
+def describe_latency(latency: Latency) -> str:
+    if latency.measured_ms is not None:
+        return f"{format_ms(latency.measured_ms)} ({latency.serving})"
+    margin = f", with {latency.margin:.0%} kept for error" if latency.budget_ms else ""
+    return f"predicted, not measured: {format_ms(latency.predicted_ms or 0)}{margin} ({latency.serving})"
+
+
+def confirming_commands(model: Sequence[object], devices: Iterable[Latency]) -> tuple[str, ...]:
+    """One for each absent device. `model` is the arguments that name the model to `bench`."""
+    return tuple(_command(model, each) for each in devices if each.measured_ms is None)
+
+
+def _command(model: Sequence[object], latency: Latency) -> str:
+    serving = latency.serving
+    words = (
+        *("tinysearch", "bench", *model),
+        *("--device", "ssh://USER@HOST" + ("" if serving.device == "cpu" else f"/{serving.device}")),
+        *("--threads", serving.threads, "--batch", serving.batch, "--seq-len", serving.seq_len),
+        *("--percentile", f"{serving.percentile:g}"),
+        *(("--latency", f"{latency.budget_ms:g}ms") if latency.budget_ms else ()),
+    )
+    return shlex.join(map(str, words))

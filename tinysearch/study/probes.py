@@ -1,0 +1,64 @@
+"""Which shapes a profile times: random ones at first, then those of which the predictor is least sure."""
+
+import math
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from tinysearch.architecture import Architecture, Attention, Layer
+from tinysearch.backbone import Head, ModelSpec, Pooling
+from tinysearch.graph.costs import cost_terms, multiply_adds
+from tinysearch.space import log_uniform
+from tinysearch_latency import Entry, Serving, doubts
+
+FEWEST_PROBES = 12
+
+# Multiply-adds in the first probe, and in the largest at 128 tokens: about a DistilBERT.
+_FIRST_WORK, _MOST_WORK = 1e8, 5e9
+_MOST_WEIGHTS = 4e7
+_HIDDEN_SIZES = (32, 64, 128, 192, 256, 312, 384, 384, 512, 564, 640, 768, 768, 768, 1024)
+_HEAD_SIZES = (16, 24, 26, 32, 32, 32, 40, 48, 64, 64, 64)
+_POOLINGS: tuple[Pooling, ...] = ("first", "mean")
+_RIVALS = 8
+
+
+@dataclass(frozen=True)
+class Probe:
+    spec: ModelSpec
+    architecture: Architecture
+
+
+def next_probe(spec: ModelSpec, serving: Serving, taken: Sequence[Entry], most_ms: float) -> Probe:
+    """The shape to time after those `taken` in one precision. One run of it should stay within `most_ms`."""
+    index, most_work = len(taken), _MOST_WORK * math.sqrt(serving.batch * serving.seq_len / 128)
+    # Small probes use the device least well, so going by the fastest rate so far still errs on the safe side.
+    rate = max((multiply_adds(entry.terms) / entry.ms for entry in taken), default=0.0)
+    limit = min(most_work, rate * most_ms) if rate else _FIRST_WORK
+    head = Head(pooling=_POOLINGS[index % 2], dense="tanh" if index % 3 else None)
+    spec = ModelSpec(replace(spec.backbone, positions=max(serving.seq_len, 2)), head)
+    rng = random.Random(index)
+    if index < FEWEST_PROBES:
+        return Probe(spec, _draw(rng, spec, serving, limit))
+    rivals = [_draw(rng, spec, serving, limit) for _ in range(_RIVALS)]
+    untimed = [cost_terms(spec, each, taken[0].precision, serving) for each in rivals]
+    doubt = doubts([(entry.terms, entry.ms) for entry in taken], untimed)
+    return Probe(spec, rivals[doubt.index(max(doubt))])
+
+
+def _draw(rng: random.Random, spec: ModelSpec, serving: Serving, limit: float) -> Architecture:
+    """A random shape, with layers alike or not, and widths that suit the vector unit or not."""
+    while True:
+        hidden, depth = rng.choice(_HIDDEN_SIZES), rng.choice((2, 2, 3, 3, 4, 5, 6, 6, 8, 12))
+        head_size, heads = rng.choice(_HEAD_SIZES), log_uniform(rng, 1, max(2, min(12, hidden / 16)))
+        ffn, spread, step = hidden * log_uniform(rng, 0.15, 4), rng.choice((0.0, 0.7)), rng.choice((2, 32, 32))
+        layers = []
+        for source in range(depth):
+            mixer = Attention(max(1, round(heads * rng.uniform(1 - spread, 1 + spread))), head_size)
+            units = step * max(1, round(ffn * rng.uniform(1 - spread, 1 + spread) / step))
+            # Some blocks go missing, so that norms are priced apart from the blocks before them.
+            lost = rng.choice(("mixer", "ffn", "", "", "", "")) if spread and 0 < source < depth - 1 else ""
+            layers.append(Layer(source, None if lost == "mixer" else mixer, 0 if lost == "ffn" else units))
+        shape = Architecture(hidden, tuple(layers))
+        if shape.matrix_weights <= _MOST_WEIGHTS and multiply_adds(cost_terms(spec, shape, "fp32", serving)) <= limit:
+            return shape
+        limit *= 1.01
