@@ -1,8 +1,9 @@
 """Accuracy against measured latency, for tinysearch and for what a user would do instead.
 
-In full it takes about eight hours on 2 cores; --only and --scale shorten it.
+In full it takes several hours on 2 cores; --only and --budget-time shorten it.
 """
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from harness import MINILM, SST2_TEACHER, Store, make_parser, print_table
 from intervals import in_points
 from stock import export_stock, untrained
 from tinysearch.study.unscored import BERT_BASE
+from tinysearch.units import format_seconds, parse_duration
 from tinysearch_latency import Device, Serving
 
 RULES = {
@@ -74,19 +76,21 @@ def draw(title: str, entries: dict[str, dict[int, Entry]], references: list[Entr
 def main() -> None:
     parser = make_parser(__doc__, "accuracy")
     parser.add_argument("--only", choices=RULES)
-    parser.add_argument("--scale", type=float, default=1.0, help="multiplies every training time")
+    parser.add_argument("--budget-time", type=parse_duration, default="5m", help="ours for each budget")
+    parser.add_argument("--workdir", type=Path, help="with --only: its supernet stands in for the longest")
     arguments = parser.parse_args()
+    if arguments.workdir and not arguments.only:
+        parser.error("--workdir needs --only")
     store = Store(arguments.out)
     with Device(Serving()) as device:
         bert_base = export_stock(untrained(BERT_BASE), ("fp32",), device)["fp32"]
-        bert_base_ms = store.once("BERT-base", lambda: device.time(bert_base, 8.0).percentile(50))
         for name in [arguments.only] if arguments.only else RULES:
-            contest = Contest(
-                name, RULES[name], arguments.data_dir, store, device, bert_base, bert_base_ms, arguments.scale
-            )
+            rules = replace(RULES[name], budget_seconds=arguments.budget_time)
+            contest = Contest(name, rules, arguments.data_dir, store, device, bert_base, arguments.workdir)
             entries, references = hold(contest), contest.references()
-            title = name if arguments.scale == 1 else f"{name}, training times x{arguments.scale:g}"
-            print(f"\n{title}; BERT-base takes {bert_base_ms:.0f} ms")
+            supernet_time = format_seconds(contest.materials.supernet.record.seconds)
+            title = f"{name}: supernet {supernet_time}, each budget {format_seconds(rules.budget_seconds)}"
+            print(f"\n{title}; BERT-base takes {contest.bert_base_ms:.0f} ms")
             report(entries, references)
             draw(title, entries, references, arguments.out / f"{name}.png")
 

@@ -9,7 +9,6 @@ from sklearn.pipeline import make_pipeline, make_union
 
 from harness import BERT_TINY, MINILM
 from tinysearch.architecture import Architecture
-from tinysearch.backbone import Pooling
 from tinysearch.clock import Allowance
 from tinysearch.model.encoder import Encoder
 from tinysearch.model.pretrained import load_pretrained
@@ -19,9 +18,8 @@ from tinysearch.stages.records import Rows
 from tinysearch.training.loop import usual_rate
 
 TEACHER = "teacher"
-POOLINGS: dict[str, Pooling] = {MINILM: "mean", BERT_TINY: "first"}
-BASES = (TEACHER, *POOLINGS)
-RATE_FACTORS = (0.5, 1.5)
+BASES = (TEACHER, MINILM, BERT_TINY)
+RATE_FACTORS = (0.7, 2.0)
 
 
 @dataclass(frozen=True)
@@ -52,7 +50,9 @@ def whole_model(base: str, materials: Materials) -> Encoder:
         return materials.pretrained
     loaded = load_pretrained(base)
     assert loaded.tokenizer.get_vocab() == materials.tokenizer.get_vocab(), "rivals reuse the tokenised rows"
-    return loaded.with_new_head(materials.spec.head.outputs, POOLINGS[base])
+    # A stock export gains no speed from reading the first token, which only BERT's pretraining on pairs prepares.
+    reads_first = base == BERT_TINY and len(materials.rows.train.texts[0]) == 2
+    return loaded.with_new_head(materials.spec.head.outputs, "first" if reads_first else "mean")
 
 
 def tfidf_right(rows: Rows) -> list[bool]:

@@ -31,7 +31,7 @@ SUBNETS, SUBNET_MS, STEPS = 12, (2.0, 8.0), 150
 def search(materials: Materials, priced: PricedSpace, strategy: str, seed: int, journal: Path) -> dict[str, float]:
     """The best trial, judged on the validation rows that the study did not read."""
     rows = materials.validation
-    scorer = SubnetScorer(materials.inherited, rows, materials.accelerator, 1, priced.fleet.dialect())
+    scorer = SubnetScorer(materials.inherited, rows, materials.accelerator, 1, priced.fleet.dialect)
     best = Study(priced, scorer.quickly, strategy, TRIALS, seed).run(BUDGET, "int8", journal, Allowance())[0].candidate
     unread = rows.take(np.arange(len(rows.leading(TRIAL_TOKENS, TRIAL_ROWS)), len(rows)))
     return materials.trainer.assess(materials.shared, best.arch, unread)._asdict()

@@ -178,7 +178,7 @@ def test_a_device_that_dies_or_hangs_midway_keeps_its_timings(capsys, tmp_path, 
         "sessions = iter(range(99))\n"
         "real = onnxruntime.InferenceSession\n"
         "def session(*arguments):\n"
-        f"    if next(sessions) == 6 and not os.path.exists('mended'): {fate}\n"
+        f"    if next(sessions) == 7 and not os.path.exists('mended'): {fate}\n"
         "    return real(*arguments)\n"
         "onnxruntime.InferenceSession = session",
     )

@@ -234,7 +234,7 @@ def test_help_loads_nothing_heavy():
     command = [sys.executable, "-X", "importtime", "-m", "tinysearch", "--help"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "finetune" in done.stdout
-    assert not re.search(r"\| +(torch|numpy|onnx|onnxruntime|optuna|sklearn)$", done.stderr, re.MULTILINE)
+    assert not re.search(r"\| +(torch|numpy|pydantic|onnx|onnxruntime|optuna|sklearn)$", done.stderr, re.MULTILINE)
 
 
 def test_unlabeled_rows_take_turns_with_labelled_ones_when_time_is_short(capsys, tuned_distilbert, reviews, tmp_path):
@@ -293,3 +293,17 @@ def test_the_fastest_model_ships_inherited_weights_if_further_training_strays(ca
     assert "with inherited weights" in capsys.readouterr().err
     assert result.arch == found.arch
     assert result.score > 0.7
+
+
+def test_real_rows_make_up_about_half_of_the_lessons(workdir):
+    lessons = Materials(Supernet.required(Workdir(workdir)), Settings(), None).trainer.lessons
+    assert len(lessons) > 3 * 400
+    assert (lessons.targets >= 0).mean() == pytest.approx(0.5, abs=0.07)
+
+
+def test_only_a_large_subnet_tries_both_starts_and_it_takes_the_better(workdir):
+    path = next(workdir.glob("supernets/*/weights.safetensors"))
+    weights = load_file(path)
+    save_file(weights | {"head/out": -weights["head/out"]}, path)
+    assert tinysearch.finetune(workdir=workdir, arch="3-32-48-4-32", steps=10).start == "pretrained"
+    assert tinysearch.finetune(workdir=workdir, arch="1-32-16-1-8", steps=10).start == "supernet"

@@ -42,7 +42,7 @@ def test_an_absent_device_gets_a_prediction_a_margin_and_a_command(capsys, workd
     (device,) = found.devices
     assert (found.measured_ms, found.serving.threads, device.device.processor) == (None, 4, "Cortex-A72")
     assert found.arch != largest
-    assert device.margin > 0.04
+    assert device.margin > 0.041
     assert found.predicted_ms * (1 + device.margin) <= found.budget_ms
 
     code, out, _ = call(capsys, "export", "--workdir", workdir, "--out", "my model")
@@ -56,6 +56,7 @@ def test_an_absent_device_gets_a_prediction_a_margin_and_a_command(capsys, workd
         assert (benched["arch"], benched["serving"]["threads"]) == (found.arch.to_json(), 4)
         assert benched["measured_ms"] <= benched["budget_ms"] == pytest.approx(ms, rel=1e-3)
     assert "was made for cpu on Cortex-A72" in err
+    assert tinysearch.export(workdir=workdir, device="cpu").budget_ms == found.budget_ms
 
 
 def test_one_model_meets_a_budget_on_each_of_several_devices(capsys, refused, workdir, slow_profile):
@@ -69,11 +70,15 @@ def test_one_model_meets_a_budget_on_each_of_several_devices(capsys, refused, wo
         assert absent.measured_ms is None
         assert absent.predicted_ms * (1 + absent.margin) <= absent.budget_ms == pytest.approx(ms, rel=1e-3)
     assert result.arch != largest
+    only_here = tinysearch.export(workdir=workdir, device="cpu", precision="int8", out="here")
+    assert "on pi4.json" in capsys.readouterr().err.partition("Warning:")[2]
+    assert json.loads((only_here.path / "tinysearch.json").read_text())["weight_bits"] == 7
     flags = ["--workdir", workdir, "--device", "cpu", "--profile", slow_profile]
     refused(["search", *flags, "--latency", "900ms+1us"], "on pi4.json", "fastest possible", code=3)
 
 
-def test_a_profile_of_a_device_that_is_here_is_not_timed_again(capsys, workdir, tmp_path):
+def test_a_profile_of_a_device_that_is_here_is_not_timed_again(capsys, workdir, tmp_path, monkeypatch):
+    monkeypatch.setattr("tinysearch.stages.devices._SAME_SPEED", 100)
     shared = shutil.move(next(workdir.glob("profiles/*")), tmp_path / "mine.json")
     found = tinysearch.search(workdir=workdir, device="cpu", profile=shared, latency="50ms", trials=1)
     assert "Profiling" not in capsys.readouterr().err
@@ -113,6 +118,24 @@ def test_profile_out_replaces_only_its_own_kind_and_an_unreachable_device_points
     assert tinysearch.bench(arch="2-64-64-2-32", profile=slow_profile).predicted_ms > 0
     (tmp_path / "unplugged").touch()
     refused(["search", "--latency", "5ms"], "Cannot use", "give --profile tinysearch-run/profiles/")
+
+
+def test_a_profile_with_no_time_takes_a_dozen_probes():
+    assert tinysearch.profile(time="0.01s", seq_len=4, precision="int8").errors["int8"].probes == 12
+
+
+def test_a_slower_machine_of_the_same_name_stays_another_device(workdir, tmp_path):
+    table = json.loads(next(workdir.glob("profiles/*")).read_text())
+    (tmp_path / "vm.json").write_text(json.dumps(table | {"references_ms": [50 * ms for ms in table["references_ms"]]}))
+    result = tinysearch.bench(arch="1-8-8-1-8", workdir=workdir, device="cpu", profile="vm.json")
+    assert [each.name for each in result.results] == ["cpu", "vm.json"]
+
+
+def test_a_failed_search_remembers_its_device_and_via_alone_amends_it(refused, workdir):
+    flags = ["--workdir", workdir, "--latency", "1us", "--probes", 12, "--precision", "int8"]
+    refused(["search", *flags, "--device", "cpu", "--via", "env", "--timeout", "2m"], "on cpu via env", code=3)
+    assert tinysearch.bench(arch="1-8-8-1-8", workdir=workdir, python="python").name == "cpu via env python"
+    assert tinysearch.bench(arch="1-8-8-1-8", workdir=workdir, device="cpu").name == "cpu"
 
 
 def test_seq_len_auto_is_the_95th_percentile_and_a_short_one_is_questioned(capsys, refused, workdir, exported):
@@ -167,6 +190,24 @@ def test_a_device_whose_outputs_are_wrong_gets_no_export(refused, workdir, tmp_p
     flags = ["--workdir", workdir, "--precision", "int8", "--out", "out", "--via", worker_with(tmp_path, halved)]
     refused(["export", *flags], "outputs are off", "--precision fp32", code=1)
     assert not (tmp_path / "out").exists()
+
+
+def test_a_device_that_gets_8_bit_weights_wrong_gets_7(capsys, workdir, tmp_path, monkeypatch):
+    monkeypatch.setattr(Dialect, "suiting", lambda *_, **__: Dialect(weight_bits=8))
+    saturating = (
+        "import onnx\n"
+        "class Session(onnxruntime.InferenceSession):\n"
+        "    def __init__(self, path, *more):\n"
+        "        super().__init__(path, *more)\n"
+        "        graph = onnx.load(path, load_external_data=False).graph\n"
+        "        names = {node.input[1] for node in graph.node if node.op_type == 'DynamicQuantizeMatMul'}\n"
+        "        self.gain = 0.5 if any(127 in w.raw_data for w in graph.initializer if w.name in names) else 1\n"
+        "    def run(self, *arguments): return [self.gain * super().run(*arguments)[0]]\n"
+        "onnxruntime.InferenceSession = Session"
+    )
+    result = tinysearch.export(workdir=workdir, precision="int8", via=worker_with(tmp_path, saturating))
+    assert "the weights get 7 bits" in capsys.readouterr().err
+    assert json.loads((result.path / "tinysearch.json").read_text())["weight_bits"] == 7
 
 
 @pytest.mark.parametrize("precision", ["fp32", "int8"])

@@ -98,7 +98,7 @@ def test_a_profile_prices_only_its_own_device_settings_and_kinds(profile, tmp_pa
     assert not profile.prices(ModelSpec(head=Head(pooling="mean")), LARGEST, "int8")
     other = stored(tmp_path, serving=Serving(threads=2))
     assert not other.table.entries
-    assert [each.table.differences(other.table) for each in other.neighbours()] == [["threads 1 (now 2)"]]
+    assert profile.table.differences(other.table) == ["threads 1 (now 2)"]
     assert not stored(tmp_path, replace(INFO, onnxruntime="2.0")).table.entries
 
 
@@ -184,16 +184,19 @@ def test_a_step_in_cost_is_found_where_there_is_one(profile):
 
 def test_a_new_survey_replaces_old_timings_except_of_kinds_that_it_lacks(profile):
     relu, fresh = Entry("", "int8", {"ffn-relu/blocks": 1}, 1, 1), replace(profile.table.entries[0], ms=99)
-    table = replace(profile.table.with_entries([relu]), pending=(fresh,)).with_survey_ended()
-    assert (table.entries, table.pending) == ((relu, fresh), ())
+    other = replace(fresh, precision="fp32")
+    table = replace(profile.table.with_entries([relu]), pending=(fresh, other)).with_survey_ended(["int8"])
+    assert (table.entries, table.pending) == ((relu, fresh), (other,))
 
 
 @pytest.mark.parametrize(("slow_ms", "warns"), [(1.1, False), (2.0, True)])
-def test_a_noisy_machine_is_called_so(capsys, tmp_path, slow_ms, warns):
+def test_a_noisy_machine_is_called_so_whatever_it_was_like_before(capsys, tmp_path, slow_ms, warns):
     references = itertools.cycle([1.0, 1.0, slow_ms])
     device = SimpleNamespace(name="box", info=INFO, serving=Serving(seq_len=2), route="")
     device.time = lambda *_, **__: Timing((1.0,), (next(references),))
-    Profiler(Workdir(tmp_path), device).survey(SPEC, ["fp32"], 12, Allowance())
+    profiler = Profiler(Workdir(tmp_path), device)
+    profiler.profile.table = replace(profiler.profile.table, references_ms=(1.0, 9.0) * 200)
+    profiler.survey(SPEC, ["fp32"], 12, Allowance())
     assert ("box is too noisy to trust" in capsys.readouterr().err) == warns
 
 

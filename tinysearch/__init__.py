@@ -1,22 +1,26 @@
 """The most accurate Hugging Face encoder that fits your latency budget, as ONNX."""
 
-from tinysearch.api import bench, data, eval, export, finetune, predict, profile, run, search, train
-from tinysearch.architecture import Architecture, Attention, Layer
-from tinysearch.errors import BudgetError, InputError, TinysearchError
-from tinysearch.results import (
-    BenchResult,
-    Candidate,
-    DataResult,
-    EvalResult,
-    ExportResult,
-    FinetuneResult,
-    Latency,
-    Prediction,
-    PredictResult,
-    ProfileResult,
-    SearchResult,
-    TrainResult,
-)
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tinysearch.api import bench, data, eval, export, finetune, predict, profile, run, search, train
+    from tinysearch.architecture import Architecture, Attention, Layer
+    from tinysearch.errors import BudgetError, InputError, TinysearchError
+    from tinysearch.results import (
+        BenchResult,
+        Candidate,
+        DataResult,
+        EvalResult,
+        ExportResult,
+        FinetuneResult,
+        Latency,
+        Prediction,
+        PredictResult,
+        ProfileResult,
+        SearchResult,
+        TrainResult,
+    )
 
 __all__ = [
     "Architecture", "Attention", "BenchResult", "BudgetError", "Candidate", "DataResult", "EvalResult",
@@ -24,3 +28,17 @@ __all__ = [
     "ProfileResult", "SearchResult", "TinysearchError", "TrainResult", "bench", "data", "eval", "export", "finetune",
     "predict", "profile", "run", "search", "train",
 ]  # fmt: skip
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        """Each name loads on first use, so that `tinysearch --help` waits for none of them."""
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        modules = (import_module(f"{__name__}.{each}") for each in ("errors", "architecture", "results", "api"))
+        return next(getattr(module, name) for module in modules if hasattr(module, name))

@@ -8,12 +8,12 @@ import yaml
 from pydantic import ValidationError
 
 from tinysearch.errors import InputError, did_you_mean
-from tinysearch.settings import DATA_SETTINGS, DEVICE_SETTINGS, MODEL_SETTINGS, PRESETS, Settings, flag
+from tinysearch.settings import DATA_SETTINGS, DEVICE_NAMES, DEVICE_SETTINGS, MODEL_SETTINGS, PRESETS, Settings, flag
 from tinysearch.workdir import Workdir
 
 _ALTERNATIVES = (("latency", "speedup"), ("time", "steps"))
 # Any of these, given as a flag, sets aside the others in a config file.
-_RIVALS = (*_ALTERNATIVES, ("arch", "latency", "speedup"), DEVICE_SETTINGS)
+_RIVALS = (*_ALTERNATIVES, ("arch", "latency", "speedup"))
 
 
 def resolve_settings(
@@ -35,6 +35,7 @@ def resolve_settings(
         )
 
     replaced = {*superseded, *(name for names in _RIVALS if given.keys() & names for name in names)}
+    replaced |= {*DEVICE_SETTINGS} if given.keys() & DEVICE_NAMES else set()
     from_file = {name: value for name, value in from_file.items() if name not in replaced}
     stated = {name: value for name, value in from_file.items() if name in allowed} | given
     workdir = Workdir(Settings.model_validate(stated).workdir)
@@ -49,7 +50,7 @@ def _still_relevant(remembered: dict[str, Any], stated: dict[str, Any]) -> dict[
     for name, companions in (("data", DATA_SETTINGS), ("model", MODEL_SETTINGS)):
         if now[name] not in (None, remembered.get(name)):
             remembered = {key: value for key, value in remembered.items() if key not in companions}
-    if stated.keys() & DEVICE_SETTINGS:
+    if stated.keys() & DEVICE_NAMES:
         remembered = {key: value for key, value in remembered.items() if key not in DEVICE_SETTINGS}
     return remembered
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, TypeAlias
 
 import yaml
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer
 
 from tinysearch import units
 from tinysearch.architecture import Architecture
@@ -113,6 +113,10 @@ def _read_seq_len(value: Any) -> Any:
     return value
 
 
+def _in_seconds(seconds: float) -> str:
+    return f"{seconds:f}s"
+
+
 def _not_boolean(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError(f"Give a number, not {value!r}.")
@@ -169,7 +173,7 @@ class Settings(BaseModel):
     )
     token_budget: Count | None = _option(None, "N", "Tokens in a batch: 1024 on a CPU and 4096 on a GPU if not given.")
     start: Literal["best", "supernet", "pretrained"] = _option(
-        "best", "NAME", "Start from the supernet's weights, the pretrained ones, or the best of a short trial."
+        "best", "NAME", "Start from the supernet's weights, the pretrained ones, or whichever suits the subnet."
     )
 
     device: Annotated[tuple[str, ...], _checked(_read_devices)] = _option(
@@ -184,7 +188,7 @@ class Settings(BaseModel):
     profile: Annotated[tuple[File, ...], BeforeValidator(_read_files)] = _option(
         (), "FILE[,...]", "A device that is absent, as the file from `profile --out`."
     )
-    timeout: Annotated[float, _checked(units.parse_duration), Field(le=1e6)] = _option(
+    timeout: Annotated[float, _checked(units.parse_duration), Field(le=1e6), PlainSerializer(_in_seconds)] = _option(
         Route.timeout, "45s", "Give up on a device that is silent for this long."
     )
     threads: Count = _option(1, "N", "Threads when serving.")
@@ -247,9 +251,10 @@ class Settings(BaseModel):
         return {name: stated.get(name) for name in names}
 
 
-# These name the devices together, so stating one sets aside what was said of the others before.
-DEVICE_SETTINGS = ("device", "via", "python", "profile")
-SERVING_SETTINGS = (*DEVICE_SETTINGS, "threads", "batch", "seq_len", "percentile", "precision")
+# Naming devices afresh sets aside all that was said of the last ones. --via and --python alone only amend it.
+DEVICE_NAMES = ("device", "profile")
+DEVICE_SETTINGS = (*DEVICE_NAMES, "via", "python")
+SERVING_SETTINGS = (*DEVICE_SETTINGS, "timeout", "threads", "batch", "seq_len", "percentile", "precision")
 MODEL_SETTINGS = ("model", "teacher", "label_map", "new_head", "pooling")
 DATA_SETTINGS = ("data", "valid", "test", "unlabeled", "text", "label", "label_map")
 TRAINING_SETTINGS = (

@@ -54,9 +54,9 @@ class Device:
         self._load("graph", graph)
         return list(self._ask({"do": "run", "batches": batches})["outputs"])
 
-    def operators_left_to_cpu(self, graph: Graph) -> list[str]:
+    def operators_left_to_cpu(self, graph: Graph, **shape: int) -> list[str]:
         """The type of each node that the execution provider does not take."""
-        request = self._request(graph, do="trace", batch=1, seq_len=128)
+        request = self._request(graph, do="trace", **shape)
         return list(self._ask(request, graph.model)["operators"])
 
     def peak_bytes(self) -> int | None:

@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import asdict, dataclass, replace
 from typing import TypeAlias
 
@@ -56,11 +56,12 @@ class LookupTable:
         named = [f"{name} {ours[name]} (now {theirs[name]})" for name in ours if ours[name] != theirs[name]]
         return named + ["another way of reaching the device"] * (self.route != other.route)
 
-    def with_survey_ended(self) -> "LookupTable":
+    def with_survey_ended(self, precisions: Collection[str]) -> "LookupTable":
         """The pending probes replace the older ones that priced nothing more, which may have been noisy."""
-        fresh = replace(self, entries=self.pending, pending=())
+        ended = tuple(entry for entry in self.pending if entry.precision in precisions)
+        fresh = replace(self, entries=ended, pending=tuple(each for each in self.pending if each not in ended))
         kept = (entry for entry in self.entries if fresh.unpriced_kinds(entry.precision, entry.terms))
-        return replace(fresh, entries=tuple(kept)).with_entries(self.pending)
+        return replace(fresh, entries=tuple(kept)).with_entries(ended)
 
     def with_reference(self, ms: float) -> "LookupTable":
         return replace(self, references_ms=(*self.references_ms, ms)[-_MOST_REFERENCES:])

@@ -136,6 +136,7 @@ def _first_line_of(*command: str) -> str:
 def _describe() -> dict[str, Any]:
     cpu, providers = _fields("/proc/cpuinfo"), onnxruntime.get_available_providers()
     flags = (cpu.get("flags") or cpu.get("Features", "")).split()
+    flags += ["asimd"] * (platform.machine().lower() == "arm64")
     name = cpu.get("Model") or cpu.get("model name") or cpu.get("Hardware")
     if platform.system() == "Darwin":
         name = _first_line_of("sysctl", "-n", "machdep.cpu.brand_string")

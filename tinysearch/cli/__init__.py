@@ -1,5 +1,5 @@
 """The command line."""
 
-from tinysearch.cli.commands import main
+from tinysearch.cli.program import main
 
 __all__ = ["main"]

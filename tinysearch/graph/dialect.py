@@ -2,11 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
-from tinysearch_latency import LookupTable
+from tinysearch_latency import DeviceInfo, Serving
 
 # On x86 CPUs with none of these, sums of full 8-bit products saturate and outputs go wrong.
 _EXACT_INT8 = frozenset({"avx512_vnni", "avx_vnni", "amx_int8", "asimd"})
+
+
+class Timed(Protocol):
+    @property
+    def device(self) -> DeviceInfo: ...
+
+    @property
+    def serving(self) -> Serving: ...
 
 
 @dataclass(frozen=True)
@@ -17,10 +26,10 @@ class Dialect:
     weight_bits: int = 7
 
     @classmethod
-    def suiting(cls, devices: Sequence[LookupTable], *, portable: bool = False) -> "Dialect":
+    def suiting(cls, devices: Sequence[Timed], *, portable: bool = False) -> "Dialect":
         """Only the CPU provider is sure to know ONNX Runtime's own operators, or to use the CPU's flags."""
-        portable = portable or any(table.serving.device != "cpu" for table in devices)
-        is_exact = all(_EXACT_INT8.intersection(table.device.features) for table in devices)
+        portable = portable or any(each.serving.device != "cpu" for each in devices)
+        is_exact = all(_EXACT_INT8.intersection(each.device.features) for each in devices)
         return cls(portable, 8 if is_exact and not portable else 7)
 
 

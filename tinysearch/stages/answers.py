@@ -75,6 +75,10 @@ class Answers:
         targets = np.pad(self._targets(train.labels), (0, len(self.rows.unlabeled)), constant_values=NO_TARGET)
         taught = self.outputs["train"][:rows_taught]
         lessons = self._lessons(tokenizer, [texts[row] for row in used], targets[used], taught)
+        # Real rows teach more than altered ones, so they repeat until they make up about half.
+        real = np.flatnonzero(used < len(train) + self.rows.requested)
+        repeats = round((len(used) - len(real)) / len(real)) - 1
+        lessons = lessons.take(np.concatenate([np.arange(len(used)), *[real] * repeats]))
         token_budget = settings.token_budget or accelerator.token_budget
         return Trainer(accelerator, lessons, self.validation(tokenizer), token_budget, settings.seed)
 

@@ -9,9 +9,10 @@ from tinysearch.errors import BudgetError, InputError
 from tinysearch.graph.builder import build_probe, require_fits_in_a_file
 from tinysearch.graph.folder import MANIFEST, Export
 from tinysearch.graph.foreign import read_foreign
-from tinysearch.progress import say
+from tinysearch.progress import say, warn
 from tinysearch.results import BenchResult, first_of_several
 from tinysearch.settings import Settings, flag
+from tinysearch.stages.agreement import disagreement, random_rows, require_on_provider
 from tinysearch.stages.budgets import read_budgets
 from tinysearch.stages.devices import open_fleet, shape_of
 from tinysearch.stages.records import Supernet
@@ -36,7 +37,7 @@ def bench_architecture(architecture: Architecture, settings: Settings) -> BenchR
         spec = supernet.teacher.shape.spec if supernet else generic_spec(max(t.serving.seq_len for t in fleet))
         precision = fleet.precisions[0]
         require_fits_in_a_file(spec, architecture, precision)
-        graph = build_probe(spec, architecture, precision, fleet.dialect(portable=settings.portable))
+        graph = build_probe(spec, architecture, precision, fleet.dialect)
         # A bare shape is counted with BERT's embeddings, so that it compares with published ones.
         results = _bench(fleet, settings, graph, precision, count_parameters(Backbone(), architecture))
         return first_of_several(
@@ -64,6 +65,10 @@ def _bench_export(folder: Path, settings: Settings) -> BenchResult:
             count_parameters(spec.backbone, manifest.arch),
         )
         results = _bench(fleet, settings, graph, manifest.precision, parameters)
+        rows = random_rows(graph.vocabulary, min(manifest.max_length, fleet.first.serving.seq_len))
+        for target in fleet:
+            if target.profiler and (fault := disagreement(graph, rows, target.profiler.device)):
+                warn(f"{fault}. Export it again with this --device.")
         return first_of_several(
             [_with_prediction(*each, spec, manifest.arch) for each in zip(results, fleet, strict=True)]
         )
@@ -104,6 +109,7 @@ def _bench(
             timing = target.profiler.device.time(graph, TIMING_SECONDS, min_runs=20)
             # A probe has a token vocabulary, so its memory would mislead.
             peak_bytes = None if graph.missing else target.profiler.device.peak_bytes()
+            require_on_provider(graph, target.profiler)
             measured_ms = target.profiler.ms(timing)
             result = replace(result, measured_ms=measured_ms, percentiles_ms=percentiles(timing), peak_bytes=peak_bytes)
             if budget_ms and measured_ms > budget_ms:

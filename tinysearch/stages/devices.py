@@ -6,32 +6,52 @@ from dataclasses import asdict, replace
 
 from tinysearch.backbone import Precision
 from tinysearch.errors import InputError, TinysearchError
+from tinysearch.graph.dialect import Dialect, Timed
 from tinysearch.progress import say, warn
-from tinysearch.settings import Settings, flag
+from tinysearch.settings import SERVING_SETTINGS, Settings, flag
 from tinysearch.stages.serving import Served, serving_for
-from tinysearch.study.pricing import Profile
+from tinysearch.study.pricing import Profile, stored_profiles
 from tinysearch.study.profiler import Profiler
 from tinysearch.study.targets import Fleet, Target
 from tinysearch.workdir import Workdir
 from tinysearch_latency import Device, DeviceError, Route, Serving, UnusableDeviceError, parse_device
 
+_WORKLOAD = ("batch", "seq_len", "percentile")
+# A profile whose reference graph ran at a speed further from this device's is of another machine of the same name.
+_SAME_SPEED = 1.5
+
 
 @contextmanager
-def open_fleet(settings: Settings, served: Served) -> Iterator[Fleet]:
-    """Every device is reached and checked before the block begins."""
-    shared = [_read_shared(Profile.read(path), settings, served) for path in settings.profile]
-    if shared:
-        settings = settings.defaulting_to(shape_of(shared[0].table.serving))
+def open_fleet(
+    settings: Settings, served: Served, also_for: Sequence[Timed] = (), *, remember: bool = False
+) -> Iterator[Fleet]:
+    """Every device is reached and checked before the block begins. Graphs must suit `also_for` too.
+
+    With `remember`, the workdir keeps the settings at once, so that a retry after a failure goes to the same devices.
+    """
+    workdir, routes = Workdir(settings.workdir), _routes(settings)
+    shared = [_read_shared(Profile.read(path), settings, served, has_live=bool(routes)) for path in settings.profile]
     try:
         with ExitStack() as stack:
             targets = []
-            if routes := _routes(settings):
-                serving = serving_for(served, settings)
+            if routes:
+                inherited = {name: getattr(each.table.serving, name) for each in shared[:1] for name in _WORKLOAD}
+                serving = serving_for(served, settings.defaulting_to(inherited))
             for provider, route in routes:
                 device = stack.enter_context(Device(replace(serving, device=provider), route))
-                targets.append(_live_target(device, Workdir(settings.workdir)))
+                targets.append(_live_target(device, workdir))
             targets += [Target(each.path.name, each) for each in shared if not _adopted(each, targets)]
-            yield Fleet(tuple(targets), _common_precisions(targets, settings))
+            dialect = Dialect.suiting(
+                [*(each.profile.table for each in targets), *also_for], portable=settings.portable
+            )
+            if dialect.portable and any(not each.profiler and each.serving.device == "cpu" for each in targets):
+                warn(
+                    "A CPU's profile prices ONNX Runtime's own operators, and this graph is portable. Confirm it there."
+                )
+            fleet = Fleet(tuple(targets), _common_precisions(targets, settings), dialect)
+            if remember:
+                workdir.remember(settings.remembered(SERVING_SETTINGS))
+            yield fleet
     except UnusableDeviceError as error:
         raise InputError(f"{error}{_absent_advice(settings)}") from error
     except DeviceError as error:
@@ -72,12 +92,13 @@ def _live_target(device: Device, workdir: Workdir) -> Target:
     return Target(device.name, profiler.profile, profiler)
 
 
-def _read_shared(profile: Profile, settings: Settings, served: Served) -> Profile:
-    """A profile fixes its device's serving settings. Stating others is a mistake."""
-    timed = shape_of(profile.table.serving)
+def _read_shared(profile: Profile, settings: Settings, served: Served, *, has_live: bool) -> Profile:
+    """A profile fixes its device's serving settings. Stating others is a mistake, but for a live device's threads."""
+    timed = {name: getattr(profile.table.serving, name) for name in (*_WORKLOAD, *(() if has_live else ("threads",)))}
     stated = {name: getattr(settings, name) for name in timed if settings.states(name)}
     if "seq_len" in stated:
         stated["seq_len"] = served.seq_len(settings)
+    say(f"{profile.path.name}: {profile.table.device} at {profile.table.serving}. Those settings apply to it.")
     if clashes := [
         f"{flag(name)} {timed[name]:g}, not {each:g}" for name, each in stated.items() if each != timed[name]
     ]:
@@ -96,13 +117,17 @@ def _read_shared(profile: Profile, settings: Settings, served: Served) -> Profil
 def _adopted(shared: Profile, live: Sequence[Target]) -> bool:
     """A profile of a device that is here serves as that device's own."""
     for target in live:
-        if not shared.table.differences(target.profile.table):
+        assert target.profiler
+        differences = shared.table.differences(target.profile.table)
+        if not differences and shared.table.references_ms:
+            ratio = shared.table.usual_reference_ms / target.profiler.reference_ms()
+            differences = [f"timings {ratio:.2g} times as long"] * (not 1 / _SAME_SPEED < ratio < _SAME_SPEED)
+        if not differences:
+            say(f"{shared.path.name} matches {target.name}, so it serves as that device's profile.")
             if not target.profile.table.entries:
                 target.profile.table = shared.table
             return True
-    for target in live:
-        differences = ", ".join(shared.table.differences(target.profile.table))
-        say(f"{shared.path.name} is not a profile of {target.name}: it has {differences}. It counts as another device.")
+        say(f"{shared.path.name} is not a profile of {target.name}: it has {', '.join(differences)}.")
     return False
 
 
@@ -110,7 +135,7 @@ def _common_precisions(targets: Sequence[Target], settings: Settings) -> tuple[P
     refusals: dict[Precision, str] = {}
     for target in targets:
         for precision in settings.precisions:
-            if target.profiler and (refusal := target.profiler.refusal(precision)):
+            if target.profiler and (refusal := target.profiler.precision_refusal(precision)):
                 providers = ", ".join(target.profiler.device.providers)
                 refusals[precision] = f"{refusal} The providers there are {providers}."
             elif not target.profiler and precision not in target.profile.precisions:
@@ -125,6 +150,9 @@ def _common_precisions(targets: Sequence[Target], settings: Settings) -> tuple[P
 def _absent_advice(settings: Settings) -> str:
     """Names the stored profiles of a device that cannot be reached now."""
     keys = {Profiler.route_key(route) for _, route in _routes(settings)} - {""}
-    paths = sorted(Workdir(settings.workdir).profile("").parent.glob("*.json")) if keys else []
-    stored = [str(each.path) for each in map(Profile.read, paths) if each.table.route in keys and each.precisions]
+    stored = [
+        str(each.path)
+        for each in stored_profiles(Workdir(settings.workdir))
+        if each.table.route in keys and each.precisions
+    ]
     return f" To do without it, give --profile {' or '.join(stored)}." if stored else ""

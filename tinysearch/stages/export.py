@@ -17,7 +17,7 @@ from tinysearch.readers.tokens import tokenize
 from tinysearch.reporting.card import model_card
 from tinysearch.reporting.latencies import confirming_commands
 from tinysearch.results import ExportResult, first_of_several
-from tinysearch.settings import DEVICE_SETTINGS, Settings
+from tinysearch.settings import DEVICE_NAMES, DEVICE_SETTINGS, Settings
 from tinysearch.stages.bench import percentiles
 from tinysearch.stages.budgets import time_teacher
 from tinysearch.stages.choices import Choice, read_choices
@@ -28,14 +28,16 @@ from tinysearch.stages.export_checks import (
     check_latency,
     check_size,
     graph_that_agrees,
+    report_unchecked,
 )
 from tinysearch.stages.materials import Materials
 from tinysearch.stages.records import Supernet
 from tinysearch.study.scoring import assess_graph
-from tinysearch.study.targets import Fleet
+from tinysearch.study.targets import Fleet, Target
 from tinysearch.workdir import Workdir, fingerprint
 
 _MOST_INT8_DROP = 0.01
+_MOST_TEACHER_TOKENS = 6000
 
 
 def export(workdir: Workdir, settings: Settings) -> ExportResult:
@@ -44,14 +46,15 @@ def export(workdir: Workdir, settings: Settings) -> ExportResult:
     choices = read_choices(supernet, settings)
     if searched := choices[0].search:
         settings = settings.defaulting_to(shape_of(searched.serving) | {"precision": "auto"})
-        if not any(map(settings.states, DEVICE_SETTINGS)):
+        if not any(map(settings.states, DEVICE_NAMES)):
             devices = Settings.model_validate({name: each for name, each in supernet.winners().devices.items() if each})
             settings = settings.defaulting_to({name: getattr(devices, name) for name in DEVICE_SETTINGS})
     materials = Materials(supernet, settings, choices[0].vocab_size)
     folders = export_folders(settings, [choice.search.budget if choice.search else "" for choice in choices])
     results, failures = [], []
-    with open_fleet(settings, supernet.teacher.served) as fleet:
-        teacher_ms = time_teacher(supernet.teacher.teacher_shape, fleet.first)
+    with open_fleet(settings, materials.served, searched.devices if searched else ()) as fleet:
+        report_unchecked(choices[0], fleet)
+        teacher_ms = time_teacher(supernet.teacher.teacher_shape, fleet.first) if _spares_time(fleet.first) else None
         for choice, folder in zip(choices, folders, strict=True):
             try:
                 results.append(_export(materials, choice, folder, fleet, teacher_ms))
@@ -78,9 +81,9 @@ def export_folders(settings: Settings, budget_names: list[str]) -> list[Path]:
 
 def _export(materials: Materials, choice: Choice, folder: Path, fleet: Fleet, teacher_ms: float | None) -> ExportResult:
     settings, teacher, task = materials.settings, materials.supernet.teacher, materials.validation.task
-    dialect, batch = fleet.dialect(portable=settings.portable), fleet.first.serving.batch
+    dialect, batch = fleet.dialect, fleet.first.serving.batch
     subnet, is_finetuned = materials.best_weights(choice.architecture)
-    precision = _choose_precision(materials, choice, subnet, fleet, dialect)
+    precision = _choose_precision(materials, choice, subnet, fleet)
     if is_finetuned and _has_strayed(materials, choice, subnet, precision, dialect, batch):
         say("Further training left the model past --max-drop on validation rows, so it is not used.")
         subnet, is_finetuned = materials.inherited(choice.architecture).extract(choice.architecture), False
@@ -114,7 +117,7 @@ def _export(materials: Materials, choice: Choice, folder: Path, fleet: Fleet, te
         classes=teacher.classes,
         columns=teacher.columns,
         max_length=teacher.max_length,
-        lengths=teacher.lengths,
+        lengths=materials.served.lengths,
         portable=dialect.portable,
         weight_bits=dialect.weight_bits if precision == "int8" else None,
         # An export is made to be shared, so it holds no host name or command.
@@ -151,9 +154,13 @@ def _export(materials: Materials, choice: Choice, folder: Path, fleet: Fleet, te
     return ExportResult(path=folder, teacher_ms=teacher_ms, teacher_size_bytes=teacher_bytes, **shared)
 
 
-def _choose_precision(
-    materials: Materials, choice: Choice, subnet: Encoder, fleet: Fleet, dialect: Dialect
-) -> Precision:
+def _spares_time(target: Target) -> bool:
+    """The teacher is timed only for show, which must not exhaust a small board or take minutes."""
+    serving, is_remote = target.serving, target.profiler and str(target.profiler.device.route)
+    return not is_remote and serving.batch * serving.seq_len * serving.fewest_runs <= _MOST_TEACHER_TOKENS
+
+
+def _choose_precision(materials: Materials, choice: Choice, subnet: Encoder, fleet: Fleet) -> Precision:
     """As stated, as the search chose, or else int8 if it is faster everywhere and nearly as accurate."""
     both = fleet.precisions
     if len(both) == 1:
@@ -161,11 +168,11 @@ def _choose_precision(
     if choice.search:
         return choice.search.precision
     for target in fleet:
-        ms = {each: target.measure(subnet.spec, subnet.architecture, each, 0.5)[1] for each in both}
+        ms = {each: target.measure(subnet.spec, subnet.architecture, each, fleet.dialect, 0.5)[1] for each in both}
         if ms["int8"] >= ms["fp32"]:
             return "fp32"
     rows, batch = materials.validation, fleet.first.serving.batch
-    scores = {each: assess_graph(subnet, each, dialect, rows, batch).score for each in both}
+    scores = {each: assess_graph(subnet, each, fleet.dialect, rows, batch).score for each in both}
     return "int8" if scores["int8"] >= scores["fp32"] - _MOST_INT8_DROP else "fp32"
 
 

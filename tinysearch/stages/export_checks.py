@@ -1,5 +1,6 @@
 """What a model must pass before it is exported."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,20 +12,18 @@ from tinysearch.graph.builder import build_graph
 from tinysearch.graph.dialect import SAFE_DIALECT, Dialect
 from tinysearch.graph.runtime import Runner
 from tinysearch.model.encoder import Encoder
-from tinysearch.progress import warn
+from tinysearch.progress import say, warn
 from tinysearch.results import Latency
+from tinysearch.stages.agreement import CHECKED_ROWS, disagreement, require_on_provider
 from tinysearch.stages.bench import TIMING_SECONDS
 from tinysearch.stages.choices import Choice
 from tinysearch.stages.materials import Materials
 from tinysearch.study.profiler import Profiler
 from tinysearch.study.targets import Fleet, Target
 from tinysearch.units import format_bytes, format_ms
-from tinysearch_latency import Device, Graph, Timing
+from tinysearch_latency import Graph, Timing
 
-_CHECKED_ROWS = 16
 _TOLERANCE = 1e-3
-# Rounding differs between int8 kernels by a small share of the outputs' spread. Saturation does far more.
-_DEVICE_TOLERANCE = 0.05
 _LARGE_DROP = 0.05
 _MOST_TIMINGS, _MOST_CALM_TIMINGS = 30, 4
 
@@ -32,7 +31,7 @@ _MOST_TIMINGS, _MOST_CALM_TIMINGS = 30, 4
 def check_against_torch(materials: Materials, subnet: Encoder, dialect: Dialect) -> None:
     """On a padded batch, in fp32. What int8 then costs shows in the score."""
     tokens = materials.validation.tokens
-    batch = tokens.batch(np.arange(min(_CHECKED_ROWS, len(tokens))))
+    batch = tokens.batch(np.arange(min(CHECKED_ROWS, len(tokens))))
     with torch.inference_mode():
         expected = subnet.to(torch.device("cpu")).forward(
             {name: torch.from_numpy(ids) for name, ids in batch.inputs.items()}
@@ -51,7 +50,7 @@ def graph_that_agrees(
     """A graph that gives the same outputs on every live device as here. A CPU's flags may promise too much."""
     graph = build_graph(subnet.spec, subnet.architecture, subnet.arrays(), precision, dialect)
     for target in fleet:
-        if target.profiler and (fault := _disagreement(materials, graph, target.profiler.device)):
+        if target.profiler and (fault := disagreement(graph, materials.validation.tokens, target.profiler.device)):
             safer = replace(dialect, weight_bits=SAFE_DIALECT.weight_bits)
             if precision == "fp32" or safer == dialect:
                 cure = "Export with --precision fp32." if precision == "int8" else "Try another provider or version."
@@ -59,19 +58,6 @@ def graph_that_agrees(
             warn(f"{fault}, so the weights get {safer.weight_bits} bits.")
             return graph_that_agrees(materials, subnet, precision, safer, fleet)
     return graph, dialect
-
-
-def _disagreement(materials: Materials, graph: Graph, device: Device) -> str | None:
-    """How the device's outputs differ from those that are scored here, or None if they agree."""
-    tokens, size = materials.validation.tokens, device.serving.batch
-    rows = np.arange(min(max(_CHECKED_ROWS, size), len(tokens)))
-    batches = [tokens.batch(rows[start : start + size]) for start in range(0, len(rows), size)]
-    here = np.concatenate(list(map(Runner(graph.model).run, batches)))
-    sent = [{name: values.tolist() for name, values in batch.inputs.items()} for batch in batches]
-    difference = np.abs(np.concatenate(device.outputs(graph, sent)) - here).mean()
-    if difference <= _DEVICE_TOLERANCE * here.std() + _TOLERANCE:
-        return None
-    return f"On {device.name}, the outputs are off by {difference:.2g} on average, against a spread of {here.std():.2g}"
 
 
 def check_size(choice: Choice, size: int) -> None:
@@ -86,8 +72,10 @@ def check_latency(
     choice: Choice, subnet: Encoder, precision: Precision, graph: Graph, target: Target
 ) -> tuple[Latency, Timing | None]:
     """Measured if the device is here. If it is absent, the prediction with its margin must fit."""
-    budget_ms, shape = _budget_ms(choice, target), (subnet.spec, subnet.architecture)
+    searched = _as_searched(choice.search.devices, target) if choice.search else None
+    budget_ms, shape = searched.budget_ms if searched else None, (subnet.spec, subnet.architecture)
     if target.profiler:
+        require_on_provider(graph, target.profiler)
         timing = time_within(budget_ms, graph, target.profiler)
         return target.latency(*shape, precision, target.profiler.ms(timing), budget_ms), timing
     target.require_prices(*shape, precision)
@@ -99,17 +87,28 @@ def check_latency(
     return target.latency(*shape, precision, None, budget_ms), None
 
 
-def _budget_ms(choice: Choice, target: Target) -> float | None:
-    """The search's budget for this device, or else for one like it, as when a profile stood in for it."""
+def report_unchecked(choice: Choice, fleet: Fleet) -> None:
+    """Name each way in which these devices are not those that the search held the model to."""
     if choice.search is None or choice.search.budget_ms is None:
-        return None
-    searched, here = choice.search.devices, (target.profile.table.device, target.serving)
-    alike = [each for each in searched if (each.device, each.serving) == here]
-    if not alike:
-        made_for = " and ".join(f"{each.device} ({each.serving})" for each in searched)
-        warn(f"The {choice.search.budget} budget was for {made_for}, so it is not checked on {here[0]} ({here[1]}).")
-        return None
-    return max(alike, key=lambda each: (each.name == target.name, each.measured_ms is None)).budget_ms
+        return
+    matches = [_as_searched(choice.search.devices, target) for target in fleet]
+    for each in choice.search.devices:
+        if each not in matches:
+            warn(
+                f"The {choice.search.budget} budget on {each.name} ({each.device}; {each.serving}) is not checked here."
+            )
+    for target, match in zip(fleet, matches, strict=True):
+        if match and match.device != target.profile.table.device:
+            say(f"The search was for {match.device}. Its budget is now checked on {target.profile.table.device}.")
+
+
+def _as_searched(searched: Sequence[Latency], target: Target) -> Latency | None:
+    """The search's entry for this device or one like it, or its only entry if that has the same settings."""
+    device = target.profile.table.device
+    alike = [
+        each for each in searched if each.serving == target.serving and (each.device == device or not searched[1:])
+    ]
+    return max(alike, key=lambda each: (each.name == target.name, each.measured_ms is None), default=None)
 
 
 def time_within(budget_ms: float | None, graph: Graph, profiler: Profiler) -> Timing:

@@ -16,7 +16,8 @@ from tinysearch.training.loop import usual_rate
 from tinysearch.workdir import RECORD, WEIGHTS, Workdir, atomic, write_record
 
 _RATE_FACTOR, _RATE_POWER, _MOST_RATE_FACTOR = 0.35, 0.7, 5.0
-_TRIAL_SHARE = 0.2
+# A subnet with this share of the weights is large. Each of its two starts is tried for this share of the time.
+_LARGE_SHARE, _TRIAL_SHARE = 0.3, 0.1
 _USUAL_STEPS = 800
 _SAVING_SECONDS = 3.0
 
@@ -85,20 +86,27 @@ def _train_further(
 
 def subnet_rate(architecture: Architecture, largest: Architecture) -> float:
     """The less of the model is left, the more there is to relearn and the less to forget."""
-    kept = architecture.matrix_weights / largest.matrix_weights
+    kept = _kept(architecture, largest)
     return usual_rate(largest.hidden) * min(_RATE_FACTOR / math.pow(kept, _RATE_POWER), _MOST_RATE_FACTOR)
 
 
 def _choose_start(
     materials: Materials, architecture: Architecture, start: str, allowance: Allowance, rate: float
 ) -> tuple[str, Encoder]:
-    """Sharing weights with small subnets can harm a large one, so the pretrained slice gets a short trial."""
-    if start == "supernet":
-        return start, materials.shared.extract(architecture)
-    fresh = materials.pretrained.extract(architecture)
-    if start == "pretrained":
-        return start, fresh
-    trainer, shared = materials.trainer, materials.shared.extract(architecture)
-    rival = trainer.check(shared, [architecture])
-    trial = trainer.fit("Trying the pretrained slice", fresh, allowance, rate=rate).best
-    return ("pretrained", fresh) if trial.merit > rival.merit else ("supernet", shared)
+    """Sharing weights with small subnets can harm a large one, so then each start gets the same short trial."""
+    sources = {"supernet": materials.shared, "pretrained": materials.pretrained}
+    if start == "best" and _kept(architecture, materials.shared.architecture) < _LARGE_SHARE:
+        start = "supernet"
+    if start != "best":
+        return start, sources[start].extract(architecture)
+    subnets = {name: source.extract(architecture) for name, source in sources.items()}
+    seconds, steps = allowance.seconds_left, allowance.steps
+    merits = {}
+    for name, subnet in subnets.items():
+        trial = Allowance.starting_now(seconds, steps)
+        merits[name] = materials.trainer.fit(f"Trying the {name} weights", subnet, trial, rate=rate).best.merit
+    return max(subnets.items(), key=lambda each: merits[each[0]])
+
+
+def _kept(architecture: Architecture, largest: Architecture) -> float:
+    return architecture.matrix_weights / largest.matrix_weights

@@ -20,6 +20,7 @@ from tinysearch.readers.tokens import cutting_at, tokenize
 from tinysearch.settings import Settings, flag
 from tinysearch.stages.data import read_rows, report_cut
 from tinysearch.stages.records import OutsideTeacher, Rows, Shape, TeacherRecord
+from tinysearch.stages.serving import Served
 from tinysearch.tasks import TASKS
 from tinysearch.tasks.class_matching import is_for_other_labels, match_classes
 from tinysearch.training.accelerator import Accelerator
@@ -27,7 +28,7 @@ from tinysearch.training.teachers import EncoderTeacher, Teacher, load_teacher
 from tinysearch.workdir import fingerprint
 
 # Augmentation adds this many rows for each real one, up to a total. With more real rows than that, it is off.
-_AUGMENTED_PER_ROW = 8
+_AUGMENTED_PER_ROW = 4
 _MOST_AUGMENTED = 200_000
 _EVIDENCE_ROWS = 128
 _VALIDATION_TOKENS, _VALIDATION_ROWS = 30_000, 500
@@ -113,7 +114,7 @@ def prepare_job(settings: Settings) -> Job:
         max_length=max_length,
         row_counts=counts,
         rows_cut=tokens.rows_cut,
-        lengths=tuple(np.percentile(tokens.lengths, range(101), method="inverted_cdf").tolist()),
+        lengths=Served().reading(tokens).lengths,
         tuning=None,
     )
     revisions = [hub.revision(name) for name in (settings.model, settings.teacher) if name]

@@ -17,6 +17,7 @@ from tinysearch.readers.vocabulary import trim_vocabulary
 from tinysearch.settings import Settings
 from tinysearch.stages.answers import Answers
 from tinysearch.stages.records import ROWS, TOKENIZER, Rows, Supernet, retrain_cure
+from tinysearch.stages.serving import Served
 from tinysearch.training.accelerator import Accelerator
 from tinysearch.training.loop import Trainer
 from tinysearch.training.objectives import Lessons
@@ -49,6 +50,11 @@ class Materials:
     def spec(self) -> ModelSpec:
         spec = self.supernet.teacher.shape.spec
         return spec.with_vocabulary(len(self._trimmed[1])) if self._trimmed else spec
+
+    @cached_property
+    def served(self) -> Served:
+        served = self.supernet.teacher.served
+        return served.reading(tokenize(self.tokenizer, self.rows.train.texts)) if self._trimmed else served
 
     @cached_property
     def validation(self) -> Lessons:

@@ -21,11 +21,12 @@ _FITTING_SECONDS = 1.0
 
 def profile(workdir: Workdir, settings: Settings, allowance: Allowance) -> ProfileResult:
     """Price the workdir's model, or BERT's kinds of block if it has none yet."""
-    supernet, settings = Supernet.current(workdir), settings.model_copy(update={"profile": ()})
+    supernet, live = Supernet.current(workdir), settings.model_copy(update={"profile": ()})
     out, results = settings.out if settings.states("out") else None, []
-    with open_fleet(settings, supernet.teacher.served if supernet else Served()) as fleet:
+    with open_fleet(live, supernet.teacher.served if supernet else Served()) as fleet:
         if out:
             _check_out(out, fleet, settings)
+        workdir.remember(settings.remembered(SERVING_SETTINGS))
         spec = supernet.teacher.shape.spec if supernet else generic_spec(fleet.first.serving.seq_len)
         for index, target in enumerate(fleet):
             assert target.profiler
@@ -35,7 +36,6 @@ def profile(workdir: Workdir, settings: Settings, allowance: Allowance) -> Profi
             if out:
                 write_record(out, target.profile.table, indent=None)
             results.append(_result(target.profile, out, fleet))
-    workdir.remember(settings.remembered(SERVING_SETTINGS))
     return first_of_several(results)
 
 

@@ -6,7 +6,7 @@ from tinysearch.graph.folder import different_export, existing_manifest
 from tinysearch.readers.tokens import tokenize
 from tinysearch.readers.vocabulary import trim_vocabulary
 from tinysearch.results import ExportResult, SearchResult
-from tinysearch.settings import SERVING_SETTINGS, Settings
+from tinysearch.settings import Settings
 from tinysearch.space import Space
 from tinysearch.stages.budgets import budget_names, read_budgets, require_budget, seeks_fastest
 from tinysearch.stages.devices import open_fleet
@@ -45,7 +45,6 @@ def run(workdir: Workdir, settings: Settings, allowance: Allowance) -> ExportRes
     Materials(Supernet.required(workdir), settings, None).teacher_score("test")
     found = None if settings.arch else search(workdir, settings, allowance.share(_SEARCH_SHARE), reuse=True)
     finetune(workdir, settings, allowance.reserving(_export_seconds(found, test_tokens)), reuse=True)
-    workdir.remember(settings.remembered(SERVING_SETTINGS))
     # When --max-drop steered the search it held on validation rows; test rows then only report.
     return export(
         workdir, settings.model_copy(update={"max_drop": None}) if found and seeks_fastest(settings) else settings
@@ -54,12 +53,11 @@ def run(workdir: Workdir, settings: Settings, allowance: Allowance) -> ExportRes
 
 def _check_before_training(workdir: Workdir, job: Job, settings: Settings, allowance: Allowance) -> None:
     """Refuse now whatever would otherwise fail after all the training."""
-    spec, largest = job.encoder.spec, job.encoder.architecture
+    spec, largest, served = job.encoder.spec, job.encoder.architecture, job.record.served
     if settings.vocab_size:
-        spec = spec.with_vocabulary(
-            len(trim_vocabulary(job.tokenizer, job.rows.train.texts + job.rows.unlabeled, settings.vocab_size)[1])
-        )
-    with open_fleet(settings, job.record.served) as fleet:
+        trimmed, kept = trim_vocabulary(job.tokenizer, job.rows.train.texts + job.rows.unlabeled, settings.vocab_size)
+        spec, served = spec.with_vocabulary(len(kept)), served.reading(tokenize(trimmed, job.rows.train.texts))
+    with open_fleet(settings, served, remember=True) as fleet:
         _check_out(workdir, job, settings, fleet)
         if settings.arch:
             Space.inside(spec, largest).check(settings.arch)

@@ -9,7 +9,7 @@ from tinysearch.errors import InputError
 from tinysearch.progress import say
 from tinysearch.reporting.latencies import confirming_commands
 from tinysearch.results import Candidate, SearchResult, first_of_several
-from tinysearch.settings import DEVICE_SETTINGS, SERVING_SETTINGS, Settings
+from tinysearch.settings import DEVICE_SETTINGS, Settings
 from tinysearch.stages.budgets import read_budgets, require_budget, seeks_fastest
 from tinysearch.stages.devices import open_fleet
 from tinysearch.stages.records import TRAIN_COMMAND, Shape, Supernet, Winners
@@ -28,7 +28,6 @@ def search(workdir: Workdir, settings: Settings, allowance: Allowance, *, reuse:
     require_budget(settings)
     supernet = Supernet.current(workdir)
     results = _search_supernet(supernet, settings, allowance, reuse) if supernet else _what_fits(workdir, settings)
-    workdir.remember(settings.remembered(SERVING_SETTINGS))
     return first_of_several(results)
 
 
@@ -61,11 +60,11 @@ def _search_supernet(supernet: Supernet, settings: Settings, allowance: Allowanc
 
     materials = Materials(supernet, settings, settings.vocab_size)
     spec, largest, results = materials.spec, supernet.space.largest, []
-    with open_fleet(settings, supernet.teacher.served) as fleet:
+    with open_fleet(settings, materials.served, remember=True) as fleet:
         budgets = read_budgets(settings, supernet.teacher.teacher_shape, fleet)
         fleet.cover(spec, largest, settings.probes, allowance.share(0.3))
         priced, batch = PricedSpace.inside(spec, largest, fleet), fleet.first.serving.batch
-        scorer = SubnetScorer(materials.inherited, materials.validation, materials.accelerator, batch, fleet.dialect())
+        scorer = SubnetScorer(materials.inherited, materials.validation, materials.accelerator, batch, fleet.dialect)
         study = Study(priced, scorer.quickly, settings.strategy, settings.trials, settings.seed)
         searcher = Searcher(study, Timer(priced), scorer)
         searcher.timer.require_possible(budgets)
@@ -93,7 +92,7 @@ def _what_fits(workdir: Workdir, settings: Settings) -> list[SearchResult]:
     if seeks_fastest(settings):
         raise InputError(f"--max-drop needs scores, and {workdir.root} holds no supernet. Run `{TRAIN_COMMAND}` first.")
     say(f"{workdir.root} holds no supernet, so BERT-base stands in for the teacher and nothing is scored.")
-    with open_fleet(settings, Served()) as fleet:
+    with open_fleet(settings, Served(), remember=True) as fleet:
         spec = generic_spec(max(target.serving.seq_len for target in fleet))
         spec = spec.with_vocabulary(settings.vocab_size) if settings.vocab_size else spec
         budgets = read_budgets(settings, Shape(spec, BERT_BASE), fleet)

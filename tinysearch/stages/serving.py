@@ -1,11 +1,14 @@
 """The shape at which a model is timed, and how well it suits the user's text."""
 
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from tinysearch.backbone import Backbone, ModelSpec
 from tinysearch.errors import InputError
 from tinysearch.progress import warn
+from tinysearch.readers.batches import Tokens
 from tinysearch.settings import Settings
 from tinysearch_latency import Serving
 
@@ -20,11 +23,15 @@ class Served:
     positions: int = sys.maxsize
     lengths: tuple[int, ...] = ()
 
+    def reading(self, tokens: Tokens) -> "Served":
+        lengths = np.percentile(tokens.lengths, range(101), method="inverted_cdf")
+        return replace(self, lengths=tuple(lengths.tolist()))
+
     def seq_len(self, settings: Settings) -> int:
         if settings.seq_len != "auto":
             return settings.within("seq_len", self.positions)
         if not self.lengths:
-            raise InputError("--seq-len auto needs your text. Run `tinysearch train` first, or give a number.")
+            raise InputError("--seq-len auto needs your text, which only `train` and its exports know. Give a number.")
         return self.lengths[_AUTO_PERCENTILE]
 
     def report_longer(self, seq_len: int) -> None:

@@ -25,7 +25,8 @@ class Timer:
 
     def measure(self, architecture: Architecture, precision: Precision) -> tuple[Candidate, tuple[float, ...]]:
         """The candidate with its measured latency, and the latency that we could promise on each device."""
-        timed = (each.measure(self.priced.spec, architecture, precision, _TIMING_SECONDS) for each in self.priced.fleet)
+        spec, fleet = self.priced.spec, self.priced.fleet
+        timed = (each.measure(spec, architecture, precision, fleet.dialect, _TIMING_SECONDS) for each in fleet)
         measured, promised = zip(*timed, strict=True)
         candidate = self.priced.price(architecture, precision)
         return replace(candidate, measured_ms=measured[0], each_measured_ms=measured), promised

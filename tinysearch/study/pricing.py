@@ -1,11 +1,13 @@
 """A device's profile: its stored timings, and what an architecture will cost there."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
 from tinysearch.architecture import Architecture
 from tinysearch.backbone import PRECISIONS, ModelSpec, Precision
+from tinysearch.errors import InputError
 from tinysearch.graph.costs import STEPS, cost_terms
 from tinysearch.study.probes import FEWEST_PROBES
 from tinysearch.workdir import Workdir, fingerprint, read_record, write_record
@@ -80,12 +82,12 @@ class Profile:
 
     def margin(self, reference_ms: float | None = None) -> float:
         """The factor from a latency, taken when the reference ran in `reference_ms`, to one that we promise."""
-        drift = self.table.slow_reference_ms / (reference_ms or self.table.usual_reference_ms)
-        return _HEADROOM * min(max(drift, 1.0), _MOST_DRIFT)
+        return _HEADROOM * self.drift(reference_ms)
 
-    def neighbours(self) -> list["Profile"]:
-        """The other profiles in the same folder."""
-        return [Profile.read(path) for path in sorted(set(self.path.parent.glob("*.json")) - {self.path})]
+    def drift(self, reference_ms: float | None = None) -> float:
+        """The part of the margin that is for the machine's slow spells."""
+        slower = self.table.slow_reference_ms / (reference_ms or self.table.usual_reference_ms)
+        return min(max(slower, 1.0), _MOST_DRIFT)
 
     def add(self, entries: Iterable[Entry]) -> None:
         self.store(self.table.with_entries(entries))
@@ -95,6 +97,13 @@ class Profile:
         self._predictors.clear()
         self._errors.clear()
         write_record(self.path, table, indent=None)
+
+
+def stored_profiles(workdir: Workdir) -> Iterator[Profile]:
+    """Those that can be read. A damaged one is reported when it is needed."""
+    for path in sorted(workdir.profile("").parent.glob("*.json")):
+        with suppress(InputError):
+            yield Profile.read(path)
 
 
 def profile_key(table: LookupTable) -> str:

@@ -15,6 +15,7 @@ FEWEST_PROBES = 12
 
 # Multiply-adds in the first probe, and in the largest at 128 tokens: about a DistilBERT.
 _FIRST_WORK, _MOST_WORK = 1e8, 5e9
+_LEAST_WORK = 1e7
 _MOST_WEIGHTS = 4e7
 _HIDDEN_SIZES = (32, 64, 128, 192, 256, 312, 384, 384, 512, 564, 640, 768, 768, 768, 1024)
 _HEAD_SIZES = (16, 24, 26, 32, 32, 32, 40, 48, 64, 64, 64)
@@ -33,7 +34,7 @@ def next_probe(spec: ModelSpec, serving: Serving, taken: Sequence[Entry], most_m
     index, most_work = len(taken), _MOST_WORK * math.sqrt(serving.batch * serving.seq_len / 128)
     # Small probes use the device least well, so going by the fastest rate so far still errs on the safe side.
     rate = max((multiply_adds(entry.terms) / entry.ms for entry in taken), default=0.0)
-    limit = min(most_work, rate * most_ms) if rate else _FIRST_WORK
+    limit = min(most_work, max(rate * most_ms, _LEAST_WORK)) if rate else _FIRST_WORK
     head = Head(pooling=_POOLINGS[index % 2], dense="tanh" if index % 3 else None)
     spec = ModelSpec(replace(spec.backbone, positions=max(serving.seq_len, 2)), head)
     rng = random.Random(index)

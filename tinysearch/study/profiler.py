@@ -5,19 +5,21 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import onnx
+
 from tinysearch.architecture import Architecture
-from tinysearch.backbone import Head, ModelSpec, Precision
+from tinysearch.backbone import Backbone, Head, ModelSpec, Precision
 from tinysearch.clock import Allowance
 from tinysearch.graph.builder import build_probe
 from tinysearch.graph.dialect import Dialect
 from tinysearch.progress import Progress, say, warn
-from tinysearch.study.pricing import Profile
+from tinysearch.study.pricing import Profile, stored_profiles
 from tinysearch.study.probes import FEWEST_PROBES, next_probe
 from tinysearch.workdir import Workdir, fingerprint
 from tinysearch_latency import Device, Entry, Graph, GraphError, LookupTable, Route, Timing
 
 _REFERENCE = ModelSpec(head=Head(pooling="mean")), Architecture.uniform(2, 256, 512, 4, 256)
-_REFERENCE_MATRICES = 8
+_NOTHING = Architecture.uniform(1, 8, 8, 1, 8)
 _PROBE_SECONDS = 0.12
 # A probe that is disturbed by more than this factor is timed again.
 _CALM = 1.1
@@ -40,7 +42,7 @@ class Profiler:
     """A live device and its profile."""
 
     def __init__(self, workdir: Workdir, device: Device) -> None:
-        self.device = device
+        self.device, self._workdir = device, workdir
         self.profile = Profile.kept_in(workdir, LookupTable(device.info, device.serving, self.route_key(device.route)))
         self._dialect = Dialect.suiting([self.profile.table])
 
@@ -49,17 +51,27 @@ class Profiler:
         """A profile is made to be shared, so it holds no host name or command."""
         return fingerprint(str(route)) if str(route) else ""
 
-    def refusal(self, precision: Precision) -> str | None:
-        """Why the device's provider cannot serve this precision, or None if it can."""
+    def precision_refusal(self, precision: Precision) -> str | None:
+        """Why the device's provider cannot serve our graphs in this precision, or None if it can."""
+        return self.refusal(self.probe(*_REFERENCE, precision), batch=1, seq_len=128)
+
+    def refusal(self, graph: Graph, **shape: int) -> str | None:
+        """Why the device's provider cannot serve this graph, or None if it takes most of the matrix products."""
         if self.device.serving.device == "cpu":
             return None
         try:
-            operators = self.device.operators_left_to_cpu(self.probe(*_REFERENCE, precision))
+            left = self.device.operators_left_to_cpu(graph, **shape)
         except GraphError as error:
             return str(error)
-        if sum("MatMul" in operator or "Gemm" in operator for operator in operators) >= _REFERENCE_MATRICES:
-            return f"{self.device.name} would leave {precision} matrix products to the CPU."
+        every = [node.op_type for node in onnx.load_from_string(graph.model).graph.node]
+        if 2 * sum(map(_is_product, left)) > sum(map(_is_product, every)):
+            return f"{self.device.name} would leave the matrix products to the CPU."
         return None
+
+    def reference_ms(self) -> float:
+        """The reference graph's time now."""
+        spec = ModelSpec(Backbone(positions=self.device.serving.seq_len))
+        return self.time(self.probe(spec, _NOTHING, "fp32"), _PROBE_SECONDS, min_runs=8).reference_ms
 
     def probe(self, spec: ModelSpec, architecture: Architecture, precision: Precision) -> Graph:
         return build_probe(spec, architecture, precision, self._dialect)
@@ -70,6 +82,9 @@ class Profiler:
         allowance = allowance if allowance.deadline else Allowance.starting_now(_SURVEY_SECONDS)
         if profile.table.pending:
             say(f"Carrying on from {len(profile.table.pending)} timings that were kept.")
+        else:
+            # How the machine drifted during an earlier survey says little about it now.
+            profile.table = replace(profile.table, references_ms=(self.reference_ms(),))
         with Progress("Timing probes") as progress:
             while True:
                 taken = {p: [each for each in profile.table.pending if each.precision == p] for p in precisions}
@@ -83,7 +98,7 @@ class Profiler:
                 entry = self.entry(chosen.spec, chosen.architecture, precision, most_ms)
                 profile.store(replace(profile.table, pending=(*profile.table.pending, entry)))
                 progress.update((done + 1) / probes)
-        profile.store(profile.table.with_survey_ended())
+        profile.store(profile.table.with_survey_ended(precisions))
         if done < probes:
             say(f"Time allowed {done} of {probes} probes. `tinysearch profile --time 5m` takes more.")
         if profile.table.noise > _TOO_NOISY:
@@ -97,10 +112,9 @@ class Profiler:
     ) -> None:
         """Survey whichever precisions the profile cannot yet price this model in."""
         if lacking := [precision for precision in precisions if not self.profile.prices(spec, largest, precision)]:
-            for other in self.profile.neighbours():
-                say(
-                    f"A stored profile does not apply: it has {', '.join(other.table.differences(self.profile.table))}."
-                )
+            for other in stored_profiles(self._workdir):
+                if differences := other.table.differences(self.profile.table):
+                    say(f"A stored profile does not apply: it has {', '.join(differences)}.")
             say(f"Profiling blocks in {' and '.join(lacking)}: {self.device.info} at {self.device.serving}.")
             self.survey(spec, lacking, probes, allowance)
 
@@ -149,3 +163,7 @@ class Profiler:
         """How unevenly the probe ran, or how slowly the reference did. A busy neighbour slows the two unequally."""
         uneven = timing.percentile(50) / timing.percentile(0)
         return max(uneven, timing.reference_ms / self.profile.table.usual_reference_ms)
+
+
+def _is_product(operator: str) -> bool:
+    return any(name in operator for name in ("MatMul", "Gemm", "Attention"))

@@ -7,7 +7,8 @@ from tinysearch.architecture import Architecture
 from tinysearch.backbone import ModelSpec, Precision
 from tinysearch.clock import Allowance
 from tinysearch.errors import InputError
-from tinysearch.graph.dialect import Dialect
+from tinysearch.graph.builder import build_probe
+from tinysearch.graph.dialect import SAFE_DIALECT, Dialect
 from tinysearch.results import Latency
 from tinysearch.study.pricing import Profile
 from tinysearch.study.profiler import Profiler
@@ -34,13 +35,13 @@ class Target:
         return self.profile.predict(spec, architecture, precision) * self.margin(precision)
 
     def measure(
-        self, spec: ModelSpec, architecture: Architecture, precision: Precision, seconds: float
+        self, spec: ModelSpec, architecture: Architecture, precision: Precision, dialect: Dialect, seconds: float
     ) -> tuple[float | None, float]:
         """The measured latency, if the device is here, and the latency that we could promise."""
         if self.profiler is None:
             self.require_prices(spec, architecture, precision)
             return None, self.promise(spec, architecture, precision)
-        timed = self.profiler.measure(self.profiler.probe(spec, architecture, precision), seconds)
+        timed = self.profiler.measure(build_probe(spec, architecture, precision, dialect), seconds)
         return timed.ms, timed.promised_ms
 
     def require_prices(self, spec: ModelSpec, architecture: Architecture, precision: Precision) -> None:
@@ -67,10 +68,11 @@ class Target:
 
 @dataclass(frozen=True)
 class Fleet:
-    """Targets, live ones first, and the precisions that all of them can serve."""
+    """Targets, live ones first, and the precisions and the dialect that all of them can serve."""
 
     targets: tuple[Target, ...]
     precisions: tuple[Precision, ...]
+    dialect: Dialect = SAFE_DIALECT
 
     def __iter__(self) -> Iterator[Target]:
         return iter(self.targets)
@@ -82,9 +84,6 @@ class Fleet:
     def first(self) -> Target:
         """The one whose figures stand at the top of a result."""
         return self.targets[0]
-
-    def dialect(self, *, portable: bool = False) -> Dialect:
-        return Dialect.suiting([target.profile.table for target in self], portable=portable)
 
     def cover(self, spec: ModelSpec, largest: Architecture, probes: int, allowance: Allowance) -> None:
         """See that every profile prices this model, timing what a live device's lacks."""

@@ -1,0 +1,79 @@
+"""The `tinysearch` program. It loads a verb only when that is called, so that --help answers at once."""
+
+import json
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import click
+
+from tinysearch.errors import InputError, TinysearchError, did_you_mean
+from tinysearch.progress import say
+
+_INTERRUPTED = 130
+# In the order of the work, not of the alphabet.
+_VERBS = {
+    "run": "Train, profile, search, finetune and export",
+    "train": "Train the supernet from which every budget's model is cut",
+    "profile": "Time probe graphs on the device, and fit the latency predictor",
+    "search": "Find the most accurate subnet that measures within the budget",
+    "finetune": "Copy the chosen subnet out of the supernet and train it further",
+    "export": "Write the chosen subnet as ONNX, checked, timed and scored",
+    "bench": "Time an export, an architecture or any ONNX text encoder",
+    "eval": "Score an export on a labelled file",
+    "predict": "Label texts, or a file's rows, with an export",
+    "data": "Show how a file will be read",
+}
+
+
+class _Verbs(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_VERBS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _VERBS:
+            ctx.fail(f"No such command {cmd_name!r}.{did_you_mean(cmd_name, _VERBS)}")
+        from tinysearch.cli.commands import command
+
+        return command(cmd_name)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(_VERBS.items()))
+
+
+def build_cli() -> click.Group:
+    group = _Verbs(
+        "tinysearch",
+        help="The most accurate Hugging Face encoder that fits your latency budget, as ONNX.",
+        epilog="Start with: tinysearch run --model MODEL --data FILE --latency 20ms",
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    )
+    return click.version_option(package_name="tinysearch-nas")(group)
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+
+    def fail(message: str, code: int) -> NoReturn:
+        say(f"Error: {message}")
+        if "--json" in arguments:
+            print(json.dumps({"error": message, "exit_code": code}))
+        sys.exit(code)
+
+    try:
+        build_cli().main(
+            arguments or ["--help"], prog_name="tinysearch", standalone_mode=False, windows_expand_args=False
+        )
+    except click.UsageError as error:
+        fail(
+            f"{error.format_message()} See `{error.ctx.command_path if error.ctx else 'tinysearch'} --help`.",
+            InputError.exit_code,
+        )
+    except TinysearchError as error:
+        fail(str(error), error.exit_code)
+    except OSError as error:
+        fail(f"{error}. Check the path, its permissions and the free space, then repeat the command.", 1)
+    except click.Abort:
+        fail("Interrupted. Finished stages are kept; repeat the command to carry on.", _INTERRUPTED)
+    sys.exit(0)
