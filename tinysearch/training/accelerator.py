@@ -6,6 +6,7 @@ import platform
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -17,8 +18,9 @@ from tinysearch.model.forward import Forward
 from tinysearch.readers.batches import Batch, Floats, Indices, Tokens, in_row_order
 
 # Casts and copies eat a small gain, and narrow models are all overhead.
-_LEAST_BF16_GAIN = 1.5
+_LEAST_BF16_GAIN = 1.3
 _LEAST_BF16_WIDTH = 192
+_TIMING_SECONDS = 0.5
 _MALLOC_TRIM_THRESHOLD, _MALLOC_MMAP_THRESHOLD = -1, -3
 
 
@@ -70,21 +72,24 @@ class Accelerator:
             return in_row_order(parts())
 
 
+@cache
 def _bf16_gain(device: torch.device) -> float:
     """Some CPUs run bf16 dozens of times slower than fp32, with no warning, so it has to be timed."""
-    size = 384 if device.type == "cpu" else 2048
+    size = 512 if device.type == "cpu" else 2048
 
-    def seconds(dtype: torch.dtype) -> float:
-        matrix = torch.ones(size, size, dtype=dtype, device=device)
-        times: list[float] = []
-        while len(times) < 2 or (len(times) < 30 and sum(times[1:]) < 0.2):
-            start = time.perf_counter()
-            (matrix @ matrix)[0, 0].item()
-            times.append(time.perf_counter() - start)
-        return min(times)
+    def seconds(matrix: Tensor) -> float:
+        start = time.perf_counter()
+        (matrix @ matrix)[0, 0].item()
+        return time.perf_counter() - start
 
     try:
-        return seconds(torch.float32) / seconds(torch.bfloat16)
+        pair = [torch.ones(size, size, dtype=dtype, device=device) for dtype in (torch.float32, torch.bfloat16)]
+        # The two take turns and their best runs count, so that a busy moment cannot decide for a whole run.
+        times, end = [[seconds(matrix) for matrix in pair]], time.perf_counter() + _TIMING_SECONDS
+        while len(times) < 3 or time.perf_counter() < end:
+            times.append([seconds(matrix) for matrix in pair])
+        fp32, bf16 = map(min, zip(*times, strict=True))
+        return float(fp32 / bf16)
     except (RuntimeError, TypeError):
         return 0.0
 
