@@ -87,6 +87,7 @@ def _brief_timings():
     """Graphs are really timed, but no test depends on how precisely."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("tinysearch.study.profiler._PROBE_SECONDS", 0.004)
+        patch.setattr("tinysearch.study.probes._MOST_WEIGHTS", 3e6)
         for name in (
             "study.finalists._TIMING",
             "stages.budgets._TEACHER",

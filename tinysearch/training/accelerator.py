@@ -96,8 +96,8 @@ def _bf16_gain(device: torch.device) -> float:
 
 def _tune_memory() -> None:
     # oneDNN keeps a thousand compiled shapes, a gigabyte of them, and ours seldom repeat.
-    for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
-        os.environ.setdefault(cache, "64")
+    for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(name, "64")
     # By default glibc hands each large tensor back to the system, and every step faults the pages in again.
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
