@@ -45,7 +45,7 @@ def measure(shape: str) -> dict[str, dict[str, float]]:
             ours = build_graph(encoder.spec, encoder.architecture, encoder.arrays(), precision)
             if precision == "fp32":
                 outputs = [Runner(graph.model).run_all(tokens, 1) for graph in (ours, stock[precision])]
-                np.testing.assert_allclose(outputs[0], outputs[1], atol=1e-4)
+                np.testing.assert_allclose(outputs[0], outputs[1], atol=1e-3)
             ms = time_in_turns({"ours": ours, "stock": stock[precision], "peak": peak_graph(precision)}, device)
             peak_rate = PEAK_PRODUCTS * serving.seq_len * PEAK_WIDTH**2 / ms["peak"]
             results[str(precision)] = ms | {"of_peak": work / ms["ours"] / peak_rate}

@@ -89,7 +89,7 @@ def export_stock(encoder: Encoder, precisions: tuple[Precision, ...], device: De
             StockClassifier(encoder).eval(),
             tuple(example.clone() for _ in names),
             plain,
-            input_names=names,
+            input_names=list(names),
             output_names=["logits"],
             dynamic_axes={name: {0: "batch", 1: "length"} for name in names} | {"logits": {0: "batch"}},
             opset_version=17,

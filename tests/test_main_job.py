@@ -301,7 +301,7 @@ def test_real_rows_make_up_about_half_of_the_lessons(workdir):
     assert (lessons.targets >= 0).mean() == pytest.approx(0.5, abs=0.07)
 
 
-def test_only_a_large_subnet_tries_both_starts_and_it_takes_the_better(workdir):
+def test_only_a_large_subnet_tries_the_pretrained_slice(workdir):
     path = next(workdir.glob("supernets/*/weights.safetensors"))
     weights = load_file(path)
     save_file(weights | {"head/out": -weights["head/out"]}, path)

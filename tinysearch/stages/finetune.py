@@ -16,8 +16,9 @@ from tinysearch.training.loop import usual_rate
 from tinysearch.workdir import RECORD, WEIGHTS, Workdir, atomic, write_record
 
 _RATE_FACTOR, _RATE_POWER, _MOST_RATE_FACTOR = 0.35, 0.7, 5.0
-# A subnet with this share of the weights is large. Each of its two starts is tried for this share of the time.
-_LARGE_SHARE, _TRIAL_SHARE = 0.3, 0.1
+# A subnet with this share of the weights is large. Its pretrained slice is tried for this share of the time.
+_LARGE_SHARE, _TRIAL_SHARE = 0.3, 0.2
+_GAP_LEFT = 0.5
 _USUAL_STEPS = 800
 _SAVING_SECONDS = 3.0
 
@@ -61,6 +62,9 @@ def _train_further(
     start, subnet = _choose_start(materials, architecture, settings.start, allowance.share(_TRIAL_SHARE), rate)
     history = trainer.fit("Training the subnet", subnet, allowance, rate=rate)
     final = trainer.assess(subnet, architecture, materials.validation)
+    if settings.start == "best" and start == "pretrained" and final.merit < inherited.merit:
+        say(f"The pretrained slice ended at {final.score:.3f}, so the inherited weights stand.")
+        start, subnet, final = "supernet", materials.inherited(architecture).extract(architecture), inherited
     if earlier and earlier.merit > final.merit:
         say(f"This run scored {final.score:.3f}, no better than an earlier one, whose weights are kept.")
         return earlier
@@ -93,19 +97,21 @@ def subnet_rate(architecture: Architecture, largest: Architecture) -> float:
 def _choose_start(
     materials: Materials, architecture: Architecture, start: str, allowance: Allowance, rate: float
 ) -> tuple[str, Encoder]:
-    """Sharing weights with small subnets can harm a large one, so then each start gets the same short trial."""
-    sources = {"supernet": materials.shared, "pretrained": materials.pretrained}
-    if start == "best" and _kept(architecture, materials.shared.architecture) < _LARGE_SHARE:
-        start = "supernet"
-    if start != "best":
-        return start, sources[start].extract(architecture)
-    subnets = {name: source.extract(architecture) for name, source in sources.items()}
-    seconds, steps = allowance.seconds_left, allowance.steps
-    merits = {}
-    for name, subnet in subnets.items():
-        trial = Allowance.starting_now(seconds, steps)
-        merits[name] = materials.trainer.fit(f"Trying the {name} weights", subnet, trial, rate=rate).best.merit
-    return max(subnets.items(), key=lambda each: merits[each[0]])
+    """Sharing weights with small subnets can harm a large one, so then the pretrained slice gets a trial.
+
+    The supernet's weights have recovered from the cut and gain little more. The slice is still climbing when its
+    trial ends, so it need only have closed half of the gap.
+    """
+    shared, is_large = materials.shared, _kept(architecture, materials.shared.architecture) >= _LARGE_SHARE
+    if start == "supernet" or (start == "best" and not is_large):
+        return "supernet", shared.extract(architecture)
+    trainer, fresh = materials.trainer, materials.pretrained.extract(architecture)
+    if start == "best":
+        rival = trainer.check(shared, [architecture])
+        trial = trainer.fit("Trying the pretrained slice", fresh, allowance, rate=rate)
+        if rival.merit - trial.best.merit > _GAP_LEFT * max(rival.merit - trial.checks[0].merit, 0):
+            return "supernet", shared.extract(architecture)
+    return "pretrained", fresh
 
 
 def _kept(architecture: Architecture, largest: Architecture) -> float:
