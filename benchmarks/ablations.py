@@ -43,7 +43,7 @@ def main() -> None:
     usual, whole_heads = shape(768, 5, 6, 32, 512), shape(768, 5, 3, 64, 512)
     shallow, narrow = shape(768, 2, 12, 40, 1280), shape(384, 5, 12, 32, 1024)
     runs: dict[str, tuple[Any, ...]] = {
-        "As shipped: sorted, distilled, deep and thin": (trainer, ordered, usual),
+        "Sorted, distilled, deep and thin": (trainer, ordered, usual),
         "The same, another seed": (replace(trainer, seed=1), ordered, usual),
         "3 whole heads for 6 half heads": (trainer, ordered, whole_heads),
         "That, and not sorted": (trainer, load_pretrained(SST2_TEACHER).encoder, whole_heads),

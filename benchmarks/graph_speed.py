@@ -1,9 +1,11 @@
-"""Our ONNX graph against a stock export of the same model, and against the machine's matrix-multiply peak."""
+"""Our ONNX graph against a stock export of the same model, and against a graph of nothing but matrix products."""
+
+from statistics import median
 
 import numpy as np
 from onnx import TensorProto, helper
 
-from harness import Store, make_parser, print_table, time_in_turns
+from harness import Store, make_parser, print_table
 from stock import export_stock, untrained
 from tinysearch.architecture import Architecture
 from tinysearch.backbone import PRECISIONS, ModelSpec, Precision
@@ -17,6 +19,7 @@ from tinysearch_latency import Device, Graph, Serving
 
 SHAPES = ("6-768-3072-12-768", "3-768-3072-12-768", "6-384-1536-12-384", "3-384-1536-12-384")
 PEAK_WIDTH, PEAK_PRODUCTS = 1024, 4
+TURNS = 5
 
 
 def peak_graph(precision: Precision) -> Graph:
@@ -46,9 +49,17 @@ def measure(shape: str) -> dict[str, dict[str, float]]:
             if precision == "fp32":
                 outputs = [Runner(graph.model).run_all(tokens, 1) for graph in (ours, stock[precision])]
                 np.testing.assert_allclose(outputs[0], outputs[1], atol=1e-3)
-            ms = time_in_turns({"ours": ours, "stock": stock[precision], "peak": peak_graph(precision)}, device)
-            peak_rate = PEAK_PRODUCTS * serving.seq_len * PEAK_WIDTH**2 / ms["peak"]
-            results[str(precision)] = ms | {"of_peak": work / ms["ours"] / peak_rate}
+            # Short turns, so that the machine's drift reaches both alike.
+            turns = [device.time(ours, 0.3, reference=stock[precision]) for _ in range(TURNS)]
+            # A peak is a best case, so here each side's best run counts.
+            best = device.time(ours, 3.0, reference=peak_graph(precision))
+            peak_rate = PEAK_PRODUCTS * serving.seq_len * PEAK_WIDTH**2 / min(best.reference_samples)
+            results[str(precision)] = {
+                "ours": median(each.percentile(50) for each in turns),
+                "stock": median(each.reference_ms for each in turns),
+                "speedup": median(each.reference_ms / each.percentile(50) for each in turns),
+                "of_peak": work / min(best.samples) / peak_rate,
+            }
     return results
 
 
@@ -60,13 +71,13 @@ def main() -> None:
             precision,
             format_ms(ms["stock"]),
             format_ms(ms["ours"]),
-            f"{ms['stock'] / ms['ours']:.2f}x",
+            f"{ms['speedup']:.2f}x",
             f"{ms['of_peak']:.0%}",
         )
         for shape in SHAPES
         for precision, ms in store.once(shape, measure, shape).items()
     ]
-    print_table(("Shape", "Precision", "Stock", "Ours", "Speed-up", "Of peak"), rows)
+    print_table(("Shape", "Precision", "Stock", "Ours", "Speed-up", "Of plain products"), rows)
 
 
 if __name__ == "__main__":

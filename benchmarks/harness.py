@@ -6,14 +6,14 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tinysearch.settings import Settings
 from tinysearch.stages.records import Supernet
 from tinysearch.workdir import Workdir, atomic
-from tinysearch_latency import Device, Graph, Serving, Timing
+from tinysearch_latency import Device, Serving
 
 if TYPE_CHECKING:
     from tinysearch.stages.materials import Materials
@@ -95,12 +95,3 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
     print()
     for row in (headers, ["---"] * len(headers), *rows):
         print(f"| {' | '.join(map(str, row))} |")
-
-
-def time_in_turns(graphs: Mapping[str, Graph], device: Device, rounds: int = 3) -> dict[str, float]:
-    """Median milliseconds. The graphs take turns, so that the machine's drift reaches them all alike."""
-    timings = dict.fromkeys(graphs, Timing(()))
-    for _ in range(rounds):
-        for name, graph in graphs.items():
-            timings[name] += device.time(graph, 0.7)
-    return {name: timing.percentile(50) for name, timing in timings.items()}
