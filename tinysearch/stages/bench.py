@@ -17,7 +17,7 @@ from tinysearch.stages.budgets import read_budgets
 from tinysearch.stages.devices import open_fleet, shape_of
 from tinysearch.stages.records import Supernet
 from tinysearch.stages.serving import Served, generic_spec
-from tinysearch.study.targets import Fleet, Target
+from tinysearch.study.targets import Fleet
 from tinysearch.units import format_ms
 from tinysearch.weights import count_parameters
 from tinysearch.workdir import Workdir
@@ -40,9 +40,7 @@ def bench_architecture(architecture: Architecture, settings: Settings) -> BenchR
         graph = build_probe(spec, architecture, precision, fleet.dialect)
         # A bare shape is counted with BERT's embeddings, so that it compares with published ones.
         results = _bench(fleet, settings, graph, precision, count_parameters(Backbone(), architecture))
-        return first_of_several(
-            [_with_prediction(*each, spec, architecture) for each in zip(results, fleet, strict=True)]
-        )
+        return _with_predictions(results, fleet, spec, architecture)
 
 
 def percentiles(timing: Timing) -> dict[str, float]:
@@ -60,18 +58,13 @@ def _bench_export(folder: Path, settings: Settings) -> BenchResult:
             if not any((each.device, each.serving.device) == (device, provider) for each in manifest.devices):
                 made_for = " and ".join(f"{each.serving.device} on {each.device}" for each in manifest.devices)
                 say(f"{folder} was made for {made_for}. This is {provider} on {device}.")
-        graph, parameters = (
-            Graph(export.model, spec.backbone.vocabulary),
-            count_parameters(spec.backbone, manifest.arch),
-        )
-        results = _bench(fleet, settings, graph, manifest.precision, parameters)
+        graph = Graph(export.model, spec.backbone.vocabulary)
+        results = _bench(fleet, settings, graph, manifest.precision, count_parameters(spec.backbone, manifest.arch))
         rows = random_rows(graph.vocabulary, min(manifest.max_length, fleet.first.serving.seq_len))
         for target in fleet:
             if target.profiler and (fault := disagreement(graph, rows, target.profiler.device)):
                 warn(f"{fault}. Export it again with this --device.")
-        return first_of_several(
-            [_with_prediction(*each, spec, manifest.arch) for each in zip(results, fleet, strict=True)]
-        )
+        return _with_predictions(results, fleet, spec, manifest.arch)
 
 
 def _bench_foreign(path: Path, settings: Settings) -> BenchResult:
@@ -123,10 +116,13 @@ def _bench(
     return results
 
 
-def _with_prediction(result: BenchResult, target: Target, spec: ModelSpec, architecture: Architecture) -> BenchResult:
-    assert result.precision
-    if target.profiler is None:
-        target.require_prices(spec, architecture, result.precision)
-    is_priced = target.profile.prices(spec, architecture, result.precision)
-    predicted_ms = target.profile.look_up(spec, architecture, result.precision) if is_priced else None
-    return replace(result, arch=architecture, predicted_ms=predicted_ms)
+def _with_predictions(results: list[BenchResult], fleet: Fleet, spec: ModelSpec, shape: Architecture) -> BenchResult:
+    predicted = []
+    for result, target in zip(results, fleet, strict=True):
+        assert result.precision
+        if target.profiler is None:
+            target.require_prices(spec, shape, result.precision)
+        is_priced = target.profile.prices(spec, shape, result.precision)
+        predicted_ms = target.profile.look_up(spec, shape, result.precision) if is_priced else None
+        predicted.append(replace(result, arch=shape, predicted_ms=predicted_ms))
+    return first_of_several(predicted)

@@ -8,7 +8,6 @@ from pathlib import Path
 from tinysearch.backbone import Precision
 from tinysearch.errors import BudgetError
 from tinysearch.graph.builder import estimate_file_bytes
-from tinysearch.graph.dialect import Dialect
 from tinysearch.graph.folder import MANIFEST, Manifest, different_export, existing_manifest, remove_export, write_export
 from tinysearch.graph.runtime import Runner
 from tinysearch.model.encoder import Encoder
@@ -81,15 +80,15 @@ def export_folders(settings: Settings, budget_names: list[str]) -> list[Path]:
 
 def _export(materials: Materials, choice: Choice, folder: Path, fleet: Fleet, teacher_ms: float | None) -> ExportResult:
     settings, teacher, task = materials.settings, materials.supernet.teacher, materials.validation.task
-    dialect, batch = fleet.dialect, fleet.first.serving.batch
+    batch = fleet.first.serving.batch
     subnet, is_finetuned = materials.best_weights(choice.architecture)
     precision = _choose_precision(materials, choice, subnet, fleet)
-    if is_finetuned and _has_strayed(materials, choice, subnet, precision, dialect, batch):
+    if is_finetuned and _has_strayed(materials, choice, subnet, precision, fleet):
         say("Further training left the model past --max-drop on validation rows, so it is not used.")
         subnet, is_finetuned = materials.inherited(choice.architecture).extract(choice.architecture), False
     weights = "trained further" if is_finetuned else "with inherited weights"
     say(f"Exporting {choice.architecture} in {precision}, {weights}.")
-    graph, dialect = graph_that_agrees(materials, subnet, precision, dialect, fleet)
+    graph, dialect = graph_that_agrees(materials, subnet, precision, fleet.dialect, fleet)
     identity = fingerprint(hashlib.sha256(graph.model).hexdigest(), materials.tokenizer.to_str(), teacher.classes)
     if (existing := existing_manifest(folder, overwrite=settings.overwrite)) and existing.identity != identity:
         raise different_export(folder)
@@ -176,11 +175,9 @@ def _choose_precision(materials: Materials, choice: Choice, subnet: Encoder, fle
     return "int8" if scores["int8"] >= scores["fp32"] - _MOST_INT8_DROP else "fp32"
 
 
-def _has_strayed(
-    materials: Materials, choice: Choice, subnet: Encoder, precision: Precision, dialect: Dialect, batch_size: int
-) -> bool:
+def _has_strayed(materials: Materials, choice: Choice, subnet: Encoder, precision: Precision, fleet: Fleet) -> bool:
     """A search for the fastest model within --max-drop vouched only for the inherited weights."""
     if choice.search is None or choice.search.max_drop is None or choice.search.budget_ms:
         return False
-    score = assess_graph(subnet, precision, dialect, materials.validation, batch_size).score
+    score = assess_graph(subnet, precision, fleet.dialect, materials.validation, fleet.first.serving.batch).score
     return score < materials.teacher_score("valid") - choice.search.max_drop

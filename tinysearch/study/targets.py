@@ -1,6 +1,6 @@
 """The devices that one model must fit: live ones, and absent ones that only a profile describes."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from tinysearch.architecture import Architecture
@@ -93,8 +93,7 @@ class Fleet:
             for precision in self.precisions:
                 target.require_prices(spec, largest, precision)
 
-    def sharpen(self, spec: ModelSpec, shapes: Iterable[Architecture], precision: Precision) -> None:
-        shapes = list(shapes)
+    def sharpen(self, spec: ModelSpec, shapes: Collection[Architecture], precision: Precision) -> None:
         for target in self:
             if target.profiler:
                 target.profiler.sharpen(spec, shapes, precision)
