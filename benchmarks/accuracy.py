@@ -1,42 +1,72 @@
 """Accuracy against measured latency, for tinysearch and for what a user would do instead.
 
-In full it takes several hours on 2 cores; --only and --budget-time shorten it.
+It takes about five hours on 2 cores, or half of that with --one-core-each (Linux).
 """
 
-from dataclasses import replace
+import os
+import subprocess
+import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from contest import Contest, Entry, Rules
-from harness import MINILM, SST2_TEACHER, Store, make_parser, print_table
+from harness import MINILM, SST2_TEACHER, Store, make_parser, print_table, work_through
 from intervals import in_points
 from stock import export_stock, untrained
 from tinysearch.study.unscored import BERT_BASE
-from tinysearch.units import format_seconds, parse_duration
+from tinysearch.units import format_seconds
 from tinysearch_latency import Device, Serving
 
 RULES = {
-    "sst2": Rules(SST2_TEACHER, 30, (12, 30, 100), seeds=3, shorter_supernets=(5, 10)),
-    "banking77": Rules(MINILM, 10, (30, 60, 100)),
-    "mrpc": Rules("sentence-transformers/all-MiniLM-L12-v2", 10, (12, 30, 100)),
+    "sst2": Rules(SST2_TEACHER, 30, 240, (12, 30, 100), seeds=3, shorter_supernets=(5, 10)),
+    "banking77": Rules(MINILM, 10, 120, (30, 60, 100)),
+    "mrpc": Rules("sentence-transformers/all-MiniLM-L12-v2", 10, 120, (12, 30, 100)),
 }
 
 
-def hold(contest: Contest) -> dict[str, dict[int, Entry]]:
-    """Each contestant's entry at each budget, ours first."""
-    rules = contest.rules
+def contestants(contest: Contest) -> dict[str, dict[int, Callable[[], Entry]]]:
+    """How to get each contestant's entry at each budget, ours first."""
+    rules, middle = contest.rules, contest.rules.speedups[1]
+    makers: dict[str, Callable[[int], Entry]] = {
+        "tinysearch": partial(contest.ours, minutes=rules.supernet_minutes),
+        "best distilled rival": contest.best_rival,
+        "uniform shape": contest.hand_picked,
+        "our shape, trained alone": contest.trained_alone,
+    }
+    return {name: {each: partial(make, each) for each in rules.speedups} for name, make in makers.items()} | {
+        f"{minutes:g}-minute supernet": {middle: partial(contest.ours, middle, minutes)}
+        for minutes in rules.shorter_supernets
+    }
+
+
+def publish(contest: Contest) -> None:
+    def timed(entry: Entry) -> Entry:
+        return entry | {"speedup": contest.speedup(entry)}
+
     entries = {
-        "tinysearch": {speedup: contest.ours(speedup, rules.supernet_minutes) for speedup in rules.speedups},
-        "best distilled rival": {speedup: contest.best_rival(speedup) for speedup in rules.speedups},
-        "uniform shape": {speedup: contest.hand_picked(speedup) for speedup in rules.speedups},
-        "our shape, trained alone": {speedup: contest.trained_alone(speedup) for speedup in rules.speedups},
+        name: {speedup: timed(make()) for speedup, make in each.items()} for name, each in contestants(contest).items()
     }
-    middle = rules.speedups[1]
-    return entries | {
-        f"{minutes:g}-minute supernet": {middle: contest.ours(middle, minutes)} for minutes in rules.shorter_supernets
-    }
+    references, rules = [timed(entry) for entry in contest.references()], contest.rules
+    title = f"{contest.name}: supernet {rules.supernet_minutes:g}m, each budget {format_seconds(rules.budget_seconds)}"
+    print(f"\n{title}")
+    report(entries, references)
+    draw(title, entries, references, contest.store.folder / f"{contest.name}.png")
+
+
+def train_on_each_core() -> None:
+    """Run this command once on each core, with one thread."""
+    line, one_thread = [sys.executable, *sys.argv, "--train-only"], os.environ | {"OMP_NUM_THREADS": "1"}
+    workers = [
+        subprocess.Popen(["taskset", "-c", str(core), *line], env=one_thread, stdout=subprocess.DEVNULL)
+        for core in os.sched_getaffinity(0)
+    ]
+    statuses = [worker.wait() for worker in workers]
+    if any(statuses):
+        sys.exit("A worker failed. The same command resumes.")
 
 
 def report(entries: dict[str, dict[int, Entry]], references: list[Entry]) -> None:
@@ -75,24 +105,25 @@ def draw(title: str, entries: dict[str, dict[int, Entry]], references: list[Entr
 
 def main() -> None:
     parser = make_parser(__doc__, "accuracy")
-    parser.add_argument("--only", choices=RULES)
-    parser.add_argument("--budget-time", type=parse_duration, default="5m", help="ours for each budget")
-    parser.add_argument("--workdir", type=Path, help="with --only: its supernet stands in for the longest")
+    parser.add_argument("--only", choices=RULES, nargs="+", default=list(RULES))
+    parser.add_argument("--one-core-each", action="store_true", help="train as many at once as there are cores")
+    parser.add_argument("--train-only", action="store_true", help="time and print nothing")
     arguments = parser.parse_args()
-    if arguments.workdir and not arguments.only:
-        parser.error("--workdir needs --only")
     store = Store(arguments.out)
+    cores = 1 if arguments.one_core_each else len(os.sched_getaffinity(0))
+    if (first := store.once("cores each", lambda: cores)) != cores:
+        sys.exit(f"{arguments.out} was begun with {first} cores for each contestant, not {cores}. Give another --out.")
+    if arguments.one_core_each and not arguments.train_only:
+        train_on_each_core()
     with Device(Serving()) as device:
         bert_base = export_stock(untrained(BERT_BASE), ("fp32",), device)["fp32"]
-        for name in [arguments.only] if arguments.only else RULES:
-            rules = replace(RULES[name], budget_seconds=arguments.budget_time)
-            contest = Contest(name, rules, arguments.data_dir, store, device, bert_base, arguments.workdir)
-            entries, references = hold(contest), contest.references()
-            supernet_time = format_seconds(contest.materials.supernet.record.seconds)
-            title = f"{name}: supernet {supernet_time}, each budget {format_seconds(rules.budget_seconds)}"
-            print(f"\n{title}; BERT-base takes {contest.bert_base_ms:.0f} ms")
-            report(entries, references)
-            draw(title, entries, references, arguments.out / f"{name}.png")
+        contests = [Contest(name, RULES[name], arguments.data_dir, store, device, bert_base) for name in arguments.only]
+        tasks: list[Callable[[], object]] = []
+        for contest in contests:
+            tasks += [*(make for each in contestants(contest).values() for make in each.values()), contest.references]
+        work_through(tasks)
+        for contest in [] if arguments.train_only else contests:
+            publish(contest)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,9 @@
 
 import itertools
 import shutil
+import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -20,11 +22,11 @@ from tinysearch.graph.builder import build_probe
 from tinysearch.graph.runtime import Runner
 from tinysearch.readers.tokens import tokenize
 from tinysearch.stages.materials import Materials
-from tinysearch.study.pricing import stored_profiles
-from tinysearch.workdir import Workdir
+from tinysearch.study.profiler import Profiler
+from tinysearch.workdir import Workdir, fingerprint
 from tinysearch_latency import Device, Graph
 
-# `name`, `speedup` over BERT-base, and `right`: for each test row, the share of seeds that got it right.
+# `name`, the `graph` file, and `right`: for each test row, the share of seeds that got it right.
 Entry: TypeAlias = dict[str, Any]
 
 SCREENING_SECONDS = 60
@@ -37,10 +39,10 @@ class Rules:
 
     model: str
     supernet_minutes: float
+    budget_seconds: float
     speedups: tuple[int, ...]
     seeds: int = 1
     shorter_supernets: tuple[float, ...] = ()
-    budget_seconds: float = 300
 
 
 @dataclass(frozen=True)
@@ -56,27 +58,18 @@ class Plan:
 
 @dataclass
 class Contest:
-    """`given` is a workdir that takes the place of the longest supernet."""
-
     name: str
     rules: Rules
     data_dir: Path
     store: Store
     device: Device
     bert_base: Graph
-    given: Path | None
 
     def once(self, step: str, *call: Any) -> Any:
         return self.store.once(f"{self.name}: {step}", *call)
 
-    @cached_property
-    def bert_base_ms(self) -> float:
-        return float(self.store.once("BERT-base", lambda: self.device.time(self.bert_base, 10.0).percentile(50)))
-
     def workdir(self, minutes: float) -> Path:
         """A workdir whose supernet trained for this long."""
-        if self.given and minutes == self.rules.supernet_minutes:
-            return self.given
         folder = self.store.folder / f"{self.name}-{minutes:g}m"
         flags = ("--workdir", folder, "--model", self.rules.model, *data_flags(self.data_dir, self.name))
         self.once(f"{minutes:g}-minute supernet", command, "train", *flags, "--time", f"{minutes:g}m")
@@ -95,11 +88,19 @@ class Contest:
             return [self._judge(f"teacher, {precision}", graph) for precision, graph in graphs.items()]
 
         floor = self.once("TF-IDF", lambda: tfidf_right(self.materials.rows))
-        return [*self.once("teacher", teachers), {"name": "TF-IDF", "speedup": None, "right": floor}]
+        return [*self.once("teacher", teachers), {"name": "TF-IDF", "graph": None, "right": floor}]
+
+    def speedup(self, entry: Entry) -> float | None:
+        """Taken once all training is over, when the machine is quiet."""
+        if entry["graph"] is None:
+            return None
+        graph = Graph((self.store.folder / entry["graph"]).read_bytes(), self.materials.spec.backbone.vocabulary)
+        return float(self.once(f"time {entry['graph']}", self._speedup, graph, 2.0))
 
     def ours(self, speedup: int, minutes: float) -> Entry:
-        name = "tinysearch" + ("" if minutes == self.rules.supernet_minutes else f", {minutes:g}-minute supernet")
-        return self._subnet(name, speedup, self._search(speedup, minutes), self.rules.seeds)
+        if minutes == self.rules.supernet_minutes:
+            return self._subnet("tinysearch", speedup, self._search(speedup, minutes), self.rules.seeds)
+        return self._subnet(f"tinysearch, {minutes:g}-minute supernet", speedup, self._search(speedup, minutes))
 
     def trained_alone(self, speedup: int) -> Entry:
         plan = self._search(speedup, self.rules.supernet_minutes)
@@ -130,36 +131,46 @@ class Contest:
 
         def search() -> dict[str, Any]:
             # Rivals keep no room for the machine's slow spells, so ours is handed back.
-            drift = next(stored_profiles(Workdir(workdir))).drift()
-            started, latency = time.monotonic(), f"{drift * self.bert_base_ms / speedup:.3f}ms"
+            profiler = Profiler(Workdir(workdir), self.device)
+            timing, profile = profiler.time(self.bert_base, 3.0, min_runs=8), profiler.profile
+            bert_base_ms = timing.percentile(50) / timing.reference_ms * profile.table.usual_reference_ms
+            started, latency = time.monotonic(), f"{profile.drift() * bert_base_ms / speedup:.3f}ms"
             found = tinysearch.search(workdir=workdir, latency=latency, trials=round(seconds / SECONDS_PER_TRIAL))
             return found.to_json() | {"seconds": time.monotonic() - started}
 
-        found = self.once(f"{speedup}x search of {minutes:g} minutes for {seconds:g}s", search)
+        found = self.once(f"{speedup}x search of {minutes:g} minutes for {seconds:g}s", self._alone, workdir, search)
         return Plan(minutes, found["arch"], found["precision"], max(seconds - found["seconds"], 1))
 
     def _subnet(self, name: str, speedup: int, plan: Plan, seeds: int = 1) -> Entry:
         def train(seed: int) -> Entry:
-            workdir, out = self.workdir(plan.minutes), self.store.folder / "export"
+            workdir = self.workdir(plan.minutes)
             trained = tinysearch.finetune(
                 workdir=workdir, arch=plan.arch, start=plan.start, seed=seed, time=f"{plan.seconds:.0f}s"
             )
-            tinysearch.export(workdir=workdir, arch=plan.arch, precision=plan.precision, out=out, overwrite=True)
+            with tempfile.TemporaryDirectory() as out:
+                exported = tinysearch.export(workdir=workdir, arch=plan.arch, precision=plan.precision, out=out)
+                graph = Graph((exported.path / "model.onnx").read_bytes(), self.materials.spec.backbone.vocabulary)
             # Left in place, it would stand in for any later run of this shape that validates worse.
             shutil.rmtree(trained.path)
-            graph = Graph((out / "model.onnx").read_bytes(), self.materials.spec.backbone.vocabulary)
-            return self._judge(name, graph) | {"validation": trained.score}
+            return self._judge(name, graph) | {"validation": trained.score, "steps": trained.steps}
 
         runs = [
-            self.once(f"{speedup}x {name} for {plan.seconds:.0f}s, seed {seed}", train, seed) for seed in range(seeds)
+            self.once(f"{speedup}x {name} for {plan.seconds:.0f}s, seed {seed}", self._alone, plan.arch, train, seed)
+            for seed in range(seeds)
         ]
-        means = {key: np.mean([run[key] for run in runs], axis=0).tolist() for key in ("speedup", "right")}
-        return means | {"name": name}
+        return dict(runs[0], right=np.mean([run["right"] for run in runs], axis=0).tolist())
+
+    def _alone(self, written: object, step: Callable[..., Any], *arguments: Any) -> Any:
+        """Take a step while no other process writes the same thing."""
+        with self.store.claim(f"{self.name}: writing {written}"):
+            return step(*arguments)
 
     def _uniform_shape(self, speedup: int) -> object:
         """FFN = 4 x hidden and Q/K/V = hidden: of each width's deepest stack that fits, the best as inherited."""
         materials, largest = self.materials, self.materials.supernet.space.largest
         size, last = materials.spec.backbone.source_head_size, len(largest.layers) - 1
+        profiler = Profiler(materials.supernet.workdir, self.device)
+        base = profiler.time(self.bert_base, 3.0, min_runs=8)
 
         def shape(hidden: int, lower: int) -> Architecture:
             sources = (*range(lower), last)
@@ -168,8 +179,8 @@ class Contest:
             )
 
         def fits(each: Architecture) -> bool:
-            ms = self.device.time(build_probe(materials.spec, each, "int8"), 0.2).percentile(50)
-            return ms <= self.bert_base_ms / speedup
+            timing = profiler.time(build_probe(materials.spec, each, "int8"), 0.2, min_runs=8)
+            return timing.percentile(50) / timing.reference_ms <= base.percentile(50) / base.reference_ms / speedup
 
         stacks = (
             list(itertools.takewhile(fits, (shape(hidden, lower) for lower in range(last + 1))))
@@ -191,14 +202,16 @@ class Contest:
         encoder = rival.distil(self.materials, SCREENING_SECONDS / len(RATE_FACTORS), factor, seed=0)
         return self.materials.trainer.assess(encoder, encoder.architecture, self.materials.validation).merit
 
-    def _speedup(self, graph: Graph) -> float:
+    def _speedup(self, graph: Graph, seconds: float = 1.0) -> float:
         """Timed in turns with BERT-base."""
-        timing = self.device.time(graph, 1.0, reference=self.bert_base)
+        timing = self.device.time(graph, seconds, reference=self.bert_base)
         return timing.reference_ms / timing.percentile(50)
 
     def _judge(self, name: str, graph: Graph) -> Entry:
-        """Score a file on the test rows, and time it."""
+        """Score a file on the test rows, and keep it to be timed."""
         materials, test = self.materials, self.materials.rows.test
         outputs = Runner(graph.model).run_all(tokenize(materials.tokenizer, test.texts), batch_size=1)
         targets = materials.validation.task.targets(test.labels or (), materials.supernet.teacher.classes)
-        return {"name": name, "speedup": self._speedup(graph), "right": (outputs.argmax(-1) == targets).tolist()}
+        file = f"{self.name}-{fingerprint(name, outputs.tolist())}.onnx"
+        (self.store.folder / file).write_bytes(graph.model)
+        return {"name": name, "graph": file, "right": (outputs.argmax(-1) == targets).tolist()}

@@ -6,13 +6,16 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from filelock import FileLock, Timeout
+
 from tinysearch.settings import Settings
 from tinysearch.stages.records import Supernet
-from tinysearch.workdir import Workdir, atomic
+from tinysearch.workdir import Workdir, atomic, fingerprint
 from tinysearch_latency import Device, Serving
 
 if TYPE_CHECKING:
@@ -38,26 +41,60 @@ def make_parser(description: str | None, name: str, *, needs_data: bool = True) 
     return parser
 
 
+class BusyError(Exception):
+    """Another process is taking this step."""
+
+
 class Store:
-    """Finished steps, kept in `results.json`. Figures from different machines are never mixed."""
+    """Finished steps, kept in `results.json`, which processes may share. Figures from two machines are never mixed."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._path = folder / "results.json"
-        self.results: dict[str, Any] = json.loads(self._path.read_text()) if self._path.exists() else {}
         with Device(Serving()) as device:
-            self.machine = f"{device.info}, {os.cpu_count()} cores"
-        if self.results.setdefault("machine", self.machine) != self.machine:
-            sys.exit(f"{folder} was begun on {self.results['machine']}, not {self.machine}. Give another --out.")
-        print(self.machine)
+            machine = f"{device.info}, {os.cpu_count()} cores"
+        if (first := self._keep("machine", machine)) != machine:
+            sys.exit(f"{folder} was begun on {first}, not {machine}. Give another --out.")
+        print(machine)
 
     def once(self, name: str, step: Callable[..., Any], *arguments: Any) -> Any:
-        if name not in self.results:
-            print(f"-- {name}", file=sys.stderr, flush=True)
-            self.results[name] = step(*arguments)
-            with atomic(self._path) as staging:
-                staging.write_text(json.dumps(self.results, indent=1))
-        return self.results[name]
+        if name not in (results := self._read()):
+            with self.claim(name):
+                if name not in (results := self._read()):
+                    print(f"-- {time.strftime('%X')} {name}", file=sys.stderr, flush=True)
+                    return self._keep(name, step(*arguments))
+        return results[name]
+
+    @contextmanager
+    def claim(self, name: str) -> Iterator[None]:
+        try:
+            held = FileLock(self.folder / "locks" / fingerprint(name)).acquire(blocking=False)
+        except Timeout:
+            raise BusyError(name) from None
+        with held:
+            yield
+
+    def _read(self) -> dict[str, Any]:
+        return json.loads(self._path.read_text()) if self._path.exists() else {}
+
+    def _keep(self, name: str, result: Any) -> Any:
+        with FileLock(self.folder / "locks" / "results"), atomic(self._path) as staging:
+            results = {name: result} | self._read()
+            staging.write_text(json.dumps(results))
+        return results[name]
+
+
+def work_through(tasks: Sequence[Callable[[], object]]) -> None:
+    """Always take the first task that no other process has, until all are done."""
+    waiting = list(tasks)
+    while waiting:
+        for task in waiting:
+            with suppress(BusyError):
+                task()
+                waiting.remove(task)
+                break
+        else:
+            time.sleep(2)
 
 
 def command(*arguments: object) -> dict[str, Any]:
