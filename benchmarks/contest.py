@@ -142,8 +142,9 @@ class Contest:
         return Plan(minutes, found["arch"], found["precision"], max(seconds - found["seconds"], 1))
 
     def _subnet(self, name: str, speedup: int, plan: Plan, seeds: int = 1) -> Entry:
+        workdir = self.workdir(plan.minutes)
+
         def train(seed: int) -> Entry:
-            workdir = self.workdir(plan.minutes)
             trained = tinysearch.finetune(
                 workdir=workdir, arch=plan.arch, start=plan.start, seed=seed, time=f"{plan.seconds:.0f}s"
             )
@@ -155,14 +156,14 @@ class Contest:
             return self._judge(name, graph) | {"validation": trained.score, "steps": trained.steps}
 
         runs = [
-            self.once(f"{speedup}x {name} for {plan.seconds:.0f}s, seed {seed}", self._alone, plan.arch, train, seed)
+            self.once(f"{speedup}x {name} for {plan.seconds:.0f}s, seed {seed}", self._alone, workdir, train, seed)
             for seed in range(seeds)
         ]
         return dict(runs[0], right=np.mean([run["right"] for run in runs], axis=0).tolist())
 
-    def _alone(self, written: object, step: Callable[..., Any], *arguments: Any) -> Any:
-        """Take a step while no other process writes the same thing."""
-        with self.store.claim(f"{self.name}: writing {written}"):
+    def _alone(self, workdir: Path, step: Callable[..., Any], *arguments: Any) -> Any:
+        """A workdir takes one command at a time."""
+        with self.store.claim(workdir.name):
             return step(*arguments)
 
     def _uniform_shape(self, speedup: int) -> object:
