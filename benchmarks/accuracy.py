@@ -17,9 +17,11 @@ from contest import Contest, Entry, Rules
 from harness import MINILM, SST2_TEACHER, Store, make_parser, print_table, work_through
 from intervals import in_points
 from stock import export_stock, untrained
+from tinysearch.backbone import Backbone
 from tinysearch.study.unscored import BERT_BASE
 from tinysearch.units import format_seconds
-from tinysearch_latency import Device, Serving
+from tinysearch.workdir import atomic
+from tinysearch_latency import Device, Graph, Serving
 
 RULES = {
     "sst2": Rules(SST2_TEACHER, 30, 240, (12, 30, 100), seeds=3, shorter_supernets=(5, 10)),
@@ -116,7 +118,10 @@ def main() -> None:
     if arguments.one_core_each and not arguments.train_only:
         train_on_each_core()
     with Device(Serving()) as device:
-        bert_base = export_stock(untrained(BERT_BASE), ("fp32",), device)["fp32"]
+        if not (path := arguments.out / "bert-base.onnx").exists():
+            with atomic(path) as staging:
+                staging.write_bytes(export_stock(untrained(BERT_BASE), ("fp32",), device)["fp32"].model)
+        bert_base = Graph(path.read_bytes(), Backbone.vocabulary)
         contests = [Contest(name, RULES[name], arguments.data_dir, store, device, bert_base) for name in arguments.only]
         tasks: list[Callable[[], object]] = []
         for contest in contests:

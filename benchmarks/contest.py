@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias
+from unittest import mock
 
 import numpy as np
 
@@ -18,10 +19,14 @@ from rivals import BASES, RATE_FACTORS, Rival, tfidf_right, whole_model
 from stock import export_stock
 from tinysearch.architecture import Architecture, Attention, Layer
 from tinysearch.backbone import PRECISIONS
+from tinysearch.clock import Allowance
+from tinysearch.config import resolve_settings
 from tinysearch.graph.builder import build_probe
 from tinysearch.graph.runtime import Runner
 from tinysearch.readers.tokens import tokenize
 from tinysearch.stages.materials import Materials
+from tinysearch.stages.search import search as search_within
+from tinysearch.study.pricing import Profile
 from tinysearch.study.profiler import Profiler
 from tinysearch.workdir import Workdir, fingerprint
 from tinysearch_latency import Device, Graph
@@ -30,7 +35,8 @@ from tinysearch_latency import Device, Graph
 Entry: TypeAlias = dict[str, Any]
 
 SCREENING_SECONDS = 60
-SECONDS_PER_TRIAL = 5
+# As in `tinysearch run`.
+SEARCH_SHARE = 0.3
 
 
 @dataclass(frozen=True)
@@ -130,12 +136,16 @@ class Contest:
         workdir, seconds = self.workdir(minutes), self.rules.budget_seconds
 
         def search() -> dict[str, Any]:
-            # Rivals keep no room for the machine's slow spells, so ours is handed back.
-            profiler = Profiler(Workdir(workdir), self.device)
-            timing, profile = profiler.time(self.bert_base, 3.0, min_runs=8), profiler.profile
-            bert_base_ms = timing.percentile(50) / timing.reference_ms * profile.table.usual_reference_ms
-            started, latency = time.monotonic(), f"{profile.drift() * bert_base_ms / speedup:.3f}ms"
-            found = tinysearch.search(workdir=workdir, latency=latency, trials=round(seconds / SECONDS_PER_TRIAL))
+            base = Profiler(Workdir(workdir), self.device).time(self.bert_base, 3.0, min_runs=8)
+            options = {"workdir": workdir, "latency": f"{base.percentile(50) / speedup:.3f}ms"}
+
+            def drift(profile: Profile, reference_ms: float | None = None) -> float:
+                """Like the rivals', our budget is a ratio to BERT-base, with no room kept for slow spells."""
+                return base.reference_ms / (reference_ms or profile.table.usual_reference_ms)
+
+            started, allowance = time.monotonic(), Allowance.starting_now(SEARCH_SHARE * seconds)
+            with mock.patch.object(Profile, "drift", drift):
+                found = search_within(Workdir(workdir), resolve_settings(options, frozenset(options)), allowance)
             return found.to_json() | {"seconds": time.monotonic() - started}
 
         found = self.once(f"{speedup}x search of {minutes:g} minutes for {seconds:g}s", self._alone, workdir, search)
@@ -212,7 +222,7 @@ class Contest:
         """Score a file on the test rows, and keep it to be timed."""
         materials, test = self.materials, self.materials.rows.test
         outputs = Runner(graph.model).run_all(tokenize(materials.tokenizer, test.texts), batch_size=1)
-        targets = materials.validation.task.targets(test.labels or (), materials.supernet.teacher.classes)
+        targets = materials.answered("test").targets("test")
         file = f"{self.name}-{fingerprint(name, outputs.tolist())}.onnx"
         (self.store.folder / file).write_bytes(graph.model)
         return {"name": name, "graph": file, "right": (outputs.argmax(-1) == targets).tolist()}

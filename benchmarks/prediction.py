@@ -40,7 +40,7 @@ def unseen(
     """A shape as a search of BERT-base would make it, sized to a random latency."""
     while True:
         spec, ms = ModelSpec(head=Head(pooling=rng.choice(("first", "mean")))), log_uniform(rng, *range_ms)
-        space = Space.inside(spec, BERT_BASE)
+        space = Space(spec, BERT_BASE)
         hidden, head_size = rng.choice(space.hidden_sizes), rng.choice(space.head_sizes)
         recipe = Recipe(hidden, head_size, rng.randint(2, 12), "first", log_uniform(rng, 0.5, 2.5), rng.uniform(-1, 1))
         shape = space.grow(recipe, lambda each, spec=spec, ms=ms: profile.predict(spec, each, precision) <= ms)  # type: ignore[misc]

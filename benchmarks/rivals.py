@@ -11,6 +11,7 @@ from harness import BERT_TINY, MINILM
 from tinysearch.architecture import Architecture
 from tinysearch.clock import Allowance
 from tinysearch.model.encoder import Encoder
+from tinysearch.model.hub import load_tokenizer
 from tinysearch.model.pretrained import load_pretrained
 from tinysearch.readers.examples import Examples
 from tinysearch.stages.materials import Materials
@@ -49,10 +50,10 @@ def whole_model(base: str, materials: Materials) -> Encoder:
     if base == TEACHER:
         return materials.pretrained
     loaded = load_pretrained(base)
-    assert loaded.tokenizer.get_vocab() == materials.tokenizer.get_vocab(), "rivals reuse the tokenised rows"
+    assert load_tokenizer(base).get_vocab() == materials.tokenizer.get_vocab(), "rivals reuse the tokenised rows"
     # A stock export gains no speed from reading the first token, which only BERT's pretraining on pairs prepares.
     reads_first = base == BERT_TINY and len(materials.rows.train.texts[0]) == 2
-    return loaded.with_new_head(materials.spec.head.outputs, "first" if reads_first else "mean")
+    return loaded.with_new_head(materials.validation.task.new_head("first" if reads_first else "mean"))
 
 
 def tfidf_right(rows: Rows) -> list[bool]:

@@ -3,6 +3,7 @@
 import logging
 import tempfile
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -17,6 +18,7 @@ from tinysearch.backbone import ModelSpec, Precision
 from tinysearch.model.encoder import Encoder
 from tinysearch.model.families.bert import FAMILY
 from tinysearch.model.forward import ACTIVATIONS
+from tinysearch.model.layout import to_state
 from tinysearch.weights import weight_shapes
 from tinysearch_latency import Device, Graph
 
@@ -53,27 +55,8 @@ class StockClassifier(torch.nn.Module):
 
 def _state_dict(encoder: Encoder) -> dict[str, Tensor]:
     weights = {"embeddings/segments": torch.zeros(1, encoder.architecture.hidden)} | encoder.weights
-    state = {f"{table}.weight": weights[f"embeddings/{name}"] for name, table in FAMILY.embedding_tables.items()}
-
-    def put(module: str, weight: Tensor, bias: Tensor) -> None:
-        state.update({f"{module}.weight": weight, f"{module}.bias": bias})
-
-    put(FAMILY.embedding_norm, weights["embeddings/norm_gain"], weights["embeddings/norm_bias"])
-    for place, layer in enumerate(encoder.architecture.layers):
-        prefix, mixer, ffn = FAMILY.layer.format(place), f"{layer.source}/mixer", f"{layer.source}/ffn"
-        for part, name in enumerate(FAMILY.query_key_value):
-            put(
-                prefix + name,
-                weights[f"{mixer}/qkv"][:, part].flatten(0, 1),
-                weights[f"{mixer}/qkv_bias"][:, part].flatten(),
-            )
-        put(prefix + FAMILY.attention_out, weights[f"{mixer}/out"].flatten(0, 1).T, weights[f"{mixer}/out_bias"])
-        put(prefix + FAMILY.ffn_in, weights[f"{ffn}/in"], weights[f"{ffn}/in_bias"])
-        out = weights[f"{ffn}/out"]
-        put(prefix + FAMILY.ffn_out, out.T, weights[f"{ffn}/out_bias"] - weights[f"{ffn}/centre"] @ out)
-        for block, name in ((mixer, FAMILY.attention_norm), (ffn, FAMILY.ffn_norm)):
-            put(prefix + name, weights[f"{block}/norm_gain"], weights[f"{block}/norm_bias"])
-    return state
+    state = to_state(FAMILY, replace(encoder, weights=weights), skipped_positions=0)
+    return {name: w for name, w in state.items() if name.startswith(("bert.embeddings", "bert.encoder"))}
 
 
 def export_stock(encoder: Encoder, precisions: tuple[Precision, ...], device: Device) -> dict[Precision, Graph]:

@@ -13,12 +13,15 @@ import transformers
 
 from harness import FILES, MINILM, SST2_TEACHER, Store, make_parser, print_table
 from tinysearch.clock import Allowance
+from tinysearch.goal import Goal
+from tinysearch.model.hub import load_tokenizer
 from tinysearch.model.pretrained import load_pretrained
 from tinysearch.readers.batches import group_by_length
-from tinysearch.readers.dataset import read_dataset
+from tinysearch.readers.dataset import Reading, read_dataset
 from tinysearch.readers.examples import Examples
-from tinysearch.readers.tokens import cutting_at, tokenize
-from tinysearch.tasks import TASKS
+from tinysearch.readers.tokens import cutting_at
+from tinysearch.readers.windows import encode
+from tinysearch.tasks import task_for
 from tinysearch.training.accelerator import Accelerator
 from tinysearch.training.loop import Trainer
 from tinysearch.training.objectives import Lessons
@@ -29,13 +32,11 @@ SAMPLINGS = ("random", "group_by_length")
 
 
 def ours(model: str, rows: Examples) -> tuple[float, Lessons, Accelerator, int]:
-    loaded, task = load_pretrained(model), TASKS["classification"]
+    loaded, task = load_pretrained(model), task_for(Goal("classification", "accuracy", ("0", "1")))
     accelerator = Accelerator.choose("cpu", loaded.encoder.architecture.hidden)
-    tokens = tokenize(cutting_at(loaded.tokenizer, 128), rows.texts)
-    lessons = Lessons(
-        task, tokens, task.targets(rows.labels or (), ("0", "1")), np.full((len(rows), 2), np.nan, np.float32)
-    )
-    steps = len(group_by_length(np.arange(len(rows)), tokens.lengths, accelerator.token_budget))
+    encoded = encode(cutting_at(load_tokenizer(model).backend_tokenizer, 128), task, rows.texts)
+    lessons = Lessons(encoded, task.targets(rows.texts, rows.labels or ()), np.full((len(rows), 2), np.nan, np.float32))
+    steps = len(group_by_length(np.arange(len(rows)), encoded.windows.lengths, accelerator.token_budget))
     trainer = Trainer(accelerator, lessons, lessons.leading(1), accelerator.token_budget, seed=0)
     started = time.perf_counter()
     trainer.fit("Ours", loaded.encoder, Allowance(steps=steps), rate=2e-5)
@@ -71,7 +72,7 @@ def theirs(name: str, lessons: Lessons, bf16: bool, steps: int, sampling: str) -
 
 
 def measure(model: str, path: Path) -> dict[str, float]:
-    examples = read_dataset(path).examples
+    examples = read_dataset(path, Reading()).examples
     rows = examples.take(np.random.default_rng(0).permutation(len(examples))[: ROWS[model]].tolist())
     seconds: dict[str, list[float]] = {name: [] for name in ("ours", *SAMPLINGS)}
     for _ in range(ROUNDS):

@@ -9,11 +9,14 @@ import string
 import numpy as np
 import torch
 import transformers
+from safetensors.torch import save_file
 
 from tinysearch.architecture import Architecture, Attention, Layer
 from tinysearch.cli import main
+from tinysearch.goal import Goal
 from tinysearch.model.encoder import Encoder
 from tinysearch.readers.batches import Tokens
+from tinysearch.tasks import task_for
 from tinysearch.weights import weight_shapes
 
 BAD = ["awful", "dull", "poor", "boring"]
@@ -25,6 +28,15 @@ VOCABULARY = list(
     dict.fromkeys(["[PAD]", *UNUSED, "[UNK]", "[CLS]", "[SEP]", "[MASK]", *LETTERS, *BAD, *GOOD, *FILLER])
 )
 SIZES = {"hidden_size": 32, "num_hidden_layers": 3, "num_attention_heads": 4, "max_position_embeddings": 40}
+
+QUIRKS = {
+    "roberta": {"pad_token_id": 0, "type_vocab_size": 1},
+    "xlm-roberta": {"type_vocab_size": 1},
+    "electra": {"embedding_size": 24},
+    "modernbert": {"local_attention": 8, "global_attn_every_n_layers": 2}
+    | {f"{role}_token_id": 0 for role in ("pad", "bos", "eos", "cls", "sep")},
+}
+TWO_CLASSES = task_for(Goal("classification", "accuracy", ("0", "1")))
 
 
 def make_rows(count, seed, labels=("0", "1")):
@@ -48,12 +60,13 @@ def make_tokenizer():
     return transformers.BertTokenizer(vocab={token: index for index, token in enumerate(VOCABULARY)})
 
 
-def save_checkpoint(folder, family, *, head=True, train_on=None, randomise=False, **overrides):
+def save_checkpoint(folder, family, *, head="SequenceClassification", train_on=None, randomise=False, **overrides):
     torch.manual_seed(0)
     ffn = {"hidden_dim" if family == "distilbert" else "intermediate_size": 64}
-    options = SIZES | ffn | {"vocab_size": len(VOCABULARY), "id2label": {0: "NEGATIVE", 1: "POSITIVE"}} | overrides
+    labels = {"id2label": {0: "NEGATIVE", 1: "POSITIVE"}}
+    options = SIZES | ffn | labels | {"vocab_size": len(VOCABULARY)} | QUIRKS.get(family, {}) | overrides
     config = transformers.AutoConfig.for_model(family, **options)
-    model = (transformers.AutoModelForSequenceClassification if head else transformers.AutoModel).from_config(config)
+    model = getattr(transformers, f"AutoModelFor{head}" if head else "AutoModel").from_config(config)
     tokenizer = make_tokenizer()
     if randomise:
         for weight in model.parameters():
@@ -71,6 +84,37 @@ def save_checkpoint(folder, family, *, head=True, train_on=None, randomise=False
     return folder
 
 
+def save_embedder(folder, family="bert", *, pooling="mean_tokens", dense=None, normalise=True, prompts=None):
+    """In the layout of sentence-transformers. `dense` is the width and the activation of a dense layer."""
+    save_checkpoint(folder, family, head=False, randomise=True)
+    files = {
+        "1_Pooling/config.json": {"word_embedding_dimension": 32, "pooling_mode_mean_tokens": False}
+        | {f"pooling_mode_{pooling}": True},
+        "sentence_bert_config.json": {"max_seq_length": 24, "do_lower_case": False},
+        "config_sentence_transformers.json": {"prompts": prompts or {}},
+    }
+    kinds = ["Transformer", "Pooling", *["Dense"] * bool(dense), *["Normalize"] * normalise]
+    files["modules.json"] = [
+        {
+            "idx": at,
+            "name": str(at),
+            "path": f"{at}_{kind}" if at else "",
+            "type": f"sentence_transformers.models.{kind}",
+        }
+        for at, kind in enumerate(kinds)
+    ]
+    if dense:
+        sizes = {"in_features": 32, "out_features": dense[0], "bias": True}
+        files["2_Dense/config.json"] = sizes | {"activation_function": f"torch.nn.{dense[1]}"}
+    for name, content in files.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(json.dumps(content))
+    if dense:
+        weights = {"linear.weight": 0.3 * torch.randn(dense[0], 32), "linear.bias": 0.3 * torch.randn(dense[0])}
+        save_file(weights, folder / "2_Dense/model.safetensors")
+    return folder
+
+
 def random_encoder(spec, architecture, seed):
     """Every weight is random, norms and biases too, so that none can be forgotten unnoticed."""
     generator = torch.Generator().manual_seed(seed)
@@ -79,22 +123,23 @@ def random_encoder(spec, architecture, seed):
     return Encoder(spec, architecture, {n: w + 1 if n.endswith("gain") else w for n, w in weights.items()})
 
 
-def random_architecture(largest, rng):
+def random_architecture(largest, rng, *, whole_heads=False):
     """Any widths at all, any layers, and blocks that may be missing."""
     full = largest.layers[0]
     sources = sorted(rng.sample(range(len(largest.layers)), rng.randint(1, len(largest.layers))))
     with_mixer = {rng.choice(sources), *(source for source in sources if rng.random() < 0.7)}
     layers = []
     for source in sources:
-        mixer = Attention(rng.randint(1, full.mixer.heads), rng.randint(1, full.mixer.head_size))
+        size = full.mixer.head_size
+        mixer = Attention(rng.randint(1, full.mixer.heads), size if whole_heads else rng.randint(1, size))
         ffn = rng.randint(1, full.ffn) if rng.random() < 0.8 else 0
         layers.append(Layer(source, mixer if source in with_mixer else None, ffn))
     return Architecture(rng.randint(4, largest.hidden), tuple(layers))
 
 
-def random_tokens(lengths, vocabulary, seed):
+def random_tokens(lengths, vocabulary, seed, lowest=1):
     rng = np.random.default_rng(seed)
-    ids = [rng.integers(1, vocabulary, size=length, dtype=np.int32) for length in lengths]
+    ids = [rng.integers(lowest, vocabulary, size=length, dtype=np.int32) for length in lengths]
     return Tokens(ids, np.array([rng.integers(1, length + 1) for length in lengths]))
 
 

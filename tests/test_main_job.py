@@ -14,12 +14,13 @@ import transformers
 from safetensors.numpy import load_file, save_file
 
 import tinysearch
-from support import BAD, GOOD, VOCABULARY, call, make_rows, save_checkpoint, write_csv
+from support import BAD, GOOD, TWO_CLASSES, VOCABULARY, call, make_rows, save_checkpoint, write_csv
+from tinysearch.goal import Fit
 from tinysearch.settings import Settings
 from tinysearch.stages.materials import Materials
 from tinysearch.stages.records import Supernet
 from tinysearch.training.accelerator import Accelerator
-from tinysearch.training.teachers import load_teacher
+from tinysearch.training.teachers import load_trained
 from tinysearch.workdir import Workdir
 
 
@@ -265,15 +266,17 @@ def test_a_supernet_that_had_no_time_is_not_reused_and_a_deleted_one_is_forgotte
 def test_any_teacher_answers_a_batch_as_it_would_each_row(family, options, tmp_path):
     folder = save_checkpoint(tmp_path / family, family, randomise=True, **options)
     texts = [("a fine film",), ("so dull [PAD]",), ("the plot " * 30,), ("great",), ("was so poor",)]
-    teacher, classes = load_teacher(str(folder), 20, Accelerator(torch.device("cpu"), bf16=False))
+    trained = load_trained(str(folder), "classification", 20, Accelerator(torch.device("cpu"), bf16=False))
     model = transformers.AutoModelForSequenceClassification.from_pretrained(folder).eval()
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     with torch.no_grad():
         alone = [
             model(**tokenizer(text, truncation=True, max_length=20, return_tensors="pt")).logits for (text,) in texts
         ]
-    np.testing.assert_allclose(teacher.keeping([1, 0]).answer(texts), torch.cat(alone).flip(1), atol=1e-4)
-    assert classes == ("NEGATIVE", "POSITIVE")
+    np.testing.assert_allclose(
+        trained.teacher(TWO_CLASSES, Fit((1, 0))).answer(texts), torch.cat(alone).flip(1), atol=1e-4
+    )
+    assert trained.classes == ("NEGATIVE", "POSITIVE")
 
 
 def test_export_keeps_to_the_searchs_settings_whatever_was_profiled_since(workdir, exported):

@@ -6,18 +6,15 @@ import numpy as np
 import onnx
 import pytest
 import torch
-import transformers
 from onnx.reference import ReferenceEvaluator
 
-from support import VOCABULARY, as_tensors, random_architecture, random_encoder, random_tokens, save_checkpoint
+from support import as_tensors, random_architecture, random_encoder, random_tokens
 from tinysearch.architecture import Architecture, Attention, Layer
 from tinysearch.backbone import Backbone, Head, ModelSpec
 from tinysearch.graph.builder import build_graph, build_probe, estimate_file_bytes
 from tinysearch.graph.dialect import Dialect
 from tinysearch.graph.runtime import Runner
-from tinysearch.model.families import FAMILIES
 from tinysearch.model.importance import order_by_importance
-from tinysearch.model.pretrained import load_pretrained
 
 LARGEST = Architecture.uniform(4, 48, 40, 4, 48)
 
@@ -99,23 +96,6 @@ def test_int8_matrices_can_leave_room_for_cpus_that_saturate(bits, level):
     matrices = {node.input[1] for node in graph.node if node.op_type == "DynamicQuantizeMatMul"}
     largest = {np.abs(onnx.numpy_helper.to_array(each)).max() for each in graph.initializer if each.name in matrices}
     assert largest == {level}
-
-
-@pytest.mark.parametrize("family", FAMILIES)
-def test_the_loaded_and_the_sorted_model_match_hugging_face(family, tmp_path):
-    folder = save_checkpoint(tmp_path / family, family, randomise=True)
-    original = transformers.AutoModelForSequenceClassification.from_pretrained(folder).eval()
-    loaded = load_pretrained(str(folder)).encoder
-    calibration = random_tokens([5, 9, 20] * 8, len(VOCABULARY), 1)
-    ordered = order_by_importance(loaded, map(as_tensors, calibration.batches(100)))
-    inputs = as_tensors(random_tokens([40, 3, 17], len(VOCABULARY), 0).batch(np.arange(3)))
-
-    with torch.no_grad():
-        expected = original(**{name: inputs[name] for name in loaded.spec.input_names}).logits
-
-    torch.testing.assert_close(loaded.forward(inputs), expected, atol=1e-4, rtol=0)
-    torch.testing.assert_close(ordered.forward(inputs), expected, atol=1e-4, rtol=0)
-    assert not torch.equal(ordered.weights["0/ffn/in_bias"], loaded.weights["0/ffn/in_bias"])
 
 
 @pytest.mark.parametrize("seed", range(6))

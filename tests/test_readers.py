@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from tinysearch.errors import InputError
 from tinysearch.readers.columns import Columns
-from tinysearch.readers.dataset import read_dataset, require_classes
+from tinysearch.readers.dataset import Reading, read_dataset, require_learnable
 from tinysearch.readers.examples import Examples, label_names
 
 ROWS = [
@@ -41,7 +41,7 @@ def read(tmp_path):
     def read(content, name="data.csv", **options):
         path = tmp_path / name
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_dataset(path, **options)
+        return read_dataset(path, Reading(**options))
 
     return read
 
@@ -240,12 +240,14 @@ def test_label_names_have_a_stable_order():
 )
 def test_labels_that_are_not_classes_are_refused(read, labels, fault):
     with pytest.raises(InputError, match=f"{fault}.*--label"):
-        require_classes(read(labelled(labels)), Path("data"))
+        require_learnable(read(labelled(labels), task="classification"), Path("data"))
 
 
 @pytest.mark.parametrize("labels", [[0, 1], [0.5, 1, 1.5] * 4, ["[a]", "Food, drink"] * 2, [*range(77)] * 2])
 def test_classes_are_accepted(read, labels):
-    require_classes(read(labelled(labels)), Path("data"))
+    dataset = read(labelled(labels))
+    require_learnable(dataset, Path("data"))
+    assert dataset.task == "classification"
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,7 @@ from tinysearch_latency import DeviceInfo, Entry, LookupTable, Serving, Timing, 
 
 SPEC = ModelSpec()
 LARGEST = Architecture.uniform(6, 768, 3072, 12, 768)
-SPACE = Space.inside(SPEC, LARGEST)
+SPACE = Space(SPEC, LARGEST)
 SERVING = Serving()
 INFO = DeviceInfo("a processor", (), "1.0")
 
@@ -65,7 +65,7 @@ def profile(tmp_path):
     st.sampled_from([LARGEST, Architecture.uniform(1, 6, 3, 3, 6), Architecture.uniform(4, 312, 1200, 12, 312)]),
 )
 def test_drawn_subnets_fit_the_supernet(rng, largest):
-    space = Space(largest, cheap_last_layer=True)
+    space = Space(SPEC, largest)
     space.check(space.draw(rng))
     space.check(space.smallest)
     assert space.build(space.usual_recipe, 32) == largest

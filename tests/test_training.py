@@ -9,21 +9,23 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support import make_rows, make_tokenizer, random_encoder, random_tokens
+from support import TWO_CLASSES, make_rows, make_tokenizer, random_encoder, random_tokens
 from tinysearch import Architecture, InputError
 from tinysearch.backbone import Backbone, Head, ModelSpec
 from tinysearch.clock import Allowance
+from tinysearch.goal import Fit
 from tinysearch.readers.augment import augment
 from tinysearch.readers.batches import group_by_length
 from tinysearch.readers.tokens import cutting_at, tokenize
 from tinysearch.readers.vocabulary import trim_vocabulary
-from tinysearch.tasks import NO_TARGET, TASKS
+from tinysearch.readers.windows import Encoded
+from tinysearch.tasks import NO_TARGET
 from tinysearch.tasks.class_matching import match_classes
 from tinysearch.training.accelerator import Accelerator
 from tinysearch.training.loop import Trainer
 from tinysearch.training.objectives import Lessons
 from tinysearch.training.optimizer import SliceAdam
-from tinysearch.training.teachers import load_teacher, quickened
+from tinysearch.training.teachers import load_trained
 from tinysearch.weights import WORDS
 
 LARGEST = Architecture.uniform(2, 16, 16, 2, 16)
@@ -37,7 +39,7 @@ def encoder():
 def make_trainer(*, bf16=False, flip_validation=False):
     tokens = random_tokens([3] * 200, 5, 0)
     targets = np.array([row[1] % 2 for row in tokens.ids], dtype=np.int64)
-    lessons = Lessons(TASKS["classification"], tokens, targets, np.full((200, 2), np.nan, np.float32))
+    lessons = Lessons(Encoded.whole(TWO_CLASSES, tokens), targets, np.full((200, 2), np.nan, np.float32))
     validation = replace(lessons, targets=1 - targets) if flip_validation else lessons
     return Trainer(Accelerator(torch.device("cpu"), bf16), lessons, validation, token_budget=96, seed=0)
 
@@ -82,11 +84,12 @@ def test_only_the_words_in_a_batch_are_trained_and_only_if_asked(encoder):
 
 
 def test_the_teacher_runs_in_int8_only_if_its_answers_hold(tuned_distilbert):
-    teacher, _ = load_teacher(str(tuned_distilbert), 40, Accelerator(torch.device("cpu"), bf16=False))
+    trained = load_trained(str(tuned_distilbert), "classification", 40, Accelerator(torch.device("cpu"), bf16=False))
+    teacher = trained.teacher(TWO_CLASSES, Fit())
     texts = [(text,) for text, _ in make_rows(300, 3)]
     exact = teacher.answer(texts)
-    assert 0 < np.abs(quickened(teacher, texts, exact).answer(texts) - exact).max() < 0.2
-    assert quickened(teacher, texts, exact / 4) is teacher
+    assert 0 < np.abs(teacher.quickened(texts, exact).answer(texts) - exact).max() < 0.2
+    assert teacher.quickened(texts, exact / 4) is teacher
 
 
 @pytest.mark.parametrize("bf16", [False, True])
@@ -115,7 +118,7 @@ def test_a_loss_that_is_not_finite_stops_with_good_weights(encoder, capsys):
 
 def test_rows_learn_from_the_teacher_the_label_or_both():
     taught = np.array([[np.nan, np.nan], [2, 0], [2, 0]], dtype=np.float32)
-    lessons = Lessons(TASKS["classification"], random_tokens([2] * 3, 5, 0), np.array([1, NO_TARGET, 1]), taught)
+    lessons = Lessons(Encoded.whole(TWO_CLASSES, random_tokens([2] * 3, 5, 0)), np.array([1, NO_TARGET, 1]), taught)
     label_only, teacher_only, both = (
         float(lessons.loss(torch.tensor([[2.0, 0.0]]), np.array([row]))) for row in range(3)
     )

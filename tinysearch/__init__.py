@@ -4,9 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tinysearch.api import bench, data, eval, export, finetune, predict, profile, run, search, train
+    from tinysearch.api import bench, data, eval, export, finetune, load, predict, profile, run, search, train
     from tinysearch.architecture import Architecture, Attention, Layer
     from tinysearch.errors import BudgetError, InputError, TinysearchError
+    from tinysearch.graph.serving import Model
+    from tinysearch.predictions import Answer, Embedding, Labels, Prediction, Score, Span, Spans
     from tinysearch.results import (
         BenchResult,
         Candidate,
@@ -15,7 +17,6 @@ if TYPE_CHECKING:
         ExportResult,
         FinetuneResult,
         Latency,
-        Prediction,
         PredictResult,
         ProfileResult,
         SearchResult,
@@ -23,10 +24,11 @@ if TYPE_CHECKING:
     )
 
 __all__ = [
-    "Architecture", "Attention", "BenchResult", "BudgetError", "Candidate", "DataResult", "EvalResult",
-    "ExportResult", "FinetuneResult", "InputError", "Latency", "Layer", "PredictResult", "Prediction",
-    "ProfileResult", "SearchResult", "TinysearchError", "TrainResult", "bench", "data", "eval", "export", "finetune",
-    "predict", "profile", "run", "search", "train",
+    "Answer", "Architecture", "Attention", "BenchResult", "BudgetError", "Candidate", "DataResult", "Embedding",
+    "EvalResult", "ExportResult", "FinetuneResult", "InputError", "Labels", "Latency", "Layer", "Model",
+    "PredictResult", "Prediction", "ProfileResult", "Score", "SearchResult", "Span", "Spans", "TinysearchError",
+    "TrainResult", "bench", "data", "eval", "export", "finetune", "load", "predict", "profile", "run", "search",
+    "train",
 ]  # fmt: skip
 
 
@@ -40,5 +42,8 @@ if not TYPE_CHECKING:
         """Each name loads on first use, so that `tinysearch --help` waits for none of them."""
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        modules = (import_module(f"{__name__}.{each}") for each in ("errors", "architecture", "results", "api"))
+        modules = (
+            import_module(f"{__name__}.{each}")
+            for each in ("errors", "architecture", "predictions", "results", "api", "graph.serving")
+        )
         return next(getattr(module, name) for module in modules if hasattr(module, name))

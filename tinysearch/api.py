@@ -6,7 +6,8 @@ Stages are imported only when called, so that light verbs never load torch.
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Unpack
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from tinysearch import options as opt
 from tinysearch import results
@@ -15,6 +16,11 @@ from tinysearch.config import resolve_settings
 from tinysearch.errors import InputError
 from tinysearch.settings import Settings
 from tinysearch.workdir import Workdir
+
+if TYPE_CHECKING:
+    from tinysearch.graph.serving import Model
+
+_SPLITS = {"valid": "validation", "test": "test"}
 
 
 def run(**options: Unpack[opt.RunOptions]) -> results.ExportResult:
@@ -82,10 +88,10 @@ def bench(folder: opt.PathName | None = None, **options: Unpack[opt.BenchOptions
 
 def eval(folder: opt.PathName, **options: Unpack[opt.EvalOptions]) -> results.EvalResult:
     """Score an export on a labelled file."""
-    settings = _settings(options, opt.EvalOptions, remember=False)
-    from tinysearch.stages.serve import evaluate
+    with _reading(options, opt.EvalOptions, split="test") as settings:
+        from tinysearch.stages.serve import evaluate
 
-    return evaluate(Path(folder).expanduser(), settings)
+        return evaluate(Path(folder).expanduser(), settings)
 
 
 def predict(
@@ -93,25 +99,58 @@ def predict(
     texts: str | Sequence[str | Sequence[str]] = (),
     **options: Unpack[opt.PredictOptions],
 ) -> results.PredictResult:
-    """Label texts, or a file's rows, with an export. A model of pairs takes texts two at a time."""
-    settings = _settings(options, opt.PredictOptions, remember=False, superseded=("data",) if len(texts) else ())
-    from tinysearch.stages.serve import predict
+    """Run an export on texts, or on a file's rows. A model of pairs takes texts two at a time."""
+    superseded = ("out", "overwrite", *["data"] * bool(len(texts)))
+    with _reading(options, opt.PredictOptions, split="test", superseded=superseded) as settings:
+        from tinysearch.stages.serve import predict
 
-    return predict(Path(folder).expanduser(), [texts] if isinstance(texts, str) else texts, settings)
+        return predict(Path(folder).expanduser(), [texts] if isinstance(texts, str) else texts, settings)
 
 
-def data(file: opt.PathName, **options: Unpack[opt.DataOptions]) -> results.DataResult:
+def data(file: opt.Source, **options: Unpack[opt.DataOptions]) -> results.DataResult:
     """Show how a file will be read. No model is loaded."""
     settings = _settings(options, opt.DataOptions, remember=False)
+    from tinysearch.readers.sources import as_file
     from tinysearch.stages.data import describe_data
 
-    return describe_data(Path(file).expanduser(), settings)
+    with TemporaryDirectory() as scratch:
+        return describe_data(as_file(file, Path(scratch), split="train"), settings)
+
+
+def load(folder: opt.PathName, *, backend: Literal["onnx", "torch"] = "onnx") -> "Model":
+    """An export, ready to `predict`. Only the torch backend imports torch; it needs `export --format onnx,hf`."""
+    from tinysearch.stages.serve import load
+
+    return load(Path(folder).expanduser(), backend)
 
 
 def _settings(
     options: Mapping[str, Any], kind: type, *, remember: bool = True, superseded: Sequence[str] = ()
 ) -> Settings:
-    return resolve_settings(options, frozenset(kind.__annotations__), remember=remember, superseded=superseded)
+    def locate(name: str, source: object, workdir: Path) -> Path:
+        from tinysearch.readers.sources import as_file
+
+        return as_file(source, Workdir(workdir).inputs, split=_SPLITS.get(name, "train"))
+
+    allowed = frozenset(kind.__annotations__)
+    return resolve_settings(options, allowed, remember=remember, superseded=superseded, locate=locate)
+
+
+@contextmanager
+def _reading(
+    options: Mapping[str, Any], kind: type, *, split: str, superseded: Sequence[str] = ()
+) -> Iterator[Settings]:
+    """For verbs that leave nothing in a workdir."""
+    from tinysearch.readers.sources import as_file
+
+    with TemporaryDirectory() as scratch:
+        yield resolve_settings(
+            options,
+            frozenset(kind.__annotations__),
+            remember=False,
+            superseded=superseded,
+            locate=lambda _, source, __: as_file(source, Path(scratch), split=split),
+        )
 
 
 @contextmanager

@@ -4,7 +4,9 @@ from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
 Activation: TypeAlias = Literal["gelu", "gelu_tanh", "relu", "tanh"]
-Pooling: TypeAlias = Literal["first", "mean"]
+# With "none", the head reads every token by itself.
+Pooling: TypeAlias = Literal["first", "mean", "max", "none"]
+Output: TypeAlias = Literal["logits", "span", "embedding"]
 Precision: TypeAlias = Literal["fp32", "int8"]
 
 PRECISIONS: tuple[Precision, ...] = ("fp32", "int8")
@@ -12,7 +14,7 @@ PRECISIONS: tuple[Precision, ...] = ("fp32", "int8")
 
 @dataclass(frozen=True)
 class Backbone:
-    """A post-LayerNorm encoder with learned positions. The defaults are BERT's."""
+    """An encoder's embeddings, norms and blocks. The defaults are BERT's."""
 
     vocabulary: int = 30522
     positions: int = 512
@@ -22,15 +24,40 @@ class Backbone:
     # Attention scores are divided by the root of this, however far a head is cut,
     # so a narrower head approximates the pretrained one instead of sharpening it.
     source_head_size: int = 64
+    # Embeddings of a width of their own, which are projected to the hidden width.
+    embedding_width: int | None = None
+    # A norm comes before each block but the first, and one ends the stack.
+    pre_norm: bool = False
+    gated: bool = False
+    # The bucket of each distance from query to key, from -n to n. Each head learns a bias for each bucket.
+    distance_buckets: tuple[int, ...] = ()
+    # For each source layer: the base of its rotary positions, which replace the table of positions,
+    # and how many tokens it sees on each side (0 for all).
+    rotary_bases: tuple[float, ...] = ()
+    windows: tuple[int, ...] = ()
+
+    def rotary_base(self, source: int) -> float:
+        """The pattern repeats, for probes that are deeper than the model."""
+        return self.rotary_bases[source % len(self.rotary_bases)] if self.rotary_bases else 0.0
+
+    def window(self, source: int) -> int:
+        return self.windows[source % len(self.windows)] if self.windows else 0
 
 
 @dataclass(frozen=True)
 class Head:
-    """How the last hidden states become outputs: pool, an optional dense layer, then a linear map."""
+    """How the last hidden states become outputs: pool, an optional dense layer and norm, then a linear map.
+
+    Its result is multiplied by `scale`, or brought to `unit_length`. A `span` has a start and an end for each token.
+    """
 
     outputs: int = 2
     pooling: Pooling = "first"
     dense: Activation | None = "tanh"
+    normed: bool = False
+    output: Output = "logits"
+    scale: float = 1.0
+    unit_length: bool = False
 
 
 @dataclass(frozen=True)

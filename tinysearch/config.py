@@ -8,20 +8,35 @@ import yaml
 from pydantic import ValidationError
 
 from tinysearch.errors import InputError, did_you_mean
-from tinysearch.settings import DATA_SETTINGS, DEVICE_NAMES, DEVICE_SETTINGS, MODEL_SETTINGS, PRESETS, Settings, flag
+from tinysearch.settings import (
+    DATA_SETTINGS,
+    DEVICE_NAMES,
+    DEVICE_SETTINGS,
+    FILE_SETTINGS,
+    MODEL_SETTINGS,
+    PRESETS,
+    Settings,
+    flag,
+)
 from tinysearch.workdir import Workdir
 
-_ALTERNATIVES = (("latency", "speedup"), ("time", "steps"))
+_ALTERNATIVES = (("latency", "speedup"), ("time", "steps"), ("max_fpr", "min_recall"))
 # Any of these, given as a flag, sets aside the others in a config file.
 _RIVALS = (*_ALTERNATIVES, ("arch", "latency", "speedup"))
 
 
 def resolve_settings(
-    options: Mapping[str, Any], allowed: frozenset[str], *, remember: bool = True, superseded: Collection[str] = ()
+    options: Mapping[str, Any],
+    allowed: frozenset[str],
+    *,
+    remember: bool = True,
+    superseded: Collection[str] = (),
+    locate: Callable[[str, object, Path], Path] | None = None,
 ) -> Settings:
     """Combine a verb's options with its config file and its workdir, reporting every fault at once.
 
-    `superseded` names the file's keys that the verb's arguments take the place of.
+    `superseded` names the file's keys that the verb's arguments take the place of. `locate` turns a source
+    of rows into a path, given the setting's name and the workdir.
     """
     given = {name: value for name, value in options.items() if value is not None}
     faults = [f"{name}: not an option here.{did_you_mean(name, allowed)}" for name in given if name not in allowed]
@@ -38,10 +53,15 @@ def resolve_settings(
     replaced |= {*DEVICE_SETTINGS} if given.keys() & DEVICE_NAMES else set()
     from_file = {name: value for name, value in from_file.items() if name not in replaced}
     stated = {name: value for name, value in from_file.items() if name in allowed} | given
-    workdir = Workdir(Settings.model_validate(stated).workdir)
+    workdir = Workdir(Settings.model_validate(_without_sources(stated)).workdir)
+    stated |= {name: locate(name, stated[name], workdir.root) for name in FILE_SETTINGS if locate and name in stated}
     settings = Settings.model_validate((_still_relevant(workdir.remembered(), stated) if remember else {}) | stated)
     settings._stated = frozenset(stated)
     return settings
+
+
+def _without_sources(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if name not in FILE_SETTINGS}
 
 
 def _still_relevant(remembered: dict[str, Any], stated: dict[str, Any]) -> dict[str, Any]:
@@ -60,7 +80,7 @@ def _faults(values: dict[str, Any], describe: Callable[[str], str]) -> Iterator[
         if first in values and second in values:
             yield f"{describe(first)} and {describe(second)}: give only one of the two."
     try:
-        Settings.model_validate(values)
+        Settings.model_validate(_without_sources(values))
     except ValidationError as report:
         for error in report.errors():
             name = str(error["loc"][0])

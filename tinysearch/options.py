@@ -10,6 +10,8 @@ from typing import Any, TypeAlias, TypedDict
 from tinysearch.architecture import Architecture
 
 PathName: TypeAlias = str | PathLike[str]
+# A path, a Hub dataset's name, a pandas DataFrame, a Hugging Face dataset, or a list of dicts or texts.
+Source: TypeAlias = object
 
 
 class CommonOptions(TypedDict, total=False):
@@ -74,18 +76,28 @@ class DropOptions(TypedDict, total=False):
     max_drop: str
 
 
+class SpaceOptions(TypedDict, total=False):
+    space: str
+
+
 class DataOptions(CommonOptions, ColumnOptions, total=False):
-    pass
-
-
-class TrainOptions(CommonOptions, ColumnOptions, LengthOptions, total=False):
-    model: PathName
-    data: PathName
-    valid: PathName
-    test: PathName
-    teacher: PathName
-    unlabeled: PathName
+    group: str
     task: str
+
+
+class TrainOptions(DataOptions, LengthOptions, SpaceOptions, total=False):
+    model: PathName
+    data: Source
+    valid: Source
+    test: Source
+    teacher: PathName
+    unlabeled: Source
+    metric: str
+    long_text: str
+    negative: str
+    abstain: bool
+    query_prefix: str
+    passage_prefix: str
     objective: str
     label_map: str | Mapping[str, str]
     new_head: bool
@@ -106,6 +118,7 @@ class SearchOptions(
     AcceleratorOptions,
     VocabularyOptions,
     DropOptions,
+    SpaceOptions,
     total=False,
 ):
     latency: str | Sequence[str]
@@ -131,6 +144,9 @@ class ExportOptions(
     total=False,
 ):
     portable: bool
+    format: str | Sequence[str]
+    max_fpr: str | float
+    min_recall: str | float
 
 
 class RunOptions(TrainOptions, SearchOptions, FinetuneOptions, ExportOptions, total=False):
@@ -143,8 +159,10 @@ class BenchOptions(CommonOptions, ArchOptions, TargetOptions, PrecisionOptions, 
 
 
 class EvalOptions(CommonOptions, ColumnOptions, total=False):
-    data: PathName
+    data: Source
+    metric: str
 
 
-class PredictOptions(EvalOptions, total=False):
-    pass
+class PredictOptions(CommonOptions, ColumnOptions, OutOptions, total=False):
+    data: Source
+    role: str

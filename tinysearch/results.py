@@ -10,6 +10,8 @@ from pydantic import PlainSerializer, PlainValidator
 from tinysearch.architecture import Architecture
 from tinysearch.backbone import Precision
 from tinysearch.errors import InputError
+from tinysearch.goal import Cutoff
+from tinysearch.predictions import AnyPrediction
 from tinysearch_latency import DeviceInfo, FitErrors, Serving
 
 
@@ -156,9 +158,11 @@ class ExportResult(Result):
     """Latency and score are those of the exported file, the score on `rows` test rows.
 
     Latencies are those of the first of `devices`. `confirm` holds a `bench` command for each absent one.
+    With a `cutoff`, `rates` has the false-positive rate and the recall on the test rows.
     """
 
     path: Path
+    task: str
     arch: Arch
     precision: Precision
     portable: bool
@@ -175,6 +179,8 @@ class ExportResult(Result):
     serving: Serving
     devices: tuple[Latency, ...]
     confirm: tuple[str, ...]
+    cutoff: Cutoff | None
+    rates: dict[str, float]
     results: tuple["ExportResult", ...] = ()
 
 
@@ -198,22 +204,23 @@ class BenchResult(Result):
 
 @dataclass(frozen=True)
 class EvalResult(Result):
+    """`rates` has the false-positive rate and the recall, if the export has a threshold."""
+
     metric: str
     score: float
     rows: int
     rows_cut: int
-
-
-@dataclass(frozen=True)
-class Prediction:
-    label: str
-    score: float
+    rates: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class PredictResult(Result):
-    predictions: tuple[Prediction, ...]
+    """With `--out`, the predictions are in the file at `path` and not here."""
+
+    predictions: tuple[AnyPrediction, ...]
+    rows: int
     rows_cut: int
+    path: Path | None = None
 
 
 Repeatable = TypeVar("Repeatable", ProfileResult, SearchResult, FinetuneResult, ExportResult, BenchResult)

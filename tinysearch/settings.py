@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 from collections.abc import Callable, Mapping
 from importlib import resources
@@ -13,8 +14,9 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from tinysearch import units
 from tinysearch.architecture import Architecture
-from tinysearch.backbone import PRECISIONS, Pooling, Precision
+from tinysearch.backbone import PRECISIONS, Precision
 from tinysearch.errors import InputError
+from tinysearch.goal import TaskName
 from tinysearch_latency import Route, parse_device
 
 PRESETS = resources.files("tinysearch_presets")
@@ -113,6 +115,16 @@ def _read_seq_len(value: Any) -> Any:
     return value
 
 
+def _metric_name(name: str) -> str:
+    plain = re.sub(r"[-\s]+", "_", name.strip().lower())
+    return {"mcc": "matthews", "f1_macro": "macro_f1", "f1_micro": "micro_f1", "em": "exact_match"}.get(plain, plain)
+
+
+def _read_rate(value: Any) -> Any:
+    """A percentage, or a fraction."""
+    return units.parse_percentage(value) if isinstance(value, str) and "%" in value else _not_boolean(value)
+
+
 def _in_seconds(seconds: float) -> str:
     return f"{seconds:f}s"
 
@@ -146,22 +158,42 @@ class Settings(BaseModel):
     config: Path | None = _option(None, "FILE|PRESET", "A YAML file of options, or a preset: quick, thorough.")
     seed: Annotated[int, Field(ge=0, lt=2**32), Number] = _option(0, "N", "Fixes every random choice.")
 
-    model: Model | None = _option(None, "MODEL", "A BERT or DistilBERT checkpoint: a Hub name or a folder.")
-    teacher: Model | None = _option(None, "MODEL", "Any fine-tuned classifier to learn from, in place of --model.")
-    data: File | None = _option(None, "FILE", "Rows of text, as CSV, TSV or JSON Lines.")
+    model: Model | None = _option(None, "MODEL", "A Hugging Face encoder: a Hub name or a folder.")
+    teacher: Model | None = _option(None, "MODEL", "Any fine-tuned model to learn from, in place of --model.")
+    data: File | None = _option(None, "FILE", "Rows of text: a file, a folder or a Hub dataset.")
     valid: File | None = _option(None, "FILE", "Rows that steer the search. Held out of --data if not given.")
     test: File | None = _option(None, "FILE", "Rows for the final score. Held out of --data if not given.")
     unlabeled: File | None = _option(None, "FILE", "More text, for the teacher to label.")
     text: Columns | None = _option(None, "COL[,COL]", "The text column, or two for a pair. Inferred if not given.")
-    label: str | None = _option(None, "COL", "The label column. Inferred if not given.")
+    label: str | None = _option(None, "COL", "The label column, or none. Inferred if not given.")
+    group: str | None = _option(None, "COL", "Rows that agree in this column stay in one split.")
     label_map: Annotated[dict[str, str], _checked(_read_label_map)] | None = _option(
         None, "LABEL=CLASS,...", "The teacher's class for each label, as in 0=NEGATIVE,1=POSITIVE."
     )
     new_head: bool = _option(False, "", "Discard the model's classifier and fine-tune a new one.")
-    pooling: Pooling = _option("first", "NAME", "What a new head reads: the first token (faster) or the mean.")
-    task: Literal["classification"] = _option("classification", "TASK", "What the model does.")
+    pooling: Literal["first", "mean"] = _option(
+        "first", "NAME", "What a new head reads: the first token (faster) or the mean."
+    )
+    task: TaskName | None = _option(
+        None,
+        "TASK",
+        "classification, multilabel, regression, ranking, tagging, qa or embedding. Inferred if not given.",
+    )
+    metric: Annotated[str, AfterValidator(_metric_name)] | None = _option(
+        None, "NAME", "The score, such as macro_f1 or matthews. The task's usual one if not given."
+    )
+    long_text: Literal["cut", "max"] = _option(
+        "cut", "NAME", "cut it at --max-length, or read it all in windows and take the max."
+    )
+    negative: str | None = _option(None, "LABEL", 'The class that means "nothing found". Inferred if not given.')
+    abstain: bool | None = _option(None, "", "Let a question have no answer. On if some in the data have none.")
+    query_prefix: str | None = _option(None, "TEXT", "What an embedder's queries begin with.")
+    passage_prefix: str | None = _option(None, "TEXT", "What an embedder's passages begin with.")
+    role: Literal["query", "passage"] = _option("query", "NAME", "Embed the texts as a query or a passage.")
     objective: Literal["task"] = _option("task", "NAME", "What the supernet is trained for.")
-    max_length: Annotated[int, Field(ge=4), Number] = _option(128, "N", "Text is cut at this many tokens.")
+    max_length: Annotated[int, Field(ge=4), Number] = _option(
+        128, "N", "Text is cut at this many tokens. Ranking takes 256, qa 384, and an embedder its own."
+    )
     augment: bool | None = _option(None, "", "Have the teacher label altered rows too. On under 200,000 rows.")
     vocab_size: Count | None = _option(None, "N", "Trim the vocabulary to about this many tokens.")
 
@@ -211,6 +243,7 @@ class Settings(BaseModel):
         None, "2%", "Fail if the score is this many points below the teacher's. With no budget, find the fastest."
     )
     trials: Count = _option(60, "N", "Architectures to score for each budget.")
+    space: Literal["full", "stock"] = _option("full", "NAME", "full, or stock for shapes that transformers loads.")
     strategy: Literal["refine", "tpe", "random"] = _option("refine", "NAME", "Search by: refine, tpe, random.")
 
     arch: Annotated[Architecture, _checked(read_architecture)] | None = _option(
@@ -219,10 +252,19 @@ class Settings(BaseModel):
     out: Place = _option(
         Path("tinysearch-export"),
         "PATH",
-        "The export folder, tinysearch-export if not given; for `profile`, a file to share.",
+        "The export folder, tinysearch-export if not given; for `profile` and `predict`, a file.",
     )
     overwrite: bool = _option(False, "", "Replace something different in --out.")
     portable: bool = _option(False, "", "Write only standard ONNX operators, for other runtimes.")
+    format: Annotated[tuple[Literal["onnx", "hf"], ...], BeforeValidator(_listed)] = _option(
+        ("onnx",), "onnx[,hf]", "With hf, the weights are also written as safetensors."
+    )
+    max_fpr: Annotated[float, _checked(_read_rate), Field(ge=0, lt=1)] | None = _option(
+        None, "1%", "Set a threshold that keeps to this false-positive rate on validation rows."
+    )
+    min_recall: Annotated[float, _checked(_read_rate), Field(gt=0, le=1)] | None = _option(
+        None, "95%", "Set a threshold that reaches this recall on validation rows."
+    )
 
     # The names that this command or its config file gave, as against those that the workdir remembered.
     _stated: frozenset[str] = frozenset()
@@ -238,9 +280,9 @@ class Settings(BaseModel):
     def precisions(self) -> tuple[Precision, ...]:
         return PRECISIONS if self.precision == "auto" else (self.precision,)
 
-    def within(self, name: Literal["max_length", "seq_len"], positions: int) -> int:
+    def within(self, name: Literal["max_length", "seq_len"], positions: int, usual: int | None = None) -> int:
         """A length that the model has positions for. The default gives way; one that was stated is refused."""
-        length: int = getattr(self, name)
+        length: int = usual if usual and name not in self.model_fields_set else getattr(self, name)
         if length > positions and name in self.model_fields_set:
             raise InputError(f"{flag(name)} is {length}, but the model reads at most {positions} tokens. Lower it.")
         return min(length, positions)
@@ -255,12 +297,24 @@ class Settings(BaseModel):
 DEVICE_NAMES = ("device", "profile")
 DEVICE_SETTINGS = (*DEVICE_NAMES, "via", "python")
 SERVING_SETTINGS = (*DEVICE_SETTINGS, "timeout", "threads", "batch", "seq_len", "percentile", "precision")
-MODEL_SETTINGS = ("model", "teacher", "label_map", "new_head", "pooling")
-DATA_SETTINGS = ("data", "valid", "test", "unlabeled", "text", "label", "label_map")
+MODEL_SETTINGS = (
+    "model",
+    "teacher",
+    "label_map",
+    "new_head",
+    "pooling",
+    "query_prefix",
+    "passage_prefix",
+    "task",
+    "metric",
+)
+FILE_SETTINGS = ("data", "valid", "test", "unlabeled")
+DATA_SETTINGS = (*FILE_SETTINGS, "text", "label", "group", "label_map", "task", "metric", "negative", "abstain")
 TRAINING_SETTINGS = (
     *MODEL_SETTINGS,
     *DATA_SETTINGS,
-    "task",
+    "long_text",
+    "space",
     "objective",
     "max_length",
     "augment",

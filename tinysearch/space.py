@@ -13,6 +13,7 @@ from typing import Literal, TypeAlias
 from tinysearch.architecture import Architecture, Attention, Layer
 from tinysearch.backbone import ModelSpec
 from tinysearch.errors import InputError
+from tinysearch.stock import head_fault, stock_mixers
 
 Keep: TypeAlias = Literal["first", "spread"]
 
@@ -52,22 +53,28 @@ class Recipe:
 
 @dataclass(frozen=True)
 class Space:
-    """Everything that can be cut from `largest`. If `cheap_last_layer`, that layer runs for one token only."""
+    """Everything that can be cut from `largest`, or if `stock`, only what plain transformers can load."""
 
+    spec: ModelSpec
     largest: Architecture
-    cheap_last_layer: bool = False
+    stock: bool = False
 
-    @classmethod
-    def inside(cls, spec: ModelSpec, largest: Architecture) -> "Space":
-        return cls(largest, cheap_last_layer=spec.head.pooling == "first")
+    def __post_init__(self) -> None:
+        if self.stock and (fault := head_fault(self.spec)):
+            raise InputError(f"--space stock has no shape for this model: {fault}. Train it with --pooling first.")
 
     @property
     def hidden_sizes(self) -> tuple[int, ...]:
-        return _fractions_of(self.largest.hidden, _HIDDEN_FRACTIONS, 2 * _VECTOR)
+        sizes = _fractions_of(self.largest.hidden, _HIDDEN_FRACTIONS, 2 * _VECTOR)
+        if not self.stock:
+            return sizes
+        possible = [hidden for hidden in range(self.largest.hidden, 0, -1) if self._stock_mixers(hidden)]
+        return tuple(dict.fromkeys(min(possible, key=lambda hidden: abs(hidden - size)) for size in sizes))
 
     @property
     def head_sizes(self) -> tuple[int, ...]:
-        return _fractions_of(self._attention.head_size, _HEAD_FRACTIONS, _VECTOR // 2)
+        fractions = (1,) if self.spec.backbone.rotary_bases else _HEAD_FRACTIONS
+        return _fractions_of(self.attention.head_size, fractions, _VECTOR // 2)
 
     @property
     def depth(self) -> int:
@@ -77,14 +84,16 @@ class Space:
     def usual_recipe(self) -> Recipe:
         """Deep and thin at full hidden width, which keeps the most of a pretrained model."""
         head_size = min(self.head_sizes, key=lambda size: abs(size - 2 * _VECTOR))
-        return Recipe(self.largest.hidden, head_size, self.depth, last_layer_ratio=3 if self.cheap_last_layer else 1)
+        # Under a head that reads the first token, the last layer runs for that token only.
+        last_layer_ratio = 3 if self.spec.head.pooling == "first" else 1
+        return Recipe(self.largest.hidden, head_size, self.depth, last_layer_ratio=last_layer_ratio)
 
     @property
     def smallest(self) -> Architecture:
         return self.build(Recipe(self.hidden_sizes[-1], self.head_sizes[-1], depth=1), 0.0)
 
     @property
-    def _attention(self) -> Attention:
+    def attention(self) -> Attention:
         mixer = self.largest.last_mixing_layer.mixer
         assert mixer
         return mixer
@@ -92,14 +101,17 @@ class Space:
     def check(self, architecture: Architecture) -> None:
         """Refuse an architecture that does not fit, naming each field and its allowed values."""
         full = self.largest.layers[0]
+        head_sizes = self.attention.head_size if self.spec.backbone.rotary_bases else 1, self.attention.head_size
         limits = [("hidden", architecture.hidden, 1, self.largest.hidden)]
         for layer in architecture.layers:
             limits.append(("ffn", layer.ffn, 0, full.ffn))
             if layer.mixer:
-                limits.append(("heads", layer.mixer.heads, 1, self._attention.heads))
-                limits.append(("head size (qkv / heads)", layer.mixer.head_size, 1, self._attention.head_size))
+                limits.append(("heads", layer.mixer.heads, 1, self.attention.heads))
+                limits.append(("head size (qkv / heads)", layer.mixer.head_size, *head_sizes))
         faults = {
-            name: f"{name} is {value}, allowed {low} to {high}" for name, value, low, high in limits if value > high
+            name: f"{name} is {value}, allowed {f'{low} to {high}' if low < high else f'only {high}'}"
+            for name, value, low, high in limits
+            if not low <= value <= high
         }
         if (needed := architecture.layers[-1].source + 1) > self.depth:
             faults["layers"] = f"it needs {needed} layers, allowed 1 to {self.depth}"
@@ -111,6 +123,8 @@ class Space:
 
     def build(self, recipe: Recipe, size: float) -> Architecture:
         """The recipe's architecture at one size. No width shrinks as the size grows."""
+        if self.stock:
+            return self._build_stock(recipe, size)
         sources, layers = self._sources(recipe), []
         for place, source in enumerate(sources):
             is_last = source == sources[-1]
@@ -137,7 +151,7 @@ class Space:
         size = _SMALLEST_DRAWN / (1 - rng.random() * (1 - math.sqrt(_SMALLEST_DRAWN))) ** 2
         usual = self.usual_recipe
         recipe = Recipe(
-            hidden=rng.choice(self.hidden_sizes) if rng.random() < _NARROW_CHANCE else usual.hidden,
+            hidden=rng.choice(self.hidden_sizes) if self.stock or rng.random() < _NARROW_CHANCE else usual.hidden,
             head_size=rng.choice((usual.head_size, *self.head_sizes)),
             depth=rng.choice((self.depth, rng.randint(min(2, self.depth), self.depth))),
             keep=rng.choice(KEEPS),
@@ -147,13 +161,24 @@ class Space:
         )
         return self.build(recipe, size * self.depth / recipe.depth * usual.hidden / recipe.hidden)
 
+    def _build_stock(self, recipe: Recipe, size: float) -> Architecture:
+        """The hidden width fixes the attention, so only the FFN grows."""
+        mixer = min(self._stock_mixers(recipe.hidden), key=lambda each: abs(each.head_size - recipe.head_size))
+        full = self.largest.layers[0].ffn
+        ffn = _on_grid(max(full * size, min(2 * _VECTOR, full / 4), 1), full, 2 * _VECTOR)
+        sources = [0] if self.spec.backbone.pre_norm and recipe.depth == 1 else self._sources(recipe)
+        return Architecture(recipe.hidden, tuple(Layer(source, mixer, ffn) for source in sources))
+
+    def _stock_mixers(self, hidden: int) -> list[Attention]:
+        return stock_mixers(self.spec.backbone, self.attention, hidden)
+
     def _sources(self, recipe: Recipe) -> list[int]:
         below, last = recipe.depth - 1, self.depth - 1
         return [*(place if recipe.keep == "first" else place * last // below for place in range(below)), last]
 
     def _mixer(self, share: float, head_size: int, *, required: bool) -> Attention | None:
         """Heads of the size asked for, which widen only once all of them are in use."""
-        full = self._attention
+        full = self.attention
         width = share * full.width
         heads = min(max(round(width / head_size), int(required)), full.heads)
         head_size = max(head_size, _on_grid(width / full.heads, full.head_size, _VECTOR // 2))

@@ -18,13 +18,15 @@ WORDS = "embeddings/words"
 def weight_shapes(spec: ModelSpec, architecture: Architecture) -> Shapes:
     """All the weights that `architecture` uses."""
     backbone, head, hidden = spec.backbone, spec.head, architecture.hidden
-    shapes: Shapes = {
-        WORDS: (backbone.vocabulary, hidden),
-        "embeddings/positions": (backbone.positions, hidden),
-    }
+    width = backbone.embedding_width or hidden
+    shapes: Shapes = {WORDS: (backbone.vocabulary, width)}
+    if not backbone.rotary_bases:
+        shapes["embeddings/positions"] = (backbone.positions, width)
     if backbone.segments:
-        shapes["embeddings/segments"] = (backbone.segments, hidden)
-    shapes |= _norm("embeddings", hidden)
+        shapes["embeddings/segments"] = (backbone.segments, width)
+    shapes |= _norm("embeddings", width)
+    if backbone.embedding_width:
+        shapes |= {"embeddings/out": (width, hidden), "embeddings/out_bias": (hidden,)}
     for layer in architecture.layers:
         mixer, ffn = f"{layer.source}/mixer", f"{layer.source}/ffn"
         if layer.mixer:
@@ -32,14 +34,20 @@ def weight_shapes(spec: ModelSpec, architecture: Architecture) -> Shapes:
             shapes[f"{mixer}/qkv"] = (heads, 3, size, hidden)
             shapes[f"{mixer}/qkv_bias"] = (heads, 3, size)
             shapes[f"{mixer}/out"] = (heads, size, hidden)
+            if backbone.distance_buckets:
+                shapes[f"{mixer}/distance_bias"] = (heads, max(backbone.distance_buckets) + 1)
         if layer.ffn:
-            shapes[f"{ffn}/in"] = shapes[f"{ffn}/out"] = (layer.ffn, hidden)
-            shapes[f"{ffn}/in_bias"] = shapes[f"{ffn}/centre"] = (layer.ffn,)
-        # A block that is cut away leaves its bias and norm: the limit of making it ever thinner.
-        for block in (mixer, ffn):
-            shapes |= {f"{block}/out_bias": (hidden,)} | _norm(block, hidden)
+            for part in ("in", "gate") if backbone.gated else ("in",):
+                shapes |= {f"{ffn}/{part}": (layer.ffn, hidden), f"{ffn}/{part}_bias": (layer.ffn,)}
+            shapes |= {f"{ffn}/out": (layer.ffn, hidden), f"{ffn}/centre": (layer.ffn,)}
+        # A block that is cut away leaves its bias, and any norm after it: the limit of making it ever thinner.
+        for block, reads_norm in ((mixer, layer.mixer and layer.source), (ffn, layer.ffn)):
+            shapes[f"{block}/out_bias"] = (hidden,)
+            shapes |= _norm(block, hidden) if reads_norm or not backbone.pre_norm else {}
+    shapes |= _norm("final", hidden) if backbone.pre_norm else {}
     if head.dense:
         shapes |= {"head/in": (hidden, hidden), "head/in_bias": (hidden,)}
+    shapes |= _norm("head", hidden) if head.normed else {}
     return shapes | {"head/out": (hidden, head.outputs), "head/out_bias": (head.outputs,)}
 
 

@@ -87,6 +87,11 @@ class Workdir:
         return self.root / "profiles" / f"{key}.json"
 
     @property
+    def inputs(self) -> Path:
+        """Where rows that came as an object are kept as a file."""
+        return self.root / "inputs"
+
+    @property
     def current_supernet(self) -> str | None:
         """The key of the supernet that `train` last made or reused."""
         return self._state().supernet

@@ -27,7 +27,9 @@ def _option(name: str) -> click.Option:
     if not field.title:
         switches = flag(name) + (f"/{flag(f'no_{name}')}" if name != "overwrite" else "")
         return click.Option([switches], is_flag=True, default=None, help=field.description)
-    default = "" if field.default in (None, ()) or name in ("timeout", "out") else f"  [default: {field.default}]"
+    default = (
+        "" if field.default in (None, ()) or name in ("timeout", "out", "format") else f"  [default: {field.default}]"
+    )
     return click.Option(
         [flag(name)], metavar=field.title, multiple=name in DEVICE_SETTINGS, help=f"{field.description}{default}"
     )

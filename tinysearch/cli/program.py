@@ -21,7 +21,7 @@ _VERBS = {
     "export": "Write the chosen subnet as ONNX, checked, timed and scored",
     "bench": "Time an export, an architecture or any ONNX text encoder",
     "eval": "Score an export on a labelled file",
-    "predict": "Label texts, or a file's rows, with an export",
+    "predict": "Run an export on texts, or on a file's rows",
     "data": "Show how a file will be read",
 }
 

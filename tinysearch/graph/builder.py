@@ -8,14 +8,15 @@ from dataclasses import dataclass
 from math import prod
 
 import numpy as np
-from onnx import TensorProto, helper
+from onnx import TensorProto, ValueInfoProto, helper
 
 from tinysearch.architecture import Architecture
+from tinysearch.arrays import Floats
 from tinysearch.backbone import ModelSpec, Precision
 from tinysearch.errors import InputError
 from tinysearch.graph.dialect import SAFE_DIALECT, Dialect
+from tinysearch.graph.places import Places
 from tinysearch.graph.writer import GraphWriter
-from tinysearch.readers.batches import Floats
 from tinysearch.weights import WORDS, weight_shapes
 from tinysearch_latency import Graph
 
@@ -23,7 +24,6 @@ from tinysearch_latency import Graph
 MAX_FILE_BYTES = 2**31 - 2**20
 
 _PROBE_VOCABULARY = 256
-_MASKED_SCORE = -1e30
 
 
 def build_graph(
@@ -60,6 +60,7 @@ def estimate_file_bytes(spec: ModelSpec, architecture: Architecture, precision: 
     shapes = weight_shapes(spec, architecture)
     total = 8192 * (len(architecture.layers) + 1)
     for name, shape in shapes.items():
+        shape = (shape[0], len(spec.backbone.distance_buckets)) if name.endswith("distance_bias") else shape
         quantized = precision == "int8" and len(shape) > 1 and not name.endswith(("_bias", "head/out"))
         total += prod(shape) + 4 * max(prod(shape[:-1]), shape[-1]) if quantized else 4 * prod(shape)
     if precision == "int8" and spec.head.pooling == "first":
@@ -74,47 +75,47 @@ class _Builder:
     spec: ModelSpec
     weights: Mapping[str, Floats]
 
+    def __post_init__(self) -> None:
+        self.places = Places(self.graph)
+
     def build(self, architecture: Architecture) -> Graph:
-        graph, reads_first_token = self.graph, self.spec.head.pooling == "first"
-        mask = graph.op("Cast", graph.op("Unsqueeze", "attention_mask", graph.integers(1)), to=TensorProto.FLOAT)
-        padding = graph.op("Sub", graph.constant(np.float32(1)), mask)
-        penalty = graph.op("Mul", padding, graph.constant(np.float32(_MASKED_SCORE)))  # (B, 1, N)
+        graph = self.graph
         hidden = self._embed()
         for layer in architecture.layers:
             graph.scope = f"{layer.source}/mixer"
-            if reads_first_token and layer is architecture.last_mixing_layer:
+            if self.spec.head.pooling == "first" and layer is architecture.last_mixing_layer:
                 first = graph.op("Gather", hidden, graph.integers(0), axis=1)
-                hidden = self._add_norm(first, self._attend_from_first(first, hidden, penalty))
+                hidden = self._add(first, self._attend_from_first(layer.source, self._read(hidden)))
             else:
-                hidden = self._add_norm(hidden, self._attend(hidden, penalty) if layer.mixer else None)
+                hidden = self._add(hidden, self._attend(layer.source, self._read(hidden)) if layer.mixer else None)
             graph.scope = f"{layer.source}/ffn"
-            hidden = self._add_norm(hidden, self._feed_forward(hidden) if layer.ffn else None)
+            hidden = self._add(hidden, self._feed_forward(self._read(hidden)) if layer.ffn else None)
+        graph.scope = "final"
+        hidden = self._read(hidden)
         graph.scope = "head"
-        if not reads_first_token:
-            shares = graph.op("Div", mask, graph.op("ReduceSum", mask, graph.integers(2)))
-            hidden = graph.op("MatMul", shares, hidden)
-        logits = self._head(graph.op("Squeeze", hidden, graph.integers(1)))
         inputs = [
             helper.make_tensor_value_info(name, TensorProto.INT64, ["batch", "length"])
             for name in self.spec.input_names
         ]
-        output = helper.make_tensor_value_info("logits", TensorProto.FLOAT, ["batch", self.spec.head.outputs])
-        return graph.finish(inputs, [(logits, output)], self.spec.backbone.vocabulary)
+        return graph.finish(inputs, self._outputs(self._head(self._pool(hidden))), self.spec.backbone.vocabulary)
 
     def _weight(self, name: str) -> Floats:
         return self.weights[f"{self.graph.scope}/{name}"]
 
     def _embed(self) -> str:
-        graph, segments = self.graph, self.spec.backbone.segments
+        graph, backbone = self.graph, self.spec.backbone
         graph.scope = "embeddings"
-        length = graph.op("Gather", graph.op("Shape", "input_ids"), graph.constant(np.int64(1)))
-        places = graph.op("Range", graph.constant(np.int64(0)), length, graph.constant(np.int64(1)))
-        parts = [graph.look_up(self.weights[WORDS], "input_ids"), graph.look_up(self._weight("positions"), places)]
-        if segments > 1:
+        parts = [graph.look_up(self.weights[WORDS], "input_ids")]
+        if not backbone.rotary_bases:
+            parts.append(graph.look_up(self._weight("positions"), self.places.each))
+        if backbone.segments > 1:
             parts.append(graph.look_up(self._weight("segments"), "token_type_ids"))
-        elif segments:
+        elif backbone.segments:
             parts.append(graph.constant(self._weight("segments")[0]))
-        return self._norm(*parts)
+        normed = self._norm(self._sum(*parts))
+        return (
+            graph.linear(normed, self._weight("out"), self._weight("out_bias")) if backbone.embedding_width else normed
+        )
 
     def _scaled_qkv(self) -> tuple[Floats, Floats]:
         """(3, H, S, D) and (3, H, S), with the scores' divisor folded into the queries."""
@@ -122,22 +123,28 @@ class _Builder:
         matrix, bias = self._weight("qkv").swapaxes(0, 1), self._weight("qkv_bias").swapaxes(0, 1)
         return matrix * factors[..., None], bias * factors
 
-    def _attend(self, hidden: str, penalty: str) -> str:
+    def _by_head(self, hidden: str, matrix: Floats, bias: Floats) -> str:
+        """(B, heads, N, S), from the projections (heads, S, D)."""
+        heads, size, width = matrix.shape
+        projected = self.graph.linear(hidden, matrix.reshape(-1, width).T, bias.ravel())
+        return self.graph.op("Transpose", self.graph.reshape(projected, 0, 0, heads, size), perm=[0, 2, 1, 3])
+
+    def _attend(self, source: int, hidden: str) -> str:
         graph = self.graph
         matrix, bias = self._scaled_qkv()
         _, heads, size, width = matrix.shape
-        projected = graph.linear(hidden, matrix.reshape(-1, width).T, bias.ravel())
-        by_head = graph.op("Transpose", graph.reshape(projected, 0, 0, 3 * heads, size), perm=[0, 2, 1, 3])
+        by_head = self._by_head(hidden, matrix.reshape(-1, size, width), bias)
         query, key, value = graph.op_with_outputs("Split", 3, by_head, axis=1)
+        if base := self.spec.backbone.rotary_base(source):
+            query, key = (self.places.rotate(each, base, size) for each in (query, key))
         scores = graph.op("MatMul", query, graph.op("Transpose", key, perm=[0, 1, 3, 2]))
-        masked = graph.op("Add", scores, graph.op("Unsqueeze", penalty, graph.integers(1)))
-        context = graph.op("MatMul", graph.op("Softmax", masked, axis=-1), value)
+        context = graph.op("MatMul", self._attention_weights(source, scores, from_first=False), value)
         merged = graph.reshape(graph.op("Transpose", context, perm=[0, 2, 1, 3]), 0, 0, heads * size)
         return graph.linear(merged, self._weight("out").reshape(-1, width), self._weight("out_bias"))
 
-    def _attend_from_first(self, first: str, hidden: str, penalty: str) -> str:
+    def _attend_from_first(self, source: int, hidden: str) -> str:
         graph = self.graph
-        (to_query, to_key, to_value), (query_bias, _, value_bias) = self._scaled_qkv()
+        (to_query, to_key, to_value), (query_bias, key_bias, value_bias) = self._scaled_qkv()
         heads, size, width = to_query.shape
 
         def each_head(value: str, matrices: Floats) -> str:
@@ -145,30 +152,97 @@ class _Builder:
             product = graph.op("MatMul", graph.op("Transpose", value, perm=[1, 0, 2]), graph.constant(matrices))
             return graph.op("Transpose", product, perm=[1, 0, 2])
 
+        first = graph.op("Gather", hidden, graph.integers(0), axis=1)
         query = graph.linear(first, to_query.reshape(-1, width).T, query_bias.ravel())
-        seeking = each_head(graph.reshape(query, 0, heads, size), to_key)
-        scores = graph.op("MatMul", seeking, graph.op("Transpose", hidden, perm=[0, 2, 1]))
-        pooled = graph.op("MatMul", graph.op("Softmax", graph.op("Add", scores, penalty), axis=-1), hidden)
+        if base := self.spec.backbone.rotary_base(source):
+            keys = self.places.rotate(self._by_head(hidden, to_key, key_bias), base, size)
+            scores = graph.reshape(graph.op("MatMul", keys, graph.reshape(query, 0, heads, size, 1)), 0, 0, 0)
+        else:
+            seeking = each_head(graph.reshape(query, 0, heads, size), to_key)
+            scores = graph.op("MatMul", seeking, graph.op("Transpose", hidden, perm=[0, 2, 1]))
+        pooled = graph.op("MatMul", self._attention_weights(source, scores, from_first=True), hidden)
         context = graph.reshape(each_head(pooled, to_value.swapaxes(1, 2)), 0, 1, heads * size)
         out = self._weight("out").reshape(-1, width)
         return graph.linear(context, out, self._weight("out_bias") + value_bias.ravel() @ out)
 
+    def _attention_weights(self, source: int, scores: str, *, from_first: bool) -> str:
+        """From scores of shape (B, H, N, N), or (B, H, N) if only the first token asks."""
+        graph, backbone = self.graph, self.spec.backbone
+        if buckets := backbone.distance_buckets:
+            by_distance = graph.constant(self._weight("distance_bias")[:, buckets])
+            index = self.places.distance_index(len(buckets) // 2, from_first)
+            scores = graph.op("Add", scores, graph.op("Gather", by_distance, index, axis=1))
+        masked = graph.op("Add", scores, self.places.penalty(backbone.window(source), from_first))
+        return graph.op("Softmax", masked, axis=-1)
+
+    def _project_in(self, name: str, hidden: str) -> str:
+        return self.graph.linear(hidden, self._weight(name).T, self._weight(f"{name}_bias"))
+
     def _feed_forward(self, hidden: str) -> str:
-        widened = self.graph.linear(hidden, self._weight("in").T, self._weight("in_bias"))
+        units = self.graph.activate(self._project_in("in", hidden), self.spec.backbone.activation)
+        if self.spec.backbone.gated:
+            units = self.graph.op("Mul", units, self._project_in("gate", hidden))
         bias = self._weight("out_bias") - self._weight("centre") @ self._weight("out")
-        return self.graph.linear(self.graph.activate(widened, self.spec.backbone.activation), self._weight("out"), bias)
+        return self.graph.linear(units, self._weight("out"), bias)
 
-    def _add_norm(self, hidden: str, update: str | None) -> str:
-        return self._norm(hidden, update or self.graph.constant(self._weight("out_bias")))
+    def _read(self, hidden: str) -> str:
+        has_norm = self.spec.backbone.pre_norm and f"{self.graph.scope}/norm_gain" in self.weights
+        return self._norm(hidden) if has_norm else hidden
 
-    def _norm(self, *terms: str) -> str:
+    def _add(self, hidden: str, update: str | None) -> str:
+        total = self._sum(hidden, update or self.graph.constant(self._weight("out_bias")))
+        return total if self.spec.backbone.pre_norm else self._norm(total)
+
+    def _sum(self, *terms: str) -> str:
         # Sum, not Add: ONNX Runtime fuses Add and a norm into SkipLayerNormalization, which is slower on a CPU.
-        total = self.graph.op("Sum", *terms)
+        return self.graph.op("Sum", *terms) if terms[1:] else terms[0]
+
+    def _norm(self, total: str) -> str:
         gain, bias = (self.graph.constant(self._weight(name)) for name in ("norm_gain", "norm_bias"))
         return self.graph.op("LayerNormalization", total, gain, bias, epsilon=self.spec.backbone.norm_epsilon)
 
+    def _pool(self, hidden: str) -> str:
+        graph, mask = self.graph, self.places.mask
+        match self.spec.head.pooling:
+            case "none":
+                return hidden
+            case "max":
+                penalty = graph.op("Transpose", self.places.penalty(0, True), perm=[0, 2, 1])
+                return graph.op("ReduceMax", graph.op("Add", hidden, penalty), axes=[1], keepdims=0)
+            case "mean":
+                shares = graph.op("Div", mask, graph.op("ReduceSum", mask, graph.integers(2)))
+                hidden = graph.op("MatMul", shares, hidden)
+        return graph.op("Squeeze", hidden, graph.integers(1))
+
     def _head(self, pooled: str) -> str:
-        if self.spec.head.dense:
-            dense = self.graph.linear(pooled, self._weight("in").T, self._weight("in_bias"))
-            pooled = self.graph.activate(dense, self.spec.head.dense)
-        return self.graph.linear(pooled, self._weight("out"), self._weight("out_bias"), exact=True)
+        graph, head = self.graph, self.spec.head
+        if head.dense:
+            pooled = graph.activate(self._project_in("in", pooled), head.dense)
+            pooled = self._norm(pooled) if head.normed else pooled
+        matrix, bias = (self._weight(name) * np.float32(head.scale) for name in ("out", "out_bias"))
+        outputs = graph.linear(pooled, matrix, bias, exact=True)
+        if not head.unit_length:
+            return outputs
+        length = graph.op("Max", graph.op("ReduceL2", outputs, axes=[1]), graph.constant(np.float32(1e-12)))
+        return graph.op("Div", outputs, length)
+
+    def _outputs(self, values: str) -> list[tuple[str, ValueInfoProto]]:
+        graph, head = self.graph, self.spec.head
+
+        def named(name: str, *shape: str | int) -> ValueInfoProto:
+            return helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", *shape])
+
+        if head.output == "span":
+            return [
+                (graph.op("Gather", values, graph.constant(np.int64(index)), axis=2), named(name, "length"))
+                for index, name in enumerate(("start_logits", "end_logits"))
+            ]
+        if head.output == "embedding":
+            # Loaders that pool for themselves then arrive at the same vector, whichever way they pool.
+            shape = graph.op("Concat", graph.op("Shape", "input_ids"), graph.integers(head.outputs), axis=0)
+            repeated = graph.op("Expand", graph.op("Unsqueeze", values, graph.integers(1)), shape)
+            return [
+                (values, named("sentence_embedding", head.outputs)),
+                (repeated, named("last_hidden_state", "length", head.outputs)),
+            ]
+        return [(values, named("logits", *(["length"] if head.pooling == "none" else []), head.outputs))]

@@ -41,32 +41,48 @@ def cost_terms(spec: ModelSpec, architecture: Architecture, precision: str, serv
         for size, name in _ACTIVATION_CACHES.items():
             terms[name] += max(0.0, 4 * tokens * (inputs + outputs) / 1e6 - size)
 
-    stream, head = tokens * hidden, hidden * hidden * (spec.head.dense is not None)
-    add("graph", runs=1, embeddings=stream, segments=stream * (spec.backbone.segments > 1), head=head)
+    backbone, head = spec.backbone, spec.head
+    # Attention with other positions is a kind of its own, since no fit could price the two parts apart.
+    positions = "-rotary" if backbone.rotary_bases else "-distance" if backbone.distance_buckets else ""
+    stream, embedded = tokens * hidden, tokens * (backbone.embedding_width or hidden)
+    head_weights = hidden * (hidden * (head.dense is not None) + head.outputs)
+    add("graph", runs=1, embeddings=embedded, segments=embedded * (backbone.segments > 1), head=head_weights)
+    if backbone.embedding_width:
+        add("embedding-projection", products=embedded * hidden, stream=stream)
     every_token, last_mixing_layer = True, architecture.last_mixing_layer
     for layer in architecture.layers:
-        if spec.head.pooling == "first" and layer is last_mixing_layer:
+        if head.pooling == "first" and layer is last_mixing_layer:
             assert layer.mixer
-            every_token, heads = False, layer.mixer.heads
-            add("first-token", blocks=1, attention=hidden * layer.mixer.width, reads=stream, scores=stream * heads)
+            every_token, kind, width = False, f"first-token{positions}", layer.mixer.width
+            add(kind, blocks=1, attention=hidden * width, reads=stream, scores=stream * layer.mixer.heads)
+            if backbone.rotary_bases:
+                add(kind, products=stream * width, units=tokens * width)
         elif layer.mixer:
             width, size, scores = layer.mixer.width, layer.mixer.head_size, tokens * layer.mixer.heads * length
-            add("attention", blocks=1, stream=stream, units=tokens * width, products=stream * width)
-            add("attention", scores=scores, score_products=scores * (size + -size % _HEAD_COLUMNS))
+            kind = f"attention{positions}"
+            add(kind, blocks=1, stream=stream, units=tokens * width, products=stream * width)
+            add(kind, scores=scores, score_products=scores * (size + -size % _HEAD_COLUMNS))
+            if backbone.window(layer.source):
+                add(kind, windowed_scores=scores)
             add_steps(hidden, 3 * width)
             add_steps(width, hidden)
         if not every_token:
-            add("first-token", ffn=hidden * layer.ffn)
+            add(f"first-token{positions}", ffn=hidden * layer.ffn)
             continue
-        add("graph", norms=2, norm_stream=2 * stream)
+        # A norm before a block goes when the block does, so the block's own terms price it.
+        add("pre-norm" if backbone.pre_norm else "graph", norms=2, norm_stream=2 * stream)
         if layer.ffn:
-            kind = f"ffn-{spec.backbone.activation}"
+            kind = f"ffn-{'gated-' if backbone.gated else ''}{backbone.activation}"
             add(kind, blocks=1, stream=stream, units=tokens * layer.ffn, products=stream * layer.ffn)
-            add_steps(hidden, layer.ffn)
+            for _ in range(1 + backbone.gated):
+                add_steps(hidden, layer.ffn)
             add_steps(layer.ffn, hidden)
-    if every_token:
-        add("mean-pooling", stream=stream)
-    megabytes = (architecture.matrix_weights + head) * (1 if precision == "int8" else 4) / 1e6
+    if head.pooling == "none":
+        add("token-head", stream=stream, products=tokens * head_weights)
+    elif every_token:
+        add(f"{head.pooling}-pooling", stream=stream)
+    gates = backbone.gated * hidden * sum(layer.ffn for layer in architecture.layers)
+    megabytes = (architecture.matrix_weights + gates + head_weights) * (1 if precision == "int8" else 4) / 1e6
     for size, name in _WEIGHT_CACHES.items():
         terms[name] = max(0.0, megabytes - size)
     return dict(terms)
@@ -74,5 +90,10 @@ def cost_terms(spec: ModelSpec, architecture: Architecture, precision: str, serv
 
 def multiply_adds(terms: Terms) -> float:
     """In the products that run for every token."""
-    ffn = sum(amount for name, amount in terms.items() if name.startswith("ffn-") and name.endswith("/products"))
-    return 4 * terms.get("attention/products", 0) + 2 * terms.get("attention/score_products", 0) + 2 * ffn
+    total = 0.0
+    for name, amount in terms.items():
+        if name.startswith("attention"):
+            total += amount * {"products": 4, "score_products": 2}.get(name.partition("/")[2], 0)
+        elif name.startswith("ffn-") and name.endswith("/products"):
+            total += amount * (3 if "gated" in name else 2)
+    return total

@@ -1,10 +1,10 @@
-"""The export folder: writing it, and serving from it with onnxruntime and tokenizers alone."""
+"""The export folder: its manifest, and writing it without harm to what is there."""
 
-import json
 import os
-from collections.abc import Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -12,24 +12,34 @@ from tokenizers import Tokenizer
 
 from tinysearch.backbone import ModelSpec, Precision
 from tinysearch.errors import InputError
-from tinysearch.graph.runtime import Runner
-from tinysearch.progress import Progress
-from tinysearch.readers.batches import Floats
+from tinysearch.goal import Goal
 from tinysearch.readers.columns import Columns
-from tinysearch.readers.tokens import cutting_at, read_tokenizer, tokenize
+from tinysearch.readers.tokens import cutting_at, read_tokenizer
 from tinysearch.results import Arch, Latency
 from tinysearch.workdir import atomic, read_record, write_record
 from tinysearch_latency import DeviceInfo, Serving
 
 MODEL = "model.onnx"
 MANIFEST = "tinysearch.json"
-_FILES = (MODEL, "tokenizer.json", "tokenizer_config.json", "config.json", "README.md")
+SUBNET = "subnet.safetensors"
+# Where transformers.js and sentence-transformers look for the graph.
+_LINKED_MODEL = "onnx/model.onnx"
+_ALWAYS = (
+    MODEL,
+    _LINKED_MODEL,
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "config.json",
+    "README.md",
+)
+_OWN_NAME = re.compile(r"(hf/)?(onnx/|\d_(Pooling|Dense)/)?\w+\.(json|onnx|safetensors|md)")
 _CURE = "Write it again with `tinysearch export --overwrite`."
 
 
 @dataclass(frozen=True)
 class Manifest:
-    """`tinysearch.json`. `identity` fingerprints the model, its tokenizer and its labels.
+    """`tinysearch.json`. `identity` fingerprints the model, its tokenizer and its goal.
 
     `lengths` holds each percentile of the rows' lengths. The fields from `device` to `measured_ms` repeat the first
     of `devices`.
@@ -41,8 +51,7 @@ class Manifest:
     arch: Arch
     precision: Precision
     spec: ModelSpec
-    task: str
-    classes: tuple[str, ...]
+    goal: Goal
     columns: Columns
     max_length: int
     lengths: tuple[int, ...]
@@ -62,6 +71,8 @@ class Manifest:
     rows: int
     versions: dict[str, str]
     seed: int
+    rates: dict[str, float]
+    files: tuple[str, ...] = ()
 
 
 def existing_manifest(folder: Path, *, overwrite: bool) -> Manifest | None:
@@ -72,8 +83,7 @@ def existing_manifest(folder: Path, *, overwrite: bool) -> Manifest | None:
         raise InputError(f"Cannot export to {folder}: {nearest} is not writable. Give another --out.")
     if (folder / MANIFEST).exists():
         return None if overwrite else Export(folder).manifest
-    if clashes := [name for name in _FILES if (folder / name).exists()]:
-        raise InputError(f"{folder} is not an export, yet holds {', '.join(clashes)}. Give another --out.")
+    _require_none_of(folder, _ALWAYS)
     return None
 
 
@@ -83,41 +93,46 @@ def different_export(folder: Path) -> InputError:
 
 def remove_export(folder: Path) -> None:
     """Delete an export's own files, if there is one here, and nothing else."""
-    if (folder / MANIFEST).exists():
-        for name in (*_FILES, MANIFEST):
-            (folder / name).unlink(missing_ok=True)
+    _remove(folder, _own_files(folder))
 
 
-def write_export(
-    folder: Path,
-    manifest: Manifest,
-    model: bytes,
-    tokenizer: Tokenizer,
-    special_tokens: dict[str, str],
-    model_type: str,
-    card: str,
-) -> None:
-    padded, pad_token = cutting_at(tokenizer, manifest.max_length), special_tokens.get("pad_token", "[PAD]")
-    padded.enable_padding(pad_id=tokenizer.token_to_id(pad_token) or 0, pad_token=pad_token)
-    tokenizer_config = special_tokens | {
-        "tokenizer_class": "PreTrainedTokenizerFast",
-        "model_max_length": manifest.max_length,
-        "model_input_names": manifest.spec.input_names,
-    }
-    config = {
-        "model_type": model_type,
-        "problem_type": "single_label_classification",
-        "id2label": dict(enumerate(manifest.classes)),
-        "label2id": {label: index for index, label in enumerate(manifest.classes)},
-        "vocab_size": manifest.spec.backbone.vocabulary,
-        "max_position_embeddings": manifest.spec.backbone.positions,
-    }
-    texts = padded.to_str(), json.dumps(tokenizer_config, indent=2), json.dumps(config, indent=2), card
+def write_export(folder: Path, manifest: Manifest, files: Mapping[str, bytes]) -> None:
+    names, old = (*files, _LINKED_MODEL, MANIFEST), _own_files(folder)
+    _require_none_of(folder, [name for name in names if name not in old])
     # Every file is written in full before any is renamed, so a full disk leaves the old export whole.
     with ExitStack() as renames:
-        for name, content in zip(_FILES, (model, *(f"{text.rstrip()}\n".encode() for text in texts)), strict=True):
-            renames.enter_context(atomic(folder / name)).write_bytes(content)
-        write_record(renames.enter_context(atomic(folder / MANIFEST)), manifest)
+        staged = {name: renames.enter_context(atomic(folder / name)) for name in names}
+        for name, content in files.items():
+            staged[name].write_bytes(content)
+        try:
+            staged[_LINKED_MODEL].hardlink_to(staged[MODEL])
+        except OSError:
+            staged[_LINKED_MODEL].write_bytes(files[MODEL])
+        write_record(staged[MANIFEST], replace(manifest, files=names))
+    _remove(folder, [name for name in old if name not in names])
+
+
+def _own_files(folder: Path) -> Sequence[str]:
+    if not (folder / MANIFEST).exists():
+        return ()
+    try:
+        # An export may come from anyone, so its list is not trusted to stay inside the folder.
+        return [name for name in Export(folder).manifest.files if _OWN_NAME.fullmatch(name)]
+    except InputError:
+        return (*_ALWAYS, MANIFEST)
+
+
+def _require_none_of(folder: Path, names: Sequence[str]) -> None:
+    if clashes := [name for name in names if os.path.lexists(folder / name)]:
+        raise InputError(f"{folder} holds {', '.join(clashes)}, which no export wrote. Give another --out.")
+
+
+def _remove(folder: Path, names: Sequence[str]) -> None:
+    for name in names:
+        (folder / name).unlink(missing_ok=True)
+        for inner in Path(name).parents[:-1]:
+            with suppress(OSError):
+                (folder / inner).rmdir()
 
 
 @dataclass(frozen=True)
@@ -134,16 +149,13 @@ class Export:
             )
         return read_record(self.folder / MANIFEST, Manifest, _CURE)
 
-    @cached_property
+    @property
     def model(self) -> bytes:
         path, size = self.folder / MODEL, self.manifest.size_bytes
         if not path.is_file() or path.stat().st_size != size:
             raise InputError(f"{path} is missing, or is not the {size:,}-byte file that was exported. {_CURE}")
         return path.read_bytes()
 
-    def outputs(self, texts: Sequence[tuple[str, ...]]) -> tuple[Floats, int]:
-        """The model's outputs for each row, and how many rows were cut."""
-        tokenizer = cutting_at(read_tokenizer(self.folder / "tokenizer.json", _CURE), self.manifest.max_length)
-        tokens = tokenize(tokenizer, texts)
-        with Progress("Predicting") as progress:
-            return Runner(self.model).run_all(tokens, self.manifest.serving.batch, progress), tokens.rows_cut
+    @property
+    def tokenizer(self) -> Tokenizer:
+        return cutting_at(read_tokenizer(self.folder / "tokenizer.json", _CURE), self.manifest.max_length)

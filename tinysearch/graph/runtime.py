@@ -7,8 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import onnxruntime
 
+from tinysearch.arrays import Floats, Indices, Outputs
 from tinysearch.progress import Progress
-from tinysearch.readers.batches import Batch, Floats, Indices, Tokens, group_by_length, in_row_order
+from tinysearch.readers.batches import Batch, Tokens, group_by_length, in_row_order
 
 _CHUNK_BATCHES = 256
 _TOKENS = 256
@@ -17,35 +18,41 @@ _TOKENS = 256
 class Runner:
     """An ONNX Runtime session on the CPU."""
 
-    def __init__(self, model: bytes) -> None:
+    def __init__(self, model: bytes, threads: int = 1) -> None:
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 3
         # Small batches share cores better than they split across them, and no pool is left spinning beside torch.
-        options.intra_op_num_threads = 1
+        options.intra_op_num_threads = self._threads = threads
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         # Without this, 8-bit weights that were chosen for another CPU could saturate on this one.
         options.add_session_config_entry("session.x64quantprecision", "1")
         self._session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
         self._input_names = [value.name for value in self._session.get_inputs()]
+        self._first_output = self._session.get_outputs()[0].name
 
     def run(self, batch: Batch) -> Floats:
-        outputs: Floats = self._session.run(None, {name: batch.inputs[name] for name in self._input_names})[0]
+        """As the torch model gives them: a span's starts and ends are side by side."""
+        inputs = {name: batch.inputs[name] for name in self._input_names}
+        if self._first_output == "start_logits":
+            return np.stack(self._session.run(None, inputs), axis=-1)
+        outputs: Floats = self._session.run([self._first_output], inputs)[0]
         return outputs
 
-    def run_all(self, tokens: Tokens, batch_size: int, progress: Progress | None = None) -> Floats:
+    def run_all(self, tokens: Tokens, batch_size: int, progress: Progress | None = None) -> Outputs:
         """Outputs for every row, at the serving batch size: in int8 a row's neighbours affect it a little."""
         groups = np.array_split(np.arange(len(tokens)), range(batch_size, len(tokens), batch_size))
         return in_row_order(self._outputs(tokens, groups, progress))
 
-    def run_by_length(self, tokens: Tokens) -> Floats:
+    def run_by_length(self, tokens: Tokens) -> Outputs:
         """Outputs for every row, in the batches that run fastest."""
         return in_row_order(self._outputs(tokens, group_by_length(np.arange(len(tokens)), tokens.lengths, _TOKENS)))
 
     def _outputs(
         self, tokens: Tokens, groups: list[Indices], progress: Progress | None = None
-    ) -> Iterator[tuple[Indices, Floats]]:
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
+    ) -> Iterator[tuple[Batch, Floats]]:
+        with ThreadPoolExecutor(max(1, (os.cpu_count() or 1) // self._threads)) as pool:
             for start in range(0, len(groups), _CHUNK_BATCHES):
-                chunk = groups[start : start + _CHUNK_BATCHES]
-                yield from zip(chunk, pool.map(lambda rows: self.run(tokens.batch(rows)), chunk), strict=True)
+                chunk = list(map(tokens.batch, groups[start : start + _CHUNK_BATCHES]))
+                yield from zip(chunk, (pool.map if chunk[1:] else map)(self.run, chunk), strict=True)
                 if progress:
                     progress.update((start + len(chunk)) / len(groups))

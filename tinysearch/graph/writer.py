@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
+from tinysearch.arrays import Floats
 from tinysearch.backbone import Activation, Precision
 from tinysearch.graph.dialect import SAFE_DIALECT, Dialect
-from tinysearch.readers.batches import Floats
 from tinysearch_latency import Graph, MissingWeight
 
 # onnx's defaults are too new for the runtimes that other execution providers ship.

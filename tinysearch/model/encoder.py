@@ -10,10 +10,10 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from tinysearch.architecture import Architecture
+from tinysearch.arrays import Floats, Indices
 from tinysearch.backbone import ModelSpec
 from tinysearch.errors import InputError
 from tinysearch.model.forward import Forward, Inputs
-from tinysearch.readers.batches import Floats, Indices
 from tinysearch.weights import WORDS, weight_shapes
 
 
@@ -26,7 +26,7 @@ class Encoder:
     weights: dict[str, Tensor]
 
     def forward(self, inputs: Inputs, architecture: Architecture | None = None) -> Tensor:
-        """Logits of the whole model, or of one subnet."""
+        """Outputs of the whole model, or of one subnet."""
         architecture = architecture or self.architecture
         return Forward(self.spec, self.slices(architecture))(inputs, architecture)
 
@@ -47,6 +47,12 @@ class Encoder:
         head = {name: self.weights[name][..., list(outputs)] for name in ("head/out", "head/out_bias")}
         spec = replace(self.spec, head=replace(self.spec.head, outputs=len(outputs)))
         return Encoder(spec, self.architecture, self.weights | head)
+
+    def rescaled(self, gain: float, shift: float) -> "Encoder":
+        """The same model with `gain` times its outputs, plus `shift`."""
+        head = replace(self.spec.head, scale=self.spec.head.scale * gain)
+        bias = self.weights["head/out_bias"] + shift / head.scale
+        return Encoder(replace(self.spec, head=head), self.architecture, self.weights | {"head/out_bias": bias})
 
     def keeping_words(self, ids: Indices) -> "Encoder":
         """The same model with a vocabulary of these tokens only, in this order."""

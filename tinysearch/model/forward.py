@@ -25,6 +25,8 @@ ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
     "relu": functional.relu,
     "tanh": torch.tanh,
 }
+# Finite, since a padded token may have no real one in its window.
+_MASKED_SCORE = -1e30
 
 
 @dataclass(frozen=True)
@@ -36,60 +38,94 @@ class Forward:
     taps: dict[str, Tensor] | None = None
 
     def __call__(self, inputs: Inputs, architecture: Architecture) -> Tensor:
-        """Logits, (B, outputs)."""
+        """(B, outputs), or (B, N, outputs) from a head that does not pool."""
         mask = inputs["attention_mask"].bool()
-        reads_first_token = self.spec.head.pooling == "first"
         hidden = self._embed(inputs)
         for layer in architecture.layers:
             mixer, ffn = f"{layer.source}/mixer", f"{layer.source}/ffn"
-            if reads_first_token and layer is architecture.last_mixing_layer:
-                hidden = self._add_norm(mixer, hidden[:, :1], self._attend_from_first(mixer, hidden, mask))
+            if self.spec.head.pooling == "first" and layer is architecture.last_mixing_layer:
+                hidden = self._add(mixer, hidden[:, :1], self._attend_from_first(layer.source, hidden, mask))
             else:
-                hidden = self._add_norm(mixer, hidden, self._attend(mixer, hidden, mask) if layer.mixer else None)
-            hidden = self._add_norm(ffn, hidden, self._feed_forward(ffn, hidden) if layer.ffn else None)
-        if reads_first_token:
-            return self._head(hidden[:, 0])
-        return self._head((hidden * mask[..., None]).sum(1) / mask.sum(1, keepdim=True))
+                hidden = self._add(mixer, hidden, self._attend(layer.source, hidden, mask) if layer.mixer else None)
+            hidden = self._add(ffn, hidden, self._feed_forward(ffn, hidden) if layer.ffn else None)
+        return self.conclude(self._read("final", hidden), mask)
+
+    def conclude(self, hidden: Tensor, mask: Tensor) -> Tensor:
+        """Outputs from the last hidden states."""
+        return self._head(self._pool(hidden, mask))
 
     def _embed(self, inputs: Inputs) -> Tensor:
-        ids = inputs["input_ids"]
-        total = functional.embedding(ids, self.weights[WORDS]) + self.weights["embeddings/positions"][: ids.shape[1]]
-        if self.spec.backbone.segments > 1:
+        ids, backbone = inputs["input_ids"], self.spec.backbone
+        total = functional.embedding(ids, self.weights[WORDS])
+        if not backbone.rotary_bases:
+            total = total + self.weights["embeddings/positions"][: ids.shape[1]]
+        if backbone.segments > 1:
             total = total + functional.embedding(inputs["token_type_ids"], self.weights["embeddings/segments"])
-        elif self.spec.backbone.segments:
+        elif backbone.segments:
             total = total + self.weights["embeddings/segments"]
-        return self._norm("embeddings", total)
+        normed = self._norm("embeddings", total)
+        return self._project_out("embeddings", normed).float() if backbone.embedding_width else normed
 
-    def _attend(self, block: str, hidden: Tensor, mask: Tensor) -> Tensor:
+    def _attend(self, source: int, hidden: Tensor, mask: Tensor) -> Tensor:
+        block = f"{source}/mixer"
         qkv, bias = self.weights[f"{block}/qkv"], self.weights[f"{block}/qkv_bias"]
-        projected = functional.linear(hidden, qkv.flatten(0, 2), bias.flatten()).unflatten(-1, bias.shape)
-        query, key, value = (part.transpose(1, 2) for part in self._tap(f"{block}/qkv", projected).float().unbind(3))
+        projected = functional.linear(self._read(block, hidden), qkv.flatten(0, 2), bias.flatten())
+        by_head = self._tap(f"{block}/qkv", projected.unflatten(-1, bias.shape)).float()
+        query, key, value = (part.transpose(1, 2) for part in by_head.unbind(3))
+        if base := self.spec.backbone.rotary_base(source):
+            query, key = _rotate(query, base), _rotate(key, base)
         # These products are small and change shape every batch, and a CPU compiles each new bf16 shape.
         with torch.autocast("cpu", enabled=False):
-            context = functional.scaled_dot_product_attention(query, key, value, mask[:, None, None], scale=self._scale)
+            offsets = self._score_offsets(source, mask, queries=mask.shape[1])
+            context = functional.scaled_dot_product_attention(query, key, value, offsets, scale=self._scale)
         return self._project_out(block, self._tap(f"{block}/context", context.transpose(1, 2)).flatten(2))
 
-    def _attend_from_first(self, block: str, hidden: Tensor, mask: Tensor) -> Tensor:
+    def _attend_from_first(self, source: int, hidden: Tensor, mask: Tensor) -> Tensor:
         """The first token's update alone, (B, 1, D).
 
         With one query, the key projection can act on that query and the value projection on the
         weighted sum, so no token is projected. The key bias shifts all scores alike and drops out.
+        Rotary keys differ by position, and so have to be projected.
         """
+        block, base = f"{source}/mixer", self.spec.backbone.rotary_base(source)
+        hidden = self._read(block, hidden)
         to_query, to_key, to_value = self.weights[f"{block}/qkv"].unbind(1)
         query_bias, key_bias, value_bias = self.weights[f"{block}/qkv_bias"].unbind(1)
         query = torch.einsum("bd,hsd->bhs", hidden[:, 0], to_query) + query_bias
-        if self.taps is not None:
-            self.taps[f"{block}/query"] = query[:, None]
-            self.taps[f"{block}/key"] = torch.einsum("bnd,hsd->bnhs", hidden.detach(), to_key) + key_bias
-        seeking = torch.einsum("bhs,hsd->bhd", query * self._scale, to_key).float()
+        if base or self.taps is not None:
+            self._tap(f"{block}/query", query[:, None])
+            keys = self._tap(f"{block}/key", torch.einsum("bnd,hsd->bnhs", hidden, to_key) + key_bias)
+        seeking = (query * self._scale if base else torch.einsum("bhs,hsd->bhd", query * self._scale, to_key)).float()
         with torch.autocast("cpu", enabled=False):
-            pooled = (seeking @ hidden.mT).masked_fill(~mask[:, None], -torch.inf).softmax(-1) @ hidden
+            if base:
+                scores = (_rotate(keys.transpose(1, 2).float(), base) @ seeking[..., None]).squeeze(-1)
+            else:
+                scores = seeking @ hidden.mT
+            pooled = (scores + self._score_offsets(source, mask, queries=1)[:, :, 0]).softmax(-1) @ hidden
         context = torch.einsum("bhd,hsd->bhs", pooled, to_value) + value_bias
         return self._project_out(block, self._tap(f"{block}/context", context[:, None]).flatten(2))
+
+    def _score_offsets(self, source: int, mask: Tensor, queries: int) -> Tensor:
+        """What padding and distance add to the scores. It broadcasts to (B, H, queries, N)."""
+        backbone, hidden_keys = self.spec.backbone, ~mask[:, None, None]
+        if not (backbone.window(source) or backbone.distance_buckets):
+            return hidden_keys * _MASKED_SCORE
+        places = torch.arange(mask.shape[1], device=mask.device)
+        distances = places - places[:queries, None]
+        if window := backbone.window(source):
+            hidden_keys = hidden_keys | (distances.abs() > window)
+        if not backbone.distance_buckets:
+            return hidden_keys * _MASKED_SCORE
+        buckets, reach = places.new_tensor(backbone.distance_buckets), len(backbone.distance_buckets) // 2
+        bias = self.weights[f"{source}/mixer/distance_bias"][:, buckets[distances.clamp(-reach, reach) + reach]]
+        return hidden_keys * _MASKED_SCORE + bias
 
     @property
     def _scale(self) -> float:
         return float(self.spec.backbone.source_head_size**-0.5)
+
+    def _project_in(self, name: str, hidden: Tensor) -> Tensor:
+        return functional.linear(hidden, self.weights[name], self.weights[f"{name}_bias"])
 
     def _project_out(self, block: str, units: Tensor) -> Tensor:
         return functional.linear(
@@ -97,28 +133,56 @@ class Forward:
         )
 
     def _feed_forward(self, block: str, hidden: Tensor) -> Tensor:
-        widened = functional.linear(hidden, self.weights[f"{block}/in"], self.weights[f"{block}/in_bias"])
-        units = ACTIVATIONS[self.spec.backbone.activation](widened)
+        hidden = self._read(block, hidden)
+        units = ACTIVATIONS[self.spec.backbone.activation](self._project_in(f"{block}/in", hidden))
+        if self.spec.backbone.gated:
+            units = units * self._project_in(f"{block}/gate", hidden)
         # Each unit's usual value lives in the bias, so cutting the unit loses only its variation.
         centred = units - self.weights[f"{block}/centre"].to(units.dtype)
         return self._project_out(block, self._tap(f"{block}/units", centred))
 
-    def _add_norm(self, block: str, hidden: Tensor, update: Tensor | None) -> Tensor:
-        return self._norm(block, hidden + (self.weights[f"{block}/out_bias"] if update is None else update))
+    def _read(self, block: str, hidden: Tensor) -> Tensor:
+        """The stream as a block sees it."""
+        has_norm = self.spec.backbone.pre_norm and f"{block}/norm_gain" in self.weights
+        return self._norm(block, hidden) if has_norm else hidden
+
+    def _add(self, block: str, hidden: Tensor, update: Tensor | None) -> Tensor:
+        total = hidden + (self.weights[f"{block}/out_bias"] if update is None else update)
+        return total if self.spec.backbone.pre_norm else self._norm(block, total)
 
     def _norm(self, block: str, total: Tensor) -> Tensor:
         gain, bias = self.weights[f"{block}/norm_gain"], self.weights[f"{block}/norm_bias"]
         normed = functional.layer_norm(total, gain.shape, gain, bias, self.spec.backbone.norm_epsilon)
         return self._tap(f"{block}/hidden", normed)
 
+    def _pool(self, hidden: Tensor, mask: Tensor) -> Tensor:
+        match self.spec.head.pooling:
+            case "first":
+                return hidden[:, 0]
+            case "mean":
+                return (hidden * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
+            case "max":
+                return hidden.masked_fill(~mask[..., None], _MASKED_SCORE).amax(1)
+        return hidden
+
     def _head(self, pooled: Tensor) -> Tensor:
-        self._tap("head/pooled", pooled)
-        if self.spec.head.dense:
-            dense = functional.linear(pooled, self.weights["head/in"], self.weights["head/in_bias"])
-            pooled = self._tap("head/units", ACTIVATIONS[self.spec.head.dense](dense))
-        return (pooled @ self.weights["head/out"]).float() + self.weights["head/out_bias"]
+        head = self.spec.head
+        if head.dense:
+            pooled = ACTIVATIONS[head.dense](self._project_in("head/in", pooled))
+            pooled = self._tap("head/units", self._norm("head", pooled.float()) if head.normed else pooled)
+        outputs = (pooled @ self.weights["head/out"]).float() + self.weights["head/out_bias"]
+        return functional.normalize(outputs, dim=-1) if head.unit_length else outputs * head.scale
 
     def _tap(self, name: str, activation: Tensor) -> Tensor:
         if self.taps is not None:
             self.taps[name] = activation
         return activation
+
+
+def _rotate(heads: Tensor, base: float) -> Tensor:
+    """Rotary positions on (B, H, N, S). Unit i turns together with unit i + S/2."""
+    length, size = heads.shape[-2:]
+    speeds = 1.0 / base ** (torch.arange(0, size, 2, device=heads.device) / size)
+    angles = torch.arange(length, device=heads.device)[:, None] * speeds
+    (lower, upper), cos, sin = heads.chunk(2, -1), angles.cos(), angles.sin()
+    return torch.cat([lower * cos - upper * sin, upper * cos + lower * sin], -1)

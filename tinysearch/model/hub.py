@@ -1,6 +1,7 @@
 """Reading checkpoints through transformers, with its failures turned into advice. No remote code runs."""
 
 import hashlib
+import json
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,9 +15,13 @@ from transformers.utils.hub import cached_file
 
 from tinysearch.errors import InputError
 
-_CHECKPOINT_STEMS = ("config", "model", "pytorch_model", "tokenizer", "vocab", "merges", "added_tokens")
+_CHECKPOINT_STEMS = ("config", "mod", "pytorch_model", "tokenizer", "vocab", "merges", "added_tokens", "sentence")
 _CHECKPOINT_SUFFIXES = (".json", ".safetensors", ".bin", ".txt")
-_SPECIAL_TOKENS = ("cls_token", "sep_token", "pad_token", "unk_token", "mask_token")
+_SPECIAL_TOKENS = ("cls_token", "sep_token", "pad_token", "unk_token", "mask_token", "bos_token", "eos_token")
+_TOKENIZER_SETTINGS = ("do_lower_case", "strip_accents", "tokenize_chinese_chars", "add_prefix_space", "trim_offsets")
+_NOT_OURS = ("architectures", "id2label", "label2id", "problem_type", "transformers_version", "auto_map", "dtype")
+
+HEAD_KINDS = ("SequenceClassification", "TokenClassification", "QuestionAnswering")
 
 
 @contextmanager
@@ -44,13 +49,27 @@ def load_config(name: str) -> Any:
         return transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
 
 
-def load_classifier(name: str) -> tuple[Any, set[str]]:
-    """The model as a sequence classifier, and the weights that the checkpoint lacks."""
+def head_kind(config: Any) -> str | None:
+    """Which of transformers' heads the checkpoint was saved with. One that does not say may be a classifier."""
+    names = config.architectures or [HEAD_KINDS[0]]
+    return next((kind for kind in HEAD_KINDS if all(name.endswith(f"For{kind}") for name in names)), None)
+
+
+def load_model(name: str, kind: str | None) -> tuple[Any, set[str]]:
+    """The model under a head of this kind, or under none, and the weights that the checkpoint lacks."""
     with _reading(name, "weights"):
-        model, report = transformers.AutoModelForSequenceClassification.from_pretrained(
+        model, report = getattr(transformers, f"AutoModelFor{kind}" if kind else "AutoModel").from_pretrained(
             name, dtype=torch.float32, trust_remote_code=False, output_loading_info=True, ignore_mismatched_sizes=True
         )
     return model.eval(), set(report["missing_keys"]) | {key for key, *_ in report["mismatched_keys"]}
+
+
+def optional_file(name: str, file: str) -> Path | None:
+    with _reading(name, file):
+        found = cached_file(
+            name, file, _raise_exceptions_for_missing_entries=False, _raise_exceptions_for_connection_errors=False
+        )
+    return Path(found) if found else None
 
 
 def load_tokenizer(name: str) -> Any:
@@ -62,13 +81,17 @@ def load_tokenizer(name: str) -> Any:
     return loaded
 
 
-def special_tokens(tokenizer: Any) -> dict[str, str]:
-    return {role: str(token) for role in _SPECIAL_TOKENS if (token := getattr(tokenizer, role))}
+def tokenizer_settings(tokenizer: Any) -> dict[str, Any]:
+    """For `tokenizer_config.json`. transformers rebuilds part of a tokenizer from its class and these."""
+    stated = {key: value for key, value in tokenizer.init_kwargs.items() if key in _TOKENIZER_SETTINGS}
+    special = {role: str(token) for role in _SPECIAL_TOKENS if (token := getattr(tokenizer, role))}
+    return stated | special | {"tokenizer_class": type(tokenizer).__name__}
 
 
-def classifies_texts(config: Any) -> bool:
-    """A token classifier's head has the same name and shape, but was never trained on whole texts."""
-    return all(kind.endswith("ForSequenceClassification") for kind in config.architectures or [])
+def model_settings(config: Any) -> dict[str, Any]:
+    """The config, without what describes its head or where it came from."""
+    written = json.loads(config.to_json_string(use_diff=False))
+    return {key: value for key, value in written.items() if key not in _NOT_OURS and not key.startswith("_")}
 
 
 def revision(name: str) -> str:
@@ -77,7 +100,8 @@ def revision(name: str) -> str:
         with _reading(name, "config"):
             return f"{name}@{Path(cached_file(name, 'config.json') or '').parent.name}"
     digest = hashlib.sha256()
-    for path in sorted(Path(name).iterdir()):
+    # sentence-transformers keeps its modules in numbered folders.
+    for path in sorted([*Path(name).iterdir(), *Path(name).glob("[0-9]_*/*")]):
         if path.suffix in _CHECKPOINT_SUFFIXES and path.name.startswith(_CHECKPOINT_STEMS):
             with path.open("rb") as file:
                 digest.update(hashlib.file_digest(file, "sha256").digest())

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
+from tinysearch.backbone import Head, ModelSpec
 from tinysearch.model.encoder import Encoder
 from tinysearch.model.forward import Forward, Inputs
 
@@ -40,12 +41,14 @@ def order_by_importance(encoder: Encoder, batches: Iterable[Inputs], *, bf16: bo
         moments = _measure(encoder, batches)
     weights = {name: weight.cpu().clone() for name, weight in encoder.weights.items()}
     for layer in encoder.architecture.layers:
-        _order_attention(weights, f"{layer.source}/mixer", moments)
+        _order_attention(weights, f"{layer.source}/mixer", moments, rotary=bool(encoder.spec.backbone.rotary_bases))
         _order_ffn(weights, f"{layer.source}/ffn", moments[f"{layer.source}/ffn/units"])
     if encoder.spec.head.dense:
         order = _descending(moments["head/units"].sums["effect"])
-        weights |= {name: weights[name][order] for name in ("head/in", "head/in_bias", "head/out")}
-    _order_hidden(weights, moments, dense_head=encoder.spec.head.dense is not None)
+        weights |= {
+            name: weights[name][order] for name in weights if name.startswith("head/") and name != "head/out_bias"
+        }
+    _order_hidden(weights, moments, encoder.spec)
     return Encoder(encoder.spec, encoder.architecture, {name: w.contiguous() for name, w in weights.items()})
 
 
@@ -55,11 +58,13 @@ def _measure(encoder: Encoder, batches: Iterable[Inputs]) -> dict[str, _Moments]
     # Only activations need gradients; one small leaf at the bottom puts them all in the graph.
     weights = encoder.weights | {"embeddings/norm_bias": encoder.weights["embeddings/norm_bias"].clone()}
     weights["embeddings/norm_bias"].requires_grad_()
+    generator = torch.Generator().manual_seed(0)
     for inputs in batches:
         taps: dict[str, Tensor] = {}
         logits = Forward(encoder.spec, weights, taps)(inputs, encoder.architecture)
         watched = [name for name in taps if name.endswith(("/context", "/units", "/hidden"))]
-        gradients = torch.autograd.grad(_margin(logits).sum(), [taps[name] for name in watched])
+        decision = _decision(encoder.spec.head, logits, inputs["attention_mask"].bool(), generator)
+        gradients = torch.autograd.grad(decision.sum(), [taps[name] for name in watched])
         gradient_of = dict(zip(watched, gradients, strict=True))
         for name in [name for name in taps if name.endswith("/qkv")]:
             block = name.removesuffix("/qkv")
@@ -71,10 +76,19 @@ def _measure(encoder: Encoder, batches: Iterable[Inputs]) -> dict[str, _Moments]
     return moments
 
 
+def _decision(head: Head, outputs: Tensor, mask: Tensor, generator: torch.Generator) -> Tensor:
+    """Numbers that move when the model's answers do."""
+    if head.output == "span":
+        return _margin(outputs.masked_fill(~mask[..., None], -torch.inf).mT)
+    if head.output == "embedding" or head.outputs == 1:
+        return outputs * torch.randn(outputs.shape, generator=generator).sign().to(outputs.device)
+    return _margin(outputs[mask] if head.pooling == "none" else outputs)
+
+
 def _margin(logits: Tensor) -> Tensor:
     """The lead of the top class. A loss would vanish on the rows that the model has learnt."""
     best, index = logits.max(-1)
-    return best - logits.scatter(-1, index[:, None], -torch.inf).logsumexp(-1)
+    return best - logits.scatter(-1, index[..., None], -torch.inf).logsumexp(-1)
 
 
 def _record(moments: _Moments, activation: Tensor, gradient: Tensor | None, mask: Tensor) -> None:
@@ -96,13 +110,16 @@ def _record(moments: _Moments, activation: Tensor, gradient: Tensor | None, mask
         moments.add(gradient_outer=torch.einsum("ths,thu->hsu", slopes, slopes))
 
 
-def _order_attention(weights: dict[str, Tensor], block: str, moments: dict[str, _Moments]) -> None:
+def _order_attention(weights: dict[str, Tensor], block: str, moments: dict[str, _Moments], *, rotary: bool) -> None:
     context = moments[f"{block}/context"]
     qkv, bias, out = (weights[f"{block}/{name}"].double() for name in ("qkv", "qkv_bias", "out"))
     # Attention weights sum to one, so the context's mean can move from the values to the output bias.
     bias[:, 2] -= context.mean()
     weights[f"{block}/out_bias"] += torch.einsum("hs,hsd->d", context.mean(), out).float()
     to_query, to_key = _balance(moments[f"{block}/query"].mean("outer"), moments[f"{block}/key"].covariance())
+    if rotary:
+        # Each pair of units turns at its own speed, so queries and keys must keep their basis.
+        to_query = to_key = torch.eye(to_key.shape[-1], dtype=to_key.dtype).expand_as(to_key)
     to_value, to_out = _balance(context.covariance(), context.mean("gradient_outer"))
     # Values keep their scale, which the learning rate and int8 both count on.
     before, after = (
@@ -114,6 +131,8 @@ def _order_attention(weights: dict[str, Tensor], block: str, moments: dict[str, 
     weights[f"{block}/qkv"] = (change @ qkv).float()[order]
     weights[f"{block}/qkv_bias"] = (change @ bias[..., None]).squeeze(-1).float()[order]
     weights[f"{block}/out"] = (to_out / gain @ out).float()[order]
+    if (distances := f"{block}/distance_bias") in weights:
+        weights[distances] = weights[distances][order]
 
 
 def _balance(left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
@@ -143,18 +162,24 @@ def _order_ffn(weights: dict[str, Tensor], block: str, units: _Moments) -> None:
     weights[f"{block}/centre"] += mean
     weights[f"{block}/out_bias"] += mean @ weights[f"{block}/out"]
     order = _descending(units.sums["effect"])
-    for name in ("in", "in_bias", "centre", "out"):
-        weights[f"{block}/{name}"] = weights[f"{block}/{name}"][order]
+    for name in weights.keys() & {
+        f"{block}/{part}" for part in ("in", "in_bias", "gate", "gate_bias", "centre", "out")
+    }:
+        weights[name] = weights[name][order]
 
 
-def _order_hidden(weights: dict[str, Tensor], moments: dict[str, _Moments], *, dense_head: bool) -> None:
+def _order_hidden(weights: dict[str, Tensor], moments: dict[str, _Moments], spec: ModelSpec) -> None:
     """One order for the whole residual stream, in which every norm has an equal say."""
-    effects = [moment.sums["effect"] for name, moment in moments.items() if name.endswith("/hidden")]
+    apart = ("head/", "embeddings/") if spec.backbone.embedding_width else ("head/",)
+    norms = [name for name in moments if name.endswith("/hidden") and not name.startswith(apart)]
+    effects = [moments[name].sums["effect"] for name in norms]
     order = _descending(torch.stack([effect / (effect.sum() + 1e-30) for effect in effects]).sum(0))
     for name, weight in weights.items():
-        if name == "head/out":
-            weights[name] = weight if dense_head else weight[order]
-        elif not name.endswith(("in_bias", "qkv_bias", "centre", "head/out_bias")):
+        if name == "head/out" and not spec.head.dense:
+            weights[name] = weight[order]
+        elif name in ("head/in", "embeddings/out", "embeddings/out_bias") or not (
+            name.startswith(apart) or name.endswith(("in_bias", "gate_bias", "qkv_bias", "distance_bias", "centre"))
+        ):
             weights[name] = weight[..., order]
 
 

@@ -1,58 +1,85 @@
 """A Hugging Face checkpoint as our encoder."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
-from tokenizers import Tokenizer
+from torch import Tensor
 
-from tinysearch.backbone import Head, ModelSpec, Pooling
+from tinysearch.backbone import Head, ModelSpec
 from tinysearch.errors import InputError
+from tinysearch.goal import TaskName
 from tinysearch.model import hub
 from tinysearch.model.encoder import Encoder
 from tinysearch.model.families import FAMILIES
+from tinysearch.model.layout import from_state
+from tinysearch.model.sentence import Embedder, is_embedder
 
 
 @dataclass(frozen=True)
 class Pretrained:
-    """A loaded checkpoint. `classes` is None if it has no trained classification head."""
+    """A loaded checkpoint. `classes` is None if it has no trained head."""
 
     encoder: Encoder
-    tokenizer: Tokenizer
-    special_tokens: dict[str, str]
     classes: tuple[str, ...] | None
-    model_type: str
 
-    def with_new_head(self, outputs: int, pooling: Pooling) -> Encoder:
-        """The encoder under an untrained linear head."""
-        weights = {name: w for name, w in self.encoder.weights.items() if not name.startswith("head/")}
-        weights["head/out"] = torch.zeros(self.encoder.architecture.hidden, outputs)
-        weights["head/out_bias"] = torch.zeros(outputs)
-        spec = replace(self.encoder.spec, head=Head(outputs, pooling, dense=None))
-        return Encoder(spec, self.encoder.architecture, weights)
+    def with_new_head(self, head: Head, centre: float = 0.0) -> Encoder:
+        """The encoder under an untrained linear head, whose outputs start at `centre`."""
+        old, hidden, kept = self.encoder.spec.head, self.encoder.architecture.hidden, {}
+        if old.normed and head.output != "embedding":
+            # This family pretrains the first part of its head.
+            head = replace(head, dense=old.dense, normed=True)
+            kept = {name: weight for name, weight in self.encoder.weights.items() if name.startswith("head/")}
+        # A vector of zeros has no direction to learn from.
+        out = torch.eye(hidden, head.outputs) if head.output == "embedding" else torch.zeros(hidden, head.outputs)
+        bias = torch.full((head.outputs,), centre / head.scale)
+        return self._under(head, kept | {"head/out": out, "head/out_bias": bias})
+
+    def as_embedder(self, embedder: Embedder) -> Encoder:
+        return self._under(*embedder.as_head(self.encoder.architecture.hidden))
+
+    def _under(self, head: Head, weights: dict[str, Tensor]) -> Encoder:
+        body = {name: weight for name, weight in self.encoder.weights.items() if not name.startswith("head/")}
+        return Encoder(replace(self.encoder.spec, head=head), self.encoder.architecture, body | weights)
+
+
+def can_be_cut(config: Any) -> bool:
+    return config.model_type in FAMILIES and not getattr(config, "is_decoder", False)
+
+
+def trained_tasks(name: str) -> tuple[TaskName, ...]:
+    """The tasks that a checkpoint's own head could serve, the likeliest first. No weights are read."""
+    config = hub.load_config(name)
+    if not config.architectures and is_embedder(name):
+        return ("embedding",)
+    match hub.head_kind(config):
+        case "TokenClassification":
+            return ("tagging",)
+        case "QuestionAnswering":
+            return ("qa",)
+        case "SequenceClassification" if config.num_labels == 1:
+            return ("ranking", "regression")
+        case "SequenceClassification" if config.problem_type == "multi_label_classification":
+            return ("multilabel",)
+        case "SequenceClassification" if config.problem_type != "regression":
+            return ("classification", "multilabel")
+    return ("embedding",) if is_embedder(name) else ()
 
 
 def load_pretrained(name: str) -> Pretrained:
     """Load a model of a supported family from the Hub or a folder."""
     config = hub.load_config(name)
-    family = FAMILIES.get(config.model_type)
-    if family is None or getattr(config, "is_decoder", False):
-        kind = "a decoder" if family else f"a {config.model_type} model"
+    if not can_be_cut(config):
+        kind = "a decoder" if config.model_type in FAMILIES else f"a {config.model_type} model"
         raise InputError(
-            f"Model {name!r} is {kind}; --model takes encoders of type {' or '.join(FAMILIES)}. If it is "
-            "fine-tuned for your labels, give it as --teacher, with --model sentence-transformers/all-MiniLM-L6-v2."
+            f"Model {name!r} is {kind}. Only a fine-tuned one can be used, as a teacher; the encoders that can be "
+            f"trained and cut are of type {', '.join(FAMILIES)}. Try --model sentence-transformers/all-MiniLM-L6-v2."
         )
+    family, kind = FAMILIES[config.model_type], hub.head_kind(config)
     backbone, architecture = family.describe(config)
-    loaded = hub.load_tokenizer(name)
-    tokenizer, special_tokens = loaded.backend_tokenizer, hub.special_tokens(loaded)
-    if tokenizer.get_vocab_size() > backbone.vocabulary:
-        raise InputError(
-            f"The tokenizer of {name!r} has {tokenizer.get_vocab_size()} tokens, but the model has embeddings "
-            f"for {backbone.vocabulary}. Save the tokenizer that it was trained with beside it."
-        )
-    model, missing = hub.load_classifier(name)
-    if lacking := sorted(key for key in missing if not key.startswith((family.head_dense, family.head_out))):
+    model, missing = hub.load_model(name, kind or "SequenceClassification")
+    if lacking := sorted(key for key in missing if key.startswith(family.prefix) and family.head_dense not in key):
         raise InputError(f"Model {name!r} lacks {len(lacking)} weights, such as {lacking[0]}. Use a whole checkpoint.")
-    spec = ModelSpec(backbone, Head(config.num_labels, "first", family.head_activation))
-    encoder = Encoder(spec, architecture, family.convert(model.state_dict(), architecture))
-    classes = hub.class_names(config) if hub.classifies_texts(config) and not missing else None
-    return Pretrained(encoder, tokenizer, special_tokens, classes, config.model_type)
+    spec = ModelSpec(backbone, family.head(config, kind or "SequenceClassification"))
+    encoder = from_state(family, spec, architecture, model.state_dict())
+    return Pretrained(encoder, hub.class_names(config) if kind and not missing else None)

@@ -3,13 +3,12 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeAlias
+from itertools import repeat
 
 import numpy as np
 from numpy.typing import NDArray
 
-Indices: TypeAlias = NDArray[np.int64]
-Floats: TypeAlias = NDArray[np.float32]
+from tinysearch.arrays import Floats, Indices, Outputs, ragged
 
 
 @dataclass(frozen=True)
@@ -39,9 +38,7 @@ class Tokens:
         return Tokens([self.ids[row] for row in rows], self.second_starts[rows])
 
     def leading(self, tokens: int, fewest_rows: int = 1) -> Indices:
-        """The first rows, as many as hold about this many tokens."""
-        count = int(np.searchsorted(np.cumsum(self.lengths), tokens)) + 1
-        return np.arange(min(max(count, fewest_rows), len(self)))
+        return leading(self.lengths, tokens, fewest_rows)
 
     def batch(self, rows: Indices) -> Batch:
         lengths = self.lengths[rows]
@@ -56,6 +53,12 @@ class Tokens:
     def batches(self, token_budget: int) -> Iterator[Batch]:
         """Every row once, shortest first."""
         return map(self.batch, group_by_length(np.arange(len(self)), self.lengths, token_budget))
+
+
+def leading(lengths: Indices, tokens: int, fewest_rows: int) -> Indices:
+    """The first rows, as many as hold about this many tokens."""
+    count = int(np.searchsorted(np.cumsum(lengths), tokens)) + 1
+    return np.arange(min(max(count, fewest_rows), len(lengths)))
 
 
 def group_by_length(rows: Indices, lengths: Indices, token_budget: int) -> list[Indices]:
@@ -77,7 +80,11 @@ def shuffled_batches(tokens: Tokens, token_budget: int, rng: np.random.Generator
             yield tokens.batch(groups[index])
 
 
-def in_row_order(parts: Iterable[tuple[Indices, Floats]]) -> Floats:
-    """Join per-batch outputs, undoing the sort by length."""
-    rows, outputs = zip(*parts, strict=True)
+def in_row_order(parts: Iterable[tuple[Batch, Floats]]) -> Outputs:
+    """Join per-batch outputs, undoing the sort by length. Outputs for each token lose their padding."""
+    rows, outputs = [], []
+    for batch, values in parts:
+        rows.append(batch.rows)
+        is_real = batch.inputs["attention_mask"].astype(bool)
+        outputs.append(values if values.ndim == 2 else ragged(map(np.compress, is_real, values, repeat(0))))
     return np.concatenate(outputs)[np.argsort(np.concatenate(rows))]

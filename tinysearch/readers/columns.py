@@ -26,14 +26,15 @@ _TEXT_NAMES = (
 _LABEL_NAMES = (
     "label labels goldlabel",
     "class target y category intent sentiment quality isduplicate",
-    "score rating stars topic emotion polarity",
+    "score rating stars topic emotion polarity relevance tags",
 )
 _ID_NAME = re.compile(r"(?i:^(.*[\W_])?(id|idx|index|uuid|guid)$|^unnamed: )|[a-z](Id|ID)$")
 _CODE = re.compile(r"(?=.*\d)(?=.*[^\W\d])\S+")
 _WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff]{1,2}|\S*[^\W\d_]\S*")
 _SENTENCE_WORDS = 4
+_OTHER_NAMES = ("id idx index tokens nertags answers",)
 
-HEADER_NAMES = frozenset({"id", "idx", "index", *" ".join(_TEXT_NAMES + _LABEL_NAMES).split()}.union(*_PAIR_NAMES))
+HEADER_NAMES = frozenset(" ".join(_OTHER_NAMES + _TEXT_NAMES + _LABEL_NAMES).split()).union(*_PAIR_NAMES)
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ class Columns:
 
     text: tuple[str, ...]
     label: str | None
+    group: str | None = None
 
 
 @dataclass(frozen=True)
@@ -71,11 +73,13 @@ def choose_columns(
     *,
     text: Sequence[str] | None,
     label: str | None,
-    labelled: bool,
+    group: str | None,
+    labelled: bool | None,
     like: Columns | None,
 ) -> tuple[Columns, list[str]]:
-    """The columns to read, and notes on any choice that had a rival."""
+    """The columns to read, and notes on any choice that had a rival. If `labelled` is None, labels are optional."""
     chooser = _Chooser(table, path)
+    group = None if group is None else chooser.stated(group, "--group")
     label = None if label is None else chooser.stated(label, "--label")
     texts = tuple(chooser.stated(name, "--text") for name in text or ())
     if len(texts) > 2 or len({*texts, label}) <= len(texts):
@@ -92,8 +96,13 @@ def choose_columns(
             f"but the training data has {len(like.text)} ({first_few(like.text)})",
             "--text",
         )
-    label = (label or chooser.infer_label(besides=texts)) if labelled else None
-    return Columns(texts, label), chooser.notes
+    if labelled is not False:
+        label = label or chooser.infer_label(besides=(*texts, group), required=bool(labelled))
+    return Columns(texts, None if labelled is False else label, group), chooser.notes
+
+
+def names_a_label(name: str) -> bool:
+    return _tier(name, _LABEL_NAMES) > 0
 
 
 class _Chooser:
@@ -153,13 +162,15 @@ class _Chooser:
             return self._table.names
         return (self._only(candidates, rivals=prose, role="text"),)
 
-    def infer_label(self, *, besides: tuple[str, ...]) -> str:
+    def infer_label(self, *, besides: tuple[str | None, ...], required: bool) -> str | None:
         free = {name: content for name, content in self._content.items() if name not in besides}
         classes = [name for name, content in free.items() if content.is_classes and not content.is_prose]
         # Values such as "gj04" name a source or a batch, if anything else could be the label.
         plain = [name for name in classes if not free[name].is_code]
         rest = [name for name, content in free.items() if content.filled and not content.is_id]
         named = _best_named(list(free), _LABEL_NAMES)
+        if not (required or rest or any(free[name].filled for name in named)):
+            return None
         is_certain = any(_tier(name, _LABEL_NAMES) == 1 for name in named)
         return self._only(named or plain or classes or rest, rivals=[] if is_certain else classes, role="label")
 
@@ -167,6 +178,7 @@ class _Chooser:
         columns = first_few(self._table.names, limit=30)
         if not self._table.has_header:
             columns = f"{columns} (it has no header), starting {first_few(self._table.rows[0])}"
+        flag += ", or give --label none" * (flag == "--label")
         return InputError(f"Cannot read {self._path}: {cause}.{hint} Its columns are {columns}. Choose with {flag}.")
 
     def _only(self, candidates: list[str], *, rivals: list[str], role: str) -> str:

@@ -1,137 +1,138 @@
-"""Reading a file of examples, and checking that its labels are classes."""
+"""Reading a file of examples for a task."""
 
-import re
-import unicodedata
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tinysearch.errors import InputError
+from tinysearch.goal import TaskName
 from tinysearch.readers.columns import HEADER_NAMES, Columns, choose_columns
-from tinysearch.readers.examples import Examples, is_number, label_names
-from tinysearch.readers.formats import read_table
-from tinysearch.readers.tables import Table, name_key
+from tinysearch.readers.examples import Examples
+from tinysearch.readers.formats import read_table, stream_table
+from tinysearch.readers.inference import infer_task, learning_fault
+from tinysearch.readers.labels import LABEL_READERS, LabelColumn
+from tinysearch.readers.layouts import Layout, recognise
+from tinysearch.readers.nested import holds_lists, read_list
+from tinysearch.readers.tables import Table, name_key, sample_of
 from tinysearch.readers.wording import counted, first_few, on_lines
+from tinysearch.tasks import TASKS
 
-# 1.0 and 1E+00, but not 01 or 1E5, which are more likely codes.
-_WRITTEN_AS_FLOAT = re.compile(r"-?\d+(\.\d+|(\.\d+)?[eE][-+]\d+)")
-_LIST = re.compile(r"\[(|[\d\s.]+|.*[,'\"].*)\]|\{.*:.*\}", re.DOTALL)
-# Half-star ratings, 0 to 5, are still a fixed set of classes.
-_MOST_FRACTIONAL_CLASSES = 11
-_NEARLY_ALL = 0.8
+NO_LABEL = "none"
 
 
 @dataclass(frozen=True)
 class Dataset:
+    """`notes` are warnings for the caller to print."""
+
     examples: Examples
     columns: Columns
+    task: TaskName
     notes: tuple[str, ...]
-    """Warnings for the caller to print."""
 
 
-def read_dataset(
-    path: Path,
-    *,
-    text: Sequence[str] | None = None,
-    label: str | None = None,
-    labelled: bool = True,
-    like: Columns | None = None,
-) -> Dataset:
-    """Read a CSV, TSV or JSON Lines file, inferring whichever of `text` and `label` is not given.
+@dataclass(frozen=True)
+class Reading:
+    """What is known of a file before it is read. Whatever is not is inferred.
 
-    With `labelled=False` no label is read and no row is skipped. `like` is the training file's columns,
-    which are preferred where this file has them.
+    `labelled` is None if labels are read where there are some. Without labels, no row is skipped. `like` is the
+    training file's columns, which are preferred where this file has them. `hints` are the model's own tasks.
     """
-    expected = [*(text or ()), label, *((*like.text, like.label) if like else ())]
-    header_names = HEADER_NAMES | {name_key(name) for name in expected if name and not name.strip().isdecimal()}
-    table = read_table(path, header_names=header_names - {""})
-    columns, choices = choose_columns(table, path, text=text, label=label, labelled=labelled, like=like)
+
+    text: Sequence[str] | None = None
+    label: str | None = None
+    group: str | None = None
+    task: TaskName | None = None
+    hints: Sequence[TaskName] = ()
+    labelled: bool | None = True
+    like: Columns | None = None
+
+    @property
+    def header_names(self) -> frozenset[str]:
+        like = (*self.like.text, self.like.label) if self.like else ()
+        expected = [*(self.text or ()), *(self.label or "").split(","), self.group, *like]
+        return (HEADER_NAMES | {name_key(name) for name in expected if name and not name.strip().isdecimal()}) - {""}
+
+
+def read_dataset(path: Path, reading: Reading) -> Dataset:
+    return _interpret(read_table(path, header_names=reading.header_names), path, reading)
+
+
+def stream_texts(path: Path, reading: Reading) -> Iterator[tuple[Table, Dataset]]:
+    """A file's texts in pieces, from the columns that are chosen in the first."""
+    for table in stream_table(path, header_names=reading.header_names):
+        piece = _interpret(table, path, reading)
+        reading = Reading(piece.columns.text, task=piece.task, labelled=False)
+        yield table, piece
+
+
+def require_learnable(dataset: Dataset, path: Path) -> None:
+    if dataset.examples.labels and (found := learning_fault(dataset.task, dataset.examples)):
+        fault, cure = found
+        raise InputError(
+            f"{path}: the label column {dataset.columns.label!r} {fault}. {cure}, or choose another with --label."
+        )
+
+
+def _interpret(table: Table, path: Path, reading: Reading) -> Dataset:
+    layout = Layout(table, tuple(reading.text or ()), reading.label, reading.task, reading.group)
+    if reading.like and table.has_header:
+        layout = _as_in_training(layout, reading.like)
+    is_declined = (reading.label or "").casefold() == NO_LABEL and not layout.find(NO_LABEL)
+    labelled = False if is_declined or reading.task == "embedding" else reading.labelled
+    if labelled is False:
+        tokens = layout.find("tokens", "words") if not layout.text else None
+        layout = replace(
+            layout, label=None, text=(tokens,) if tokens and holds_lists(layout.sample(tokens)) else layout.text
+        )
+    else:
+        layout = recognise(layout, path)
+    table = layout.table
+    columns, choices = choose_columns(
+        table, path, text=layout.text, label=layout.label, group=layout.group, labelled=labelled, like=reading.like
+    )
     notes = [*table.notes, *choices, *_spill_notes(table, columns, path)]
+    texts = list(zip(*(_as_text(table.column(name)) for name in columns.text), strict=True))
+    cells = table.column(columns.label) if columns.label else None
+    task = layout.task or infer_task(texts, columns.text, cells, reading.hints)
+    if len(columns.text) not in TASKS[task].text_counts:
+        wanted = "one text column" if len(columns.text) == 2 else "two text columns, the question or query first"
+        raise InputError(f"{path}: {task} takes {wanted}, not {first_few(columns.text)}. Choose with --text or --task.")
+    group = columns.group or (columns.text[0] if TASKS[task].scored_by_group else None)
+    groups = table.column(group) if group else None
 
-    texts = list(zip(*map(table.column, columns.text), strict=True))
-    if columns.label is None:
+    if cells is None:
         if empty := [line for line, row in zip(table.lines, texts, strict=True) if not all(row)]:
-            notes.append(f"{path}: kept {counted(len(empty), 'row')} with an empty text ({on_lines(empty)}).")
-        return Dataset(Examples(texts, None), columns, tuple(notes))
+            rows = f"{counted(len(empty), 'row')} with an empty text ({on_lines(empty)})"
+            notes.append(f"{path} has {rows}. Training skips such rows, and predictions keep them.")
+        return Dataset(Examples(texts, None, groups), columns, task, tuple(notes))
 
-    labels, respelt = _one_spelling(table.column(columns.label))
-    if respelt:
-        notes.append(f"{path}: merged {first_few(respelt)} with the same labels as usually spelt.")
-    notes.extend(_stray_word_notes(labels, table.lines, path))
+    column = LabelColumn(path, cells, table.column(columns.text[-1]), table.lines, notes)
+    labels = LABEL_READERS[task](column)
     is_whole = [all(row) and bool(name) for row, name in zip(texts, labels, strict=True)]
     if not any(is_whole):
         raise InputError(
             f"No row of {path} has both text in {first_few(columns.text)} and a label in {columns.label!r}. "
-            "Fill them in, or choose other columns with --text and --label."
+            f"Fill them in, choose other columns with --text and --label, or give --label {NO_LABEL}."
         )
+    examples = Examples(texts, labels, groups)
     if skipped := [line for line, whole in zip(table.lines, is_whole, strict=True) if not whole]:
         notes.append(f"{path}: skipped {counted(len(skipped), 'row')} with no text or no label ({on_lines(skipped)}).")
-    examples = Examples(texts, labels).take(row for row, whole in enumerate(is_whole) if whole)
-    return Dataset(examples, columns, tuple(notes))
+        examples = examples.take(row for row, whole in enumerate(is_whole) if whole)
+    return Dataset(examples, columns, task, tuple(notes))
 
 
-def require_classes(dataset: Dataset, path: Path) -> None:
-    """Refuse labels that a classifier cannot learn: one class, scores, lists, or a new value in every row."""
-    labels = dataset.examples.labels
-    if labels is None:
-        raise InputError(f"{path} was read without labels. Name their column with --label.")
-    names = label_names(labels)
-    numbers = [name.replace(",", ".") for name in names]
-    has_fractions = all(map(is_number, numbers)) and not all(float(number).is_integer() for number in numbers)
-
-    if has_fractions and len(names) > max(1, min(_MOST_FRACTIONAL_CLASSES, len(labels) / 2)):
-        fault, cure = "holds real-valued scores, not classes", "Bin them into classes"
-    elif any(map(_LIST.fullmatch, names)) or _are_joined(names):
-        fault, cure = "holds lists of labels", "Give each row one class"
-    elif len(names) == 1:
-        fault, cure = "has a single class", "Add rows of at least one other class"
-    elif len(names) > max(_NEARLY_ALL * len(labels), 4):
-        fault, cure = (
-            f"has {len(names):,} different values in {len(labels):,} rows",
-            "Give each class several rows",
-        )
-    else:
-        return
-    raise InputError(
-        f"{path}: the label column {dataset.columns.label!r} {fault} ({first_few(names)}). "
-        f"{cure}, or choose another column with --label."
-    )
+def _as_in_training(layout: Layout, like: Columns) -> Layout:
+    """With the training file's label columns, if this file has them and no others are stated."""
+    parts = [like.label] if like.label in layout.table.names else (like.label or "").split(",")
+    is_there = all(part and layout.find(name_key(part)) and part not in layout.text for part in parts)
+    return replace(layout, label=like.label) if is_there and not layout.label else layout
 
 
-def _are_joined(names: tuple[str, ...]) -> bool:
-    """Whether some labels are other labels strung together, as in "joy,anger"."""
-    known = set(names)
-    parts = (re.split(r"\s*[,;|]\s*", name) for name in names)
-    return any(len(each) > 1 and known.issuperset(each) for each in parts)
-
-
-def _one_spelling(labels: list[str]) -> tuple[list[str], list[str]]:
-    """The labels, with 1.0 written as 1 and each word in its commonest spelling; the spellings that lost."""
-    usual: dict[str, str] = {}
-    spelling, respelt = {}, []
-    for label, _ in Counter(labels).most_common():
-        is_whole = _WRITTEN_AS_FLOAT.fullmatch(label) and float(label).is_integer()
-        plain = str(int(float(label))) if is_whole else label
-        key = unicodedata.normalize("NFKC", plain)
-        # The case of a lone letter may be all that tells two classes apart.
-        key = key.casefold().removesuffix(".") if len(key) > 1 else key
-        spelling[label] = usual.setdefault(key, plain)
-        if spelling[label] != plain:
-            respelt.append(label)
-    return [spelling[label] for label in labels], respelt
-
-
-def _stray_word_notes(labels: list[str], lines: list[int], path: Path) -> list[str]:
-    """A word among numeric labels, such as "n/a", is a class like any other, but seldom meant as one."""
-    words = {label for label in set(labels) if label and not is_number(label)}
-    stray = [line for line, label in zip(lines, labels, strict=True) if label in words]
-    if not 0 < 2 * len(stray) < len(labels):
-        return []
-    return [
-        f"{path}: most labels are numbers, but not {first_few(sorted(words))} ({on_lines(stray)}). "
-        "Each counts as a class; leave a label empty to skip its row."
-    ]
+def _as_text(cells: list[str]) -> list[str]:
+    """A column of token lists reads as words with one space between them."""
+    if not holds_lists(sample_of(cells)):
+        return cells
+    return [cell if (tokens := read_list(cell)) is None else " ".join(" ".join(tokens).split()) for cell in cells]
 
 
 def _spill_notes(table: Table, columns: Columns, path: Path) -> list[str]:

@@ -10,10 +10,11 @@ _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 @dataclass(frozen=True)
 class Examples:
-    """One text or a pair for each row, and the labels as the file spells them."""
+    """One text or a pair for each row, its label as `labels.py` writes it, and any group that it must stay with."""
 
     texts: list[tuple[str, ...]]
     labels: list[str] | None
+    groups: list[str] | None = None
 
     def __len__(self) -> int:
         return len(self.texts)
@@ -21,8 +22,8 @@ class Examples:
     def take(self, indices: Iterable[int]) -> "Examples":
         """These rows, in this order."""
         rows = list(indices)
-        labels = None if self.labels is None else [self.labels[row] for row in rows]
-        return Examples([self.texts[row] for row in rows], labels)
+        labels, groups = (None if each is None else [each[row] for row in rows] for each in (self.labels, self.groups))
+        return Examples([self.texts[row] for row in rows], labels, groups)
 
 
 def is_number(value: str) -> bool:

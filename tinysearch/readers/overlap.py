@@ -66,6 +66,18 @@ def group_rows(rows: Sequence[tuple[str, ...]], *, oversized: int) -> Groups:
     return Groups(groups_at(ceiling), is_common[distinct_of_row])
 
 
+def stated_groups(rows: Sequence[tuple[str, ...]], names: Sequence[str]) -> Groups:
+    """Link rows that name one group or are identical. An empty name links nothing."""
+    keys: dict[object, int] = {}
+    links = [
+        (keys.setdefault(key, len(keys)), index)
+        for index, (row, name) in enumerate(zip(rows, names, strict=True))
+        for key in (row, name or row)
+    ]
+    of_row = _components(_marks(*np.array(links).T, shape=(len(keys), len(rows))))
+    return Groups(of_row, np.zeros(len(rows), dtype=bool))
+
+
 def _containments(text_ids: dict[str, int]) -> Iterator[tuple[int, int]]:
     """Every (part, whole) among the texts. A text is a part of itself."""
     lengths: defaultdict[str, set[int]] = defaultdict(set)

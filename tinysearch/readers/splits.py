@@ -8,9 +8,10 @@ import numpy as np
 
 from tinysearch.errors import InputError
 from tinysearch.readers.examples import Examples, label_names
-from tinysearch.readers.overlap import group_rows, normalised
+from tinysearch.readers.overlap import group_rows, normalised, stated_groups
 from tinysearch.readers.wording import counted, first_few
-from tinysearch.tasks import NO_TARGET, TASKS
+from tinysearch.tasks import TASKS
+from tinysearch.tasks.task import unknown_names
 
 HELD_OUT_SHARE = 0.1
 MOST_HELD_OUT = 4000
@@ -29,36 +30,42 @@ class Splits:
     notes: tuple[str, ...]
 
 
-def split_examples(train: Examples, *, valid: Examples | None, test: Examples | None, seed: int) -> Splits:
+def split_examples(
+    train: Examples, *, valid: Examples | None, test: Examples | None, seed: int, task: str = "classification"
+) -> Splits:
     """Hold out of `train` whichever of `valid` and `test` is not given.
 
     Any prefix of the validation rows is a fair sample of them. Given test rows keep their order.
     """
     rng = np.random.default_rng(seed % 2**64)
+    order = _group_by_group if TASKS[task].scored_by_group else _sample_order
     given = {name: rows for name, rows in (("validation", valid), ("test", test)) if rows is not None}
-    notes = list(_given_file_notes(train, given))
+    notes = list(_given_file_notes(train, given, task))
     if valid is not None:
-        valid = valid.take(_sample_order(valid, _related_rows(valid)[0], rng))
+        valid = valid.take(order(valid, _related_rows(valid)[0], rng))
     if valid is not None and test is not None:
         return Splits(train, valid, test, tuple(notes))
 
-    pool = _Pool(train, rng, wanted=[name for name in _FILE_FLAGS if name not in given])
+    strata = train.labels if task == "classification" else None
+    pool = _Pool(train, strata, rng, wanted=[name for name in _FILE_FLAGS if name not in given])
     if test is None:
         test = train.take(sorted(row for group in pool.draw() for row in group))
     if valid is None:
-        valid = train.take(_sample_order(train, pool.draw(), rng))
+        valid = train.take(order(train, pool.draw(), rng))
     return Splits(train.take(pool.rows_left()), valid, test, (*pool.notes(), *notes))
 
 
 class _Pool:
     """The training file's groups of related rows, from which hold-outs are drawn."""
 
-    def __init__(self, examples: Examples, rng: np.random.Generator, *, wanted: list[str]) -> None:
+    def __init__(
+        self, examples: Examples, strata: list[str] | None, rng: np.random.Generator, *, wanted: list[str]
+    ) -> None:
         self._wanted = wanted
         if len(examples) < FEWEST_ROWS:
             raise self._refusal(f"it has {counted(len(examples), 'row')}, and that takes {FEWEST_ROWS}")
         self._examples = examples
-        self._classes = examples.labels or [""] * len(examples)
+        self._classes = strata or [""] * len(examples)
         self._left = Counter(self._classes)
         self._quotas = _quotas(self._left)
         self._held: set[int] = set()
@@ -92,7 +99,8 @@ class _Pool:
                 if helps and all(2 * classes[name] <= self._left[name] for name in classes):
                     take(group, classes)
         if not drawn:
-            raise self._refusal("its rows repeat or contain one another, or its classes have too few rows")
+            cause = "its groups are too few" if self._examples.groups else "its rows repeat or contain one another"
+            raise self._refusal(f"{cause}, or its classes have too few rows")
         self._missed |= self._left.keys() - held.keys()
         return drawn
 
@@ -160,7 +168,10 @@ def _related_rows(examples: Examples) -> tuple[list[list[int]], set[int]]:
     """The rows of each group, and the rows with a text too common to link them to others."""
     if not examples:
         return [], set()
-    groups = group_rows(examples.texts, oversized=_oversized(len(examples)))
+    if examples.groups:
+        groups = stated_groups(examples.texts, examples.groups)
+    else:
+        groups = group_rows(examples.texts, oversized=_oversized(len(examples)))
     members: dict[int, list[int]] = {}
     for row, group in enumerate(groups.of_row.tolist()):
         members.setdefault(group, []).append(row)
@@ -178,7 +189,16 @@ def _sample_order(examples: Examples, groups: list[list[int]], rng: np.random.Ge
     return sorted(round_of_row, key=lambda row: (round_of_row[row], luck[row]))
 
 
-def _given_file_notes(train: Examples, given: dict[str, Examples]) -> Iterator[str]:
+def _group_by_group(examples: Examples, groups: list[list[int]], rng: np.random.Generator) -> list[int]:
+    """Each query's rows together, the queries shuffled."""
+    by_query: dict[str, list[int]] = {}
+    for row in (row for group in groups for row in group):
+        by_query.setdefault(examples.texts[row][0], []).append(row)
+    queries = list(by_query.values())
+    return [row for index in rng.permutation(len(queries)) for row in queries[index]]
+
+
+def _given_file_notes(train: Examples, given: dict[str, Examples], task: str) -> Iterator[str]:
     if not given:
         return
     training_rows = {tuple(map(normalised, row)) for row in train.texts}
@@ -190,10 +210,9 @@ def _given_file_notes(train: Examples, given: dict[str, Examples]) -> Iterator[s
             )
         if not (train.labels and examples.labels):
             continue
-        classes = label_names(train.labels)
-        targets = TASKS["classification"].targets(examples.labels, classes)
-        unseen = {label for label, target in zip(examples.labels, targets, strict=True) if target == NO_TARGET}
-        if unseen == set(examples.labels):
+        classes, names = (label_names(TASKS[task].names_in(each)) for each in (train.labels, examples.labels))
+        unseen = unknown_names(classes, names)
+        if names and len(unseen) == len(names):
             raise InputError(
                 f"None of the {name} data's labels ({first_few(label_names(unseen))}) is a training label "
                 f"({first_few(classes)}). Spell them alike, or leave out {_FILE_FLAGS[name]}."

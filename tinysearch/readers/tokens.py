@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from tokenizers import Tokenizer
+from tokenizers import Encoding, Tokenizer, normalizers
 
 from tinysearch.errors import InputError
 from tinysearch.readers.batches import Tokens
 
 # Encodings are bulky, so only this many exist at once.
-_CHUNK_ROWS = 4096
+CHUNK_ROWS = 4096
 
 
 def read_tokenizer(path: Path, cure: str) -> Tokenizer:
@@ -20,22 +20,35 @@ def read_tokenizer(path: Path, cure: str) -> Tokenizer:
         raise InputError(f"{path} is missing or damaged. {cure}") from error
 
 
-def cutting_at(tokenizer: Tokenizer, max_length: int) -> Tokenizer:
-    """A copy that cuts text at `max_length` tokens and never pads."""
+def cutting_at(tokenizer: Tokenizer, max_length: int | None) -> Tokenizer:
+    """A copy that cuts text at `max_length` tokens, if that is given, and never pads."""
     copy = Tokenizer.from_str(tokenizer.to_str())
     copy.no_padding()
-    copy.enable_truncation(max_length)
+    copy.enable_truncation(max_length) if max_length else copy.no_truncation()
     return copy
+
+
+def lower_casing(tokenizer: Tokenizer, wanted: bool) -> Tokenizer:
+    if not wanted:
+        return tokenizer
+    copy = cutting_at(tokenizer, None)
+    copy.normalizer = normalizers.Sequence([normalizers.Lowercase(), *filter(None, [copy.normalizer])])
+    return copy
+
+
+def second_start(encoding: Encoding) -> int:
+    types: list[int] = encoding.type_ids
+    return types.index(1) if 1 in types else len(types)
 
 
 def tokenize(tokenizer: Tokenizer, texts: Sequence[tuple[str, ...]]) -> Tokens:
     """Encode single texts or pairs, counting the rows that the tokenizer cuts."""
     ids, second_starts, rows_cut = [], [], 0
-    for start in range(0, len(texts), _CHUNK_ROWS):
-        chunk = [row[0] if len(row) == 1 else row for row in texts[start : start + _CHUNK_ROWS]]
+    for start in range(0, len(texts), CHUNK_ROWS):
+        chunk = [row[0] if len(row) == 1 else row for row in texts[start : start + CHUNK_ROWS]]
         encodings = tokenizer.encode_batch_fast(chunk)
         ids += [np.array(encoding.ids, dtype=np.int32) for encoding in encodings]
-        second_starts += [encoding.type_ids.count(0) for encoding in encodings]
+        second_starts += map(second_start, encodings)
         limit = tokenizer.truncation["max_length"] if tokenizer.truncation else None
         at_limit = [row for row, encoding in zip(chunk, encodings, strict=True) if len(encoding) == limit]
         if limit and at_limit:

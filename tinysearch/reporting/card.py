@@ -1,9 +1,11 @@
 """The model card in an export folder."""
 
+import json
 import re
 
 from tinysearch.graph.folder import Manifest
 from tinysearch.reporting.latencies import describe_latency
+from tinysearch.tasks import TASKS
 from tinysearch.units import format_bytes
 
 _SNIPPET = """\
@@ -16,18 +18,50 @@ options = onnxruntime.SessionOptions()
 options.intra_op_num_threads = {threads}{setting}
 session = onnxruntime.InferenceSession("model.onnx", options{providers})
 tokenizer = Tokenizer.from_file("tokenizer.json")
-with open("config.json", encoding="utf-8") as file:
-    labels = json.load(file)["id2label"]
+with open("tinysearch.json", encoding="utf-8") as file:
+    goal = json.load(file)["goal"]
 
-rows = tokenizer.encode_batch([{example}])
+texts = [{example}]
+rows = tokenizer.encode_batch({texts})
 columns = {{"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}}
 inputs = {{
     value.name: np.array([getattr(row, columns[value.name]) for row in rows], dtype=np.int64)
     for value in session.get_inputs()
 }}
-for logits in session.run(["logits"], inputs)[0]:
-    print(labels[str(logits.argmax())])
+outputs = session.run(None, inputs)
+{ending}
 """
+_SCORES = """print(outputs[0][:, 0])"""
+_ENDINGS = {
+    "classification": """for logits in outputs[0]:
+    print(goal["classes"][logits.argmax()])""",
+    "classification with a cutoff": """for logits in outputs[0]:
+    chances = np.exp((logits - logits.max()) / goal["cutoff"]["temperature"])
+    chances /= chances.sum()
+    chances[goal["negative"]] = 0
+    is_found = chances.sum() >= goal["cutoff"]["thresholds"][0]
+    print(goal["classes"][chances.argmax() if is_found else goal["negative"]])""",
+    "multilabel": """cutoff = goal["cutoff"] or {"temperature": 1, "thresholds": 0.5}
+for chances in 1 / (1 + np.exp(-outputs[0] / cutoff["temperature"])):
+    print([goal["classes"][index] for index in np.flatnonzero(chances >= cutoff["thresholds"])])""",
+    "regression": _SCORES,
+    "ranking": _SCORES,
+    "tagging": """for text, row, logits in zip(texts, rows, outputs[0]):
+    for (start, end), word, tag in zip(row.offsets, row.word_ids, logits.argmax(-1)):
+        if word is not None:
+            print(text[start:end], goal["classes"][tag])""",
+    "qa": """for (_, context), row, starts, ends in zip(texts, rows, *outputs):
+    inside = np.flatnonzero(np.array(row.sequence_ids) == 1)
+    first = inside[starts[inside].argmax()]
+    last = first + ends[first : inside[-1] + 1][:30].argmax()
+    print(context[row.offsets[first][0] : row.offsets[last][1]].strip())""",
+    "embedding": """print(outputs[0])""",
+}
+_NOTES = {
+    "windows": "This snippet cuts long text. `tinysearch.load(folder).predict(texts)` reads all of it, in windows.",
+    "embedding": "`last_hidden_state` repeats the sentence's vector for each token, for loaders that pool it "
+    "themselves. It holds no token embeddings.",
+}
 _EXACT_INT8 = """
 # Keeps the 8-bit weights exact on x86 CPUs without VNNI.
 options.add_session_config_entry("session.x64quantprecision", "1")"""
@@ -38,13 +72,15 @@ _PROVIDERS = """, [
 
 def model_card(manifest: Manifest) -> str:
     is_pair = len(manifest.columns.text) == 2
-    example = '("the first text", "the second text")' if is_pair else '"your text here"'
+    goal, example = manifest.goal, '("the first text", "the second text")' if is_pair else '"your text here"'
     provider = manifest.serving.device
     snippet = _SNIPPET.format(
         threads=manifest.serving.threads,
         setting=_EXACT_INT8 if manifest.weight_bits == 8 else "",
         providers="" if provider == "cpu" else _PROVIDERS.format(name=f"{provider}executionprovider"),
         example=example,
+        texts='[goal["prefixes"].get("query", "") + text for text in texts]' if goal.prefixes else "texts",
+        ending=_ENDINGS.get(goal.task + " with a cutoff" * bool(goal.cutoff), _ENDINGS[goal.task]),
     )
     facts = {
         "Architecture": f"{manifest.arch}, {manifest.precision}",
@@ -54,11 +90,14 @@ def model_card(manifest: Manifest) -> str:
         f"Test {manifest.metric}": f"{manifest.score:.3f} on {manifest.rows:,} rows",
         f"Teacher's {manifest.metric}": f"{manifest.teacher_score:.3f}",
         "Input": f"{'A pair of texts' if is_pair else 'One text'}, cut at {manifest.max_length} tokens",
-        "Labels": f"{len(manifest.classes)}, listed in `config.json`",
     }
+    facts |= {"Labels": f"{len(goal.classes)}, listed in `config.json`"} if goal.classes else {}
+    facts |= {f"Test {name.replace('_', ' ')}": f"{rate:.2%}" for name, rate in manifest.rates.items()}
+    facts |= {f"{role.title()} prefix": _as_code(json.dumps(prefix)) for role, prefix in goal.prefixes.items()}
+    note = _NOTES.get("windows" if goal.windows else goal.task)
     return "\n".join(
         [
-            "# Text classifier",
+            f"# {TASKS[goal.task].title}",
             "",
             f"Cut from {_as_code(manifest.base_model)} by tinysearch. That model's licence applies to this one.",
             "",
@@ -69,6 +108,8 @@ def model_card(manifest: Manifest) -> str:
             "Install `onnxruntime` and `tokenizers`, then run this in the folder:",
             "",
             f"```python\n{snippet}```",
+            *(["", note] if note else []),
+            "",
         ]
     )
 

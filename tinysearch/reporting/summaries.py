@@ -9,12 +9,13 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from tinysearch import results
+from tinysearch import predictions, results
 from tinysearch.progress import printable
 from tinysearch.reporting.latencies import describe_latency
 from tinysearch.units import format_bytes, format_ms
 
 _MOST_LABELS = 20
+_MOST_SHOWN = 300
 
 
 @singledispatch
@@ -26,8 +27,12 @@ def print_summary(result: results.Result) -> None:
 def _data(result: results.DataResult) -> None:
     shown = [f"{label} ({count:,})" for label, count in list(result.labels.items())[:_MOST_LABELS]]
     more = f" and {len(result.labels) - _MOST_LABELS} more" if len(result.labels) > _MOST_LABELS else ""
-    _line(f"{result.rows:,} rows for {result.task}. Labels: {', '.join(shown)}{more}.")
-    _table("First rows, as read", list(result.preview[0]), (list(row.values()) for row in result.preview))
+    _line(f"{result.rows:,} rows for {result.task}." + (f" Labels: {', '.join(shown)}{more}." if shown else ""))
+    _table(
+        "First rows, as read",
+        list(result.preview[0]),
+        ([cell[:_MOST_SHOWN] + "..." * bool(cell[_MOST_SHOWN:]) for cell in row.values()] for row in result.preview),
+    )
 
 
 @print_summary.register
@@ -84,7 +89,7 @@ def _finetune(result: results.FinetuneResult) -> None:
 def _export(result: results.ExportResult) -> None:
     exports = result.results or (result,)
     for each in exports:
-        _line(f"{each.path}: {each.arch}")
+        _line(f"{each.path}: {each.arch}{_rates(each.rates)}")
         if each.confirm or each.devices[1:]:
             _latencies(each)
     teacher_ms = format_ms(result.teacher_ms) if result.teacher_ms else "not timed"
@@ -134,13 +139,33 @@ def _bench(result: results.BenchResult) -> None:
 
 @print_summary.register
 def _eval(result: results.EvalResult) -> None:
-    _line(f"{result.metric} {result.score:.4f} on {result.rows:,} rows")
+    _line(f"{result.metric} {result.score:.4f} on {result.rows:,} rows{_rates(result.rates)}")
 
 
 @print_summary.register
 def _predict(result: results.PredictResult) -> None:
+    if result.path:
+        _line(f"Wrote {result.rows:,} rows to {result.path}.")
     for prediction in result.predictions:
-        _line(f"{' '.join(prediction.label.split())}\t{prediction.score:.4f}")
+        _line("\t".join(" ".join(part.split()) for part in _parts(prediction)))
+
+
+def _parts(prediction: predictions.AnyPrediction) -> list[str]:
+    match prediction:
+        case predictions.Prediction(text, score) | predictions.Answer(text, score):
+            return [text, f"{score:.4f}"]
+        case predictions.Labels(labels, scores):
+            return [f"{label} {scores[label]:.4f}" for label in labels]
+        case predictions.Score(score):
+            return [f"{score:.6g}"]
+        case predictions.Spans(spans):
+            return [f"{span.label} {span.start}:{span.end} {span.text}" for span in spans]
+        case predictions.Embedding(vector):
+            return [" ".join(f"{value:.6g}" for value in vector)]
+
+
+def _rates(rates: dict[str, float]) -> str:
+    return "".join(f", {name.replace('_', ' ')} {rate:.2%}" for name, rate in rates.items())
 
 
 def _latencies(result: results.SearchResult | results.ExportResult) -> None:

@@ -23,9 +23,13 @@ def disagreement(graph: Graph, tokens: Tokens, device: Device) -> str | None:
     size = device.serving.batch
     rows = np.arange(min(max(CHECKED_ROWS, size), len(tokens)))
     batches = [tokens.batch(rows[start : start + size]) for start in range(0, len(rows), size)]
-    here = np.concatenate(list(map(Runner(graph.model).run, batches)))
+    runner = Runner(graph.model)
     sent = [{name: values.tolist() for name, values in batch.inputs.items()} for batch in batches]
-    difference = np.abs(np.concatenate(device.outputs(graph, sent)) - here).mean()
+    theirs = [np.array(each) for each in device.outputs(graph, sent)]
+    # The device gives only the first output, which of a span is its starts.
+    ours = (runner.run(batch).reshape(*each.shape, -1)[..., 0] for batch, each in zip(batches, theirs, strict=True))
+    here = np.concatenate(list(ours), axis=None)
+    difference = np.abs(np.concatenate(theirs, axis=None) - here).mean()
     if difference <= _SHARE_OF_SPREAD * here.std() + _LEAST_TOLERANCE:
         return None
     return f"On {device.name}, the outputs are off by {difference:.2g} on average, against a spread of {here.std():.2g}"

@@ -1,6 +1,6 @@
 """The teacher's cached outputs, and the lessons that are made from them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -8,17 +8,17 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 from tokenizers import Tokenizer
 
+from tinysearch.arrays import Outputs, Targets, ragged
 from tinysearch.clock import Allowance
 from tinysearch.errors import InputError
-from tinysearch.readers.batches import Floats, Indices
-from tinysearch.readers.tokens import tokenize
+from tinysearch.readers.windows import encode
 from tinysearch.settings import Settings
 from tinysearch.stages.records import Rows, TeacherRecord
-from tinysearch.tasks import NO_TARGET, TASKS
+from tinysearch.tasks import Task, Texts, task_for
 from tinysearch.training.accelerator import Accelerator
 from tinysearch.training.loop import Trainer
 from tinysearch.training.objectives import Lessons
-from tinysearch.training.teachers import Answerer, Texts, answer_in_time
+from tinysearch.training.teachers import Teacher, answer_in_time
 from tinysearch.workdir import atomic
 
 SPLITS = ("valid", "test", "train")
@@ -31,15 +31,23 @@ class Answers:
     path: Path
     record: TeacherRecord
     rows: Rows
-    outputs: dict[str, Floats]
+    outputs: dict[str, Outputs]
 
     @classmethod
     def load(cls, path: Path, record: TeacherRecord, rows: Rows) -> "Answers":
-        none = {split: np.empty((0, len(record.classes)), np.float32) for split in SPLITS}
+        head = record.shape.spec.head
+        none = ragged(()) if head.pooling == "none" else np.empty((0, head.outputs), np.float32)
         try:
-            return cls(path, record, rows, load_file(path) if path.exists() else none)
+            stored = load_file(path) if path.exists() else {}
         except SafetensorError as error:
             raise InputError(f"{path} is damaged. Delete it and run `tinysearch train --time 10m`.") from error
+        for split in SPLITS:
+            if (ends := stored.pop(f"{split}/ends", None)) is not None:
+                stored[split] = ragged(np.split(stored[split], ends[:-1]))
+        return cls(path, record, rows, dict.fromkeys(SPLITS, none) | stored)
+
+    def task(self, split: str) -> Task:
+        return task_for(replace(self.record.goal, labelled=self.rows.held_out(split).labels is not None))
 
     def texts(self, split: str) -> Texts:
         if split == "train":
@@ -47,44 +55,61 @@ class Answers:
             return [everything[row] for row in self.rows.teaching_order()]
         return self.rows.held_out(split).texts
 
+    def targets(self, split: str) -> Targets:
+        """Of held-out rows: from their labels, or if there are none, from the teacher's answers so far."""
+        examples, outputs = self.rows.held_out(split), self.outputs[split]
+        if examples.labels is None:
+            return self.task(split).imitating(examples.texts[: len(outputs)], outputs)
+        return self.task(split).targets(examples.texts, examples.labels)
+
     def is_complete(self, split: str) -> bool:
         return len(self.outputs[split]) == len(self.texts(split))
 
-    def extend(self, split: str, teacher: Answerer, allowance: Allowance, most_rows: int | None = None) -> None:
+    def extend(self, split: str, teacher: Teacher, allowance: Allowance, most_rows: int | None = None) -> None:
         """Answer more of a split, and store the answers."""
         if waiting := self.texts(split)[len(self.outputs[split]) : most_rows]:
             answered = answer_in_time(f"Teacher on {split} rows", teacher, waiting, allowance)
             self.outputs[split] = np.concatenate([self.outputs[split], answered])
-            with atomic(self.path) as staging:
-                save_file(self.outputs, staging)
+            self._save()
 
-    def score(self, split: str) -> float:
+    def score(self, split: str, task: Task | None = None) -> float:
         """The teacher's score on the held-out rows that it has answered."""
         outputs = self.outputs[split]
-        return TASKS[self.record.task].score(outputs, self._targets(self.rows.held_out(split).labels)[: len(outputs)])
+        return (task or self.task(split)).score(outputs, self.targets(split)[: len(outputs)])
 
     def validation(self, tokenizer: Tokenizer) -> Lessons:
-        valid = self.rows.valid
-        return self._lessons(tokenizer, valid.texts, self._targets(valid.labels), self.outputs["valid"])
+        targets = self.targets("valid")
+        encoded = encode(tokenizer, self.task("valid"), self.rows.valid.texts[: len(targets)])
+        return Lessons(encoded, targets, _padded(self.outputs["valid"], len(targets)))
 
     def trainer(self, tokenizer: Tokenizer, rows_taught: int, accelerator: Accelerator, settings: Settings) -> Trainer:
         """It learns from the first `rows_taught` rows that the teacher answers, and from every labelled one."""
-        train, order = self.rows.train, np.array(self.rows.teaching_order())
-        used = order[(np.arange(len(order)) < rows_taught) | (order < len(train))]
-        texts = train.texts + self.rows.unlabeled
-        targets = np.pad(self._targets(train.labels), (0, len(self.rows.unlabeled)), constant_values=NO_TARGET)
-        taught = self.outputs["train"][:rows_taught]
-        lessons = self._lessons(tokenizer, [texts[row] for row in used], targets[used], taught)
+        train, order, task = self.rows.train, np.array(self.rows.teaching_order()), self.task("valid")
+        labels, everything = train.labels or [], train.texts + self.rows.unlabeled
+        used = order[(np.arange(len(order)) < rows_taught) | (order < len(labels))]
+        texts = [everything[row] for row in used]
+        targets = task.targets(texts, [labels[row] if row < len(labels) else None for row in used])
+        lessons = Lessons(
+            encode(tokenizer, task, texts), targets, _padded(self.outputs["train"][:rows_taught], len(used))
+        )
         # Real rows teach more than altered ones, so they repeat until they make up about half.
         real = np.flatnonzero(used < len(train) + self.rows.requested)
         repeats = round((len(used) - len(real)) / len(real)) - 1
         lessons = lessons.take(np.concatenate([np.arange(len(used)), *[real] * repeats]))
         token_budget = settings.token_budget or accelerator.token_budget
-        return Trainer(accelerator, lessons, self.validation(tokenizer), token_budget, settings.seed)
+        return Trainer(accelerator, lessons.for_training(), self.validation(tokenizer), token_budget, settings.seed)
 
-    def _targets(self, labels: list[str] | None) -> Indices:
-        return TASKS[self.record.task].targets(labels or (), self.record.classes)
+    def _save(self) -> None:
+        stored = {}
+        for split, outputs in self.outputs.items():
+            if outputs.ndim == 2:
+                stored[split] = outputs
+            elif len(outputs):
+                stored |= {split: np.concatenate(list(outputs)), f"{split}/ends": np.cumsum(list(map(len, outputs)))}
+        with atomic(self.path) as staging:
+            save_file(stored, staging)
 
-    def _lessons(self, tokenizer: Tokenizer, texts: Texts, targets: Indices, answered: Floats) -> Lessons:
-        taught = np.pad(answered, ((0, len(texts) - len(answered)), (0, 0)), constant_values=np.nan)
-        return Lessons(TASKS[self.record.task], tokenize(tokenizer, texts), targets, taught)
+
+def _padded(answered: Outputs, rows: int) -> Outputs:
+    blank = np.nan if answered.ndim == 2 else None
+    return np.concatenate([answered, np.full((rows - len(answered), *answered.shape[1:]), blank, answered.dtype)])

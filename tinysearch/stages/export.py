@@ -1,10 +1,11 @@
 """`tinysearch export`: write the ONNX folder, once the very bytes in it have been checked, timed and scored."""
 
 import hashlib
-from dataclasses import replace
+from dataclasses import asdict, replace
 from importlib import metadata
 from pathlib import Path
 
+from tinysearch.arrays import Outputs
 from tinysearch.backbone import Precision
 from tinysearch.errors import BudgetError
 from tinysearch.graph.builder import estimate_file_bytes
@@ -12,14 +13,14 @@ from tinysearch.graph.folder import MANIFEST, Manifest, different_export, existi
 from tinysearch.graph.runtime import Runner
 from tinysearch.model.encoder import Encoder
 from tinysearch.progress import Progress, say
-from tinysearch.readers.tokens import tokenize
-from tinysearch.reporting.card import model_card
+from tinysearch.readers.windows import encode
 from tinysearch.reporting.latencies import confirming_commands
 from tinysearch.results import ExportResult, first_of_several
 from tinysearch.settings import DEVICE_NAMES, DEVICE_SETTINGS, Settings
 from tinysearch.stages.bench import percentiles
 from tinysearch.stages.budgets import time_teacher
 from tinysearch.stages.choices import Choice, read_choices
+from tinysearch.stages.cutoffs import wanted_detector, with_cutoffs
 from tinysearch.stages.devices import open_fleet, shape_of
 from tinysearch.stages.export_checks import (
     check_against_torch,
@@ -29,10 +30,13 @@ from tinysearch.stages.export_checks import (
     graph_that_agrees,
     report_unchecked,
 )
+from tinysearch.stages.formats import export_files
 from tinysearch.stages.materials import Materials
 from tinysearch.stages.records import Supernet
 from tinysearch.study.scoring import assess_graph
 from tinysearch.study.targets import Fleet, Target
+from tinysearch.tasks import Texts, task_for
+from tinysearch.tasks.thresholds import Detector
 from tinysearch.workdir import Workdir, fingerprint
 
 _MOST_INT8_DROP = 0.01
@@ -43,6 +47,7 @@ def export(workdir: Workdir, settings: Settings) -> ExportResult:
     """With several budgets, one that is not met does not keep the others from being written."""
     supernet = Supernet.required(workdir)
     choices = read_choices(supernet, settings)
+    wanted_detector(task_for(supernet.teacher.goal), settings)
     if searched := choices[0].search:
         settings = settings.defaulting_to(shape_of(searched.serving) | {"precision": "auto"})
         if not any(map(settings.states, DEVICE_NAMES)):
@@ -79,7 +84,7 @@ def export_folders(settings: Settings, budget_names: list[str]) -> list[Path]:
 
 
 def _export(materials: Materials, choice: Choice, folder: Path, fleet: Fleet, teacher_ms: float | None) -> ExportResult:
-    settings, teacher, task = materials.settings, materials.supernet.teacher, materials.validation.task
+    settings, teacher = materials.settings, materials.supernet.teacher
     batch = fleet.first.serving.batch
     subnet, is_finetuned = materials.best_weights(choice.architecture)
     precision = _choose_precision(materials, choice, subnet, fleet)
@@ -89,7 +94,15 @@ def _export(materials: Materials, choice: Choice, folder: Path, fleet: Fleet, te
     weights = "trained further" if is_finetuned else "with inherited weights"
     say(f"Exporting {choice.architecture} in {precision}, {weights}.")
     graph, dialect = graph_that_agrees(materials, subnet, precision, fleet.dialect, fleet)
-    identity = fingerprint(hashlib.sha256(graph.model).hexdigest(), materials.tokenizer.to_str(), teacher.classes)
+    runner = Runner(graph.model)
+
+    def outputs_of(texts: Texts) -> Outputs:
+        encoded = encode(materials.tokenizer, materials.validation.task, texts)
+        with Progress("Scoring the exported file") as progress:
+            return encoded.gather(runner.run_all(encoded.windows, batch, progress))
+
+    task, teachers_task = with_cutoffs(materials.answered("valid"), outputs_of, settings)
+    identity = fingerprint(hashlib.sha256(graph.model).hexdigest(), materials.tokenizer.to_str(), asdict(task.goal))
     if (existing := existing_manifest(folder, overwrite=settings.overwrite)) and existing.identity != identity:
         raise different_export(folder)
 
@@ -97,11 +110,9 @@ def _export(materials: Materials, choice: Choice, folder: Path, fleet: Fleet, te
     check_size(choice, len(graph.model))
     timed = [check_latency(choice, subnet, precision, graph, target) for target in fleet]
     devices, (first, timing) = tuple(latency for latency, _ in timed), timed[0]
-    test = materials.rows.test
-    with Progress("Scoring the exported file") as progress:
-        outputs = Runner(graph.model).run_all(tokenize(materials.tokenizer, test.texts), batch, progress)
-    score = task.score(outputs, task.targets(test.labels or (), teacher.classes))
-    teacher_score = materials.teacher_score("test")
+    test, answers = materials.rows.test, materials.answered("test")
+    outputs, targets = outputs_of(test.texts), answers.targets("test")
+    score, teacher_score = task.score(outputs, targets), answers.score("test", teachers_task)
     searched_drop = choice.search.max_drop if choice.search and choice.search.budget_ms else None
     check_drop(score, teacher_score, searched_drop if settings.max_drop is None else settings.max_drop)
 
@@ -112,8 +123,7 @@ def _export(materials: Materials, choice: Choice, folder: Path, fleet: Fleet, te
         arch=choice.architecture,
         precision=precision,
         spec=subnet.spec,
-        task=teacher.task,
-        classes=teacher.classes,
+        goal=task.goal,
         columns=teacher.columns,
         max_length=teacher.max_length,
         lengths=materials.served.lengths,
@@ -134,22 +144,20 @@ def _export(materials: Materials, choice: Choice, folder: Path, fleet: Fleet, te
         rows=len(test),
         versions={name: metadata.version(name) for name in ("tinysearch-nas", "torch", "onnx", "tokenizers")},
         seed=settings.seed,
+        rates=task.rates(outputs, targets) if isinstance(task, Detector) and task.goal.cutoff else {},
     )
-    write_export(
-        folder,
-        manifest,
-        graph.model,
-        materials.tokenizer,
-        teacher.special_tokens,
-        teacher.model_type,
-        model_card(manifest),
-    )
+    write_export(folder, manifest, export_files(materials, manifest, graph.model, subnet))
     shape = teacher.shape
     teacher_bytes = (
         teacher.outside.size_bytes if teacher.outside else estimate_file_bytes(shape.spec, shape.architecture, "fp32")
     )
     shared = {name: value for name, value in vars(manifest).items() if name in ExportResult.__dataclass_fields__}
-    shared |= {"devices": devices, "confirm": confirming_commands([folder], devices)}
+    shared |= {
+        "task": task.goal.task,
+        "cutoff": task.goal.cutoff,
+        "devices": devices,
+        "confirm": confirming_commands([folder], devices),
+    }
     return ExportResult(path=folder, teacher_ms=teacher_ms, teacher_size_bytes=teacher_bytes, **shared)
 
 

@@ -13,6 +13,7 @@ from tinysearch.graph.dialect import SAFE_DIALECT, Dialect
 from tinysearch.graph.runtime import Runner
 from tinysearch.model.encoder import Encoder
 from tinysearch.progress import say, warn
+from tinysearch.readers.batches import in_row_order
 from tinysearch.results import Latency
 from tinysearch.stages.agreement import CHECKED_ROWS, disagreement, require_on_provider
 from tinysearch.stages.bench import TIMING_SECONDS
@@ -36,10 +37,12 @@ def check_against_torch(materials: Materials, subnet: Encoder, dialect: Dialect)
         expected = subnet.to(torch.device("cpu")).forward(
             {name: torch.from_numpy(ids) for name, ids in batch.inputs.items()}
         )
-    actual = Runner(build_graph(subnet.spec, subnet.architecture, subnet.arrays(), "fp32", dialect).model).run(batch)
-    if not np.allclose(actual, expected.numpy(), rtol=_TOLERANCE, atol=_TOLERANCE):
+    graph = build_graph(subnet.spec, subnet.architecture, subnet.arrays(), "fp32", dialect)
+    each = (Runner(graph.model).run(batch), expected.numpy())
+    actual, wanted = (np.vstack(list(in_row_order([(batch, outputs)]))) for outputs in each)
+    if not np.allclose(actual, wanted, rtol=_TOLERANCE, atol=_TOLERANCE * abs(subnet.spec.head.scale)):
         raise TinysearchError(
-            f"The ONNX graph differs from the torch model by {np.abs(actual - expected.numpy()).max():.2g}, so "
+            f"The ONNX graph differs from the torch model by {np.abs(actual - wanted).max():.2g}, so "
             "nothing was exported. Try another version of onnxruntime, and please report this."
         )
 

@@ -2,41 +2,40 @@
 
 from dataclasses import asdict, dataclass, replace
 
-import numpy as np
 from tokenizers import Tokenizer
 
 from tinysearch.errors import InputError
+from tinysearch.goal import Fit, Goal, TaskName
 from tinysearch.model import hub
 from tinysearch.model.encoder import Encoder
-from tinysearch.model.pretrained import Pretrained, load_pretrained
+from tinysearch.model.pretrained import Pretrained, can_be_cut, load_pretrained, trained_tasks
+from tinysearch.model.sentence import read_embedder
 from tinysearch.progress import say, warn
-from tinysearch.readers.augment import augment
-from tinysearch.readers.batches import Floats, Indices
-from tinysearch.readers.columns import Columns
-from tinysearch.readers.dataset import require_classes
-from tinysearch.readers.examples import label_names
-from tinysearch.readers.splits import split_examples
-from tinysearch.readers.tokens import cutting_at, tokenize
+from tinysearch.readers.tokens import cutting_at
+from tinysearch.readers.windows import encode
+from tinysearch.readers.wording import first_few
 from tinysearch.settings import Settings, flag
-from tinysearch.stages.data import read_rows, report_cut
+from tinysearch.stages.data import report_cut
+from tinysearch.stages.goals import choose_goal, fit_to_goal
 from tinysearch.stages.records import OutsideTeacher, Rows, Shape, TeacherRecord
+from tinysearch.stages.rows import as_embedder_reads, gather_rows, read_training_file
 from tinysearch.stages.serving import Served
-from tinysearch.tasks import TASKS
-from tinysearch.tasks.class_matching import is_for_other_labels, match_classes
+from tinysearch.tasks import TASKS, task_for
 from tinysearch.training.accelerator import Accelerator
-from tinysearch.training.teachers import EncoderTeacher, Teacher, load_teacher
+from tinysearch.training.teachers import OwnNetwork, Teacher, Trained, load_trained
 from tinysearch.workdir import fingerprint
 
-# Augmentation adds this many rows for each real one, up to a total. With more real rows than that, it is off.
-_AUGMENTED_PER_ROW = 4
-_MOST_AUGMENTED = 200_000
-_EVIDENCE_ROWS = 128
+# What learns from a --model that cannot be cut. A vocabulary this large is a multilingual model's.
+STUDENT = "sentence-transformers/all-MiniLM-L6-v2"
+MULTILINGUAL_STUDENT = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+_MULTILINGUAL_VOCABULARY = 200_000
+
 _VALIDATION_TOKENS, _VALIDATION_ROWS = 30_000, 500
 
 
 @dataclass(frozen=True)
 class Job:
-    """`encoder` has one output for each class. Its head is untrained if `needs_tuning`."""
+    """`encoder` has the goal's outputs. Its head is untrained if `needs_tuning`."""
 
     key: str
     record: TeacherRecord
@@ -48,112 +47,147 @@ class Job:
     accelerator: Accelerator
 
 
-def _read_files(settings: Settings) -> tuple[Rows, Columns]:
+def prepare_job(settings: Settings) -> Job:
+    model, teacher = _student_and_teacher(settings)
+    hints = trained_tasks(teacher)
+    dataset = read_training_file(settings, hints)
+    if dataset.columns.label is None and dataset.task not in hints and settings.task != "embedding":
+        raise _nothing_to_learn(settings, teacher)
+    rows = gather_rows(dataset, settings)
+    known = next((part for part in (rows.train, rows.valid, rows.test) if part.labels), rows.train)
+
+    pretrained, own_tokenizer = load_pretrained(model), hub.load_tokenizer(model)
+    _require_embeddings(model, own_tokenizer.backend_tokenizer, pretrained)
+    accelerator = Accelerator.choose(settings.accelerator, pretrained.encoder.architecture.hidden)
+    usual_length = read_embedder(teacher).max_length if dataset.task == "embedding" else None
+    positions = pretrained.encoder.spec.backbone.positions
+    max_length = settings.within("max_length", positions, usual_length or TASKS[dataset.task].usual_length)
+
+    is_outside, trained = teacher != model, None
+    if is_outside or _has_usable_head(pretrained, dataset.task, hints, settings):
+        trained = load_trained(teacher, dataset.task, max_length, accelerator, None if is_outside else pretrained)
+    goal = choose_goal(dataset.task, known, trained, settings)
+    fit = fit_to_goal(trained, goal, known, settings, outside=is_outside) if trained else None
+    if fit is None:
+        _allow_new_head(trained, teacher, is_outside, rows, settings)
+    needs_tuning = is_outside or fit is None
+    encoder = _encoder(pretrained, trained, None if is_outside else fit, goal, settings).to(accelerator.device)
+    tokenizer = cutting_at(
+        trained.tokenizer if trained and not is_outside else own_tokenizer.backend_tokenizer, max_length
+    )
+
+    task, columns = task_for(goal), dataset.columns
+    if goal.task == "embedding":
+        rows, columns = as_embedder_reads(rows, goal), replace(columns, text=columns.text[:1])
+    counts = {"train": len(rows.train), "valid": len(rows.valid), "test": len(rows.test)}
+    _announce(goal, counts, rows)
+    windows = encode(tokenizer, task, rows.train.texts + rows.valid.texts + rows.test.texts).windows
+    cure = "Raise --max-length" + ("" if goal.windows or goal.task == "embedding" else ", or give --long-text max,")
+    report_cut(windows.rows_cut, sum(counts.values()), max_length, f"{cure} to read more.")
+    scored = len(encode(tokenizer, task, rows.valid.texts).leading(_VALIDATION_TOKENS, _VALIDATION_ROWS))
+    rows = replace(rows, valid=rows.valid.take(range(scored)), spare=rows.valid.take(range(scored, len(rows.valid))))
+
+    record = TeacherRecord(
+        model=hub.public_name(model),
+        model_settings=hub.model_settings(hub.load_config(model)),
+        tokenizer_settings=hub.tokenizer_settings(own_tokenizer),
+        shape=Shape(encoder.spec, encoder.architecture),
+        outside=_outside_record(teacher, trained, fit) if is_outside and trained and fit else None,
+        goal=goal,
+        columns=columns,
+        max_length=max_length,
+        row_counts=counts,
+        rows_cut=windows.rows_cut,
+        lengths=Served().reading(windows).lengths,
+        tuning=None,
+    )
+    # The settings are left out, since they vary with the version of transformers and the revisions cover them.
+    described = asdict(replace(record, model="", outside=None, model_settings={}, tokenizer_settings={}))
+    contents = [(part.texts, part.labels) for part in (rows.train, rows.valid, rows.test)]
+    revisions = list(map(hub.revision, (model, teacher)))
+    key = fingerprint(revisions, described, contents, rows.unlabeled, rows.requested, settings.label_map, settings.seed)
+    outside = trained.teacher(task, fit) if is_outside and trained and fit else None
+    return Job(key, record, rows, encoder, tokenizer, needs_tuning, outside, accelerator)
+
+
+def _student_and_teacher(settings: Settings) -> tuple[str, str]:
     if absent := [flag(name) for name in ("model", "data") if getattr(settings, name) is None]:
         raise InputError(
             f"Training needs {' and '.join(absent)}, as in --model distilbert/distilbert-base-uncased --data train.csv."
         )
-    assert settings.data
-    dataset = read_rows(settings.data, settings)
-    require_classes(dataset, settings.data)
-    # The other files may name their columns differently, so the training file's are only a preference.
-    inferring = settings.model_copy(update={"text": None, "label": None})
-    valid, test, unlabeled = (
-        read_rows(path, inferring, labelled=labelled, like=dataset.columns).examples if path else None
-        for path, labelled in ((settings.valid, True), (settings.test, True), (settings.unlabeled, False))
+    assert settings.model
+    config = hub.load_config(settings.model)
+    if settings.teacher or can_be_cut(config) or not (config.architectures and trained_tasks(settings.model)):
+        return settings.model, settings.teacher or settings.model
+    student = MULTILINGUAL_STUDENT if getattr(config, "vocab_size", 0) >= _MULTILINGUAL_VOCABULARY else STUDENT
+    say(
+        f"A {config.model_type} model cannot be cut, so it becomes the teacher of {student}. "
+        "For another student, give that as --model and this one as --teacher."
     )
-    splits = split_examples(dataset.examples, valid=valid, test=test, seed=settings.seed)
-    for note in splits.notes:
-        warn(note)
-    train = splits.train.take(np.random.default_rng(settings.seed).permutation(len(splits.train)).tolist())
-    held_out = {*splits.valid.texts, *splits.test.texts}
-    extra = [row for row in unlabeled.texts if all(row)] if unlabeled else []
-    if leaked := sum(row in held_out for row in extra):
-        warn(f"{leaked:,} unlabeled rows are also validation or test rows, and are left out of training.")
-    extra = [row for row in extra if row not in held_out]
-    given = len(extra)
-    if settings.augment or (settings.augment is None and len(train) + given < _MOST_AUGMENTED):
-        count = max(min(_AUGMENTED_PER_ROW * len(train), _MOST_AUGMENTED), len(train))
-        extra += [row for row in augment(train.texts + extra, count, settings.seed) if row not in held_out]
-    return Rows(train, splits.valid, splits.test, extra, len(extra) if settings.augment else given), dataset.columns
+    return student, settings.model
 
 
-def prepare_job(settings: Settings) -> Job:
-    rows, columns = _read_files(settings)
-    assert settings.model and rows.train.labels
-    classes = label_names(rows.train.labels)
-    counts = {"train": len(rows.train), "valid": len(rows.valid), "test": len(rows.test)}
+def _require_embeddings(name: str, tokenizer: Tokenizer, pretrained: Pretrained) -> None:
+    if tokenizer.get_vocab_size() > (embedded := pretrained.encoder.spec.backbone.vocabulary):
+        raise InputError(
+            f"The tokenizer of {name!r} has {tokenizer.get_vocab_size()} tokens, but the model has embeddings "
+            f"for {embedded}. Save the tokenizer that it was trained with beside it."
+        )
+
+
+def _has_usable_head(pretrained: Pretrained, task: TaskName, hints: tuple[TaskName, ...], settings: Settings) -> bool:
+    if task == "embedding" and task not in hints:
+        warn("The model is no sentence-transformers one, so its vector is taken to be the mean of its tokens.")
+    return task == "embedding" or (task in hints and pretrained.classes is not None and not settings.new_head)
+
+
+def _allow_new_head(trained: Trained | None, name: str, is_outside: bool, rows: Rows, settings: Settings) -> None:
+    """Refuse, or say why, where the model's own head does not serve."""
+    unsuited = f"The outputs of {name!r} ({first_few(trained.classes)}) do not match the labels" if trained else ""
+    if is_outside or (trained and (settings.label_map or not rows.train.labels)):
+        raise InputError(f"{unsuited}. Give a class for each label with --label-map, or a model that suits them.")
+    if not rows.train.labels:
+        raise _nothing_to_learn(settings, name)
+    if trained:
+        warn(f"{unsuited}, so it gets a new head.")
+
+
+def _nothing_to_learn(settings: Settings, name: str) -> InputError:
+    return InputError(
+        f"{settings.data} has no labels, and {name!r} has no trained head for this task, so there is nothing to learn "
+        "from. Name the labels with --label, give a fine-tuned --teacher, or give --task embedding."
+    )
+
+
+def _encoder(
+    pretrained: Pretrained, trained: Trained | None, fit: Fit | None, goal: Goal, settings: Settings
+) -> Encoder:
+    """Under its own head if that has a `fit`, or else under a new one."""
+    if trained and fit and isinstance(trained.network, OwnNetwork):
+        return trained.network.fitted(fit).encoder
+    if settings.label_map and not (trained or settings.new_head or goal.renamed):
+        raise InputError(f"--label-map has nothing to match: {settings.model!r} has no classes. Leave it out.")
+    head = task_for(goal).new_head(settings.pooling)
+    if trained and head.output == "embedding":
+        wanted = trained.network.head
+        pooling = settings.pooling if "pooling" in settings.model_fields_set else "mean"
+        head = replace(head, outputs=wanted.outputs, unit_length=wanted.unit_length, pooling=pooling)
+    return pretrained.with_new_head(head, goal.centre)
+
+
+def _outside_record(name: str, trained: Trained, fit: Fit) -> OutsideTeacher:
+    network = trained.network
+    shape = Shape(network.encoder.spec, network.encoder.architecture) if isinstance(network, OwnNetwork) else None
+    return OutsideTeacher(name, fit, network.size_bytes, shape)
+
+
+def _announce(goal: Goal, counts: dict[str, int], rows: Rows) -> None:
+    classes = f", {len(goal.classes)} classes" if goal.classes else ""
     sizes = ", ".join(f"{count:,} {split}" for split, count in counts.items())
-    say(f"Task: {settings.task}, {len(classes)} classes. Rows: {sizes}.")
-
-    pretrained = load_pretrained(settings.model)
-    accelerator = Accelerator.choose(settings.accelerator, pretrained.encoder.architecture.hidden)
-    max_length = settings.within("max_length", pretrained.encoder.spec.backbone.positions)
-    tokenizer = cutting_at(pretrained.tokenizer, max_length)
-    tokens = tokenize(tokenizer, rows.train.texts + rows.valid.texts + rows.test.texts)
-    report_cut(tokens.rows_cut, sum(counts.values()), max_length, "Raise --max-length to keep more.")
-
-    scored = tokenize(tokenizer, rows.valid.texts).leading(_VALIDATION_TOKENS, _VALIDATION_ROWS)
-    rows = replace(rows, valid=rows.valid.take(scored.tolist()))
-
-    outside, outside_record = None, None
-    if settings.teacher and settings.teacher != settings.model:
-        outside, outside_record = _outside_teacher(settings, rows, max_length, accelerator)
-    encoder = None if outside else _matched_encoder(pretrained, tokenizer, settings, rows, accelerator)
-    needs_tuning = encoder is None
-    encoder = encoder or pretrained.with_new_head(len(classes), settings.pooling).to(accelerator.device)
-    record = TeacherRecord(
-        model=hub.public_name(settings.model),
-        model_type=pretrained.model_type,
-        shape=Shape(encoder.spec, encoder.architecture),
-        outside=outside_record,
-        task=settings.task,
-        classes=classes,
-        columns=columns,
-        special_tokens=pretrained.special_tokens,
-        max_length=max_length,
-        row_counts=counts,
-        rows_cut=tokens.rows_cut,
-        lengths=Served().reading(tokens).lengths,
-        tuning=None,
-    )
-    revisions = [hub.revision(name) for name in (settings.model, settings.teacher) if name]
-    described = asdict(replace(record, model="", outside=None))
-    contents = [(part.texts, part.labels) for part in (rows.train, rows.valid, rows.test)]
-    key = fingerprint(revisions, described, contents, rows.unlabeled, rows.requested, settings.label_map, settings.seed)
-    return Job(key, record, rows, encoder, tokenizer, needs_tuning, outside, accelerator)
-
-
-def _matched_encoder(
-    pretrained: Pretrained, tokenizer: Tokenizer, settings: Settings, rows: Rows, accelerator: Accelerator
-) -> Encoder | None:
-    """The checkpoint with its own head, in the labels' order, or None if it needs a new head."""
-    if settings.new_head or pretrained.classes is None:
-        if settings.label_map and not settings.new_head:
-            raise InputError(f"--label-map has nothing to match: {settings.model!r} has no classes. Leave it out.")
-        return None
-    if not settings.label_map and is_for_other_labels(label_names(rows.train.labels or ()), pretrained.classes):
-        warn(f"The model's {len(pretrained.classes)} classes are not this file's labels, so it gets a new head.")
-        return None
-    teacher = EncoderTeacher(pretrained.encoder.to(accelerator.device), tokenizer, accelerator)
-    return teacher.keeping(_match(teacher, pretrained.classes, settings, rows)).encoder
-
-
-def _outside_teacher(
-    settings: Settings, rows: Rows, max_length: int, accelerator: Accelerator
-) -> tuple[Teacher, OutsideTeacher]:
-    assert settings.teacher
-    teacher, classes = load_teacher(settings.teacher, max_length, accelerator)
-    match = _match(teacher, classes, settings, rows)
-    shape = Shape(teacher.encoder.spec, teacher.encoder.architecture) if isinstance(teacher, EncoderTeacher) else None
-    return teacher.keeping(match), OutsideTeacher(settings.teacher, tuple(match), teacher.size_bytes, shape)
-
-
-def _match(teacher: Teacher, classes: tuple[str, ...], settings: Settings, rows: Rows) -> list[int]:
-    labels = label_names(rows.train.labels or ())
-
-    def evidence() -> tuple[Indices, Floats]:
-        sample = rows.train.take(range(min(len(rows.train), max(_EVIDENCE_ROWS, 4 * len(labels)))))
-        return TASKS[settings.task].targets(sample.labels or (), labels), teacher.answer(sample.texts)
-
-    return match_classes(labels, classes, settings.label_map, evidence)
+    say(f"Task: {goal.task}{classes}, scored by {goal.metric}. Rows: {sizes}.")
+    if not rows.test.labels:
+        say("The test rows have no labels, so the score is agreement with the teacher.")
+    if goal.prefixes:
+        say(f"Prefixes: {', '.join(f'{prefix!r} for a {role}' for role, prefix in goal.prefixes.items())}.")
+    if goal.windows and goal.task == "classification":
+        say(f"A long text is judged by its window least like {goal.classes[goal.negative]!r} (--negative).")

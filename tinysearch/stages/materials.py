@@ -7,21 +7,22 @@ from pathlib import Path
 from tokenizers import Tokenizer
 
 from tinysearch.architecture import Architecture
+from tinysearch.arrays import Indices
 from tinysearch.backbone import ModelSpec
 from tinysearch.clock import Allowance
 from tinysearch.model.encoder import Encoder
 from tinysearch.progress import say
-from tinysearch.readers.batches import Indices
 from tinysearch.readers.tokens import read_tokenizer, tokenize
 from tinysearch.readers.vocabulary import trim_vocabulary
 from tinysearch.settings import Settings
 from tinysearch.stages.answers import Answers
 from tinysearch.stages.records import ROWS, TOKENIZER, Rows, Supernet, retrain_cure
 from tinysearch.stages.serving import Served
+from tinysearch.tasks import task_for
 from tinysearch.training.accelerator import Accelerator
 from tinysearch.training.loop import Trainer
 from tinysearch.training.objectives import Lessons
-from tinysearch.training.teachers import EncoderTeacher, Teacher, load_teacher
+from tinysearch.training.teachers import OwnNetwork, Teacher, load_trained
 from tinysearch.workdir import WEIGHTS, read_record
 
 
@@ -58,11 +59,11 @@ class Materials:
 
     @cached_property
     def validation(self) -> Lessons:
-        return self._answered("valid").validation(self.tokenizer)
+        return self.answered("valid").validation(self.tokenizer)
 
     @cached_property
     def trainer(self) -> Trainer:
-        answers, rows_taught = self._answered("valid"), self.supernet.record.rows_taught
+        answers, rows_taught = self.answered("valid"), self.supernet.record.rows_taught
         return answers.trainer(self.tokenizer, rows_taught, self.accelerator, self.settings)
 
     @cached_property
@@ -89,21 +90,21 @@ class Materials:
 
     def teacher_score(self, split: str) -> float:
         """On the same rows as any subnet's score."""
-        return self._answered(split).score(split)
+        return self.answered(split).score(split)
 
-    def _answered(self, split: str) -> Answers:
+    def answered(self, split: str) -> Answers:
         """The answers, with any in this split that `train` had no time for."""
         if not self._answers.is_complete(split):
             self._answers.extend(split, self._teacher(), Allowance())
         return self._answers
 
     def _teacher(self) -> Teacher:
-        record = self.supernet.teacher
+        record, task = self.supernet.teacher, task_for(self.supernet.teacher.goal)
         if record.outside:
-            return load_teacher(record.outside.name, record.max_length, self.accelerator)[0].keeping(
-                record.outside.classes
-            )
-        return EncoderTeacher(self._load(self.supernet.teacher_folder), self._full_tokenizer, self.accelerator)
+            trained = load_trained(record.outside.name, record.goal.task, record.max_length, self.accelerator)
+            return trained.teacher(task, record.outside.fit)
+        network = OwnNetwork(self._load(self.supernet.teacher_folder), self.accelerator)
+        return Teacher(network, self._full_tokenizer, task)
 
     @cached_property
     def _answers(self) -> Answers:

@@ -1,7 +1,7 @@
 """What the stages leave in a workdir for one another. Reading it needs no torch."""
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 from tinysearch.architecture import Architecture
 from tinysearch.backbone import ModelSpec
 from tinysearch.errors import InputError
+from tinysearch.goal import Fit, Goal
 from tinysearch.readers.columns import Columns
 from tinysearch.readers.examples import Examples
 from tinysearch.results import Arch, FinetuneResult, SearchResult
@@ -38,6 +39,8 @@ class Rows:
     unlabeled: list[tuple[str, ...]]
     # How many of `unlabeled` the user asked for. The teacher takes these in turn with the labelled rows.
     requested: int
+    # The rest of the validation rows, which only a threshold needs.
+    spare: Examples = field(default_factory=lambda: Examples([], None))
 
     def held_out(self, split: str) -> Examples:
         return {"valid": self.valid, "test": self.test}[split]
@@ -54,7 +57,7 @@ class OutsideTeacher:
     """A `--teacher`. Its `shape` is None if it is of a family that we cannot time."""
 
     name: str
-    classes: tuple[int, ...]
+    fit: Fit
     size_bytes: int
     shape: Shape | None
 
@@ -64,13 +67,12 @@ class TeacherRecord:
     """The model fitted to the task and sorted by importance. It teaches too, unless there is an `outside` one."""
 
     model: str
-    model_type: str
+    model_settings: dict[str, Any]
+    tokenizer_settings: dict[str, Any]
     shape: Shape
     outside: OutsideTeacher | None
-    task: str
-    classes: tuple[str, ...]
+    goal: Goal
     columns: Columns
-    special_tokens: dict[str, str]
     max_length: int
     row_counts: dict[str, int]
     rows_cut: int
@@ -93,6 +95,7 @@ class SupernetRecord:
     teacher: str
     answers: str
     seconds: float
+    metric: str
     teacher_score: float
     rows_taught: int
     history: History
@@ -150,7 +153,7 @@ class Supernet:
 
     @property
     def space(self) -> Space:
-        return Space.inside(self.teacher.shape.spec, self.teacher.shape.architecture)
+        return Space(self.teacher.shape.spec, self.teacher.shape.architecture)
 
     def subnet_folder(self, architecture: Architecture, vocab_size: int | None) -> Path:
         return self.folder / "subnets" / (architecture.key + (f"-{vocab_size}" if vocab_size else ""))

@@ -5,10 +5,12 @@ from tinysearch.errors import InputError
 from tinysearch.graph.folder import different_export, existing_manifest
 from tinysearch.readers.tokens import tokenize
 from tinysearch.readers.vocabulary import trim_vocabulary
+from tinysearch.readers.windows import encode
 from tinysearch.results import ExportResult, SearchResult
 from tinysearch.settings import Settings
 from tinysearch.space import Space
 from tinysearch.stages.budgets import budget_names, read_budgets, require_budget, seeks_fastest
+from tinysearch.stages.cutoffs import wanted_detector
 from tinysearch.stages.devices import open_fleet
 from tinysearch.stages.export import export, export_folders
 from tinysearch.stages.finetune import finetune
@@ -20,6 +22,7 @@ from tinysearch.stages.train import finished_supernet, train
 from tinysearch.study.budget import PricedSpace
 from tinysearch.study.finalists import Timer
 from tinysearch.study.targets import Fleet
+from tinysearch.tasks import task_for
 from tinysearch.workdir import Workdir
 
 # Shares of the time that is left when each stage begins.
@@ -54,17 +57,18 @@ def run(workdir: Workdir, settings: Settings, allowance: Allowance) -> ExportRes
 def _check_before_training(workdir: Workdir, job: Job, settings: Settings, allowance: Allowance) -> None:
     """Refuse now whatever would otherwise fail after all the training."""
     spec, largest, served = job.encoder.spec, job.encoder.architecture, job.record.served
+    wanted_detector(task_for(job.record.goal), settings)
     if settings.vocab_size:
         trimmed, kept = trim_vocabulary(job.tokenizer, job.rows.train.texts + job.rows.unlabeled, settings.vocab_size)
         spec, served = spec.with_vocabulary(len(kept)), served.reading(tokenize(trimmed, job.rows.train.texts))
     with open_fleet(settings, served, remember=True) as fleet:
         _check_out(workdir, job, settings, fleet)
         if settings.arch:
-            Space.inside(spec, largest).check(settings.arch)
+            Space(spec, largest).check(settings.arch)
             return
         budgets = read_budgets(settings, job.record.teacher_shape, fleet)
         fleet.cover(spec, largest, settings.probes, allowance)
-        Timer(PricedSpace.inside(spec, largest, fleet)).require_possible(budgets)
+        Timer(PricedSpace.inside(spec, largest, fleet, stock=settings.space == "stock")).require_possible(budgets)
 
 
 def _check_out(workdir: Workdir, job: Job, settings: Settings, fleet: Fleet) -> None:
@@ -83,7 +87,7 @@ def _check_out(workdir: Workdir, job: Job, settings: Settings, fleet: Fleet) -> 
 
 
 def _test_tokens(job: Job) -> int:
-    return int(tokenize(job.tokenizer, job.rows.test.texts).lengths.sum())
+    return int(encode(job.tokenizer, task_for(job.record.goal), job.rows.test.texts).windows.lengths.sum())
 
 
 def _export_seconds(found: SearchResult | None, test_tokens: int) -> float:

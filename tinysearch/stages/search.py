@@ -19,7 +19,6 @@ from tinysearch.study.finalists import Timer
 from tinysearch.study.pricing import profile_key
 from tinysearch.study.targets import Fleet
 from tinysearch.study.unscored import BERT_BASE, what_fits
-from tinysearch.tasks import TASKS
 from tinysearch.workdir import Workdir, fingerprint, read_record, write_record
 
 
@@ -41,6 +40,7 @@ def search_path(supernet: Supernet, budget_name: str, settings: Settings, fleet:
         settings.trials,
         settings.strategy,
         settings.seed,
+        settings.space,
     )
     # An absent device's timings are all that the search knew of it.
     where = [(profile_key(each.profile.table), None if each.profiler else each.profile.table.entries) for each in fleet]
@@ -63,7 +63,8 @@ def _search_supernet(supernet: Supernet, settings: Settings, allowance: Allowanc
     with open_fleet(settings, materials.served, remember=True) as fleet:
         budgets = read_budgets(settings, supernet.teacher.teacher_shape, fleet)
         fleet.cover(spec, largest, settings.probes, allowance.share(0.3))
-        priced, batch = PricedSpace.inside(spec, largest, fleet), fleet.first.serving.batch
+        priced = PricedSpace.inside(spec, largest, fleet, stock=settings.space == "stock")
+        batch = fleet.first.serving.batch
         scorer = SubnetScorer(materials.inherited, materials.validation, materials.accelerator, batch, fleet.dialect)
         study = Study(priced, scorer.quickly, settings.strategy, settings.trials, settings.seed)
         searcher = Searcher(study, Timer(priced), scorer)
@@ -81,7 +82,7 @@ def _search_supernet(supernet: Supernet, settings: Settings, allowance: Allowanc
             else:
                 found = searcher.best_within(budget, journal, share)
             result = _result(budget, found.finalists, found.front, settings, priced)
-            metric = TASKS[supernet.teacher.task].metric
+            metric = supernet.record.metric
             results.append(replace(result, metric=metric, teacher_score=materials.teacher_score("valid")))
             write_record(path, results[-1])
     supernet.save_winners(Winners(tuple(results), settings.remembered(DEVICE_SETTINGS)))
@@ -97,7 +98,7 @@ def _what_fits(workdir: Workdir, settings: Settings) -> list[SearchResult]:
         spec = spec.with_vocabulary(settings.vocab_size) if settings.vocab_size else spec
         budgets = read_budgets(settings, Shape(spec, BERT_BASE), fleet)
         fleet.cover(spec, BERT_BASE, settings.probes, Allowance())
-        timer = Timer(PricedSpace.inside(spec, BERT_BASE, fleet))
+        timer = Timer(PricedSpace.inside(spec, BERT_BASE, fleet, stock=settings.space == "stock"))
         results = [_result(each, *what_fits(timer, each), settings, timer.priced) for each in budgets]
     say(f"To score these on your data, run `{TRAIN_COMMAND}` and search again.")
     return results

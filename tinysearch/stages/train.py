@@ -13,7 +13,6 @@ from tinysearch.stages.answers import Answers
 from tinysearch.stages.job import Job
 from tinysearch.stages.records import Supernet, SupernetRecord
 from tinysearch.stages.teach import teach
-from tinysearch.tasks import TASKS
 from tinysearch.training.loop import usual_rate
 from tinysearch.workdir import RECORD, WEIGHTS, Workdir, atomic, fingerprint, write_record
 
@@ -40,8 +39,8 @@ def train(workdir: Workdir, job: Job, settings: Settings, allowance: Allowance, 
     return TrainResult(
         path=supernet.folder,
         arch=teacher.shape.architecture,
-        task=teacher.task,
-        metric=TASKS[teacher.task].metric,
+        task=teacher.goal.task,
+        metric=record.metric,
         score=record.history.best.score,
         teacher_score=record.teacher_score,
         rows=teacher.row_counts,
@@ -68,7 +67,7 @@ def finished_supernet(workdir: Workdir, job: Job, settings: Settings, *, any_len
 
 
 def _inputs(job: Job, settings: Settings) -> str:
-    return f"{job.key}-{fingerprint(settings.learning_rate, settings.token_budget)[:6]}"
+    return f"{job.key}-{fingerprint(settings.learning_rate, settings.token_budget, settings.space)[:6]}"
 
 
 def _key(job: Job, settings: Settings) -> str:
@@ -78,6 +77,7 @@ def _key(job: Job, settings: Settings) -> str:
 
 def _train_supernet(supernet: Supernet, job: Job, settings: Settings, allowance: Allowance) -> None:
     say(f"Training on {job.accelerator}.")
+    space = Space(job.encoder.spec, job.encoder.architecture, stock=settings.space == "stock")
     workdir, started = supernet.workdir, time.monotonic()
     # A model that we fine-tune depends on how long that took; one that came fine-tuned does not.
     teacher_key = supernet.key if job.needs_tuning else job.key
@@ -91,7 +91,6 @@ def _train_supernet(supernet: Supernet, job: Job, settings: Settings, allowance:
     encoder, rows_taught = teach(job, workdir.teacher(teacher_key), answers, settings, allowance, tokens_wanted)
 
     trainer = answers.trainer(job.tokenizer, rows_taught, job.accelerator, settings)
-    space = Space.inside(encoder.spec, encoder.architecture)
     history = trainer.fit(
         "Training the supernet",
         encoder,
@@ -103,7 +102,13 @@ def _train_supernet(supernet: Supernet, job: Job, settings: Settings, allowance:
         watched=_watched(space),
     )
     record = SupernetRecord(
-        teacher_key, answers_key, time.monotonic() - started, answers.score("valid"), rows_taught, history
+        teacher_key,
+        answers_key,
+        time.monotonic() - started,
+        trainer.validation.task.metric,
+        answers.score("valid"),
+        rows_taught,
+        history,
     )
     with atomic(supernet.folder) as staging:
         staging.mkdir()

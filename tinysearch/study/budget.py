@@ -46,8 +46,8 @@ class PricedSpace:
     fleet: Fleet
 
     @classmethod
-    def inside(cls, spec: ModelSpec, largest: Architecture, fleet: Fleet) -> "PricedSpace":
-        return cls(spec, Space.inside(spec, largest), fleet)
+    def inside(cls, spec: ModelSpec, largest: Architecture, fleet: Fleet, *, stock: bool = False) -> "PricedSpace":
+        return cls(spec, Space(spec, largest, stock), fleet)
 
     def price(self, architecture: Architecture, precision: Precision) -> Candidate:
         predicted_ms = self.fleet.first.profile.predict(self.spec, architecture, precision)

@@ -36,6 +36,8 @@ def next_probe(spec: ModelSpec, serving: Serving, taken: Sequence[Entry], most_m
     rate = max((multiply_adds(entry.terms) / entry.ms for entry in taken), default=0.0)
     limit = min(most_work, max(rate * most_ms, _LEAST_WORK)) if rate else _FIRST_WORK
     head = Head(pooling=_POOLINGS[index % 2], dense="tanh" if index % 3 else None)
+    if spec.head.pooling not in _POOLINGS and index % 3 == 2:
+        head = spec.head
     spec = ModelSpec(replace(spec.backbone, positions=max(serving.seq_len, 2)), head)
     rng = random.Random(index)
     if index < FEWEST_PROBES:
@@ -51,6 +53,8 @@ def _draw(rng: random.Random, spec: ModelSpec, serving: Serving, limit: float) -
     while True:
         hidden, depth = rng.choice(_HIDDEN_SIZES), rng.choice((2, 2, 3, 3, 4, 5, 6, 6, 8, 12))
         head_size, heads = rng.choice(_HEAD_SIZES), log_uniform(rng, 1, max(2, min(12, hidden / 16)))
+        if spec.backbone.rotary_bases:
+            head_size = spec.backbone.source_head_size
         ffn, spread, step = hidden * log_uniform(rng, 0.15, 4), rng.choice((0.0, 0.7)), rng.choice((2, 32, 32))
         layers = []
         for source in range(depth):

@@ -1,34 +1,71 @@
 """One class for each text or pair of texts."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tinysearch.results import Prediction
+from tinysearch.arrays import Floats, Indices, Outputs, Targets
+from tinysearch.backbone import Head, Pooling
+from tinysearch.predictions import Prediction
+from tinysearch.tasks.task import Texts, class_index, softmax
+from tinysearch.tasks.thresholds import Detector
 
-# The target of a row whose label is absent, or is not among the model's classes.
-NO_TARGET = -1
 
+class Classification(Detector):
+    """What it finds is any class but the goal's negative one."""
 
-class Classification:
-    name = "classification"
+    title = "Text classifier"
     loss = "cross_entropy"
-    metric = "accuracy"
+    metrics = ("accuracy", "macro_f1", "f1", "matthews", "balanced_accuracy", "roc_auc", "average_precision")
 
-    def targets(self, labels: Sequence[str], classes: Sequence[str]) -> NDArray[np.int64]:
-        # Another file may spell the same label in another letter case.
-        index = {name.casefold(): place for place, name in enumerate(classes) if len(name) > 1}
-        index |= {name: place for place, name in enumerate(classes)}
-        places = [index.get(label, index.get(label.casefold(), NO_TARGET)) for label in labels]
-        return np.array(places, dtype=np.int64)
+    @staticmethod
+    def names_in(labels: Iterable[str]) -> Iterable[str]:
+        return labels
 
-    def score(self, outputs: NDArray[np.float32], targets: NDArray[np.int64]) -> float:
-        return float(np.mean(outputs.argmax(-1) == targets))
+    def new_head(self, pooling: Pooling) -> Head:
+        return Head(len(self.goal.classes), pooling, dense=None)
 
-    def decode(self, outputs: NDArray[np.float32], classes: Sequence[str]) -> list[Prediction]:
-        top_probabilities = 1 / np.exp(outputs - outputs.max(-1, keepdims=True)).sum(-1)
-        return [
-            Prediction(classes[index], float(probability))
-            for index, probability in zip(outputs.argmax(-1), top_probabilities, strict=True)
-        ]
+    def targets(self, texts: Texts, labels: Sequence[str | None]) -> Targets:
+        return class_index(self.goal.classes, labels)
+
+    def imitating(self, texts: Texts, outputs: Outputs) -> Targets:
+        return np.asarray(outputs.argmax(-1))
+
+    def decode(self, texts: Texts, outputs: Outputs) -> list[Prediction]:
+        pairs = zip(self._choose(outputs), softmax(outputs / self.temperature), strict=True)
+        return [Prediction(self.goal.classes[index], float(chances[index])) for index, chances in pairs]
+
+    def chances(self, outputs: Floats) -> Floats:
+        return np.delete(softmax(outputs / self.temperature), self.goal.negative, 1).sum(1, keepdims=True)
+
+    def present(self, targets: Targets) -> NDArray[np.bool_]:
+        return np.not_equal(targets[:, None], self.goal.negative)
+
+    def salience(self, outputs: Floats) -> Floats:
+        return self.chances(outputs)
+
+    def shift(self, first: Outputs, second: Outputs) -> float:
+        return float(np.abs(softmax(first) - softmax(second)).sum(-1).mean() / 2)
+
+    def _choose(self, outputs: Floats) -> Indices:
+        if self.goal.cutoff is None:
+            return np.asarray(outputs.argmax(-1))
+        others = np.where(np.arange(outputs.shape[1]) == self.goal.negative, -np.inf, outputs)
+        return np.where(self.found(outputs)[:, 0], others.argmax(-1), self.goal.negative)
+
+    def _measure(self, outputs: Outputs, targets: Targets) -> float:
+        chosen, name = self._choose(outputs), self.goal.metric
+        if name == "accuracy":
+            return float(np.mean(chosen == targets))
+        from sklearn import metrics
+
+        if name in ("roc_auc", "average_precision"):
+            return float(getattr(metrics, f"{name}_score")(self.present(targets)[:, 0], self.chances(outputs)[:, 0]))
+        if name == "macro_f1":
+            return float(metrics.f1_score(targets, chosen, average="macro"))
+        if name == "f1":
+            positive = list({*targets, *chosen} - {self.goal.negative})
+            return float(metrics.f1_score(targets, chosen, labels=positive, average="micro")) if positive else 0.0
+        measure = metrics.matthews_corrcoef if name == "matthews" else metrics.balanced_accuracy_score
+        return float(measure(targets, chosen))

@@ -12,10 +12,11 @@ import torch
 from torch import Tensor
 
 from tinysearch.architecture import Architecture
+from tinysearch.arrays import Floats, Outputs
 from tinysearch.errors import InputError
 from tinysearch.model.encoder import Encoder
 from tinysearch.model.forward import Forward
-from tinysearch.readers.batches import Batch, Floats, Indices, Tokens, in_row_order
+from tinysearch.readers.batches import Batch, Tokens, in_row_order
 
 # Casts and copies eat a small gain, and narrow models are all overhead.
 _LEAST_BF16_GAIN = 1.3
@@ -56,17 +57,19 @@ class Accelerator:
     def inputs(self, batch: Batch) -> dict[str, Tensor]:
         return {name: torch.from_numpy(values).to(self.device) for name, values in batch.inputs.items()}
 
-    def outputs(self, encoder: Encoder, architecture: Architecture, tokens: Tokens) -> Floats:
+    def outputs(self, encoder: Encoder, architecture: Architecture, tokens: Tokens) -> Outputs:
         """A subnet's outputs for every row."""
         weights = encoder.slices(architecture)
         if self.bf16:
             # Autocast would repeat these casts for every batch.
-            weights |= {name: w.bfloat16() for name, w in weights.items() if name.endswith(("/qkv", "/in", "/out"))}
+            weights |= {
+                name: w.bfloat16() for name, w in weights.items() if name.endswith(("/qkv", "/in", "/gate", "/out"))
+            }
         forward = Forward(encoder.spec, weights)
 
-        def parts() -> Iterator[tuple[Indices, Floats]]:
+        def parts() -> Iterator[tuple[Batch, Floats]]:
             for batch in tokens.batches(self.token_budget):
-                yield batch.rows, forward(self.inputs(batch), architecture).cpu().numpy()
+                yield batch, forward(self.inputs(batch), architecture).cpu().numpy()
 
         with torch.inference_mode(), self.autocast():
             return in_row_order(parts())

@@ -26,6 +26,8 @@ _MOST_CHECKS = 8
 _CHECKING_SHARE = 0.08
 _CHECK_TOKENS = 12_000
 _NEW_HEAD_RATE_FACTOR = 20.0
+# The layers' distance biases must stay alike for a stock model to share them.
+_FIXED = ("/centre", "/distance_bias")
 
 
 @dataclass(frozen=True)
@@ -59,10 +61,10 @@ class Trainer:
         Each step trains the subnet that `draw` gives, or else the whole encoder.
         """
         watched = watched or [encoder.architecture]
-        frozen = ("/centre",) if self.word_rate else ("/centre", WORDS)
+        frozen = _FIXED if self.word_rate else (*_FIXED, WORDS)
         trained = {name: weight for name, weight in encoder.weights.items() if not name.endswith(frozen)}
         optimizer = SliceAdam(trained, {WORDS: self.word_rate, "head/out": _NEW_HEAD_RATE_FACTOR if new_head else 1})
-        batches = shuffled_batches(self.lessons.tokens, self.token_budget, np.random.default_rng(self.seed))
+        batches = shuffled_batches(self.lessons.first_windows, self.token_budget, np.random.default_rng(self.seed))
         rng = random.Random(self.seed)
 
         checkpoints = _Checkpoints(self, encoder, trained, watched, allowance)
@@ -93,7 +95,8 @@ class Trainer:
     def _step(
         self, encoder: Encoder, architecture: Architecture, batch: Batch, optimizer: SliceAdam, rate: float
     ) -> bool:
-        weights, inputs, rows = encoder.slices(architecture), self.accelerator.inputs(batch), {}
+        windows, deciding = self._deciding_windows(encoder, architecture, batch)
+        weights, inputs, rows = encoder.slices(architecture), self.accelerator.inputs(windows), {}
         if optimizer.trains(WORDS):
             rows[WORDS], inputs["input_ids"] = inputs["input_ids"].unique(return_inverse=True)
             weights[WORDS] = weights[WORDS][rows[WORDS]]
@@ -101,8 +104,20 @@ class Trainer:
         leaves = {name: view.detach().requires_grad_() for name, view in weights.items() if optimizer.trains(name)}
         with self.accelerator.autocast():
             outputs = Forward(encoder.spec, weights | leaves)(inputs, architecture)
+        outputs = outputs if deciding is None else outputs.gather(0, deciding)
         gradients = torch.autograd.grad(self.lessons.loss(outputs, batch.rows), list(leaves.values()))
         return optimizer.step(dict(zip(leaves, gradients, strict=True)), rate, rows)
+
+    def _deciding_windows(
+        self, encoder: Encoder, architecture: Architecture, batch: Batch
+    ) -> tuple[Batch, torch.Tensor | None]:
+        """A long row learns through the windows that decide its outputs. The tensor says which decides each."""
+        if self.lessons.encoded.counts[batch.rows].max() == 1:
+            return batch, None
+        rows = self.lessons.encoded.take(batch.rows)
+        deciding = rows.deciding(self.accelerator.outputs(encoder, architecture, rows.windows))
+        windows, places = np.unique(deciding, return_inverse=True)
+        return rows.windows.batch(windows), torch.from_numpy(places.reshape(deciding.shape)).to(self.accelerator.device)
 
 
 class _Checkpoints:

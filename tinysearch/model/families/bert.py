@@ -3,35 +3,37 @@
 from typing import Any
 
 from tinysearch.architecture import Architecture
-from tinysearch.backbone import Backbone
+from tinysearch.backbone import Backbone, Head
 from tinysearch.errors import InputError
-from tinysearch.model.families.family import Family, read_activation
+from tinysearch.model.families.family import Family, read_activation, read_architecture
 
 
-def _describe(config: Any) -> tuple[Backbone, Architecture]:
+def describe(config: Any) -> tuple[Backbone, Architecture]:
     if (positions := getattr(config, "position_embedding_type", "absolute")) != "absolute":
-        raise InputError(f"The model's positions are {positions!r}. Use a BERT with absolute positions.")
-    hidden, heads = config.hidden_size, config.num_attention_heads
+        raise InputError(f"The model's positions are {positions!r}. Use one with absolute positions.")
     backbone = Backbone(
         vocabulary=config.vocab_size,
         positions=config.max_position_embeddings,
-        segments=config.type_vocab_size,
+        segments=getattr(config, "type_vocab_size", 0),
         activation=read_activation(config.hidden_act),
         norm_epsilon=config.layer_norm_eps,
-        source_head_size=hidden // heads,
+        source_head_size=config.hidden_size // config.num_attention_heads,
     )
-    return backbone, Architecture.uniform(config.num_hidden_layers, hidden, config.intermediate_size, heads, hidden)
+    return backbone, read_architecture(config, config.intermediate_size)
 
 
 FAMILY = Family(
-    describe=_describe,
+    describe=describe,
+    settings=lambda _, shape: {"intermediate_size": shape.layers[0].ffn},
+    text_head=lambda config: Head(config.num_labels, "first", "tanh"),
+    prefix="bert.",
     embedding_tables={
-        "words": "bert.embeddings.word_embeddings",
-        "positions": "bert.embeddings.position_embeddings",
-        "segments": "bert.embeddings.token_type_embeddings",
+        "words": "embeddings.word_embeddings",
+        "positions": "embeddings.position_embeddings",
+        "segments": "embeddings.token_type_embeddings",
     },
-    embedding_norm="bert.embeddings.LayerNorm",
-    layer="bert.encoder.layer.{}.",
+    embedding_norm="embeddings.LayerNorm",
+    layer="encoder.layer.{}.",
     query_key_value=("attention.self.query", "attention.self.key", "attention.self.value"),
     attention_out="attention.output.dense",
     attention_norm="attention.output.LayerNorm",
@@ -39,6 +41,5 @@ FAMILY = Family(
     ffn_out="output.dense",
     ffn_norm="output.LayerNorm",
     head_dense="bert.pooler.dense",
-    head_activation="tanh",
     head_out="classifier",
 )

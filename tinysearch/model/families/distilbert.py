@@ -3,8 +3,8 @@
 from typing import Any
 
 from tinysearch.architecture import Architecture
-from tinysearch.backbone import Backbone
-from tinysearch.model.families.family import Family, read_activation
+from tinysearch.backbone import Backbone, Head
+from tinysearch.model.families.family import Family, read_activation, read_architecture
 
 
 def _describe(config: Any) -> tuple[Backbone, Architecture]:
@@ -15,17 +15,17 @@ def _describe(config: Any) -> tuple[Backbone, Architecture]:
         activation=read_activation(config.activation),
         source_head_size=config.dim // config.n_heads,
     )
-    return backbone, Architecture.uniform(config.n_layers, config.dim, config.hidden_dim, config.n_heads, config.dim)
+    return backbone, read_architecture(config, config.hidden_dim)
 
 
 FAMILY = Family(
     describe=_describe,
-    embedding_tables={
-        "words": "distilbert.embeddings.word_embeddings",
-        "positions": "distilbert.embeddings.position_embeddings",
-    },
-    embedding_norm="distilbert.embeddings.LayerNorm",
-    layer="distilbert.transformer.layer.{}.",
+    settings=lambda _, shape: {"hidden_dim": shape.layers[0].ffn, "sinusoidal_pos_embds": False},
+    text_head=lambda config: Head(config.num_labels, "first", "relu"),
+    prefix="distilbert.",
+    embedding_tables={"words": "embeddings.word_embeddings", "positions": "embeddings.position_embeddings"},
+    embedding_norm="embeddings.LayerNorm",
+    layer="transformer.layer.{}.",
     query_key_value=("attention.q_lin", "attention.k_lin", "attention.v_lin"),
     attention_out="attention.out_lin",
     attention_norm="sa_layer_norm",
@@ -33,6 +33,5 @@ FAMILY = Family(
     ffn_out="ffn.lin2",
     ffn_norm="output_layer_norm",
     head_dense="pre_classifier",
-    head_activation="relu",
     head_out="classifier",
 )

@@ -4,11 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import torch
-from torch import Tensor
-
 from tinysearch.architecture import Architecture
-from tinysearch.backbone import Activation, Backbone
+from tinysearch.backbone import Activation, Backbone, Head, ModelSpec
 from tinysearch.errors import InputError
 
 _ACTIVATIONS: dict[str, Activation] = {
@@ -21,54 +18,47 @@ _ACTIVATIONS: dict[str, Activation] = {
 
 @dataclass(frozen=True)
 class Family:
-    """How to read a config, and the module names in the family's sequence classifier."""
+    """How to read and write a config, and the names of the modules. All but the head's follow the `prefix`."""
 
     describe: Callable[[Any], tuple[Backbone, Architecture]]
+    # What a subnet changes in the config, besides its depth, hidden width, heads and vocabulary.
+    settings: Callable[[ModelSpec, Architecture], dict[str, Any]]
+    text_head: Callable[[Any], Head]
+    prefix: str
     embedding_tables: Mapping[str, str]
     embedding_norm: str
     layer: str
-    query_key_value: tuple[str, str, str]
+    # Three modules, or one that holds all three.
+    query_key_value: tuple[str, ...]
     attention_out: str
     attention_norm: str
+    # In a gated FFN, its second half is the gate.
     ffn_in: str
     ffn_out: str
     ffn_norm: str
     head_dense: str
-    head_activation: Activation
     head_out: str
+    # A family with this norm has the same dense layer in the heads that read every token.
+    head_norm: str = ""
+    final_norm: str = ""
+    embedding_projection: str = ""
+    distance_table: str = ""
 
-    def convert(self, state: Mapping[str, Tensor], architecture: Architecture) -> dict[str, Tensor]:
-        """A Hugging Face state dict, in our names and layout."""
-
-        def read(module: str) -> tuple[Tensor, Tensor]:
-            return state[f"{module}.weight"], state[f"{module}.bias"]
-
-        def norm(block: str, module: str) -> dict[str, Tensor]:
-            return dict(zip((f"{block}/norm_gain", f"{block}/norm_bias"), read(module), strict=True))
-
-        def dense_pair(block: str, first: str, second: str) -> dict[str, Tensor]:
-            (up, up_bias), (down, down_bias) = read(first), read(second)
-            parts = {"in": up, "in_bias": up_bias, "out": down.T, "out_bias": down_bias}
-            return {f"{block}/{name}": tensor for name, tensor in parts.items()}
-
-        weights = {f"embeddings/{name}": state[f"{table}.weight"] for name, table in self.embedding_tables.items()}
-        weights |= norm("embeddings", self.embedding_norm) | dense_pair("head", self.head_dense, self.head_out)
-        for layer in architecture.layers:
-            assert layer.mixer, "a checkpoint's layers are whole"
-            prefix, mixer, ffn = (self.layer.format(layer.source), f"{layer.source}/mixer", f"{layer.source}/ffn")
-            by_head = (layer.mixer.heads, layer.mixer.head_size)
-            matrices, biases = zip(*(read(prefix + name) for name in self.query_key_value), strict=True)
-            weights[f"{mixer}/qkv"] = torch.stack([part.unflatten(0, by_head) for part in matrices], dim=1)
-            weights[f"{mixer}/qkv_bias"] = torch.stack([part.unflatten(0, by_head) for part in biases], dim=1)
-            out, weights[f"{mixer}/out_bias"] = read(prefix + self.attention_out)
-            weights[f"{mixer}/out"] = out.T.unflatten(0, by_head)
-            weights[f"{ffn}/centre"] = torch.zeros(layer.ffn)
-            weights |= dense_pair(ffn, prefix + self.ffn_in, prefix + self.ffn_out)
-            weights |= norm(mixer, prefix + self.attention_norm) | norm(ffn, prefix + self.ffn_norm)
-        return {name: tensor.detach().float().contiguous() for name, tensor in weights.items()}
+    def head(self, config: Any, kind: str) -> Head:
+        """The head of the family's model of this kind."""
+        head = self.text_head(config)
+        if kind == "SequenceClassification":
+            return head
+        output: Any = "span" if kind == "QuestionAnswering" else "logits"
+        return Head(config.num_labels, "none", head.dense if head.normed else None, head.normed, output)
 
 
 def read_activation(name: str) -> Activation:
     if name not in _ACTIVATIONS:
         raise InputError(f"The model's activation is {name!r}. Use a model with {', '.join(_ACTIVATIONS)}.")
     return _ACTIVATIONS[name]
+
+
+def read_architecture(config: Any, ffn: int) -> Architecture:
+    hidden = config.hidden_size
+    return Architecture.uniform(config.num_hidden_layers, hidden, ffn, config.num_attention_heads, hidden)

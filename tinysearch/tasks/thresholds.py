@@ -1,0 +1,78 @@
+"""Tasks that find things, and the temperature and thresholds that hold one of their error rates."""
+
+import math
+from abc import abstractmethod
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tinysearch.arrays import Floats, Targets
+from tinysearch.errors import InputError
+from tinysearch.goal import Cutoff
+from tinysearch.progress import warn
+from tinysearch.tasks.task import Task
+
+_TEMPERATURES = np.geomspace(0.25, 8, 101)
+# With fewer rows than this beyond a threshold, its rate on new rows is anyone's guess.
+_ENOUGH_BEYOND = 5
+
+
+@dataclass(frozen=True)
+class Detector(Task):
+    @abstractmethod
+    def chances(self, outputs: Floats) -> Floats:
+        """(rows, things): the probability that each thing is there."""
+
+    @abstractmethod
+    def present(self, targets: Targets) -> NDArray[np.bool_]:
+        """(rows, things): whether it is."""
+
+    @property
+    def temperature(self) -> float:
+        return self.goal.cutoff.temperature if self.goal.cutoff else 1.0
+
+    def found(self, outputs: Floats) -> NDArray[np.bool_]:
+        return self.chances(outputs) >= (self.goal.cutoff.thresholds if self.goal.cutoff else 0.5)
+
+    def rates(self, outputs: Floats, targets: Targets) -> dict[str, float]:
+        found, present = self.found(outputs), self.present(targets)
+        counted = (("false_positive_rate", ~present), ("recall", present))
+        return {name: float(found[rows].mean()) for name, rows in counted if rows.any()}
+
+    def fitted(self, outputs: Floats, targets: Targets, *, max_fpr: float | None, min_recall: float | None) -> Self:
+        """The task with the likeliest temperature, and the most lenient thresholds that keep to the limit."""
+        present = self.present(targets)
+
+        def at(temperature: float, thresholds: tuple[float, ...] = ()) -> Self:
+            return replace(self, goal=replace(self.goal, cutoff=Cutoff(float(temperature), thresholds)))
+
+        def likelihood(temperature: float) -> float:
+            chances = at(temperature).chances(outputs)
+            return float(np.log(np.where(present, chances, 1 - chances) + 1e-12).sum())
+
+        temperature = max(_TEMPERATURES, key=likelihood)
+        columns = zip(at(temperature).chances(outputs).T, present.T, strict=True)
+        if max_fpr is not None:
+            return at(temperature, tuple(_just_over(chances, ~there, max_fpr) for chances, there in columns))
+        assert min_recall is not None
+        return at(temperature, tuple(-_just_over(-chances, there, 1 - min_recall, 0.0) for chances, there in columns))
+
+    def require_evidence(self, targets: Targets, *, max_fpr: float | None, min_recall: float | None) -> None:
+        """Refuse or warn where the validation rows are too few to set a threshold by."""
+        present = self.present(targets)
+        rows, share, kind = (present, 1 - min_recall, "positive") if min_recall else (~present, max_fpr, "negative")
+        fewest = int(rows.sum(0).min())
+        if not fewest:
+            raise InputError(f"No validation row is {kind} for some label, so no threshold can be set. Give --valid.")
+        if fewest * (share or 0) < _ENOUGH_BEYOND:
+            warn(f"A threshold rests on only {fewest:,} {kind} validation rows, so new rows may well exceed the rate.")
+
+
+def _just_over(values: Floats, counted: NDArray[np.bool_], share: float, ceiling: float = 1.0) -> float:
+    """A threshold that at most `share` of the counted values reach, midway between two values."""
+    ranked = np.sort(values[counted])[::-1]
+    highest_left = ranked[min(math.floor(share * len(ranked) + 1e-9), len(ranked) - 1)]
+    middle = (highest_left + values[values > highest_left].min(initial=ceiling)) / 2
+    return float(max(middle, np.nextafter(highest_left, np.inf)))
