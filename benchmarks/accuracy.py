@@ -24,7 +24,7 @@ from tinysearch.workdir import atomic
 from tinysearch_latency import Device, Graph, Serving
 
 RULES = {
-    "sst2": Rules(SST2_TEACHER, 30, 240, (12, 30, 100), seeds=3, shorter_supernets=(5, 10)),
+    "sst2": Rules(SST2_TEACHER, 30, 240, (12, 30, 100), seeds=3, screening_seconds=120, shorter_supernets=(5, 10)),
     "banking77": Rules(MINILM, 10, 120, (30, 60, 100)),
     "mrpc": Rules("sentence-transformers/all-MiniLM-L12-v2", 10, 120, (12, 30, 100)),
 }

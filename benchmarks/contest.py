@@ -34,7 +34,8 @@ from tinysearch_latency import Device, Graph
 # `name`, the `graph` file, and `right`: for each test row, the share of seeds that got it right.
 Entry: TypeAlias = dict[str, Any]
 
-SCREENING_SECONDS = 60
+# A rival that is this near to a budget gets the benefit of the timing noise.
+NEAR_ENOUGH = 0.9
 # As in `tinysearch run`.
 SEARCH_SHARE = 0.3
 
@@ -48,6 +49,7 @@ class Rules:
     budget_seconds: float
     speedups: tuple[int, ...]
     seeds: int = 1
+    screening_seconds: float = 60
     shorter_supernets: tuple[float, ...] = ()
 
 
@@ -206,11 +208,11 @@ class Contest:
 
         depth = self.once(f"depth of {base}", lambda: len(whole_model(base, self.materials).architecture.layers))
         cuts = (Rival(base, layers) for layers in range(1, depth + 1))
-        fitting = itertools.takewhile(lambda each: self.once(f"time {each}", stock_speedup, each) >= speedup, cuts)
+        fitting = itertools.takewhile(lambda each: self.once(f"time {each}", stock_speedup, each) >= NEAR_ENOUGH * speedup, cuts)
         return max(fitting, key=lambda each: each.layers, default=None)
 
     def _screen(self, rival: Rival, factor: float) -> float:
-        encoder = rival.distil(self.materials, SCREENING_SECONDS / len(RATE_FACTORS), factor, seed=0)
+        encoder = rival.distil(self.materials, self.rules.screening_seconds / len(RATE_FACTORS), factor, seed=0)
         return self.materials.trainer.assess(encoder, encoder.architecture, self.materials.validation).merit
 
     def _speedup(self, graph: Graph, seconds: float = 1.0) -> float:

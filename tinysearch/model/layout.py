@@ -19,7 +19,7 @@ def from_state(family: Family, spec: ModelSpec, shape: Architecture, state: Mapp
     shapes = weight_shapes(spec, shape)
     weights = {name: torch.zeros(size) for name, size in shapes.items()}
     for ours, theirs in _links(family, spec, shape):
-        if ours[0] not in shapes or theirs[0] not in state:
+        if ours[0] not in shapes or (theirs[0].endswith(".bias") and theirs[0] not in state):
             continue
         for name, part in zip(ours, torch.cat([state[each] for each in theirs]).chunk(len(ours)), strict=True):
             size = shapes[name]
@@ -96,5 +96,5 @@ def _links(family: Family, spec: ModelSpec, shape: Architecture) -> Iterator[tup
     yield from norm("final", base + family.final_norm)
     yield from linear(["head/in"], family.head_dense)
     yield from norm("head", family.head_norm)
-    token_out = "qa_outputs" if spec.head.output == "span" else "classifier"
+    token_out = family.span_out if spec.head.output == "span" else "classifier"
     yield from linear(["head/out"], token_out if spec.head.pooling == "none" else family.head_out)

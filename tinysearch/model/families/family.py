@@ -38,6 +38,7 @@ class Family:
     ffn_norm: str
     head_dense: str
     head_out: str
+    span_out: str = "qa_outputs"
     # A family with this norm has the same dense layer in the heads that read every token.
     head_norm: str = ""
     final_norm: str = ""

@@ -61,4 +61,5 @@ FAMILY = Family(
     head_dense="head.dense",
     head_norm="head.norm",
     head_out="classifier",
+    span_out="classifier",
 )
