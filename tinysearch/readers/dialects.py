@@ -2,21 +2,21 @@
 
 import csv
 import re
-from collections import Counter
 from collections.abc import Iterator, Set
-from itertools import islice, pairwise
-from pathlib import Path
-from typing import Any, NamedTuple
+from contextlib import suppress
+from functools import partial
+from itertools import chain, islice, pairwise
+from typing import Any
 
 from tinysearch.errors import InputError
-from tinysearch.readers.tables import name_key
+from tinysearch.readers.grids import Grid
+from tinysearch.readers.limits import MAX_CELL_CHARACTERS, cell_too_long
+from tinysearch.readers.tables import Record, name_key
+from tinysearch.readers.text_files import TextFile
 
 # The comma is last because prose is full of them: any other separator that fits as well is the real one.
 _SEPARATORS = "\t;|,"
-_NO_SEPARATOR = "\0"
 _SAMPLE_RECORDS = 500
-HEADER_WITHIN = 10
-_LINE = re.compile(r".*\n|.+")
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?\n')
 
 _STANDARD: dict[str, Any] = {"strict": True, "skipinitialspace": True}
@@ -25,118 +25,106 @@ _BACKSLASHED = {**_STANDARD, "escapechar": "\\"}
 _SINGLE_QUOTED = {**_STANDARD, "quotechar": "'"}
 
 # The default refuses a cell of over 128 kB, which is only a long document.
-csv.field_size_limit(2**31 - 1)
+csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_CELL_CHARACTERS))
 
 
-class Record(NamedTuple):
-    line: int
-    cells: list[str]
+class _SplitError(InputError):
+    """The file cannot be split in this way, though it may be in another."""
 
 
-class _QuoteError(Exception):
-    """The record that starts on the given line breaks the rules of quoting."""
-
-
-def split_records(text: str, path: Path, *, header_names: Set[str]) -> tuple[list[Record], str]:
-    """The records, empty ones included, and the separator. Cells keep their outer spaces."""
-    is_table = path.suffix.lower() in (".csv", ".tsv")
+def find_separator(file: TextFile, header_names: Set[str], *, is_table: bool) -> str | None:
+    text = file.head
     if hint := _EXCEL_HINT.match(text):
-        text, separator = text[hint.end() - 1 :], hint[1]
-    else:
-        separator = _find_separator(text, header_names, is_table=is_table)
-    if separator == _NO_SEPARATOR:
-        quoted = _try_records(text, separator, _STANDARD) if is_table else []
-        return quoted or _try_records(text, separator, _BARE), separator
-
-    try:
-        standard = list(_records(text, separator, _STANDARD))
-    except _QuoteError as error:
-        # Spaces after a closing quote are a common slip that the csv module refuses.
-        trimmed = re.sub(rf'" +(?={re.escape(separator)}|$)', '"', text, flags=re.MULTILINE)
-        for source, quoting in ((trimmed, _STANDARD), (text, _BACKSLASHED), (text, _BARE)):
-            if _is_regular(records := _try_records(source, separator, quoting)):
-                return _unless_rows_were_swallowed(records, text, separator), separator
-        if separator == "\t":
-            return _try_records(text, separator, _BARE), separator
-        raise InputError(
-            f"{path}, line {error}: a quoted cell is not closed, or text follows its closing quote. "
-            'Close the quote, and double any quotes inside the cell ("").'
-        ) from None
-    if not _is_regular(standard):
-        for quoting in (_BARE, _SINGLE_QUOTED):
-            if _is_regular(records := _try_records(text, separator, quoting)):
-                return records, separator
-    return _unless_rows_were_swallowed(standard, text, separator), separator
-
-
-def usual_width(records: list[Record]) -> tuple[int, float]:
-    """The commonest number of cells in a record that is not empty, and the share of them that have it."""
-    widths = Counter(len(cells) for _, cells in records if "".join(cells).strip())
-    width = max(widths, key=lambda each: (widths[each], each), default=0)
-    return width, widths[width] / max(widths.total(), 1)
-
-
-def _find_separator(text: str, header_names: Set[str], *, is_table: bool) -> str:
-    fits = {separator: _fit(text, separator, header_names) for separator in _SEPARATORS}
+        return hint[1]
+    fits = {separator: _fit(file, separator, header_names) for separator in _SEPARATORS}
     best = max(fits, key=fits.__getitem__)
     reveals_header, share = fits[best]
-    if reveals_header:
-        return best
     first_line = text.lstrip().partition("\n")[0]
-    has_one_name = best not in first_line and name_key(first_line) in header_names
     is_punctuation = not is_table and best in ",;" and 2 * text.count(f"{best} ") > text.count(best)
-    return _NO_SEPARATOR if has_one_name or is_punctuation or share <= 0.5 else best
+    # Prose may open with "Question, ...", but then goes on for longer than a header does.
+    if reveals_header and not (is_punctuation and any(len(cell.split()) > 2 for cell in first_line.split(best))):
+        return best
+    has_one_name = best not in first_line and name_key(first_line) in header_names
+    is_indent = not is_table and not any(best in line.strip() for line in file.head_lines())
+    return None if has_one_name or is_punctuation or is_indent or share <= 0.5 else best
 
 
-def _fit(text: str, separator: str, header_names: Set[str]) -> tuple[bool, float]:
+def split_records(file: TextFile, separator: str | None) -> Grid:
+    """The records, empty ones included, under the quoting that suits the whole file."""
+    separator = separator or "\0"
+
+    def split(quoting: dict[str, Any], *, trim: bool = False) -> Grid:
+        return Grid(partial(_records, file, separator, quoting, trim=trim), separator)
+
+    def regular(quoting: dict[str, Any], *, trim: bool = False) -> Grid | None:
+        with suppress(_SplitError):
+            return grid if (grid := split(quoting, trim=trim)).is_regular else None
+        return None
+
+    try:
+        quoted = split(_STANDARD)
+    except _SplitError:
+        if separator == "\0":
+            return split(_BARE)
+        mended = regular(_STANDARD, trim=True) or regular(_BACKSLASHED)
+        if mended is None:
+            if bare := split(_BARE) if separator == "\t" else regular(_BARE):
+                return bare
+            raise
+        quoted = mended
+    if quoted.is_regular or separator == "\0":
+        bare = regular(_BARE) if quoted.has_row_like_cell else None
+        return bare if bare and (separator == "\t" or _swallowed_rows(quoted, bare)) else quoted
+    return regular(_BARE) or regular(_SINGLE_QUOTED) or quoted
+
+
+def _fit(file: TextFile, separator: str, header_names: Set[str]) -> tuple[bool, float]:
     """Whether this separator reveals a header, and the share of records that it cuts alike."""
     fits = []
     for quoting in ({"skipinitialspace": True}, _BARE):
-        sample = list(islice(_records(text, separator, quoting), _SAMPLE_RECORDS))
-        width, share = usual_width(sample)
+        sample: list[Record] = []
+        with suppress(_SplitError):
+            sample.extend(islice(_records(file, separator, quoting), _SAMPLE_RECORDS))
+        grid = Grid(sample.copy)
         reveals_header = any(
-            len(cells) > 1 and sum(name_key(cell) in header_names for cell in cells) >= (2 if index else 1)
-            for index, (_, cells) in enumerate(sample[:HEADER_WITHIN])
+            len(cells) > 1 and sum(name_key(cell[:100]) in header_names for cell in cells) >= (2 if line > 1 else 1)
+            for line, cells in grid.top
         )
-        fits.append((reveals_header, share if width > 1 else 0.0))
+        fits.append((reveals_header, grid.share if grid.width > 1 else 0.0))
     return max(fits)
 
 
-def _unless_rows_were_swallowed(quoted: list[Record], text: str, separator: str) -> list[Record]:
+def _swallowed_rows(quoted: Grid, bare: Grid) -> bool:
     """Two stray quotes can pass for one cell of many lines. Then every line alone is a whole row."""
-    if not any("\n" in cell and separator in cell for _, cells in quoted for cell in cells):
-        return quoted
-    bare = _try_records(text, separator, _BARE)
-    if not _is_regular(bare):
-        return quoted
     # A real cell of several lines may hold just as many commas by chance, but not the column's own values.
-    starts = {line for line, _ in quoted}
-    values = {(place, cell) for _, cells in quoted for place, cell in enumerate(cells)}
-    spanning = [(a, b) for a, b in pairwise(bare) if b.line not in starts and a.cells and b.cells]
-    looks_like_rows = all(values & set(enumerate(row.cells)) for pair in spanning for row in pair)
-    return bare if separator == "\t" or looks_like_rows else quoted
+    values = {pair for cells in quoted.sample for pair in enumerate(cells)}
+    lines = iter(bare.records())
+    for (start, cells), (end, _) in pairwise(chain(quoted.records(), [(bare.last_line + 1, list[str]())])):
+        spanned = [row for _, row in islice(lines, max(end - start, 0)) if row]
+        if len(spanned) > 1:
+            own = set(enumerate(cells))
+            if any(values.isdisjoint(enumerate(row)) and own.isdisjoint(enumerate(row)) for row in spanned):
+                return False
+    return True
 
 
-def _is_regular(records: list[Record]) -> bool:
-    """Whether all records have the same width, apart from empty ones and titles at the top."""
-    width, _ = usual_width(records)
-    widths = [len(cells) for _, cells in records if "".join(cells).strip()]
-    return width > 1 and all(each == width for each in widths[min(widths.index(width), HEADER_WITHIN) :])
-
-
-def _try_records(text: str, separator: str, quoting: dict[str, Any]) -> list[Record]:
-    try:
-        return list(_records(text, separator, quoting))
-    except _QuoteError:
-        return []
-
-
-def _records(text: str, separator: str, quoting: dict[str, Any]) -> Iterator[Record]:
-    reader = csv.reader((line[0] for line in _LINE.finditer(text)), delimiter=separator, **quoting)
+def _records(file: TextFile, separator: str, quoting: dict[str, Any], *, trim: bool = False) -> Iterator[Record]:
+    lines = file.lines()
+    if _EXCEL_HINT.match(file.head):
+        lines = chain(["\n"], islice(lines, 1, None))
+    if trim:
+        # Spaces after a closing quote are a common slip that the csv module refuses.
+        lines = map(partial(re.compile(rf'" +(?={re.escape(separator)}|$)').sub, '"'), lines)
+    reader = csv.reader(lines, delimiter=separator, **quoting)
     line = 1
     try:
         for cells in reader:
-            yield Record(line, cells)
+            yield line, cells
             line = reader.line_num + 1
-    except csv.Error:
-        raise _QuoteError(line) from None
+    except csv.Error as error:
+        if "field limit" in str(error):
+            raise _SplitError(str(cell_too_long(f"{file.path}, line {line}"))) from None
+        raise _SplitError(
+            f"{file.path}, line {line}: a quoted cell is not closed, or text follows its closing quote. "
+            'Close the quote, and double any quotes inside the cell ("").'
+        ) from None

@@ -1,79 +1,71 @@
-"""From a path to a table: decode the file, and hand it to the reader of its format."""
+"""From a path to a table: tell the format, by content before suffix, and hand the file to its reader."""
 
-import re
-from collections.abc import Set
-from dataclasses import replace
+from collections.abc import Iterator, Set
 from pathlib import Path
 
 from tinysearch.errors import InputError, did_you_mean
+from tinysearch.readers.conll import read_conll
 from tinysearch.readers.delimited import read_delimited
-from tinysearch.readers.json_lines import read_json_lines
-from tinysearch.readers.tables import Table
-
-_FORMATS = "a CSV, TSV or JSON Lines file"
-_JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
-# These would pass for two tab-separated columns.
-_TAGGED_SUFFIXES = (".conll", ".conllu", ".iob", ".bio")
-_TIE = 0.02
-_JSON_OPENING = re.compile(r'\s*(\[\s*)?\{\s*"')
+from tinysearch.readers.excel import read_excel
+from tinysearch.readers.folders import read_folder
+from tinysearch.readers.json_documents import read_json
+from tinysearch.readers.parquet import read_parquet
+from tinysearch.readers.tables import Reading, Table
+from tinysearch.readers.text_files import TextFile
 
 
 def read_table(path: Path, *, header_names: Set[str]) -> Table:
     """Read a file that has at least one row. `header_names` are the name keys that mark a row as a header."""
-    text, notes = _read_text(path)
-    if not text.strip():
-        raise InputError(f"{path} is empty. Give {_FORMATS} with one example in each row.")
-    if path.suffix.lower() in _TAGGED_SUFFIXES:
-        raise InputError(f"{path} holds one tagged word on each line. Give {_FORMATS} of labelled texts.")
-    if path.suffix.lower() in _JSON_SUFFIXES or _JSON_OPENING.match(text):
-        table = read_json_lines(text, path)
-    else:
-        table = read_delimited(text, path, header_names=header_names)
-    if not table.rows or not table.names:
-        raise InputError(f"{path} has no rows of data. Add one example in each row, below any header.")
-    return replace(table, notes=(*notes, *table.notes))
+    (table,) = _tables(path, header_names, None)
+    return table
 
 
-def _read_text(path: Path) -> tuple[str, list[str]]:
+def stream_table(path: Path, *, header_names: Set[str], rows: int = 20_000) -> Iterator[Table]:
+    """The rows of `read_table` in pieces of at most `rows`. The last piece has the notes for the whole file.
+
+    Text is passed over more than once, so that its encoding, quoting and columns are settled from all of it
+    before the first piece. A faulty row may still raise its error after earlier pieces were given.
+    """
+    if rows < 1:
+        raise ValueError(f"rows must be at least 1, not {rows}")
+    return _tables(path, header_names, rows)
+
+
+def _tables(path: Path, header_names: Set[str], rows: int | None) -> Iterator[Table]:
     try:
-        if path.is_dir():
-            raise InputError(f"{path} is a folder. Name {_FORMATS} inside it.")
-        content = path.read_bytes()
+        yield from _reading(path, header_names).tables(path, rows)
     except FileNotFoundError:
         nearest = did_you_mean(path.name, (other.name for other in path.parent.glob("*")))
         raise InputError(f"{path} does not exist. Check the path.{nearest}") from None
     except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.") from None
-
-    text, notes = _decode(content, path)
-    if text is None or "\0" in text:
-        raise InputError(
-            f"{path} is not a text file: it holds NUL or other binary bytes. "
-            f"Unpack it, or save it as {_FORMATS} in UTF-8."
-        )
-    return text.replace("\r\n", "\n").replace("\r", "\n"), notes
+        place = error.filename or path
+        raise InputError(f"Cannot read {place}: {error.strerror}. Check the path and its permissions.") from None
 
 
-def _decode(content: bytes, path: Path) -> tuple[str | None, list[str]]:
-    if b"\0" not in content:
-        try:
-            return content.decode("utf-8-sig"), []
-        except UnicodeDecodeError:
-            pass
-    from charset_normalizer import from_bytes
+def _reading(path: Path, header_names: Set[str]) -> Reading:
+    if path.is_dir():
+        return read_folder(path)
+    if path.is_file():
+        with path.open("rb") as stream:
+            start = stream.read(8)
+        # Text may begin with "PAR1" too, but not with the control byte that opens a page or the footer.
+        if start.startswith(b"PAR1\x15"):
+            return read_parquet(path, [path])
+        if start.startswith(b"PK\x03\x04"):
+            return read_excel(path, header_names=header_names)
+        if start.startswith(b"\xd0\xcf\x11\xe0"):
+            raise InputError(f"{path} is an old or password-protected Office file. Save it as a plain .xlsx or CSV.")
 
-    matches = from_bytes(content)
-    if (best := matches.best()) is None:
-        return None, []
-    if best.bom:
-        return str(best), []
-    # A few accents fit many code pages alike, and ties go by name: "£" would become the Polish "Ł".
-    is_western = any(
-        "cp1252" in match.could_be_from_charset
-        and match.chaos <= best.chaos + _TIE
-        and match.coherence >= best.coherence - _TIE
-        for match in matches
+    file = TextFile(path)
+    if not file.head.strip() and not any(map(str.strip, file.lines())):
+        raise InputError(f"{path} is empty. Give a file with one example in each row, such as a CSV.")
+    reading = (
+        read_json(file, header_names=header_names)
+        or read_conll(file, header_names=header_names)
+        or read_delimited(file, header_names=header_names)
     )
-    encoding = "cp1252" if is_western else best.encoding
-    note = f"{path} is not UTF-8, so it was read as {encoding}. If letters look wrong, save it as UTF-8."
-    return content.decode(encoding), [note]
+    if encoding := file.guessed_encoding:
+        reading.notes.insert(
+            0, f"{path} is not UTF-8, so it was read as {encoding}. If letters look wrong, save it as UTF-8."
+        )
+    return reading
