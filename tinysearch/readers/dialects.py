@@ -40,7 +40,7 @@ def find_separator(file: TextFile, header_names: Set[str], *, is_table: bool) ->
     best = max(fits, key=fits.__getitem__)
     reveals_header, share = fits[best]
     first_line = text.lstrip().partition("\n")[0]
-    is_punctuation = not is_table and best in ",;" and 2 * text.count(f"{best} ") > text.count(best)
+    is_punctuation = not is_table and best in ",;" and 2 * len(re.findall(f'{best}["”]? ', text)) > text.count(best)
     # Prose may open with "Question, ...", but then goes on for longer than a header does.
     if reveals_header and not (is_punctuation and any(len(cell.split()) > 2 for cell in first_line.split(best))):
         return best
