@@ -131,9 +131,9 @@ def test_shards_and_partitions(read):
 
 def test_excel_says_what_it_passed_over(read):
     rows = [["Export"], ["text", "label"], ["a_x000D_\nb", 1.0], [], [datetime(2020, 1, 2), 0.5], [7, True]]
-    table = read("a.xlsx", workbook(blank=[], reviews=rows, later=[["x"]]))
+    table = read("a.xlsx", workbook(blank=[], cover=[["Exported today"]], reviews=rows, later=[["x"]]))
     assert (table.rows, table.lines) == ([["a\nb", "1"], ["2020-01-02", "0.5"], ["7", "true"]], [3, 5, 6])
-    assert "sheet 'reviews', not 'blank', 'later'" in table.notes[0]
+    assert "sheet 'reviews', not 'blank', 'cover', 'later'" in table.notes[0]
     assert "lines 1, 4" in table.notes[1]
 
 

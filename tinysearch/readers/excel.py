@@ -9,9 +9,9 @@ from zipfile import ZipFile
 
 from tinysearch.errors import InputError
 from tinysearch.readers.cells import cells_of
-from tinysearch.readers.grids import Grid, read_grid
+from tinysearch.readers.grids import HEADER_WITHIN, Grid, read_grid
 from tinysearch.readers.limits import require_few_columns, require_modest_unpacking
-from tinysearch.readers.tables import Reading
+from tinysearch.readers.tables import Reading, name_key
 from tinysearch.readers.wording import first_few
 
 _LAST_ROW = 2**20
@@ -19,7 +19,7 @@ _LAST_ROW = 2**20
 
 def read_excel(path: Path, *, header_names: Set[str]) -> Reading:
     try:
-        rows, notes = _first_sheet_with_data(path)
+        rows, notes = _first_sheet_with_data(path, header_names)
     except InputError:
         raise
     except Exception as error:  # openpyxl passes on whatever its zip and XML parsers raise
@@ -35,7 +35,7 @@ def read_excel(path: Path, *, header_names: Set[str]) -> Reading:
     return reading
 
 
-def _first_sheet_with_data(path: Path) -> tuple[list[dict[int, str]], list[str]]:
+def _first_sheet_with_data(path: Path, header_names: Set[str]) -> tuple[list[dict[int, str]], list[str]]:
     from openpyxl import load_workbook
 
     with ZipFile(path) as archive:
@@ -44,12 +44,22 @@ def _first_sheet_with_data(path: Path) -> tuple[list[dict[int, str]], list[str]]
     # A stream, since openpyxl judges a path by its suffix. Its warnings are about styles and extensions.
     with path.open("rb") as stream, warnings.catch_warnings(action="ignore"):
         sheets = load_workbook(stream, read_only=True, data_only=True, keep_links=False).worksheets
+        found = []
         for sheet in sheets:
             if sheet.sheet_state == "visible" and any(rows := _filled_cells(sheet, path)):
-                others = first_few([other.title for other in sheets if other is not sheet])
-                note = f"{path}: read the sheet {sheet.title!r}, not {others}. To read another, move it to the front."
-                return rows, [note] if others else []
-    return [], []
+                found.append((sheet, rows))
+                # A few rows without a known column name may be only a cover sheet.
+                cells = (cell for row in rows for cell in row.values())
+                if sum(map(bool, rows)) > HEADER_WITHIN or not header_names.isdisjoint(map(name_key, cells)):
+                    break
+        else:
+            del found[1:]
+    if not found:
+        return [], []
+    sheet, rows = found[-1]
+    others = first_few([other.title for other in sheets if other is not sheet])
+    note = f"{path}: read the sheet {sheet.title!r}, not {others}. To read another, save it as a file of its own."
+    return rows, [note] if others else []
 
 
 def _filled_cells(sheet: Any, path: Path) -> list[dict[int, str]]:
