@@ -15,8 +15,9 @@ demo: $(VENV)/.demo
 test: $(VENV)/.dev
 	$(BIN)/pytest
 
-# Other builds of onnxruntime, for the tests of devices. Without them, those tests are skipped.
+# Other builds of onnxruntime, and the libraries that load an export. Without them, their tests are skipped.
 runtimes: $(VENV)/runtimes/oldest/.done $(VENV)/runtimes/openvino/.done
+runtimes: $(VENV)/loaders/current/.done $(VENV)/loaders/optimum/.done $(VENV)/loaders/node_modules
 
 RUNTIME_oldest := onnxruntime==1.21.1
 RUNTIME_openvino := onnxruntime-openvino==1.24.1
@@ -25,6 +26,19 @@ $(VENV)/runtimes/%/.done: | $(VENV)/.torch
 	$(PYTHON) -m venv --without-pip $(@D)
 	$(BIN)/python -m pip --python $(@D)/bin/python install --quiet --no-compile --no-deps numpy $(RUNTIME_$*)
 	touch $@
+
+# These lie over the main environment. sentence-transformers' ONNX backend needs optimum, and that transformers 4.
+LOADERS_current := sentence-transformers==6.3.0 fastembed==0.10.0 loguru mmh3 py-rust-stemmers
+LOADERS_optimum := sentence-transformers==5.2.0 optimum==2.1.0 optimum-onnx==0.1.0 transformers==4.57.6 \
+	huggingface-hub==0.36.0 tokenizers==0.22.1
+
+$(VENV)/loaders/%/.done: | $(VENV)/.torch
+	$(PIP) --no-compile --no-deps --target $(@D) $(LOADERS_$*)
+	touch $@
+
+# Its install scripts only fetch GPU libraries.
+$(VENV)/loaders/node_modules:
+	npm install --prefix $(@D) --ignore-scripts --no-audit --no-fund @huggingface/transformers@4.3.2
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -16,6 +16,7 @@ from matplotlib.figure import Figure
 from contest import Contest, Entry, Rules
 from harness import MINILM, SST2_TEACHER, Store, make_parser, print_table, work_through
 from intervals import in_points
+from rivals import BASES
 from stock import export_stock, untrained
 from tinysearch.backbone import Backbone
 from tinysearch.study.unscored import BERT_BASE
@@ -24,7 +25,16 @@ from tinysearch.workdir import atomic
 from tinysearch_latency import Device, Graph, Serving
 
 RULES = {
-    "sst2": Rules(SST2_TEACHER, 30, 240, (12, 30, 100), seeds=3, screening_seconds=120, shorter_supernets=(5, 10)),
+    "sst2": Rules(
+        SST2_TEACHER,
+        30,
+        240,
+        (12, 30, 100),
+        seeds=3,
+        screening_seconds=120,
+        shorter_supernets=(5, 10),
+        teacher_saw_validation=True,
+    ),
     "banking77": Rules(MINILM, 10, 120, (30, 60, 100)),
     "mrpc": Rules("sentence-transformers/all-MiniLM-L12-v2", 10, 120, (12, 30, 100)),
 }
@@ -39,6 +49,8 @@ def contestants(contest: Contest) -> dict[str, dict[int, Callable[[], Entry]]]:
         "uniform shape": contest.hand_picked,
         "our shape, trained alone": contest.trained_alone,
     }
+    if rules.teacher_saw_validation:
+        makers["best small model"] = partial(contest.best_rival, bases=BASES[1:])
     return {name: {each: partial(make, each) for each in rules.speedups} for name, make in makers.items()} | {
         f"{minutes:g}-minute supernet": {middle: partial(contest.ours, middle, minutes)}
         for minutes in rules.shorter_supernets
@@ -79,13 +91,12 @@ def report(entries: dict[str, dict[int, Entry]], references: list[Entry]) -> Non
 
     rows = [row("", entry, None) for entry in references]
     for speedup, ours in entries["tinysearch"].items():
-        rows += [row(f"{speedup}x", each[speedup], ours) for each in entries.values() if speedup in each]
+        rows += dict.fromkeys(row(f"{speedup}x", each[speedup], ours) for each in entries.values() if speedup in each)
     print_table(("Budget", "Model", "Speed-up", "Accuracy", "Our lead in points"), rows)
-    means = (
-        np.mean([each["right"] for each in entries[name].values()], axis=0)
-        for name in ("tinysearch", "best distilled rival")
-    )
-    print(f"\nMean lead over the best distilled rival: {in_points(*means)}")
+    rivals = [entries[name] for name in ("best distilled rival", "best small model") if name in entries]
+    strongest = [max((each[speedup]["right"] for each in rivals), key=sum) for speedup in entries["tinysearch"]]
+    lead = in_points(np.mean([each["right"] for each in entries["tinysearch"].values()], 0), np.mean(strongest, 0))
+    print(f"\nMean lead over the distilled rival that tests best at each budget: {lead}")
 
 
 def draw(title: str, entries: dict[str, dict[int, Entry]], references: list[Entry], path: Path) -> None:

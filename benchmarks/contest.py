@@ -51,6 +51,8 @@ class Rules:
     seeds: int = 1
     screening_seconds: float = 60
     shorter_supernets: tuple[float, ...] = ()
+    # Then the screens flatter its cuts, so the best small model is trained as well.
+    teacher_saw_validation: bool = False
 
 
 @dataclass(frozen=True)
@@ -119,9 +121,9 @@ class Contest:
         plan = replace(self._search(speedup, self.rules.supernet_minutes), arch=arch, precision="int8")
         return self._subnet("uniform shape", speedup, plan)
 
-    def best_rival(self, speedup: int) -> Entry:
+    def best_rival(self, speedup: int, bases: tuple[str, ...] = BASES) -> Entry:
         """Each base's deepest cut that fits is screened at two rates. The best then gets our time."""
-        fitting = [rival for base in BASES if (rival := self._deepest(base, speedup))]
+        fitting = [rival for base in bases if (rival := self._deepest(base, speedup))]
         entrants = [(rival, factor) for rival in fitting for factor in RATE_FACTORS]
         rival, factor = max(entrants, key=lambda each: self.once(f"screen {each[0]} at {each[1]}", self._screen, *each))
         seconds = self.rules.budget_seconds + self.rules.supernet_minutes * 60 / 3
@@ -208,7 +210,9 @@ class Contest:
 
         depth = self.once(f"depth of {base}", lambda: len(whole_model(base, self.materials).architecture.layers))
         cuts = (Rival(base, layers) for layers in range(1, depth + 1))
-        fitting = itertools.takewhile(lambda each: self.once(f"time {each}", stock_speedup, each) >= NEAR_ENOUGH * speedup, cuts)
+        fitting = itertools.takewhile(
+            lambda each: self.once(f"time {each}", stock_speedup, each) >= NEAR_ENOUGH * speedup, cuts
+        )
         return max(fitting, key=lambda each: each.layers, default=None)
 
     def _screen(self, rival: Rival, factor: float) -> float:

@@ -18,22 +18,23 @@ from tinysearch.units import format_ms
 from tinysearch_latency import Device, Graph, Serving
 
 SHAPES = ("6-768-3072-12-768", "3-768-3072-12-768", "6-384-1536-12-384", "3-384-1536-12-384")
-PEAK_WIDTH, PEAK_PRODUCTS = 1024, 4
+# Widths, and how many products of each.
+PEAK_SIZES = ((256, 4), (384, 4), (768, 2), (1536, 1))
 TURNS = 5
 
 
-def peak_graph(precision: Precision) -> Graph:
-    """Nothing but large matrix products."""
+def peak_graph(precision: Precision, width: int, products: int) -> Graph:
+    """Nothing but square matrix products."""
     rng, writer = np.random.default_rng(0), GraphWriter(precision)
 
     def matrix() -> np.ndarray:
-        return rng.standard_normal((PEAK_WIDTH, PEAK_WIDTH), dtype=np.float32) / 32
+        return rng.standard_normal((width, width), dtype=np.float32) / np.float32(width**0.5)
 
     value = writer.look_up(matrix(), "input_ids")
-    for _ in range(PEAK_PRODUCTS):
-        value = writer.linear(value, matrix(), np.zeros(PEAK_WIDTH, np.float32))
+    for _ in range(products):
+        value = writer.linear(value, matrix(), np.zeros(width, np.float32))
     inputs = [helper.make_tensor_value_info("input_ids", TensorProto.INT64, ["batch", "length"])]
-    return writer.finish(inputs, [(value, helper.make_tensor_value_info("out", TensorProto.FLOAT, None))], PEAK_WIDTH)
+    return writer.finish(inputs, [(value, helper.make_tensor_value_info("out", TensorProto.FLOAT, None))], width)
 
 
 def measure(shape: str) -> dict[str, dict[str, float]]:
@@ -51,14 +52,17 @@ def measure(shape: str) -> dict[str, dict[str, float]]:
                 np.testing.assert_allclose(outputs[0], outputs[1], atol=1e-3)
             # Short turns, so that the machine's drift reaches both alike.
             turns = [device.time(ours, 0.3, reference=stock[precision]) for _ in range(TURNS)]
-            # A peak is a best case, so here each side's best run counts.
-            best = device.time(ours, 3.0, reference=peak_graph(precision))
-            peak_rate = PEAK_PRODUCTS * serving.seq_len * PEAK_WIDTH**2 / min(best.reference_samples)
+            # A peak is a best case, so here each side's best run counts, and the best size of product.
+            bests = {size: device.time(ours, 1.5, reference=peak_graph(precision, *size)) for size in PEAK_SIZES}
+            peak_rate = max(
+                products * serving.seq_len * width**2 / min(best.reference_samples)
+                for (width, products), best in bests.items()
+            )
             results[str(precision)] = {
                 "ours": median(each.percentile(50) for each in turns),
                 "stock": median(each.reference_ms for each in turns),
                 "speedup": median(each.reference_ms / each.percentile(50) for each in turns),
-                "of_peak": work / min(best.samples) / peak_rate,
+                "of_peak": work / min(min(best.samples) for best in bests.values()) / peak_rate,
             }
     return results
 
@@ -77,7 +81,7 @@ def main() -> None:
         for shape in SHAPES
         for precision, ms in store.once(shape, measure, shape).items()
     ]
-    print_table(("Shape", "Precision", "Stock", "Ours", "Speed-up", "Of plain products"), rows)
+    print_table(("Shape", "Precision", "Stock", "Ours", "Speed-up", "Of the peak"), rows)
 
 
 if __name__ == "__main__":

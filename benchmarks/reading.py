@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 from huggingface_hub import hf_hub_download
 
 from harness import MINILM, print_table
-from tinysearch.readers.dataset import read_dataset
+from tinysearch.readers.dataset import ReadOptions, read_dataset
 from tinysearch.readers.tokens import cutting_at, read_tokenizer, tokenize
 
 
@@ -33,7 +33,7 @@ def measure(path: Path, tokenizer_file: Path) -> list[float]:
     """Seconds to read, seconds to tokenise, and the peak in MB."""
     tokenizer = cutting_at(read_tokenizer(tokenizer_file, "Download it again."), 128)
     started = time.monotonic()
-    examples = read_dataset(path).examples
+    examples = read_dataset(path, ReadOptions()).examples
     read = time.monotonic()
     tokenize(tokenizer, examples.texts)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

@@ -1,6 +1,6 @@
 """Whether the search beats random search, and whether inherited scores order subnets as further training does.
 
-It uses the SST-2 workdir that main_job.py leaves, and scores on validation rows only.
+It uses the Banking77 workdir that accuracy.py leaves, whose validation rows no model has seen.
 """
 
 import itertools
@@ -23,9 +23,9 @@ from tinysearch.study.budget import Budget, PricedSpace
 from tinysearch.study.scoring import TRIAL_ROWS, TRIAL_TOKENS, SubnetScorer
 from tinysearch.study.trials import Study
 
-BUDGET = Budget("5ms", 5.0)
+BUDGET = Budget("2ms", 2.0)
 STRATEGIES, SEEDS, TRIALS = ("refine", "tpe", "random"), 3, 40
-SUBNETS, SUBNET_MS, STEPS = 12, (2.0, 8.0), 150
+SUBNETS, SUBNET_MS, STEPS = 12, (0.7, 4.0), 150
 
 
 def search(materials: Materials, priced: PricedSpace, strategy: str, seed: int, journal: Path) -> dict[str, float]:
@@ -48,7 +48,7 @@ def before_and_after(materials: Materials, architecture: Architecture) -> dict[s
 
 def main() -> None:
     parser = make_parser(__doc__, "search-quality", needs_data=False)
-    parser.add_argument("--workdir", type=Path, default=Path("benchmark-runs/main-job/sst2"))
+    parser.add_argument("--workdir", type=Path, default=Path("benchmark-runs/accuracy/banking77-10m"))
     arguments = parser.parse_args()
     store, materials = Store(arguments.out), open_materials(arguments.workdir)
     with open_fleet(materials.settings, materials.supernet.teacher.served) as fleet:

@@ -17,7 +17,7 @@ from tinysearch.goal import Goal
 from tinysearch.model.hub import load_tokenizer
 from tinysearch.model.pretrained import load_pretrained
 from tinysearch.readers.batches import group_by_length
-from tinysearch.readers.dataset import Reading, read_dataset
+from tinysearch.readers.dataset import ReadOptions, read_dataset
 from tinysearch.readers.examples import Examples
 from tinysearch.readers.tokens import cutting_at
 from tinysearch.readers.windows import encode
@@ -72,7 +72,7 @@ def theirs(name: str, lessons: Lessons, bf16: bool, steps: int, sampling: str) -
 
 
 def measure(model: str, path: Path) -> dict[str, float]:
-    examples = read_dataset(path, Reading()).examples
+    examples = read_dataset(path, ReadOptions()).examples
     rows = examples.take(np.random.default_rng(0).permutation(len(examples))[: ROWS[model]].tolist())
     seconds: dict[str, list[float]] = {name: [] for name in ("ours", *SAMPLINGS)}
     for _ in range(ROUNDS):

@@ -2,11 +2,14 @@
 
 import csv
 import json
+import os
 import random
 import shlex
 import string
+from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 import transformers
 from safetensors.torch import save_file
@@ -152,6 +155,13 @@ def worker_with(folder, code):
     (folder / "site").mkdir()
     (folder / "site" / "sitecustomize.py").write_text(f"import os, time, onnxruntime\n{code}")
     return shlex.join(["env", f"PYTHONPATH={folder / 'site'}"])
+
+
+def required(path, cure):
+    """CI has installed everything, so there a missing part fails."""
+    if not (path and Path(path).exists()):
+        (pytest.fail if os.environ.get("TINYSEARCH_CI") else pytest.skip)(cure)
+    return str(path)
 
 
 def call(capsys, *arguments):

@@ -16,20 +16,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tinysearch
-from support import call, worker_with
+from support import call, required, worker_with
 from tinysearch import Architecture
 from tinysearch.backbone import Backbone, ModelSpec
 from tinysearch.graph.builder import build_probe
 from tinysearch_latency import Device, DeviceError, Graph, Route, Serving, parse_device
 
 TINY = ("--arch", "1-8-8-1-8", "--seq-len", 4)
-
-
-def required(path, cure):
-    """CI has installed everything, so there a missing part fails."""
-    if not (path and Path(path).exists()):
-        (pytest.fail if os.environ.get("TINYSEARCH_CI") else pytest.skip)(cure)
-    return str(path)
 
 
 def runtime(name):

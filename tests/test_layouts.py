@@ -8,7 +8,7 @@ import pytest
 import tinysearch
 from support import write_csv
 from tinysearch.errors import InputError
-from tinysearch.readers.dataset import Reading, read_dataset
+from tinysearch.readers.dataset import ReadOptions, read_dataset
 from tinysearch.readers.examples import Examples
 from tinysearch.readers.splits import split_examples
 
@@ -19,7 +19,7 @@ CONTEXT = "Ada met Bob in Oslo and Bob left for Rome"
 @pytest.fixture
 def read(tmp_path):
     def read(header, rows, **options):
-        return read_dataset(write_csv(tmp_path / "data.csv", rows, header.split(",")), Reading(**options))
+        return read_dataset(write_csv(tmp_path / "data.csv", rows, header.split(",")), ReadOptions(**options))
 
     return read
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from sklearn.metrics import ndcg_score
+from sklearn.metrics import ndcg_score, roc_curve
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
 from support import FILLER, TWO_CLASSES, make_rows, make_tokenizer
@@ -112,13 +112,19 @@ def test_labels_that_a_multilabel_model_lacks_count_as_missed():
 
 
 @given(st.integers(0, 999), st.sampled_from([0.0, 0.01, 0.1, 0.5]), st.booleans())
-def test_a_threshold_keeps_to_its_limit_and_is_no_stricter_than_that(seed, share, is_recall):
+def test_a_threshold_keeps_to_its_limit_at_the_least_cost(seed, share, is_recall):
     rng = np.random.default_rng(seed)
     targets = np.arange(200) % 2
     outputs = np.column_stack([np.zeros(200), rng.normal(targets, 1)]).astype(np.float32)
     limits = {"max_fpr": None, "min_recall": 1 - share} if is_recall else {"max_fpr": share, "min_recall": None}
     rates = TWO_CLASSES.fitted(outputs, targets, **limits).rates(outputs, targets)
-    assert (1 - rates["recall"] if is_recall else rates["false_positive_rate"]) == pytest.approx(share)
+    false, true, _ = roc_curve(targets, outputs[:, 1], drop_intermediate=False)
+    if is_recall:
+        assert rates["recall"] >= 1 - share
+        assert rates["false_positive_rate"] == false[true >= 1 - share].min()
+    else:
+        assert rates["false_positive_rate"] <= share
+        assert rates["recall"] == true[false <= share].max()
 
 
 def test_the_temperature_undoes_overconfidence():

@@ -31,12 +31,12 @@ TASKS = {
 
 
 @pytest.fixture(scope="module")
-def finished(tmp_path_factory, plain_bert):
+def finished(tmp_path_factory, tuned_distilbert):
     @cache
     def run(task):
         root = tmp_path_factory.mktemp(task)
         data, prompts = task_data.write(task, root), {"query": "so ", "document": "this "}
-        model = save_embedder(root / "model", prompts=prompts) if task == "embedding" else plain_bert
+        model = save_embedder(root / "model", prompts=prompts) if task == "embedding" else tuned_distilbert
         options = {"space": "stock", "format": "onnx,hf", "latency": "50ms", "steps": 100, "augment": False} | QUICK
         return tinysearch.run(workdir=root / "work", model=model, data=data, out=root / "export", **options), data
 
@@ -148,7 +148,7 @@ def test_a_model_that_cannot_be_cut_becomes_the_teacher(plain_bert, reviews, tmp
     assert result.teacher_score > 0.9
 
 
-def test_long_text_is_read_in_windows_and_a_threshold_holds_its_rate(plain_bert, tmp_path, capsys):
+def test_long_text_is_read_in_windows_and_a_threshold_holds_its_rate(tuned_distilbert, tmp_path, capsys):
     rng = random.Random(0)
     harms = [row % 6 == 0 for row in range(600)]
     rows = [
@@ -156,7 +156,15 @@ def test_long_text_is_read_in_windows_and_a_threshold_holds_its_rate(plain_bert,
         for harm in harms
     ]
     data = write_csv(tmp_path / "prompts.csv", rows)
-    options = {"model": plain_bert, "data": data, "max_length": 16, "arch": WHOLE, "steps": 80, "augment": False}
+    options = {
+        "model": tuned_distilbert,
+        "new_head": True,
+        "data": data,
+        "max_length": 16,
+        "arch": WHOLE,
+        "steps": 80,
+        "augment": False,
+    }
 
     result = tinysearch.run(**options, long_text="max", max_fpr="2%", precision="int8", token_budget=256)
 
@@ -174,7 +182,7 @@ def test_long_text_is_read_in_windows_and_a_threshold_holds_its_rate(plain_bert,
 
 def test_a_regressor_on_another_scale_is_rescaled(tmp_path, tuned_distilbert, capsys):
     model = transformers.AutoModelForSequenceClassification.from_pretrained(tuned_distilbert)
-    model.config.num_labels = 1
+    model.config.num_labels, model.config.problem_type = 1, None
     model.classifier.weight.data, model.classifier.bias.data = model.classifier.weight[1:], model.classifier.bias[1:]
     model.save_pretrained(tmp_path / "scorer")
     transformers.AutoTokenizer.from_pretrained(tuned_distilbert).save_pretrained(tmp_path / "scorer")

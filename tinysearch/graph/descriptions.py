@@ -59,9 +59,11 @@ def graph_config(manifest: Manifest, model_type: str) -> dict[str, Any]:
     }
 
 
-def embedder_files(manifest: Manifest, width: int, pooling: str, dense: tuple[str, ...] = ()) -> dict[str, bytes]:
-    """sentence-transformers' modules, over token vectors of this width. `dense` has each dense layer's folder."""
-    modules = [("", "Transformer"), ("1_Pooling", "Pooling"), *((folder, "Dense") for folder in dense)]
+def embedder_files(
+    manifest: Manifest, width: int, pooling: str, encoder: str = "", dense: tuple[str, ...] = ()
+) -> dict[str, bytes]:
+    """sentence-transformers' modules, over token vectors of this width. `encoder` and `dense` are folders."""
+    modules = [(encoder, "Transformer"), ("1_Pooling", "Pooling"), *((folder, "Dense") for folder in dense)]
     modules += [(f"{len(modules)}_Normalize", "Normalize")] * manifest.spec.head.unit_length
     prefixes = manifest.goal.prefixes
     prompts = prefixes | ({"document": prefixes["passage"]} if "passage" in prefixes else {})

@@ -105,6 +105,10 @@ def names_a_label(name: str) -> bool:
     return _tier(name, _LABEL_NAMES) > 0
 
 
+def names_an_id(name: str) -> bool:
+    return _ID_NAME.search(name) is not None
+
+
 class _Chooser:
     def __init__(self, table: Table, path: Path) -> None:
         self._table, self._path = table, path
@@ -221,6 +225,6 @@ def _describe(name: str, cells: list[str]) -> _Content:
         distinct=len(distinct),
         repeats=len(distinct) <= max(len(values) / 2, min(3, len(values) - 1)),
         words=0.0 if is_nested else fmean(words),
-        is_id=is_serial or _ID_NAME.search(name) is not None,
+        is_id=is_serial or names_an_id(name),
         is_code=2 * sum(_CODE.fullmatch(value) is not None for value in values) > len(values),
     )

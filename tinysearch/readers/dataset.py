@@ -31,7 +31,7 @@ class Dataset:
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadOptions:
     """What is known of a file before it is read. Whatever is not is inferred.
 
     `labelled` is None if labels are read where there are some. Without labels, no row is skipped. `like` is the
@@ -53,15 +53,15 @@ class Reading:
         return (HEADER_NAMES | {name_key(name) for name in expected if name and not name.strip().isdecimal()}) - {""}
 
 
-def read_dataset(path: Path, reading: Reading) -> Dataset:
+def read_dataset(path: Path, reading: ReadOptions) -> Dataset:
     return _interpret(read_table(path, header_names=reading.header_names), path, reading)
 
 
-def stream_texts(path: Path, reading: Reading) -> Iterator[tuple[Table, Dataset]]:
+def stream_texts(path: Path, reading: ReadOptions) -> Iterator[tuple[Table, Dataset]]:
     """A file's texts in pieces, from the columns that are chosen in the first."""
     for table in stream_table(path, header_names=reading.header_names):
         piece = _interpret(table, path, reading)
-        reading = Reading(piece.columns.text, task=piece.task, labelled=False)
+        reading = ReadOptions(piece.columns.text, task=piece.task, labelled=False)
         yield table, piece
 
 
@@ -73,7 +73,7 @@ def require_learnable(dataset: Dataset, path: Path) -> None:
         )
 
 
-def _interpret(table: Table, path: Path, reading: Reading) -> Dataset:
+def _interpret(table: Table, path: Path, reading: ReadOptions) -> Dataset:
     layout = Layout(table, tuple(reading.text or ()), reading.label, reading.task, reading.group)
     if reading.like and table.has_header:
         layout = _as_in_training(layout, reading.like)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tinysearch.errors import InputError
 from tinysearch.goal import TaskName
-from tinysearch.readers.columns import names_a_label
+from tinysearch.readers.columns import names_a_label, names_an_id
 from tinysearch.readers.nested import holds_lists, read_list, read_nested
 from tinysearch.readers.tables import Table, name_key, sample_of
 from tinysearch.readers.wording import first_few
@@ -62,9 +62,9 @@ def _tagged(stated: Layout, path: Path) -> Layout | None:
 
 def _answered(stated: Layout, path: Path) -> Layout | None:
     question, context = stated.find("question", "query"), stated.find("context", "passage", "paragraph", "document")
-    question, context = map(stated.find, map(name_key, stated.text)) if stated.text[1:] else (question, context)
+    question, context = map(stated.find, map(name_key, stated.text[:2])) if stated.text[1:] else (question, context)
     answer = stated.find(*([name_key(stated.label)] if stated.label else ("answers", "answer", "answertext")))
-    if not (question and context and answer) or len(stated.text) == 1:
+    if not (question and context and answer) or len(stated.text) not in (0, 2):
         return None
     table = stated.table
     pairs = [each for each in sample_of(list(zip(table.column(answer), table.column(context), strict=True))) if each[0]]
@@ -105,7 +105,8 @@ def _flagged(stated: Layout, path: Path) -> Layout | None:
     elif any(map(names_a_label, table.names)) or not table.has_header:
         return None
     else:
-        names = [name for name in table.names if any(cells := stated.sample(name)) and _are_flags(cells)]
+        free = (name for name in table.names if not names_an_id(name) and name != stated.group)
+        names = [name for name in free if any(cells := stated.sample(name)) and _are_flags(cells)]
     flags = [name for name in names if name]
     if len(flags) < 2:
         return None
@@ -116,6 +117,11 @@ def _flagged(stated: Layout, path: Path) -> Layout | None:
         chosen = [name for name, cell in zip(flags, cells, strict=True) if _FLAGS.get(cell.casefold())]
         labels.append(json.dumps(chosen))
     label = ",".join(flags)
+    if not stated.label:
+        table = replace(
+            table,
+            notes=(*table.notes, f"{path}: took each of {first_few(flags)} as a label; --label chooses otherwise."),
+        )
     return replace(stated, table=_with_column(table, label, labels), label=label, task="multilabel")
 
 

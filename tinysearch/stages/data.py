@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tinysearch.errors import InputError, did_you_mean
 from tinysearch.progress import say, warn
-from tinysearch.readers.dataset import Dataset, Reading, read_dataset, require_learnable
+from tinysearch.readers.dataset import Dataset, ReadOptions, read_dataset, require_learnable
 from tinysearch.readers.examples import label_names
 from tinysearch.results import DataResult
 from tinysearch.settings import Settings
@@ -17,7 +17,7 @@ _PREVIEW_ROWS = 5
 
 def describe_data(path: Path, settings: Settings) -> DataResult:
     """How this file will be read."""
-    dataset = read_rows(path, Reading(settings.text, settings.label, settings.group, settings.task, labelled=None))
+    dataset = read_rows(path, ReadOptions(settings.text, settings.label, settings.group, settings.task, labelled=None))
     require_learnable(dataset, path)
     examples, columns, notes = dataset.examples, dataset.columns, dataset.notes
     preview = tuple(dict(zip(columns.text, texts, strict=True)) for texts in examples.texts[:_PREVIEW_ROWS])
@@ -31,7 +31,7 @@ def describe_data(path: Path, settings: Settings) -> DataResult:
     return DataResult(len(examples), dataset.task, columns.text, columns.label, labels, preview, notes)
 
 
-def read_rows(path: Path, reading: Reading) -> Dataset:
+def read_rows(path: Path, reading: ReadOptions) -> Dataset:
     """Read a file, saying which columns were used and passing on its warnings."""
     dataset = read_dataset(path, reading)
     label = f", label in {dataset.columns.label!r}" if dataset.columns.label else ""

@@ -41,9 +41,9 @@ def export_files(materials: Materials, manifest: Manifest, model: bytes, subnet:
     stock = _stock_files(materials, subnet, teacher.model_settings | settings)
     if head.output != "embedding":
         return files | stock
-    # The modules beside the graph take its vectors as they are, whereas these weights still need their dense layers.
-    stock |= described | _dense_files(manifest, subnet)
-    return files | {f"hf/{name}": content for name, content in stock.items()}
+    # These weights reach the teacher's space only through the dense layers, so they are kept from a bare AutoModel.
+    stock |= described | {"sentence_bert_config.json": files["sentence_bert_config.json"]}
+    return files | {f"hf/{name}": content for name, content in stock.items()} | _dense_files(manifest, subnet)
 
 
 def _stock_files(materials: Materials, subnet: Encoder, settings: dict[str, object]) -> dict[str, bytes]:
@@ -73,7 +73,7 @@ def _dense_files(manifest: Manifest, subnet: Encoder) -> dict[str, bytes]:
         files[f"{folder}/model.safetensors"] = _saved(
             {"linear.weight": matrix, "linear.bias": subnet.weights[f"{name}_bias"]}
         )
-    return files | embedder_files(manifest, subnet.architecture.hidden, subnet.spec.head.pooling, folders)
+    return files | embedder_files(manifest, subnet.architecture.hidden, subnet.spec.head.pooling, "hf", folders)
 
 
 def _saved(weights: dict[str, torch.Tensor]) -> bytes:

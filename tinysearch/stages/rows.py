@@ -8,7 +8,7 @@ from tinysearch.errors import InputError
 from tinysearch.goal import Goal, TaskName
 from tinysearch.progress import warn
 from tinysearch.readers.augment import augment
-from tinysearch.readers.dataset import Dataset, Reading, require_learnable
+from tinysearch.readers.dataset import Dataset, ReadOptions, require_learnable
 from tinysearch.readers.examples import Examples
 from tinysearch.readers.splits import split_examples
 from tinysearch.settings import Settings
@@ -23,7 +23,7 @@ _MOST_AUGMENTED = 200_000
 
 def read_training_file(settings: Settings, hints: tuple[TaskName, ...]) -> Dataset:
     assert settings.data
-    reading = Reading(settings.text, settings.label, settings.group, settings.task, hints, labelled=None)
+    reading = ReadOptions(settings.text, settings.label, settings.group, settings.task, hints, labelled=None)
     dataset = read_rows(settings.data, reading)
     require_learnable(dataset, settings.data)
     return dataset
@@ -32,7 +32,7 @@ def read_training_file(settings: Settings, hints: tuple[TaskName, ...]) -> Datas
 def gather_rows(dataset: Dataset, settings: Settings) -> Rows:
     """The training file split, with the other files' rows and altered ones."""
     # The other files may name their columns differently, so the training file's are only a preference.
-    held = Reading(task=dataset.task, labelled=True if dataset.columns.label else None, like=dataset.columns)
+    held = ReadOptions(task=dataset.task, labelled=True if dataset.columns.label else None, like=dataset.columns)
     files = ((settings.valid, held), (settings.test, held), (settings.unlabeled, replace(held, labelled=False)))
     valid, test, unlabeled = (_with_text(read_rows(path, how).examples) if path else None for path, how in files)
     splits = split_examples(_with_text(dataset.examples), valid=valid, test=test, seed=settings.seed, task=dataset.task)

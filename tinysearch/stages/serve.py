@@ -11,7 +11,7 @@ from tinysearch.errors import InputError
 from tinysearch.graph.folder import SUBNET, Export
 from tinysearch.graph.serving import Model
 from tinysearch.progress import Progress, say, warn
-from tinysearch.readers.dataset import Reading, stream_texts
+from tinysearch.readers.dataset import ReadOptions, stream_texts
 from tinysearch.readers.examples import Examples, label_names
 from tinysearch.readers.tables import Table
 from tinysearch.readers.wording import first_few
@@ -47,7 +47,7 @@ def evaluate(folder: Path, settings: Settings) -> EvalResult:
     if goal.task == "embedding":
         return _evaluate_pairs(model, settings.data, settings)
     task = task_for(replace(goal, metric=checked_metric(settings.metric or goal.metric, model.task.metrics, goal.task)))
-    reading = Reading(settings.text, settings.label, task=goal.task, like=model.export.manifest.columns)
+    reading = ReadOptions(settings.text, settings.label, task=goal.task, like=model.export.manifest.columns)
     examples = read_rows(settings.data, reading).examples
     if examples.labels is None:
         raise InputError("A score needs labels. Name their column with --label.")
@@ -89,7 +89,7 @@ def _tables(
         rows = model.as_rows(texts)
         yield Table(columns.text, list(map(list, rows)), list(range(1, len(rows) + 1))), columns.text, rows
         return
-    reading = Reading(settings.text, task=model.task.goal.task, labelled=False, like=columns)
+    reading = ReadOptions(settings.text, task=model.task.goal.task, labelled=False, like=columns)
     for number, (table, piece) in enumerate(stream_texts(settings.data, reading)):
         if not number:
             say(f"{settings.data.name}: text in {' and '.join(map(repr, piece.columns.text))}.")
@@ -110,7 +110,7 @@ def _check_labels(task: Task, labels: list[str]) -> None:
 
 def _evaluate_pairs(model: Model, path: Path, settings: Settings) -> EvalResult:
     """An embedder is scored on pairs: by how alike they are said to be, or else by finding each query's passage."""
-    pairs = read_rows(path, Reading(settings.text, settings.label, task="regression", labelled=None)).examples
+    pairs = read_rows(path, ReadOptions(settings.text, settings.label, task="regression", labelled=None)).examples
     pairs = pairs.take(index for index, row in enumerate(pairs.texts) if all(row))
     if not pairs or len(pairs.texts[0]) == 1:
         raise InputError(f"An embedder is scored on pairs, and {path} has none. Name their two columns with --text.")

@@ -42,7 +42,7 @@ class Detector(Task):
         return {name: float(found[rows].mean()) for name, rows in counted if rows.any()}
 
     def fitted(self, outputs: Floats, targets: Targets, *, max_fpr: float | None, min_recall: float | None) -> Self:
-        """The task with the likeliest temperature, and the most lenient thresholds that keep to the limit."""
+        """The task with the likeliest temperature, and the best thresholds that keep to the limit."""
         present = self.present(targets)
 
         def at(temperature: float, thresholds: tuple[float, ...] = ()) -> Self:
@@ -71,8 +71,12 @@ class Detector(Task):
 
 
 def _just_over(values: Floats, counted: NDArray[np.bool_], share: float, ceiling: float = 1.0) -> float:
-    """A threshold that at most `share` of the counted values reach, midway between two values."""
+    """A threshold that at most `share` of the counted values reach, and as many of the others as that allows.
+
+    It spends no more of the share than gains something, and lies midway between two values.
+    """
     ranked = np.sort(values[counted])[::-1]
     highest_left = ranked[min(math.floor(share * len(ranked) + 1e-9), len(ranked) - 1)]
-    middle = (highest_left + values[values > highest_left].min(initial=ceiling)) / 2
-    return float(max(middle, np.nextafter(highest_left, np.inf)))
+    lowest_gained = values[~counted & (values > highest_left)].min(initial=ceiling)
+    below = values[values < lowest_gained].max(initial=highest_left)
+    return float(max((below + lowest_gained) / 2, np.nextafter(below, np.inf)))

@@ -1,0 +1,140 @@
+"""Each task on real data, at 4 times the teacher's speed: how much of the teacher's score is kept."""
+
+import json
+import random
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from sklearn.feature_extraction.text import TfidfVectorizer
+
+from harness import MINILM, Store, command, make_parser, print_table
+from tinysearch.readers.dataset import ReadOptions, read_dataset
+from tinysearch.units import format_seconds
+
+TRAINING_QUESTIONS, TEST_QUESTIONS = 3000, 500
+RANKED_QUERIES, PASSAGES_IN_TRAINING, PASSAGES_IN_TEST = (1000, 100), 6, 20
+KEPT = 0.95
+Row = dict[str, Any]
+
+
+def write_rows(path: Path, rows: Iterable[Row]) -> Path:
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
+    return path
+
+
+def squad_sides(data_dir: Path) -> tuple[list[Row], list[Row]]:
+    """Shuffled questions of the training articles, and of the test articles, which are a quarter of them."""
+    articles, rng = json.loads((data_dir / "squad/dev-v1.1.json").read_bytes())["data"], random.Random(0)
+    rng.shuffle(articles)
+
+    def questions(some: list[Row]) -> list[Row]:
+        rows = [
+            {
+                "title": each["title"],
+                "question": asked["question"],
+                "context": part["context"],
+                "answers": asked["answers"],
+            }
+            for each in some
+            for part in each["paragraphs"]
+            for asked in part["qas"]
+        ]
+        return rng.sample(rows, len(rows))
+
+    return questions(articles[len(articles) // 4 :]), questions(articles[: len(articles) // 4])
+
+
+def ranked(rows: list[Row], queries: int, passages: int) -> Iterator[Row]:
+    """Each question with its own paragraph and those that TF-IDF finds nearest, as a first stage would."""
+    contexts = sorted({row["context"] for row in rows})
+    vectorizer = TfidfVectorizer(sublinear_tf=True).fit(contexts)
+    nearness = vectorizer.transform([row["question"] for row in rows[:queries]]) @ vectorizer.transform(contexts).T
+    for row, scores in zip(rows, nearness.toarray(), strict=False):
+        others = [contexts[index] for index in np.argsort(-scores)[:passages] if contexts[index] != row["context"]]
+        for passage in (row["context"], *others[: passages - 1]):
+            yield {"query": row["question"], "passage": passage, "label": int(passage == row["context"])}
+
+
+def jobs(data_dir: Path, out: Path) -> dict[str, tuple[object, ...]]:
+    """The model, the training file and the test file."""
+    train, test = squad_sides(data_dir)
+    sentences = read_dataset(data_dir / "stsb/train.tsv", ReadOptions()).examples.texts
+    texts = {
+        *(text for pair in sentences for text in pair),
+        *(row[key] for row in train for key in ("question", "context")),
+    }
+    write_rows(out / "retrieval.jsonl", ({"query": row["question"], "passage": row["context"]} for row in test))
+    return {
+        "MRPC": (MINILM, data_dir / "mrpc/train.tsv", data_dir / "mrpc/dev.tsv"),
+        "STS-B": (MINILM, data_dir / "stsb/train.tsv", data_dir / "stsb/dev.tsv"),
+        "WNUT-17": (
+            "dslim/bert-base-NER",
+            data_dir / "wnut17/wnut17train.conll",
+            data_dir / "wnut17/emerging.dev.conll",
+        ),
+        "SQuAD": (
+            "distilbert/distilbert-base-cased-distilled-squad",
+            write_rows(out / "squad-train.jsonl", train[:TRAINING_QUESTIONS]),
+            write_rows(out / "squad-test.jsonl", test[:TEST_QUESTIONS]),
+        ),
+        "reranking": (
+            "cross-encoder/ms-marco-MiniLM-L6-v2",
+            write_rows(out / "ranking-train.jsonl", ranked(train, RANKED_QUERIES[0], PASSAGES_IN_TRAINING)),
+            write_rows(out / "ranking-test.jsonl", ranked(test, RANKED_QUERIES[1], PASSAGES_IN_TEST)),
+        ),
+        "embedding": (MINILM, write_rows(out / "texts.jsonl", ({"text": text} for text in sorted(texts))), None),
+    }
+
+
+def embedder_scores(export: Path, data_dir: Path, out: Path) -> dict[str, tuple[float, float]]:
+    """The student's and the teacher's. Both search the teacher's vectors of the test articles' paragraphs."""
+    from scipy.stats import spearmanr
+
+    import tinysearch
+    from tinysearch.goal import Fit
+    from tinysearch.tasks.embedding import cosines, recall_at_10
+    from tinysearch.training.accelerator import Accelerator
+    from tinysearch.training.teachers import load_trained
+
+    student = tinysearch.load(export)
+    teacher = load_trained(MINILM, "embedding", 256, Accelerator.choose("cpu", 0)).teacher(student.task, Fit())
+    pairs = read_dataset(data_dir / "stsb/dev.tsv", ReadOptions()).examples
+    asked = read_dataset(out / "retrieval.jsonl", ReadOptions(labelled=False)).examples.texts
+    places = {text: place for place, text in enumerate(dict.fromkeys(row[1] for row in asked))}
+    documents = teacher.answer([(text,) for text in places])
+
+    def scores(embed: Any) -> tuple[float, float]:
+        alike = cosines(*(embed([(row[side],) for row in pairs.texts]) for side in (0, 1)))
+        recall = recall_at_10(embed([row[:1] for row in asked]), documents, [places[row[1]] for row in asked])
+        return float(spearmanr(alike, np.array(pairs.labels, float)).statistic), recall
+
+    ours, theirs = scores(lambda rows: student.outputs(rows)[0]), scores(teacher.answer)
+    return {"spearman on STS-B": (ours[0], theirs[0]), "recall@10": (ours[1], theirs[1])}
+
+
+def main() -> None:
+    parser = make_parser(__doc__, "task-jobs")
+    parser.add_argument("--only", nargs="+")
+    parser.add_argument("--time", default="15m")
+    arguments = parser.parse_args()
+    store, out, rows = Store(arguments.out), arguments.out, []
+    for name, (model, train, test) in jobs(arguments.data_dir, out).items():
+        if arguments.only and name not in arguments.only:
+            continue
+        flags = ("--model", model, "--data", train, *(("--test", test) if test else ()), "--time", arguments.time)
+        folders = ("--workdir", out / f"{name}-work", "--out", out / name)
+        result = store.once(name, command, "run", *flags, *folders, "--speedup", "4x")
+        scores = {result["metric"]: (result["score"], result["teacher_score"])}
+        if result["task"] == "embedding":
+            scores = store.once("embedding scores", embedder_scores, out / name, arguments.data_dir, out)
+        speed = f"{result['teacher_ms'] / result['measured_ms']:.1f}x", format_seconds(result["seconds"])
+        for metric, (ours, theirs) in scores.items():
+            kept = f"{ours / theirs:.1%}" + " (missed)" * (ours < KEPT * theirs)
+            rows.append((name, metric, f"{ours:.3f}", f"{theirs:.3f}", kept, *speed))
+    print_table(("Job", "Metric", "Score", "Teacher's", "Kept", "Speed-up", "Wall time"), rows)
+
+
+if __name__ == "__main__":
+    main()
