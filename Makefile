@@ -33,7 +33,7 @@ LOADERS_optimum := sentence-transformers==5.2.0 optimum==2.1.0 optimum-onnx==0.1
 	huggingface-hub==0.36.0 tokenizers==0.22.1
 
 $(VENV)/loaders/%/.done: | $(VENV)/.torch
-	$(PIP) --no-compile --no-deps --target $(@D) $(LOADERS_$*)
+	$(PIP) --no-compile --no-deps --target $(@D) $(LOADERS_$*) requests certifi idna urllib3
 	touch $@
 
 # Its install scripts only fetch GPU libraries.

@@ -51,9 +51,12 @@ def contestants(contest: Contest) -> dict[str, dict[int, Callable[[], Entry]]]:
     }
     if rules.teacher_saw_validation:
         makers["best small model"] = partial(contest.best_rival, bases=BASES[1:])
-    return {name: {each: partial(make, each) for each in rules.speedups} for name, make in makers.items()} | {
-        f"{minutes:g}-minute supernet": {middle: partial(contest.ours, middle, minutes)}
-        for minutes in rules.shorter_supernets
+    return {
+        **{name: {each: partial(make, each) for each in rules.speedups} for name, make in makers.items()},
+        **{
+            f"{minutes:g}-minute supernet": {middle: partial(contest.ours, middle, minutes)}
+            for minutes in rules.shorter_supernets
+        },
     }
 
 

@@ -35,7 +35,8 @@ def from_state(family: Family, spec: ModelSpec, shape: Architecture, state: Mapp
 
 def to_state(family: Family, encoder: Encoder, skipped_positions: int) -> dict[str, Tensor]:
     """For a stock shape: whole layers, all alike."""
-    weights, state = _as_stock_computes(encoder), {}
+    weights = _as_stock_computes(encoder)
+    state: dict[str, Tensor] = {}
     for ours, theirs in _links(family, encoder.spec, encoder.architecture):
         if ours[0] not in weights:
             continue

@@ -70,9 +70,9 @@ def load_pretrained(name: str) -> Pretrained:
     """Load a model of a supported family from the Hub or a folder."""
     config = hub.load_config(name)
     if not can_be_cut(config):
-        kind = "a decoder" if config.model_type in FAMILIES else f"a {config.model_type} model"
+        what = "a decoder" if config.model_type in FAMILIES else f"a {config.model_type} model"
         raise InputError(
-            f"Model {name!r} is {kind}. Only a fine-tuned one can be used, as a teacher; the encoders that can be "
+            f"Model {name!r} is {what}. Only a fine-tuned one can be used, as a teacher; the encoders that can be "
             f"trained and cut are of type {', '.join(FAMILIES)}. Try --model sentence-transformers/all-MiniLM-L6-v2."
         )
     family, kind = FAMILIES[config.model_type], hub.head_kind(config)

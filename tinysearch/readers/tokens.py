@@ -48,7 +48,7 @@ def tokenize(tokenizer: Tokenizer, texts: Sequence[tuple[str, ...]]) -> Tokens:
         chunk = [row[0] if len(row) == 1 else row for row in texts[start : start + CHUNK_ROWS]]
         encodings = tokenizer.encode_batch_fast(chunk)
         ids += [np.array(encoding.ids, dtype=np.int32) for encoding in encodings]
-        second_starts += map(second_start, encodings)
+        second_starts += [second_start(encoding) for encoding in encodings]
         limit = tokenizer.truncation["max_length"] if tokenizer.truncation else None
         at_limit = [row for row, encoding in zip(chunk, encodings, strict=True) if len(encoding) == limit]
         if limit and at_limit:

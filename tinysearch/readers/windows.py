@@ -70,6 +70,7 @@ def encode(tokenizer: Tokenizer, task: Task, texts: Texts) -> Encoded:
     """The tokenizer's limit is where text is cut, or else the size of a window."""
     if not task.goal.windows:
         return Encoded.whole(task, tokenize(tokenizer, texts))
+    assert tokenizer.truncation
     limit, uncut = tokenizer.truncation["max_length"], cutting_at(tokenizer, None)
     ids, second_starts, spans, bounds, rows_cut = [], [], [], [0], 0
     for start in range(0, len(texts), CHUNK_ROWS):

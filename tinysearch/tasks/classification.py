@@ -37,7 +37,8 @@ class Classification(Detector):
         return [Prediction(self.goal.classes[index], float(chances[index])) for index, chances in pairs]
 
     def chances(self, outputs: Floats) -> Floats:
-        return np.delete(softmax(outputs / self.temperature), self.goal.negative, 1).sum(1, keepdims=True)
+        others = np.delete(softmax(outputs / self.temperature), self.goal.negative, 1)
+        return np.asarray(others.sum(1, keepdims=True))
 
     def present(self, targets: Targets) -> NDArray[np.bool_]:
         return np.not_equal(targets[:, None], self.goal.negative)

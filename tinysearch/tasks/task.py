@@ -5,9 +5,10 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tinysearch.arrays import Floats, Indices, Outputs, Targets
 from tinysearch.backbone import Head, Pooling
@@ -106,7 +107,7 @@ def covering(spans: Floats | Indices, places: Floats | Indices) -> Indices:
     return np.minimum(np.searchsorted(spans[:, 1], places, side="right"), len(spans) - 1)
 
 
-def softmax(logits: Floats, axis: int = -1) -> Floats:
+def softmax(logits: NDArray[np.floating[Any]], axis: int = -1) -> Floats:
     raised = np.exp(logits - logits.max(axis, keepdims=True), dtype=np.float64)
     shares: Floats = raised / raised.sum(axis, keepdims=True)
     return shares

@@ -3,7 +3,6 @@
 import math
 from abc import abstractmethod
 from dataclasses import dataclass, replace
-from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,11 +40,13 @@ class Detector(Task):
         counted = (("false_positive_rate", ~present), ("recall", present))
         return {name: float(found[rows].mean()) for name, rows in counted if rows.any()}
 
-    def fitted(self, outputs: Floats, targets: Targets, *, max_fpr: float | None, min_recall: float | None) -> Self:
+    def fitted(
+        self, outputs: Floats, targets: Targets, *, max_fpr: float | None, min_recall: float | None
+    ) -> "Detector":
         """The task with the likeliest temperature, and the best thresholds that keep to the limit."""
         present = self.present(targets)
 
-        def at(temperature: float, thresholds: tuple[float, ...] = ()) -> Self:
+        def at(temperature: float, thresholds: tuple[float, ...] = ()) -> Detector:
             return replace(self, goal=replace(self.goal, cutoff=Cutoff(float(temperature), thresholds)))
 
         def likelihood(temperature: float) -> float:
