@@ -45,7 +45,7 @@ def test_an_absent_accelerator(refused, tuned_distilbert, reviews):
 
 def test_unsupported_models(refused, reviews, plain_bert, tmp_path):
     decoder = save_checkpoint(tmp_path / "gpt2", "gpt2", head=False, bos_token_id=0, eos_token_id=0)
-    refused(["train", "--model", decoder, "--data", reviews], "gpt2", "bert or distilbert")
+    refused(["train", "--model", decoder, "--data", reviews], "gpt2", "bert, distilbert, roberta")
     causal = save_checkpoint(tmp_path / "causal", "bert", head=False, is_decoder=True)
     refused(["train", "--model", causal, "--data", reviews], "decoder")
     refused(["train", "--model", plain_bert, "--teacher", decoder, "--data", reviews], "no trained classification head")
@@ -120,7 +120,7 @@ def test_replacing_a_different_export_needs_overwrite(refused, workdir, exported
 
 def test_files_that_are_not_an_export_are_never_replaced(refused, workdir, tmp_path):
     (tmp_path / "README.md").write_text("mine")
-    refused(["export", "--workdir", workdir, "--out", ".", "--overwrite"], "not an export", "README.md")
+    refused(["export", "--workdir", workdir, "--out", ".", "--overwrite"], "no export wrote", "README.md")
     refused(["export", "--workdir", workdir, "--out", "README.md/below"], "is a file")
     assert (tmp_path / "README.md").read_text() == "mine"
 

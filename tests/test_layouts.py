@@ -10,6 +10,7 @@ from support import write_csv
 from tinysearch.errors import InputError
 from tinysearch.readers.dataset import ReadOptions, read_dataset
 from tinysearch.readers.examples import Examples
+from tinysearch.readers.inference import learning_fault
 from tinysearch.readers.splits import split_examples
 
 TEXTS = ["a fine and warm film", "never again, he said", "loved every minute of it", "the cast was rather dull"]
@@ -55,6 +56,7 @@ def test_vectors_of_flags_are_not_the_labels_0_and_1(read):
     [
         ("tokens,ner_tags", ('["New York", "wins"]', '["B-loc", "O"]')),
         ("id,tokens,pos_tags,ner_tags", (1, "['New' 'York' 'wins']", "['N' 'N' 'V']", "['B-loc' 'I-loc' 'O']")),
+        ("text,ner_tags", ("New York wins", '["B-loc", "I-loc", "O"]')),
         ("text,labels", ("New York wins", "B-loc I-loc O")),
     ],
 )
@@ -75,12 +77,13 @@ def test_another_file_is_read_by_the_training_files_tag_column(read):
         ("answers", ['{"text": ["Bob"], "answer_start": [24]}']),
         ("answers", ['[{"text": "Bob", "answer_start": 25}]']),
         ("answers", ["{'text': ['Bob'], 'answer_start': [24]}"]),
+        ("answers", ['{"text": ["Bob left"], "answer_start": []}']),
         ("answer,answer_start", ["Bob", 24]),
     ],
 )
 def test_answers_are_found_where_they_are_said_to_be(read, header, answer):
     dataset = read(f"question,context,{header}", [("Who left?", CONTEXT, *answer)] * 2, task="qa")
-    assert parsed(dataset) == [[[24, 27]]] * 2
+    assert parsed(dataset) == [[[24, 32 if "left" in answer[0] else 27]]] * 2
 
 
 def test_answers_that_the_context_lacks_are_counted_and_yes_or_no_is_a_class(read):
@@ -108,6 +111,26 @@ def test_pairs_are_ranked_only_on_a_sign_that_they_are_queries(read):
     assert read("query,passage,label", rows).task == "ranking"
 
 
+@pytest.mark.parametrize(
+    ("labels", "task"),
+    [
+        ("1 1,5 2 2,5 5 " * 3, "classification"),
+        ("1 1,2 2 3 2,3 " * 3, "multilabel"),
+        ("a;b a;c b;c " * 5, "multilabel"),
+        ("food;fresh food;dry toys;soft " * 5, "classification"),
+    ],
+)
+def test_joined_labels_are_told_from_decimals_and_hierarchies(read, labels, task):
+    dataset = read("text,label", [(f"a film of row {at}", label) for at, label in enumerate(labels.split())])
+    assert (dataset.task, learning_fault(dataset.task, dataset.examples)) == (task, None)
+
+
+def test_token_lists_are_read_by_position_but_never_in_place_of_the_text(read):
+    assert read("tokens,ner_tags", [('["Go"]', '["V"]')] * 2, text=["1"], label="2").task == "tagging"
+    rows = [(text, '["x", "y"]', at % 2) for at, text in enumerate(TEXTS)]
+    assert {read("text,words,label", rows, labelled=each).columns.text for each in (True, False)} == {("text",)}
+
+
 def test_decimal_commas_are_scores(read):
     dataset = read("text,score", zip(TEXTS, ["0,5", "3,25", "4", "1,75"], strict=True))
     assert (dataset.task, dataset.examples.labels) == ("regression", ["0.5", "3.25", "4", "1.75"])
@@ -124,6 +147,14 @@ def test_decimal_commas_are_scores(read):
         ),
         ("text,score", zip(TEXTS, [1.5, 2, "n/a", 3], strict=True), {"task": "regression"}, "line 4.*'n/a'"),
         ("tokens,tags", [('["a"]', '["O"]'), ('["a", "b"]', '["O"]')], {}, "line 3.*2 words but 1 tag"),
+        ("text,labels", zip(TEXTS, ['[[0, 3, "PER"]]'] * 4, strict=True), {}, "line 2.*no plain list"),
+        (
+            "text,a,b,c",
+            [(f"a film of row {at}", at % 2, at % 3 // 2, at % 2 if at else "NA") for at in range(12)],
+            {},
+            "line 2",
+        ),
+        ("query,positive,negative", [("q", "a", "b")], {"group": "topic"}, "Leave out --group"),
         ("tokens,pos,chunk", [('["a"]', '["N"]', '["O"]')] * 2, {}, "'pos', 'chunk'.*--label"),
         ("question,context,answers", [("q", CONTEXT, '{"span": 3}')] * 2, {}, "line 2.*not understood"),
         ("text,a,b", zip(TEXTS, [0, 1, 2, 0], [1] * 4, strict=True), {"label": "a,b"}, "line 4.*0 or 1"),

@@ -46,6 +46,7 @@ def test_each_verb_in_turn_gives_the_promised_keys(capsys, tuned_distilbert, rev
     assert exported["metric"] == "accuracy"
     assert min(exported["score"], exported["teacher_score"]) >= 0.9
     assert verb("eval", "out", "--data", test) == {
+        "rates": {},
         "metric": "accuracy",
         "score": exported["score"],
         "rows": 60,
@@ -112,7 +113,7 @@ def test_a_plain_checkpoint_is_fine_tuned_on_pairs(plain_bert, tmp_path):
 
 
 def test_a_teacher_of_another_family_labels_unlabeled_text(plain_bert, reviews, tmp_path):
-    teacher = save_checkpoint(tmp_path / "electra", "electra", train_on=make_rows(400, 1), embedding_size=16)
+    teacher = save_checkpoint(tmp_path / "albert", "albert", train_on=make_rows(400, 1), embedding_size=16)
     extra = write_csv(tmp_path / "extra.csv", [row[:1] for row in make_rows(70, 5)], ("text",))
 
     trained = tinysearch.train(
@@ -262,7 +263,7 @@ def test_a_supernet_that_had_no_time_is_not_reused_and_a_deleted_one_is_forgotte
     assert tinysearch.bench(arch="1-8-8-1-8", seq_len=4).measured_ms > 0
 
 
-@pytest.mark.parametrize(("family", "options"), [("gpt2", {"bos_token_id": 1, "eos_token_id": 1}), ("roberta", {})])
+@pytest.mark.parametrize(("family", "options"), [("gpt2", {"bos_token_id": 1, "eos_token_id": 1}), ("albert", {})])
 def test_any_teacher_answers_a_batch_as_it_would_each_row(family, options, tmp_path):
     folder = save_checkpoint(tmp_path / family, family, randomise=True, **options)
     texts = [("a fine film",), ("so dull [PAD]",), ("the plot " * 30,), ("great",), ("was so poor",)]

@@ -1,6 +1,7 @@
 """Metrics, thresholds and windows, against values worked out by other means."""
 
 import json
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -16,6 +17,7 @@ from tinysearch.goal import Goal
 from tinysearch.readers.tokens import cutting_at
 from tinysearch.readers.vocabulary import trim_vocabulary
 from tinysearch.readers.windows import encode
+from tinysearch.stages.goals import negative_class
 from tinysearch.tasks import task_for
 from tinysearch.tasks.embedding import recall_at_10
 from tinysearch.tasks.tagging import entities
@@ -74,6 +76,21 @@ def test_an_entity_counts_only_if_it_is_whole_and_unknown_kinds_are_missed():
         [[0, 0, 0, 0, 0], *([2 * at, 2 * at + 1, *np.eye(3)[tag]] for at, tag in enumerate([0, 2, 2, 0, 2]))]
     )
     assert task.score(ragged([lines]), targets) == pytest.approx(2 * 1 / (2 + 3))
+
+
+def test_the_pieces_of_a_word_make_one_span_whatever_the_scheme():
+    task, text = task_for(Goal("tagging", "entity_f1", ("S-a", "O"), windows=True)), "U.S. or X Y"
+    tagged = [(0, 1, 0), (1, 2, 0), (2, 3, 0), (3, 4, 0), (5, 7, 1), (8, 9, 0), (10, 11, 0)]
+    lines = np.array([[0] * 4, *([start, end, *np.eye(2)[tag]] for start, end, tag in tagged)])
+    assert [span.text for span in task.decode([(text,)], ragged([lines]))[0].spans] == ["U.S.", "X", "Y"]
+
+
+@pytest.mark.parametrize(
+    "classes", ["not_equivalent equivalent", "unacceptable acceptable", "safe unsafe other", "LEGIT INJECTION"]
+)
+def test_the_negative_class_goes_by_its_name_before_its_count(classes):
+    names = classes.split()[::-1]
+    assert names[negative_class(names, Counter(names[:1]), None)] == classes.split()[0]
 
 
 def test_answers_are_scored_as_squad_scores_them():

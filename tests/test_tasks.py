@@ -15,6 +15,8 @@ import task_data
 import tinysearch
 from support import BAD, GOOD, call, make_rows, save_checkpoint, save_embedder, write_csv
 from task_data import sentence
+from tinysearch.stages.records import Supernet
+from tinysearch.workdir import Workdir
 
 WHOLE = "3-32-64-4-32"
 LONG = "the plot was so " * 20
@@ -138,6 +140,20 @@ def test_text_without_labels_is_scored_as_agreement_unless_the_test_rows_have_so
         **options, test=write_csv(tmp_path / "test.csv", make_rows(60, 6, ("neg", "pos"))), out="second"
     )
     assert (scored.metric, scored.rows, scored.score > 0.9) == ("accuracy", 60, True)
+
+
+def test_labels_in_the_test_file_alone_take_no_class_from_the_model(tmp_path):
+    model = save_checkpoint(tmp_path / "model", "bert", randomise=True, id2label=dict(enumerate(["aa", "bb", "cc"])))
+    test = write_csv(tmp_path / "test.csv", make_rows(20, 6, ("cc", "aa")))
+    tinysearch.train(model=model, data=[text for text, _ in make_rows(40, 5)], test=test, steps=1, augment=False)
+    assert Supernet.required(Workdir(tmp_path / "tinysearch-run")).teacher.goal.classes == ("aa", "cc", "bb")
+
+
+def test_a_head_whose_names_match_by_chance_does_not_teach_several_labels(tmp_path, capsys):
+    model = save_checkpoint(tmp_path / "model", "bert", randomise=True, id2label={0: "LABEL_0", 1: "LABEL_1"})
+    rows = [{"text": text, "labels": [at % 2, at % 3 // 2]} for at, (text, _) in enumerate(make_rows(100, 5))]
+    assert tinysearch.train(model=model, data=rows, steps=1, augment=False).task == "multilabel"
+    assert "gets a new head" in capsys.readouterr().err
 
 
 def test_a_model_that_cannot_be_cut_becomes_the_teacher(plain_bert, reviews, tmp_path, monkeypatch, capsys):

@@ -145,6 +145,7 @@ class ExportOptions(
 ):
     portable: bool
     format: str | Sequence[str]
+    negative: str
     max_fpr: str | float
     min_recall: str | float
 

@@ -12,6 +12,7 @@ _PROBLEMS = {
     "classification": "single_label_classification",
     "multilabel": "multi_label_classification",
     "regression": "regression",
+    "ranking": "regression",
 }
 _TOKEN_IDS = ("pad", "bos", "eos", "cls", "sep")
 _POOLING_FLAGS = {"first": "cls_token", "mean": "mean_tokens", "max": "max_tokens"}
@@ -42,8 +43,8 @@ def head_settings(manifest: Manifest, tokenizer: Tokenizer, tokenizer_settings: 
     if head.output == "logits":
         names = goal.classes or ("score",)
         settings |= {"id2label": dict(enumerate(names)), "label2id": {name: index for index, name in enumerate(names)}}
-    if goal.task == "ranking":
-        # Without this, CrossEncoder would put the teacher's scores through a sigmoid.
+    if _PROBLEMS.get(goal.task) == "regression":
+        # Without this, CrossEncoder would put the scores through a sigmoid.
         settings["sentence_transformers"] = {"activation_fn": "torch.nn.modules.linear.Identity"}
     return settings | ({"problem_type": _PROBLEMS[goal.task]} if goal.task in _PROBLEMS else {})
 

@@ -74,16 +74,20 @@ def require_learnable(dataset: Dataset, path: Path) -> None:
 
 
 def _interpret(table: Table, path: Path, reading: ReadOptions) -> Dataset:
-    layout = Layout(table, tuple(reading.text or ()), reading.label, reading.task, reading.group)
+    def named(column: str) -> str:
+        is_position = column not in table.names and column.isdecimal() and 1 <= int(column) <= len(table.names)
+        return table.names[int(column) - 1] if is_position else column
+
+    texts_stated, label_stated = tuple(map(named, reading.text or ())), reading.label and named(reading.label)
+    layout = Layout(table, texts_stated, label_stated, reading.task, reading.group)
     if reading.like and table.has_header:
         layout = _as_in_training(layout, reading.like)
     is_declined = (reading.label or "").casefold() == NO_LABEL and not layout.find(NO_LABEL)
     labelled = False if is_declined or reading.task == "embedding" else reading.labelled
     if labelled is False:
-        tokens = layout.find("tokens", "words") if not layout.text else None
-        layout = replace(
-            layout, label=None, text=(tokens,) if tokens and holds_lists(layout.sample(tokens)) else layout.text
-        )
+        tokens = None if layout.text or layout.find("text", "sentence") else layout.find("tokens", "words")
+        text = (tokens,) if tokens and holds_lists(layout.sample(tokens)) else layout.text
+        layout = replace(layout, label=None, text=text)
     else:
         layout = recognise(layout, path)
     table = layout.table

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from tinysearch.goal import TaskName
 from tinysearch.readers.examples import Examples, is_number, label_names
 from tinysearch.readers.labels import JOINER
+from tinysearch.readers.nested import read_list
 from tinysearch.readers.tables import name_key, sample_of
 from tinysearch.readers.wording import first_few
 from tinysearch.tasks import TASKS, Texts
@@ -28,9 +29,10 @@ def infer_task(texts: Texts, text_names: Sequence[str], cells: list[str] | None,
         return next(possible, "embedding")
     filled = [cell for cell in cells if cell]
     names = label_names(filled)
-    if 2 * sum(_ENTITY_TAGS.fullmatch(cell) is not None for cell in sample_of(filled)) > len(sample_of(filled)):
+    sample = [" ".join(read_list(cell) or [cell]) for cell in sample_of(filled)]
+    if 2 * sum(_ENTITY_TAGS.fullmatch(tags) is not None for tags in sample) > len(sample):
         return "tagging"
-    if names and all(is_number(name.replace(",", ".")) for name in names) and not _are_number_lists(names):
+    if names and _are_numbers(names) and not _are_number_lists(names):
         if has_queries and ("ranking" in hints or name_key(text_names[0]) == "query"):
             return "ranking"
         if "regression" in hints or _are_scores(names, len(filled)):
@@ -47,7 +49,7 @@ def learning_fault(task: TaskName, examples: Examples) -> tuple[str, str] | None
     if task == "classification":
         if _are_scores(names, len(labels)):
             return f"holds real-valued scores, not classes {shown}", "Give --task regression"
-        if _are_lists(names):
+        if _are_lists(names) and (not _are_numbers(names) or _are_number_lists(names)):
             return f"holds lists of labels {shown}", "Give --task multilabel"
         if len(names) > max(_NEARLY_ALL * len(labels), 4):
             cure = "Give --task regression" if all(map(is_number, names)) else "Give each class several rows"
@@ -67,6 +69,10 @@ def learning_fault(task: TaskName, examples: Examples) -> tuple[str, str] | None
     return None
 
 
+def _are_numbers(names: Sequence[str]) -> bool:
+    return all(is_number(name.replace(",", ".")) for name in names)
+
+
 def _are_scores(names: Sequence[str], rows: int) -> bool:
     numbers = [name.replace(",", ".") for name in names]
     has_fractions = all(map(is_number, numbers)) and not all(float(number).is_integer() for number in numbers)
@@ -74,12 +80,14 @@ def _are_scores(names: Sequence[str], rows: int) -> bool:
 
 
 def _are_number_lists(names: Sequence[str]) -> bool:
-    """Whether "1,12" means two labels and not a decimal: all such parts occur alone too, and none repeats."""
+    """Whether "1,12" means two labels and not a decimal: all such parts occur alone too, and they are no halves."""
     parts = [name.split(",") for name in names if "," in name]
-    return bool(parts) and all(first != second and {first, second} <= {*names} for first, second in parts)
+    are_known = all(first != second and {first, second} <= {*names} for first, second in parts)
+    return are_known and any(second not in ("0", "5") for _, second in parts)
 
 
 def _are_lists(names: Sequence[str]) -> bool:
-    """In brackets, or other labels strung together, as in "joy,anger"."""
-    known, parts = set(names), (JOINER.split(name) for name in names)
-    return any(map(_LIST.fullmatch, names)) or any(len(each) > 1 and known.issuperset(each) for each in parts)
+    """In brackets, or labels strung together, as in "joy,anger": they occur alone too, or in more than one place."""
+    known, joined = set(names), [parts for name in names if len(parts := JOINER.split(name)) > 1]
+    do_move = not {parts[0] for parts in joined}.isdisjoint(part for parts in joined for part in parts[1:])
+    return any(map(_LIST.fullmatch, names)) or any(map(known.issuperset, joined)) or do_move

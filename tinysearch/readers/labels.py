@@ -54,6 +54,9 @@ def _classes(column: LabelColumn) -> list[str]:
 
 def _label_sets(column: LabelColumn) -> list[str]:
     listed = [read_list(cell) for cell in column.cells]
+    for row, (cell, items) in enumerate(zip(column.cells, listed, strict=True)):
+        if items is None and read_nested(cell) is not None:
+            raise column.refusal(row, f'{first_few([cell])} is no plain list of labels. Write it as ["a", "b"].')
     vectors = [each for each in listed if each]
     # Of one length, with only 0 and 1 and some repeats, these cannot be lists of labels: each place is a label.
     if (
@@ -139,7 +142,10 @@ def _given_answers(cell: str) -> list[tuple[str, int]]:
         texts, starts = (
             each if isinstance(each, list) else [each] for each in (value["text"], value.get("answer_start"))
         )
-        value = [{"text": text, "answer_start": start} for text, start in zip(texts, starts * len(texts), strict=False)]
+        value = [
+            {"text": text, "answer_start": start}
+            for text, start in zip(texts, (starts or [None]) * len(texts), strict=False)
+        ]
     objects = (each if isinstance(each, dict) else {"text": each} for each in value)
     return [(str(each["text"]), int(float(each.get("answer_start") or 0))) for each in objects if each["text"] != ""]
 

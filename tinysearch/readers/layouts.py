@@ -57,6 +57,8 @@ def _tagged(stated: Layout, path: Path) -> Layout | None:
     if tags is None and not stated.label and lists[1:]:
         raise InputError(f"Cannot read {path}: the tags could be any of {first_few(lists)}. Choose with --label.")
     tags = tags or stated.label or next(iter(lists), None)
+    if tags not in lists and not stated.text and stated.find("text", "sentence") not in (None, tokens):
+        return None
     return replace(stated, text=(tokens,), label=tags, task="tagging" if tags in lists else stated.task)
 
 
@@ -84,6 +86,8 @@ def _triplets(stated: Layout, path: Path) -> Layout | None:
     query, positive, negative = (stated.find(*keys) for keys in _TRIPLET_NAMES)
     if stated.text or stated.label or not (query and positive and negative):
         return None
+    if stated.group:
+        raise InputError(f"{path} holds triplets, which are grouped by query. Leave out --group, or write it as pairs.")
     rows: dict[tuple[str, ...], int] = {}
     for name, relevance in ((positive, "1"), (negative, "0")):
         for line, asked, cell in zip(stated.table.lines, *map(stated.table.column, (query, name)), strict=True):
@@ -106,7 +110,7 @@ def _flagged(stated: Layout, path: Path) -> Layout | None:
         return None
     else:
         free = (name for name in table.names if not names_an_id(name) and name != stated.group)
-        names = [name for name in free if any(cells := stated.sample(name)) and _are_flags(cells)]
+        names = [name for name in free if _is_mostly_flags(table.column(name))]
     flags = [name for name in names if name]
     if len(flags) < 2:
         return None
@@ -118,11 +122,17 @@ def _flagged(stated: Layout, path: Path) -> Layout | None:
         labels.append(json.dumps(chosen))
     label = ",".join(flags)
     if not stated.label:
-        table = replace(
-            table,
-            notes=(*table.notes, f"{path}: took each of {first_few(flags)} as a label; --label chooses otherwise."),
-        )
+        rivals = [name for name in table.names if name not in flags and 2 * len({*table.column(name)}) <= len(labels)]
+        passed_over = f", but not {first_few(rivals)}" if rivals else ""
+        note = f"{path}: took each of {first_few(flags)} as a label{passed_over}; --label chooses otherwise."
+        table = replace(table, notes=(*table.notes, note))
     return replace(stated, table=_with_column(table, label, labels), label=label, task="multilabel")
+
+
+def _is_mostly_flags(cells: list[str]) -> bool:
+    """Stray values do not disqualify a column, or its label would be lost unnoticed. They are refused instead."""
+    values = [_FLAGS.get(cell.casefold()) if cell else False for cell in cells]
+    return True in values and False in values and 10 * values.count(None) <= len(values)
 
 
 def _are_flags(cells: Sequence[str]) -> bool:

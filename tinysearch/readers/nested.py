@@ -35,7 +35,7 @@ def read_list(cell: str) -> list[str] | None:
     value = read_nested(cell)
     if not isinstance(value, list) or not all(isinstance(item, str | int | float) for item in value):
         return None
-    return [str(item).strip() for item in value]
+    return [str(int(item) if isinstance(item, bool) else item).strip() for item in value]
 
 
 def holds_lists(cells: list[str]) -> bool:

@@ -20,7 +20,7 @@ from tinysearch.settings import DEVICE_NAMES, DEVICE_SETTINGS, Settings
 from tinysearch.stages.bench import percentiles
 from tinysearch.stages.budgets import time_teacher
 from tinysearch.stages.choices import Choice, read_choices
-from tinysearch.stages.cutoffs import wanted_detector, with_cutoffs
+from tinysearch.stages.cutoffs import with_cutoffs
 from tinysearch.stages.devices import open_fleet, shape_of
 from tinysearch.stages.export_checks import (
     check_against_torch,
@@ -35,7 +35,7 @@ from tinysearch.stages.materials import Materials
 from tinysearch.stages.records import Supernet
 from tinysearch.study.scoring import assess_graph
 from tinysearch.study.targets import Fleet, Target
-from tinysearch.tasks import Texts, task_for
+from tinysearch.tasks import Texts
 from tinysearch.tasks.thresholds import Detector
 from tinysearch.workdir import Workdir, fingerprint
 
@@ -47,7 +47,6 @@ def export(workdir: Workdir, settings: Settings) -> ExportResult:
     """With several budgets, one that is not met does not keep the others from being written."""
     supernet = Supernet.required(workdir)
     choices = read_choices(supernet, settings)
-    wanted_detector(task_for(supernet.teacher.goal), settings)
     if searched := choices[0].search:
         settings = settings.defaulting_to(shape_of(searched.serving) | {"precision": "auto"})
         if not any(map(settings.states, DEVICE_NAMES)):

@@ -1,6 +1,7 @@
 """From labelled rows and flags to a goal, and from a trained model's outputs to that goal's."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -26,20 +27,9 @@ _EVIDENCE_ROWS = 128
 _LEAST_CORRELATION = 0.25
 # A regressor is rescaled only if that leaves less than this share of its squared error.
 _WORTH_RESCALING = 0.8
-_NOTHING_FOUND = (
-    "none",
-    "other",
-    "safe",
-    "benign",
-    "clean",
-    "normal",
-    "ham",
-    "no",
-    "false",
-    "0",
-    "label_0",
-    "negative",
-)
+_LEAST_LEAD = 0.25
+_NOTHING_FOUND = "safe benign legit clean ham none no false 0 label_0 negative normal"
+_DENIAL = re.compile(r"(?:not?|non|un)[-_ ]?(.+)", re.IGNORECASE)
 _FLAGS_OF_TASKS = {
     "negative": ("classification",),
     "abstain": ("qa",),
@@ -72,7 +62,7 @@ def choose_goal(task: TaskName, known: Examples, trained: Trained | None, settin
     )
     match task:
         case "classification":
-            return replace(goal, negative=_negative(classes, counts, settings.negative))
+            return replace(goal, negative=negative_class(classes, counts, settings.negative))
         case "qa":
             return replace(goal, abstains="[]" in labels if settings.abstain is None else settings.abstain)
         case "ranking":
@@ -96,9 +86,10 @@ def fit_to_goal(trained: Trained, goal: Goal, known: Examples, settings: Setting
     if goal.task != "classification":
         names = [(settings.label_map or {}).get(name, name) for name in goal.classes]
         names = [f"LABEL_{name}" if f"LABEL_{name}" in trained.classes else name for name in names]
-        return (
+        fit = (
             None if unknown_names(trained.classes, names) else Fit(tuple(class_index(trained.classes, names).tolist()))
         )
+        return fit if fit and (goal.task == "tagging" or _finds_the_labels(trained, fit, goal, known)) else None
     if not (outside or settings.label_map) and is_for_other_labels(goal.classes, trained.classes):
         return None
 
@@ -109,6 +100,24 @@ def fit_to_goal(trained: Trained, goal: Goal, known: Examples, settings: Setting
         return class_index(goal.classes, sample.labels or ()), teacher.answer(sample.texts)
 
     return Fit(tuple(match_classes(goal.classes, trained.classes, settings.label_map, evidence)))
+
+
+def with_every_class(trained: Trained, goal: Goal, fit: Fit, settings: Settings) -> tuple[Goal, Fit]:
+    """For labels that are only in held-out rows. They may rename the teacher's classes, but not shape the model."""
+    if fit.kept is None:
+        return goal, fit
+    rest = [index for index in range(len(trained.classes)) if index not in fit.kept]
+    classes = (*goal.classes, *(trained.classes[index] for index in rest))
+    negative = negative_class(classes, Counter([classes[goal.negative]]), settings.negative)
+    return replace(goal, classes=classes, negative=negative), Fit((*fit.kept, *rest))
+
+
+def _finds_the_labels(trained: Trained, fit: Fit, goal: Goal, known: Examples) -> bool:
+    """Names such as LABEL_0 match anything, so the model must also do better than on other rows' labels."""
+    task, sample = task_for(replace(goal, metric="micro_f1")), known.take(range(min(len(known), _EVIDENCE_ROWS)))
+    outputs, targets = trained.teacher(task, fit).answer(sample.texts), task.targets(sample.texts, sample.labels or ())
+    chance = task.score(outputs, np.random.default_rng(0).permutation(targets))
+    return task.score(outputs, targets) - chance >= _LEAST_LEAD * (1 - chance)
 
 
 def _sample_outputs(trained: Trained, goal: Goal, rows: Examples) -> Floats:
@@ -141,13 +150,14 @@ def _evenness(counts: Counter[str]) -> float:
     return float(-(shares * np.log(shares)).sum() / math.log(len(shares))) if len(shares) > 1 else 1.0
 
 
-def _negative(classes: Sequence[str], counts: Counter[str], stated: str | None) -> int:
-    """As stated, by its name, or else the commonest class."""
-    if stated is not None:
-        if unknown_names(classes, [stated]):
-            raise InputError(
-                f"--negative: {stated!r} is not a class ({first_few(classes)}).{did_you_mean(stated, classes)}"
-            )
-        return int(class_index(classes, [stated])[0])
-    named = (int(index) for index in class_index(classes, _NOTHING_FOUND) if index >= 0)
-    return next(named, max(range(len(classes)), key=lambda index: counts[classes[index]]))
+def negative_class(classes: Sequence[str], counts: Counter[str], stated: str | None) -> int:
+    """As stated, by its name, as the denial of another class, or else the commonest."""
+    if stated is not None and unknown_names(classes, [stated]):
+        raise InputError(
+            f"--negative: {stated!r} is not a class ({first_few(classes)}).{did_you_mean(stated, classes)}"
+        )
+    denials = [
+        name for name in classes if (found := _DENIAL.fullmatch(name)) and not unknown_names(classes, [found[1]])
+    ]
+    named = class_index(classes, [stated, *_NOTHING_FOUND.split(), *denials, "other"])
+    return int(next(iter(named[named >= 0]), max(range(len(classes)), key=lambda index: counts[classes[index]])))

@@ -16,9 +16,9 @@ from tinysearch.readers.windows import encode
 from tinysearch.readers.wording import first_few
 from tinysearch.settings import Settings, flag
 from tinysearch.stages.data import report_cut
-from tinysearch.stages.goals import choose_goal, fit_to_goal
+from tinysearch.stages.goals import choose_goal, fit_to_goal, with_every_class
 from tinysearch.stages.records import OutsideTeacher, Rows, Shape, TeacherRecord
-from tinysearch.stages.rows import as_embedder_reads, gather_rows, read_training_file
+from tinysearch.stages.rows import as_embedder_reads, gather_rows, read_training_file, with_enough_validation
 from tinysearch.stages.serving import Served
 from tinysearch.tasks import TASKS, task_for
 from tinysearch.training.accelerator import Accelerator
@@ -29,8 +29,6 @@ from tinysearch.workdir import fingerprint
 STUDENT = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL_STUDENT = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 _MULTILINGUAL_VOCABULARY = 200_000
-
-_VALIDATION_TOKENS, _VALIDATION_ROWS = 30_000, 500
 
 
 @dataclass(frozen=True)
@@ -67,7 +65,11 @@ def prepare_job(settings: Settings) -> Job:
     if is_outside or _has_usable_head(pretrained, dataset.task, hints, settings):
         trained = load_trained(teacher, dataset.task, max_length, accelerator, None if is_outside else pretrained)
     goal = choose_goal(dataset.task, known, trained, settings)
-    fit = fit_to_goal(trained, goal, known, settings, outside=is_outside) if trained else None
+    # Nothing is fitted to test rows, though their labels' names still have to be matched.
+    evidence = rows.train if known is rows.test and goal.task == "regression" else known
+    fit = fit_to_goal(trained, goal, evidence, settings, outside=is_outside) if trained else None
+    if trained and fit and known is not rows.train:
+        goal, fit = with_every_class(trained, goal, fit, settings)
     if fit is None:
         _allow_new_head(trained, teacher, is_outside, rows, settings)
     needs_tuning = is_outside or fit is None
@@ -84,8 +86,7 @@ def prepare_job(settings: Settings) -> Job:
     windows = encode(tokenizer, task, rows.train.texts + rows.valid.texts + rows.test.texts).windows
     cure = "Raise --max-length" + ("" if goal.windows or goal.task == "embedding" else ", or give --long-text max,")
     report_cut(windows.rows_cut, sum(counts.values()), max_length, f"{cure} to read more.")
-    scored = len(encode(tokenizer, task, rows.valid.texts).leading(_VALIDATION_TOKENS, _VALIDATION_ROWS))
-    rows = replace(rows, valid=rows.valid.take(range(scored)), spare=rows.valid.take(range(scored, len(rows.valid))))
+    rows = with_enough_validation(rows, encode(tokenizer, task, rows.valid.texts))
 
     record = TeacherRecord(
         model=hub.public_name(model),
@@ -104,8 +105,8 @@ def prepare_job(settings: Settings) -> Job:
     # The settings are left out, since they vary with the version of transformers and the revisions cover them.
     described = asdict(replace(record, model="", outside=None, model_settings={}, tokenizer_settings={}))
     contents = [(part.texts, part.labels) for part in (rows.train, rows.valid, rows.test)]
-    revisions = list(map(hub.revision, (model, teacher)))
-    key = fingerprint(revisions, described, contents, rows.unlabeled, rows.requested, settings.label_map, settings.seed)
+    origins = [*map(hub.revision, (model, teacher)), needs_tuning]
+    key = fingerprint(origins, described, contents, rows.unlabeled, rows.requested, settings.label_map, settings.seed)
     outside = trained.teacher(task, fit) if is_outside and trained and fit else None
     return Job(key, record, rows, encoder, tokenizer, needs_tuning, outside, accelerator)
 
@@ -189,5 +190,7 @@ def _announce(goal: Goal, counts: dict[str, int], rows: Rows) -> None:
         say("The test rows have no labels, so the score is agreement with the teacher.")
     if goal.prefixes:
         say(f"Prefixes: {', '.join(f'{prefix!r} for a {role}' for role, prefix in goal.prefixes.items())}.")
+    if goal.task == "classification" and goal.metric in ("f1", "roc_auc", "average_precision"):
+        say(f"{goal.metric} is for finding any class but {goal.classes[goal.negative]!r} (--negative).")
     if goal.windows and goal.task == "classification":
         say(f"A long text is judged by its window least like {goal.classes[goal.negative]!r} (--negative).")

@@ -11,6 +11,7 @@ from tinysearch.readers.augment import augment
 from tinysearch.readers.dataset import Dataset, ReadOptions, require_learnable
 from tinysearch.readers.examples import Examples
 from tinysearch.readers.splits import split_examples
+from tinysearch.readers.windows import Encoded
 from tinysearch.settings import Settings
 from tinysearch.stages.data import read_rows
 from tinysearch.stages.records import Rows
@@ -19,6 +20,8 @@ from tinysearch.tasks import Texts
 # Augmentation adds this many rows for each real one, up to a total. With more real rows than that, it is off.
 _AUGMENTED_PER_ROW = 4
 _MOST_AUGMENTED = 200_000
+_VALIDATION_TOKENS, _VALIDATION_ROWS = 30_000, 500
+_VALIDATION_QUERIES, _MOST_QUERY_TOKENS = 30, 150_000
 
 
 def read_training_file(settings: Settings, hints: tuple[TaskName, ...]) -> Dataset:
@@ -61,6 +64,16 @@ def as_embedder_reads(rows: Rows, goal: Goal) -> Rows:
 
     train, valid, test = (Examples(single(part.texts), None) for part in (rows.train, rows.valid, rows.test))
     return Rows(train, valid, test, single(rows.unlabeled), len(single(rows.unlabeled[: rows.requested])))
+
+
+def with_enough_validation(rows: Rows, encoded: Encoded) -> Rows:
+    """As many validation rows as one score needs. Queries stay whole."""
+    valid, kept = rows.valid, len(encoded.leading(_VALIDATION_TOKENS, _VALIDATION_ROWS))
+    if encoded.task.scored_by_group:
+        ends = [end for end in range(1, len(valid)) if valid.texts[end][0] != valid.texts[end - 1][0]] + [len(valid)]
+        wanted = max(kept, min(ends[:_VALIDATION_QUERIES][-1], len(encoded.leading(_MOST_QUERY_TOKENS))))
+        kept = next(end for end in ends if end >= wanted)
+    return replace(rows, valid=valid.take(range(kept)), spare=valid.take(range(kept, len(valid))))
 
 
 def _with_text(examples: Examples) -> Examples:

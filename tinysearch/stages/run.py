@@ -57,7 +57,7 @@ def run(workdir: Workdir, settings: Settings, allowance: Allowance) -> ExportRes
 def _check_before_training(workdir: Workdir, job: Job, settings: Settings, allowance: Allowance) -> None:
     """Refuse now whatever would otherwise fail after all the training."""
     spec, largest, served = job.encoder.spec, job.encoder.architecture, job.record.served
-    wanted_detector(task_for(job.record.goal), settings)
+    wanted_detector(task_for(job.record.goal), job.rows, settings)
     if settings.vocab_size:
         trimmed, kept = trim_vocabulary(job.tokenizer, job.rows.train.texts + job.rows.unlabeled, settings.vocab_size)
         spec, served = spec.with_vocabulary(len(kept)), served.reading(tokenize(trimmed, job.rows.train.texts))

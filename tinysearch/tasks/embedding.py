@@ -18,7 +18,7 @@ class Embedder(Task):
 
     title = "Sentence embedder"
     loss = "distance"
-    metrics = ("cosine",)
+    metrics = ("agreement",)
 
     def new_head(self, pooling: Pooling) -> Head:
         """The teacher decides its width, and whether vectors are normalised."""

@@ -15,6 +15,7 @@ from tinysearch.tasks.task import NO_TARGET, Texts, TokenTask, class_index, cove
 # Labelled text is its words joined by spaces. Other text is split at punctuation too, and between Chinese characters.
 _GIVEN_WORD = re.compile(r"\S+")
 _RAW_WORD = re.compile(r"(?:[^\W\u3040-\u9fff]|[\u0300-\u036f\u0900-\u0963\u0966-\u0dff])+|\S")
+_UNSPACED = "\u3040"
 _PREFIXED = re.compile(r"([BIESLU])[-_](.+)")
 
 
@@ -55,7 +56,14 @@ class Tagging(TokenTask):
         def spans(text: str, lines: Floats) -> Iterator[Span]:
             words = _words(text, _RAW_WORD)
             tags, chances = self._read(words, lines)
+            found: list[tuple[str, int, int]] = []
             for kind, first, last in entities(tags):
+                # The pieces of a word such as "U.S." repeat its tag, even one that ends an entity.
+                is_piece = first and words[first - 1, 1] == words[first, 0] and text[words[first, 0]] < _UNSPACED
+                if is_piece and found and tags[first - 1] == tags[first] and _parts(tags[first])[0] != "B":
+                    first = found.pop()[1]
+                found.append((kind, first, last))
+            for kind, first, last in found:
                 start, end = int(words[first, 0]), int(words[last, 1])
                 yield Span(kind, float(chances[first : last + 1].mean()), start, end, text[start:end])
 

@@ -76,6 +76,8 @@ def _just_over(values: Floats, counted: NDArray[np.bool_], share: float, ceiling
 
     It spends no more of the share than gains something, and lies midway between two values.
     """
+    if not counted.any():
+        return ceiling - 0.5
     ranked = np.sort(values[counted])[::-1]
     highest_left = ranked[min(math.floor(share * len(ranked) + 1e-9), len(ranked) - 1)]
     lowest_gained = values[~counted & (values > highest_left)].min(initial=ceiling)

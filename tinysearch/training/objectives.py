@@ -119,7 +119,11 @@ class Lessons:
         return Lessons(self.encoded.take(rows), self.targets[rows], self.taught[rows])
 
     def leading(self, tokens: int, fewest_rows: int = 1) -> "Lessons":
-        return self.take(self.encoded.leading(tokens, fewest_rows))
+        rows = self.encoded.leading(tokens, fewest_rows)
+        if self.task.scored_by_group:
+            # The last column numbers the groups in order, and each is scored whole.
+            rows = np.flatnonzero(self.targets[:, -1] <= self.targets[rows[-1], -1])
+        return self.take(rows)
 
     def for_training(self) -> "Lessons":
         """Where every token has a target, each window is a lesson by itself."""
