@@ -30,7 +30,7 @@ $(VENV)/runtimes/%/.done: | $(VENV)/.torch
 # These lie over the main environment. sentence-transformers' ONNX backend needs optimum, and that transformers 4.
 LOADERS_current := sentence-transformers==6.3.0 fastembed==0.10.0 loguru mmh3 py-rust-stemmers
 LOADERS_optimum := sentence-transformers==5.2.0 optimum==2.1.0 optimum-onnx==0.1.0 transformers==4.57.6 \
-	huggingface-hub==0.36.0 tokenizers==0.22.1
+	huggingface-hub==0.36.0 tokenizers==0.22.1 datasets==4.4.1 httpx==0.28.1
 
 $(VENV)/loaders/%/.done: | $(VENV)/.torch
 	$(PIP) --no-compile --no-deps --target $(@D) $(LOADERS_$*) requests certifi idna urllib3

@@ -35,29 +35,28 @@ RULES = {
         shorter_supernets=(5, 10),
         teacher_saw_validation=True,
     ),
-    "banking77": Rules(MINILM, 10, 120, (30, 60, 100)),
+    "banking77": Rules(MINILM, 10, 90, (30, 60, 100)),
     "mrpc": Rules("sentence-transformers/all-MiniLM-L12-v2", 10, 120, (12, 30, 100)),
 }
 
 
 def contestants(contest: Contest) -> dict[str, dict[int, Callable[[], Entry]]]:
     """How to get each contestant's entry at each budget, ours first."""
-    rules, middle = contest.rules, contest.rules.speedups[1]
+    rules, (first, middle, _) = contest.rules, contest.rules.speedups
     makers: dict[str, Callable[[int], Entry]] = {
         "tinysearch": partial(contest.ours, minutes=rules.supernet_minutes),
         "best distilled rival": contest.best_rival,
         "uniform shape": contest.hand_picked,
         "our shape, trained alone": contest.trained_alone,
     }
-    if rules.teacher_saw_validation:
-        makers["best small model"] = partial(contest.best_rival, bases=BASES[1:])
-    return {
-        **{name: {each: partial(make, each) for each in rules.speedups} for name, make in makers.items()},
-        **{
-            f"{minutes:g}-minute supernet": {middle: partial(contest.ours, middle, minutes)}
-            for minutes in rules.shorter_supernets
-        },
+    others: dict[str, dict[int, Callable[[], Entry]]] = {
+        f"{minutes:g}-minute supernet": {middle: partial(contest.ours, middle, minutes)}
+        for minutes in rules.shorter_supernets
     }
+    if rules.teacher_saw_validation:
+        makers["best distilled rival"] = partial(contest.best_rival, bases=BASES[1:])
+        others["the teacher, cut"] = {first: partial(contest.best_rival, first, BASES[:1])}
+    return {**{name: {each: partial(make, each) for each in rules.speedups} for name, make in makers.items()}, **others}
 
 
 def publish(contest: Contest) -> None:
@@ -96,8 +95,11 @@ def report(entries: dict[str, dict[int, Entry]], references: list[Entry]) -> Non
     for speedup, ours in entries["tinysearch"].items():
         rows += dict.fromkeys(row(f"{speedup}x", each[speedup], ours) for each in entries.values() if speedup in each)
     print_table(("Budget", "Model", "Speed-up", "Accuracy", "Our lead in points"), rows)
-    rivals = [entries[name] for name in ("best distilled rival", "best small model") if name in entries]
-    strongest = [max((each[speedup]["right"] for each in rivals), key=sum) for speedup in entries["tinysearch"]]
+    rivals = [entries[name] for name in ("best distilled rival", "the teacher, cut") if name in entries]
+    strongest = [
+        max((each[speedup]["right"] for each in rivals if speedup in each), key=sum)
+        for speedup in entries["tinysearch"]
+    ]
     lead = in_points(np.mean([each["right"] for each in entries["tinysearch"].values()], 0), np.mean(strongest, 0))
     print(f"\nMean lead over the distilled rival that tests best at each budget: {lead}")
 

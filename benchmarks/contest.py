@@ -51,7 +51,7 @@ class Rules:
     seeds: int = 1
     screening_seconds: float = 60
     shorter_supernets: tuple[float, ...] = ()
-    # Then the screens flatter its cuts, so the best small model is trained as well.
+    # Then the screens flatter its cuts, so small models are screened apart, and a cut runs at the first budget only.
     teacher_saw_validation: bool = False
 
 

@@ -117,8 +117,6 @@ found = [
 
 def test_sentence_transformers_runs_the_graph_of_any_shape(exports):
     code = """
-# The main environment's datasets is too new for this version, which can do without it.
-sys.modules["datasets"] = None
 from sentence_transformers import SentenceTransformer
 
 found = SentenceTransformer("thin-embedder", backend="onnx").encode_query(TEXTS).tolist()
