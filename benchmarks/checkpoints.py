@@ -21,11 +21,12 @@ MODELS = (
     "answerdotai/ModernBERT-base",
 )
 LENGTH = 512
+FLOATS = (torch.float32, torch.float64)
 TEXTS = [("The lighthouse keeper counted the ships, und schrieb alles auf. " * 60,), ("A short one, with padding.",)]
 
 
 def differences(name: str) -> list[float]:
-    """The largest in any unit of any real token: as loaded, as sorted, and as a graph."""
+    """The largest in any unit of any real token: as loaded, as sorted, as a graph, and for scale, theirs in fp64."""
     pretrained, tokenizer = load_pretrained(name), hub.load_tokenizer(name)
     hidden = pretrained.encoder.architecture.hidden
     # Under an identity matrix, the outputs are the hidden states.
@@ -39,11 +40,12 @@ def differences(name: str) -> list[float]:
     )
     with torch.inference_mode():
         theirs = tokenizer([text for (text,) in TEXTS], padding=True, truncation=True, max_length=LENGTH)
-        expected = hub.load_model(name, None)[0](**theirs.convert_to_tensors("pt"))[0].numpy()
+        model = hub.load_model(name, None)[0]
+        expected, exact = (model.to(dtype)(**theirs.convert_to_tensors("pt"))[0].numpy() for dtype in FLOATS)
         ours = [each.forward(inputs).numpy() for each in (encoder, ordered)]
     ours.append(Runner(build_graph(ordered.spec, ordered.architecture, ordered.arrays(), "fp32").model).run(batch))
     real = batch.inputs["attention_mask"] == 1
-    return [*(float(np.abs(each - expected)[real].max()) for each in ours), float(np.abs(expected[real]).max())]
+    return [float(np.abs(each - expected)[real].max()) for each in (*ours, exact)]
 
 
 def main() -> None:
@@ -52,7 +54,7 @@ def main() -> None:
     arguments = parser.parse_args()
     store = Store(arguments.out)
     rows = [(name, *(f"{each:.2g}" for each in store.once(name, differences, name))) for name in arguments.models]
-    print_table(("Checkpoint", "Loaded", "Sorted", "Graph", "Largest state"), rows)
+    print_table(("Checkpoint", "Loaded", "Sorted", "Graph", "transformers in fp64"), rows)
 
 
 if __name__ == "__main__":
