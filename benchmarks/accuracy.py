@@ -36,7 +36,7 @@ RULES = {
         teacher_saw_validation=True,
     ),
     "banking77": Rules(MINILM, 10, 90, (30, 60, 100)),
-    "mrpc": Rules("sentence-transformers/all-MiniLM-L12-v2", 10, 120, (12, 30, 100)),
+    "mrpc": Rules("sentence-transformers/all-MiniLM-L12-v2", 10, 90, (12, 30, 100)),
 }
 
 
