@@ -15,7 +15,7 @@ from tinysearch.architecture import Architecture, Attention, Layer
 from tinysearch.clock import Allowance
 from tinysearch.model.encoder import Encoder
 from tinysearch.model.pretrained import load_pretrained
-from tinysearch.training.loop import Trainer
+from tinysearch.training.task_trainer import TaskTrainer
 
 STEPS, RATE = 200, 1e-4
 
@@ -25,7 +25,7 @@ def shape(hidden: int, lower_layers: int, heads: int, head_size: int, ffn: int) 
     return Architecture(hidden, (*lower, Layer(5, Attention(12, 64), 1024)))
 
 
-def train(trainer: Trainer, source: Encoder, architecture: Architecture, rate: float = RATE) -> dict[str, Any]:
+def train(trainer: TaskTrainer, source: Encoder, architecture: Architecture, rate: float = RATE) -> dict[str, Any]:
     subnet, rows = source.extract(architecture), trainer.validation
     replace(trainer, validation=rows.leading(1500)).fit("Training", subnet, Allowance(steps=STEPS), rate=rate)
     outputs = trainer.accelerator.outputs(subnet, architecture, rows.tokens)

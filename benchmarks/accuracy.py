@@ -45,7 +45,9 @@ def contestants(contest: Contest) -> dict[str, dict[int, Callable[[], Entry]]]:
     rules, (first, middle, _) = contest.rules, contest.rules.speedups
     makers: dict[str, Callable[[int], Entry]] = {
         "tinysearch": partial(contest.ours, minutes=rules.supernet_minutes),
-        "best distilled rival": contest.best_rival,
+        "best distilled rival": partial(contest.best_rival, bases=BASES[rules.teacher_saw_validation : -1]),
+        # A short screen flatters the smallest model, so it is trained in any case, apart from the others.
+        "BERT-tiny": partial(contest.best_rival, bases=BASES[-1:]),
         "uniform shape": contest.hand_picked,
         "our shape, trained alone": contest.trained_alone,
     }
@@ -54,7 +56,6 @@ def contestants(contest: Contest) -> dict[str, dict[int, Callable[[], Entry]]]:
         for minutes in rules.shorter_supernets
     }
     if rules.teacher_saw_validation:
-        makers["best distilled rival"] = partial(contest.best_rival, bases=BASES[1:])
         others["the teacher, cut"] = {first: partial(contest.best_rival, first, BASES[:1])}
     return {**{name: {each: partial(make, each) for each in rules.speedups} for name, make in makers.items()}, **others}
 
@@ -95,7 +96,7 @@ def report(entries: dict[str, dict[int, Entry]], references: list[Entry]) -> Non
     for speedup, ours in entries["tinysearch"].items():
         rows += dict.fromkeys(row(f"{speedup}x", each[speedup], ours) for each in entries.values() if speedup in each)
     print_table(("Budget", "Model", "Speed-up", "Accuracy", "Our lead in points"), rows)
-    rivals = [entries[name] for name in ("best distilled rival", "the teacher, cut") if name in entries]
+    rivals = [entries[name] for name in ("best distilled rival", "BERT-tiny", "the teacher, cut") if name in entries]
     strongest = [
         max((each[speedup]["right"] for each in rivals if speedup in each), key=sum)
         for speedup in entries["tinysearch"]

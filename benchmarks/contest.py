@@ -24,8 +24,8 @@ from tinysearch.config import resolve_settings
 from tinysearch.graph.builder import build_probe
 from tinysearch.graph.runtime import Runner
 from tinysearch.readers.tokens import tokenize
-from tinysearch.stages.materials import Materials
 from tinysearch.stages.search import search as search_within
+from tinysearch.stages.task_materials import TaskMaterials
 from tinysearch.study.pricing import Profile
 from tinysearch.study.profiler import Profiler
 from tinysearch.workdir import Workdir, fingerprint
@@ -87,7 +87,7 @@ class Contest:
         return folder
 
     @cached_property
-    def materials(self) -> Materials:
+    def materials(self) -> TaskMaterials:
         return open_materials(self.workdir(self.rules.supernet_minutes))
 
     def references(self) -> list[Entry]:
@@ -122,8 +122,9 @@ class Contest:
         return self._subnet("uniform shape", speedup, plan)
 
     def best_rival(self, speedup: int, bases: tuple[str, ...] = BASES) -> Entry:
-        """Each base's deepest cut that fits is screened at two rates. The best then gets our time."""
+        """Each base's deepest cut that fits is screened at two rates. The best, or else BERT-tiny, gets our time."""
         fitting = [rival for base in bases if (rival := self._deepest(base, speedup))]
+        fitting = fitting or [rival for rival in [self._deepest(BASES[-1], speedup)] if rival]
         entrants = [(rival, factor) for rival in fitting for factor in RATE_FACTORS]
         rival, factor = max(entrants, key=lambda each: self.once(f"screen {each[0]} at {each[1]}", self._screen, *each))
         seconds = self.rules.budget_seconds + self.rules.supernet_minutes * 60 / 3
@@ -217,7 +218,7 @@ class Contest:
 
     def _screen(self, rival: Rival, factor: float) -> float:
         encoder = rival.distil(self.materials, self.rules.screening_seconds / len(RATE_FACTORS), factor, seed=0)
-        return self.materials.trainer.assess(encoder, encoder.architecture, self.materials.validation).merit
+        return self.materials.trainer.assess(encoder, encoder.architecture).merit
 
     def _speedup(self, graph: Graph, seconds: float = 1.0) -> float:
         """Timed in turns with BERT-base."""

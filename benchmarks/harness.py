@@ -19,7 +19,7 @@ from tinysearch.workdir import Workdir, atomic, fingerprint
 from tinysearch_latency import Device, Serving
 
 if TYPE_CHECKING:
-    from tinysearch.stages.materials import Materials
+    from tinysearch.stages.task_materials import TaskMaterials
 
 SST2_TEACHER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
@@ -120,11 +120,13 @@ def data_flags(data_dir: Path, name: str) -> list[object]:
     return ["--data", data_dir / FILES[name][0], "--test", data_dir / FILES[name][1]]
 
 
-def open_materials(workdir: Path) -> "Materials":
+def open_materials(workdir: Path) -> "TaskMaterials":
     # Imported here: a child process's peak memory starts from its parent's, and this loads torch.
-    from tinysearch.stages.materials import Materials
+    from tinysearch.stages.task_materials import TaskMaterials
 
-    return Materials(Supernet.required(Workdir(workdir)), Settings(workdir=workdir, accelerator="cpu"), vocab_size=None)
+    return TaskMaterials(
+        Supernet.required(Workdir(workdir)), Settings(workdir=workdir, accelerator="cpu"), vocab_size=None
+    )
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -6,18 +6,12 @@ import statistics
 from collections.abc import Callable
 from pathlib import Path
 
-import numpy as np
-from sklearn.compose import TransformedTargetRegressor
-from sklearn.neural_network import MLPRegressor
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
-
 from harness import Store, command, make_parser, print_table
 from tinysearch.architecture import Architecture
 from tinysearch.backbone import PRECISIONS, Head, ModelSpec, Precision
 from tinysearch.graph.costs import multiply_adds
-from tinysearch.settings import read_architecture
 from tinysearch.space import Recipe, Space, log_uniform
+from tinysearch.study.mlp import MlpPredictor
 from tinysearch.study.pricing import Profile
 from tinysearch.study.profiler import Profiler
 from tinysearch.study.unscored import BERT_BASE
@@ -56,23 +50,6 @@ def flops_line(profile: Profile, precision: Precision) -> Callable[[Terms], floa
     return lambda terms: fitted.predict(line(terms))
 
 
-def mlp(profile: Profile, precision: Precision) -> Callable[[Architecture, Terms], float]:
-    """On the paper's dimensions, as means over the layers, and whether the last layer is the cheap kind."""
-
-    def features(shape: Architecture, terms: Terms) -> list[float]:
-        widths = np.mean([(each.ffn, each.mixer.width if each.mixer else 0) for each in shape.layers], axis=0)
-        return [*np.log([len(shape.layers), shape.hidden, *widths + 1]), "first-token/blocks" in terms]
-
-    entries = [entry for entry in profile.table.entries if entry.precision == precision]
-    network = MLPRegressor(
-        hidden_layer_sizes=(200, 200, 200), max_iter=2000, random_state=0, solver="lbfgs", alpha=0.01
-    )
-    model = TransformedTargetRegressor(make_pipeline(StandardScaler(), network), func=np.log, inverse_func=np.exp)
-    times = [ms for _, ms in profile.table.timings(precision)]
-    model.fit([features(read_architecture(entry.name), entry.terms) for entry in entries], times)
-    return lambda shape, terms: float(model.predict([features(shape, terms)])[0])
-
-
 def measure(
     workdir: Path, serving: Serving, precision: Precision, count: int, range_ms: tuple[float, float]
 ) -> dict[str, list[float]]:
@@ -83,13 +60,13 @@ def measure(
         shapes = [unseen(profile, precision, rng, range_ms) for _ in range(count)]
         passes = [[profiler.entry(*each, precision) for each in shapes] for _ in range(2)]
     first, again = ([each.ms * profile.table.usual_reference_ms / each.reference_ms for each in one] for one in passes)
-    line, network = flops_line(profile, precision), mlp(profile, precision)
+    line, network = flops_line(profile, precision), MlpPredictor(profile.table, precision)
     return {
         "ms": first,
         "Timed again": again,
         "Ours": [profile.predict(*each, precision) for each in shapes],
         "FLOPs line": [line(entry.terms) for entry in passes[0]],
-        "MLP": [network(shape, entry.terms) for (_, shape), entry in zip(shapes, passes[0], strict=True)],
+        "MLP": [network.predict(shape, entry.terms) for (_, shape), entry in zip(shapes, passes[0], strict=True)],
     }
 
 

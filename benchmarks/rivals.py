@@ -14,8 +14,8 @@ from tinysearch.model.encoder import Encoder
 from tinysearch.model.hub import load_tokenizer
 from tinysearch.model.pretrained import load_pretrained
 from tinysearch.readers.examples import Examples
-from tinysearch.stages.materials import Materials
 from tinysearch.stages.records import Rows
+from tinysearch.stages.task_materials import TaskMaterials
 from tinysearch.training.loop import usual_rate
 
 TEACHER = "teacher"
@@ -33,11 +33,11 @@ class Rival:
     def __str__(self) -> str:
         return f"{self.base.rpartition('/')[2]}, {self.layers} layers"
 
-    def untrained(self, materials: Materials) -> Encoder:
+    def untrained(self, materials: TaskMaterials) -> Encoder:
         whole = whole_model(self.base, materials)
         return whole.extract(Architecture(whole.architecture.hidden, whole.architecture.layers[: self.layers]))
 
-    def distil(self, materials: Materials, seconds: float, rate_factor: float, seed: int) -> Encoder:
+    def distil(self, materials: TaskMaterials, seconds: float, rate_factor: float, seed: int) -> Encoder:
         """With our own loop and the same teacher's answers, but every weight trained."""
         encoder, trainer = self.untrained(materials), replace(materials.trainer, word_rate=1.0, seed=seed)
         trainer = replace(trainer, accelerator=trainer.accelerator.choose("cpu", encoder.architecture.hidden))
@@ -46,7 +46,7 @@ class Rival:
         return encoder
 
 
-def whole_model(base: str, materials: Materials) -> Encoder:
+def whole_model(base: str, materials: TaskMaterials) -> Encoder:
     if base == TEACHER:
         return materials.pretrained
     loaded = load_pretrained(base)

@@ -18,7 +18,7 @@ from tinysearch.architecture import Architecture
 from tinysearch.clock import Allowance
 from tinysearch.stages.devices import open_fleet
 from tinysearch.stages.finetune import subnet_rate
-from tinysearch.stages.materials import Materials
+from tinysearch.stages.task_materials import TaskMaterials
 from tinysearch.study.budget import Budget, PricedSpace
 from tinysearch.study.scoring import TRIAL_ROWS, TRIAL_TOKENS, SubnetScorer
 from tinysearch.study.trials import Study
@@ -28,18 +28,18 @@ STRATEGIES, SEEDS, TRIALS = ("refine", "tpe", "random"), 3, 40
 SUBNETS, SUBNET_MS, STEPS = 12, (0.7, 4.0), 150
 
 
-def search(materials: Materials, priced: PricedSpace, strategy: str, seed: int, journal: Path) -> dict[str, float]:
+def search(materials: TaskMaterials, priced: PricedSpace, strategy: str, seed: int, journal: Path) -> dict[str, float]:
     """The best trial, judged on the validation rows that the study did not read."""
     rows = materials.validation
-    scorer = SubnetScorer(materials.inherited, rows, materials.accelerator, 1, priced.fleet.dialect)
+    scorer = SubnetScorer(materials.inherited, materials.judge, 1, priced.fleet.dialect)
     best = Study(priced, scorer.quickly, strategy, TRIALS, seed).run(BUDGET, "int8", journal, Allowance())[0].candidate
     unread = rows.take(np.arange(len(rows.leading(TRIAL_TOKENS, TRIAL_ROWS)), len(rows)))
-    return materials.trainer.assess(materials.shared, best.arch, unread)._asdict()
+    return replace(materials.judge, validation=unread).assess(materials.shared, best.arch)._asdict()
 
 
-def before_and_after(materials: Materials, architecture: Architecture) -> dict[str, Any]:
+def before_and_after(materials: TaskMaterials, architecture: Architecture) -> dict[str, Any]:
     subnet, trainer, rows = materials.shared.extract(architecture), materials.trainer, materials.validation
-    before = trainer.assess(subnet, architecture, rows)
+    before = trainer.assess(subnet, architecture)
     rate = subnet_rate(architecture, materials.shared.architecture)
     replace(trainer, validation=rows.leading(1500)).fit("Training", subnet, Allowance(steps=STEPS), rate=rate)
     right = trainer.accelerator.outputs(subnet, architecture, rows.tokens).argmax(-1) == rows.targets
@@ -53,12 +53,19 @@ def main() -> None:
     store, materials = Store(arguments.out), open_materials(arguments.workdir)
     with open_fleet(materials.settings, materials.supernet.teacher.served) as fleet:
         priced = PricedSpace(materials.spec, materials.supernet.space, fleet)
-    journal = arguments.out / "study.journal"
 
     rows = []
     for strategy in STRATEGIES:
         runs = [
-            store.once(f"{strategy} {seed}", search, materials, priced, strategy, seed, journal)
+            store.once(
+                f"{strategy} {seed}",
+                search,
+                materials,
+                priced,
+                strategy,
+                seed,
+                arguments.out / f"{strategy}-{seed}.journal",
+            )
             for seed in range(SEEDS)
         ]
         scores, losses = ([run[key] for run in runs] for key in ("score", "loss"))

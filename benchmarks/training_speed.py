@@ -23,8 +23,8 @@ from tinysearch.readers.tokens import cutting_at
 from tinysearch.readers.windows import encode
 from tinysearch.tasks import task_for
 from tinysearch.training.accelerator import Accelerator
-from tinysearch.training.loop import Trainer
 from tinysearch.training.objectives import Lessons
+from tinysearch.training.task_trainer import TaskTrainer
 
 ROWS = {MINILM: 2000, SST2_TEACHER: 1000}
 ROUNDS = 2
@@ -37,7 +37,13 @@ def ours(model: str, rows: Examples) -> tuple[float, Lessons, Accelerator, int]:
     encoded = encode(cutting_at(load_tokenizer(model).backend_tokenizer, 128), task, rows.texts)
     lessons = Lessons(encoded, task.targets(rows.texts, rows.labels or ()), np.full((len(rows), 2), np.nan, np.float32))
     steps = len(group_by_length(np.arange(len(rows)), encoded.windows.lengths, accelerator.token_budget))
-    trainer = Trainer(accelerator, lessons, lessons.leading(1), accelerator.token_budget, seed=0)
+    trainer = TaskTrainer(
+        accelerator=accelerator,
+        lessons=lessons,
+        validation=lessons.leading(1),
+        token_budget=accelerator.token_budget,
+        seed=0,
+    )
     started = time.perf_counter()
     trainer.fit("Ours", loaded.encoder, Allowance(steps=steps), rate=2e-5)
     return time.perf_counter() - started, lessons, accelerator, steps

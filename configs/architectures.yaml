@@ -7,3 +7,18 @@ kd-s1: 5-564-1024-12-528
 kd-s2: 5-324-600-12-324
 kd-s3: 5-280-512-12-276
 kd-s4: 4-256-480-12-192
+
+# AutoBERT-Zero's backbone, as the figure in Gao et al. 2022 draws it. `autobert-zero-256` has it at another width.
+autobert-zero:
+  - kernel: 65
+  - formula: softmax(Q @ (-logsigmoid(-K)).T / s) @ (Q + K)
+  - kernel: 9
+  - formula: softmax(Q @ (-logsigmoid(logsigmoid(Q) + Q + K)).T / s) @ Q
+  - kernel: 3
+  - formula: softmax(Q @ (-logsigmoid(K)).T / s) @ Q
+  - kernel: 7
+  - formula: softmax(Q @ (-logsigmoid(K)).T / s) @ Q
+  - kernel: 7
+  - formula: softmax(Q @ (K / s + softsign(softsign(K) / s) + V).T / s) @ V
+  - kernel: 3
+  - formula: softmax(Q @ (K / s + V).T / s) @ V

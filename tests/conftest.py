@@ -12,7 +12,7 @@ import transformers
 from hypothesis import settings
 
 import tinysearch
-from support import call, make_rows, save_checkpoint, write_csv
+from support import call, make_rows, save_checkpoint, shorten_timings, write_corpus, write_csv
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -23,6 +23,11 @@ transformers.logging.disable_progress_bar()
 def reviews(tmp_path_factory):
     """Reviews labelled 0 and 1."""
     return write_csv(tmp_path_factory.mktemp("data") / "reviews.csv", make_rows(500, seed=0))
+
+
+@pytest.fixture(scope="session")
+def corpus(tmp_path_factory):
+    return write_corpus(tmp_path_factory.mktemp("text") / "corpus.txt", 300)
 
 
 @pytest.fixture(scope="session")
@@ -84,15 +89,6 @@ def _empty_folder(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session", autouse=True)
 def _brief_timings():
-    """Graphs are really timed, but no test depends on how precisely."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("tinysearch.study.profiler._PROBE_SECONDS", 0.004)
-        patch.setattr("tinysearch.study.probes._MOST_WEIGHTS", 3e6)
-        for name in (
-            "study.finalists._TIMING",
-            "stages.budgets._TEACHER",
-            "stages.bench.TIMING",
-            "stages.export_checks.TIMING",
-        ):
-            patch.setattr(f"tinysearch.{name}_SECONDS", 0.02)
+        shorten_timings(patch)
         yield

@@ -172,3 +172,28 @@ def call(capsys, *arguments):
     except SystemExit as stop:
         out, err = capsys.readouterr()
         return stop.code, json.loads(out) if "--json" in arguments else out, err
+
+
+def write_corpus(path, documents, seed=0):
+    """Each sentence runs through the filler words in order, so a masked one can be told from its neighbours."""
+    rng = random.Random(seed)
+
+    def sentence():
+        start, praise = rng.randrange(len(FILLER)), rng.choices(rng.choice((BAD, GOOD)), k=3)
+        return " ".join([*(FILLER * 2)[start : start + 6], *praise]) + "\n"
+
+    path.write_text("\n".join("".join(sentence() for _ in range(rng.randint(1, 5))) for _ in range(documents)))
+    return path
+
+
+def shorten_timings(patch):
+    """Graphs are really timed, but nothing here depends on how precisely."""
+    patch.setattr("tinysearch.study.profiler._PROBE_SECONDS", 0.004)
+    patch.setattr("tinysearch.study.probes._MOST_WEIGHTS", 1e6)
+    for name in (
+        "study.finalists._TIMING",
+        "stages.budgets._TEACHER",
+        "stages.bench.TIMING",
+        "stages.export_checks.TIMING",
+    ):
+        patch.setattr(f"tinysearch.{name}_SECONDS", 0.02)

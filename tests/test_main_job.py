@@ -17,8 +17,8 @@ import tinysearch
 from support import BAD, GOOD, TWO_CLASSES, VOCABULARY, call, make_rows, save_checkpoint, write_csv
 from tinysearch.goal import Fit
 from tinysearch.settings import Settings
-from tinysearch.stages.materials import Materials
 from tinysearch.stages.records import Supernet
+from tinysearch.stages.task_materials import TaskMaterials
 from tinysearch.training.accelerator import Accelerator
 from tinysearch.training.teachers import load_trained
 from tinysearch.workdir import Workdir
@@ -193,7 +193,7 @@ def test_a_speedup_becomes_a_budget_and_the_study_is_kept(capsys, workdir):
     assert "batch 1, 40 tokens, 1 thread, median" in out
     journal = next(workdir.rglob("0.01x-*.journal"))
     storage = optuna.storages.JournalStorage(optuna.storages.journal.JournalFileBackend(str(journal)))
-    trial = optuna.load_study(study_name=journal.stem, storage=storage).trials[0]
+    trial = optuna.load_study(study_name="0.01x", storage=storage).trials[0]
     assert trial.constraints["latency"] < 0 < trial.user_attrs["predicted_ms"]
 
 
@@ -244,7 +244,7 @@ def test_unlabeled_rows_take_turns_with_labelled_ones_when_time_is_short(capsys,
     tinysearch.train(model=tuned_distilbert, data=reviews, unlabeled=extra, time="0.01s")
     assert "16 of 400 training rows, and 16 unlabeled" in capsys.readouterr().err
 
-    materials = Materials(Supernet.required(Workdir(tmp_path / "tinysearch-run")), Settings(), None)
+    materials = TaskMaterials(Supernet.required(Workdir(tmp_path / "tinysearch-run")), Settings(), None)
     lessons = materials.trainer.lessons
     answered = np.isfinite(lessons.taught[:, 0])
     assert (len(lessons), answered.sum(), (lessons.targets >= 0).sum()) == (416, 32, 400)
@@ -300,7 +300,7 @@ def test_the_fastest_model_ships_inherited_weights_if_further_training_strays(ca
 
 
 def test_real_rows_make_up_about_half_of_the_lessons(workdir):
-    lessons = Materials(Supernet.required(Workdir(workdir)), Settings(), None).trainer.lessons
+    lessons = TaskMaterials(Supernet.required(Workdir(workdir)), Settings(), None).trainer.lessons
     assert len(lessons) > 3 * 400
     assert (lessons.targets >= 0).mean() == pytest.approx(0.5, abs=0.07)
 

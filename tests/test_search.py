@@ -15,6 +15,7 @@ from tinysearch import Architecture, BudgetError
 from tinysearch.backbone import Backbone, Head, ModelSpec
 from tinysearch.clock import Allowance
 from tinysearch.graph.costs import cost_terms, multiply_adds
+from tinysearch.grid import space_named
 from tinysearch.space import Space
 from tinysearch.stages.export_checks import time_within
 from tinysearch.study.budget import Budget, PricedSpace
@@ -108,20 +109,56 @@ def test_a_recipe_grows_to_fill_its_budget(priced, ms):
     assert 0.8 * ms < true_ms(candidate.arch) <= ms
 
 
-@pytest.mark.parametrize("strategy", ["refine", "tpe", "random"])
-def test_every_strategy_keeps_to_the_limits_repeats_and_ranks_by_loss(priced, tmp_path, strategy):
+def worth_scorer(architecture):
+    worth = sum((1 + layer.source) * math.log1p(layer.ffn) for layer in architecture.layers)
+    return worth / 200, 1 / (1 + worth)
+
+
+STRATEGIES = [(name, "full") for name in ("refine", "tpe", "random")]
+STRATEGIES += [(name, space) for name in ("refine", "random", "evolution", "fast") for space in ("mlm", "kd")]
+
+
+@pytest.mark.parametrize(("strategy", "space"), STRATEGIES)
+def test_every_strategy_keeps_to_the_limits_repeats_resumes_and_ranks_by_loss(priced, tmp_path, strategy, space):
+    priced, scored = replace(priced, space=space_named(space, SPEC, LARGEST)), []
+
     def scorer(architecture):
-        worth = sum((1 + layer.source) * math.log1p(layer.ffn) for layer in architecture.layers)
-        return worth / 200, 1 / (1 + worth)
+        scored.append(architecture)
+        return worth_scorer(architecture)
 
     budget = Budget("both", ms=4, max_bytes=20_000_000)
     study = Study(priced, scorer, strategy, trials=12, seed=1)
-    trials, again = (study.run(budget, "int8", tmp_path / "study.journal", Allowance()) for _ in range(2))
+    trials, again = (study.run(budget, "int8", tmp_path / name, Allowance()) for name in "ab")
     candidates = [trial.candidate for trial in trials]
     assert trials == again
     assert len({each.arch for each in candidates}) == 12
     assert all(each.predicted_ms <= 4 and each.size_bytes <= 20_000_000 for each in candidates)
-    assert [each.loss for each in candidates] == sorted(scorer(each.arch)[1] for each in candidates)
+    assert [each.loss for each in candidates] == sorted(worth_scorer(each.arch)[1] for each in candidates)
+    assert all(priced.fill(trial.recipe, "int8", budget).arch == trial.candidate.arch for trial in trials)
+    if strategy in ("evolution", "fast"):
+        assert all(priced.use(each.arch, "int8", budget) >= 0.85 for each in candidates)
+
+    with (tmp_path / "a").open("a") as journal:
+        journal.write('{"op_code": 4, "wor')
+    longer = replace(study, trials=15).run(budget, "int8", tmp_path / "a", Allowance())
+    assert {each.arch for each in candidates} < {trial.candidate.arch for trial in longer}
+    assert len(scored) == 12 + 12 + 3
+
+
+def test_evolution_breeds_near_the_best_of_earlier_generations(priced, tmp_path):
+    grid, scored = space_named("kd", SPEC, LARGEST), []
+
+    def scorer(architecture):
+        layer = architecture.layers[0]
+        scored.append((len(architecture.layers), architecture.hidden / 4, layer.ffn / 4, layer.mixer.width / 12))
+        return worth_scorer(architecture)
+
+    Study(replace(priced, space=grid), scorer, "evolution", 60, 0).run(
+        Budget("", 6), "int8", tmp_path / "a", Allowance()
+    )
+    is_mutant = [any(math.dist(one, each) <= 10**0.5 for each in scored[:at]) for at, one in enumerate(scored)]
+    assert not any(is_mutant[:15])
+    assert 14 <= sum(is_mutant[15:]) <= 31
 
 
 @pytest.mark.parametrize("error", [0.6, 1.0, 1.7])

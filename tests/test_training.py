@@ -22,9 +22,9 @@ from tinysearch.readers.windows import Encoded
 from tinysearch.tasks import NO_TARGET
 from tinysearch.tasks.class_matching import match_classes
 from tinysearch.training.accelerator import Accelerator
-from tinysearch.training.loop import Trainer
 from tinysearch.training.objectives import Lessons
 from tinysearch.training.optimizer import SliceAdam
+from tinysearch.training.task_trainer import TaskTrainer
 from tinysearch.training.teachers import load_trained
 from tinysearch.weights import WORDS
 
@@ -41,7 +41,13 @@ def make_trainer(*, bf16=False, flip_validation=False):
     targets = np.array([row[1] % 2 for row in tokens.ids], dtype=np.int64)
     lessons = Lessons(Encoded.whole(TWO_CLASSES, tokens), targets, np.full((200, 2), np.nan, np.float32))
     validation = replace(lessons, targets=1 - targets) if flip_validation else lessons
-    return Trainer(Accelerator(torch.device("cpu"), bf16), lessons, validation, token_budget=96, seed=0)
+    return TaskTrainer(
+        accelerator=Accelerator(torch.device("cpu"), bf16),
+        lessons=lessons,
+        validation=validation,
+        token_budget=96,
+        seed=0,
+    )
 
 
 @given(st.lists(st.integers(1, 50), max_size=60), st.integers(1, 200))

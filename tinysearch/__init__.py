@@ -4,9 +4,26 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tinysearch.api import bench, data, eval, export, finetune, load, predict, profile, run, search, train
-    from tinysearch.architecture import Architecture, Attention, Layer
+    from tinysearch.api import (
+        bench,
+        data,
+        eval,
+        evolve,
+        export,
+        finetune,
+        glue,
+        load,
+        predict,
+        profile,
+        report,
+        run,
+        search,
+        status,
+        train,
+    )
+    from tinysearch.architecture import Architecture, Attention, Convolution, GraphAttention, Layer
     from tinysearch.errors import BudgetError, InputError, TinysearchError
+    from tinysearch.formula import Formula, parse_formula
     from tinysearch.graph.serving import Model
     from tinysearch.predictions import Answer, Embedding, Labels, Prediction, Score, Span, Spans
     from tinysearch.results import (
@@ -14,21 +31,26 @@ if TYPE_CHECKING:
         Candidate,
         DataResult,
         EvalResult,
+        EvolveResult,
         ExportResult,
         FinetuneResult,
+        GlueResult,
         Latency,
         PredictResult,
         ProfileResult,
+        ReportResult,
         SearchResult,
+        StatusResult,
         TrainResult,
     )
 
 __all__ = [
-    "Answer", "Architecture", "Attention", "BenchResult", "BudgetError", "Candidate", "DataResult", "Embedding",
-    "EvalResult", "ExportResult", "FinetuneResult", "InputError", "Labels", "Latency", "Layer", "Model",
-    "PredictResult", "Prediction", "ProfileResult", "Score", "SearchResult", "Span", "Spans", "TinysearchError",
-    "TrainResult", "bench", "data", "eval", "export", "finetune", "load", "predict", "profile", "run", "search",
-    "train",
+    "Answer", "Architecture", "Attention", "BenchResult", "BudgetError", "Candidate", "Convolution", "DataResult",
+    "Embedding", "EvalResult", "EvolveResult", "ExportResult", "FinetuneResult", "Formula", "GlueResult",
+    "GraphAttention", "InputError", "Labels", "Latency", "Layer", "Model", "PredictResult", "Prediction",
+    "ProfileResult", "ReportResult", "Score", "SearchResult", "Span", "Spans", "StatusResult", "TinysearchError",
+    "TrainResult", "bench", "data", "eval", "evolve", "export", "finetune", "glue", "load", "parse_formula", "predict",
+    "profile", "report", "run", "search", "status", "train",
 ]  # fmt: skip
 
 
@@ -44,6 +66,6 @@ if not TYPE_CHECKING:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         modules = (
             import_module(f"{__name__}.{each}")
-            for each in ("errors", "architecture", "predictions", "results", "api", "graph.serving")
+            for each in ("errors", "formula", "architecture", "predictions", "results", "api", "graph.serving")
         )
         return next(getattr(module, name) for module in modules if hasattr(module, name))

@@ -3,17 +3,19 @@
 Stages are imported only when called, so that light verbs never load torch.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any, Literal, Unpack
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack
 
 from tinysearch import options as opt
 from tinysearch import results
 from tinysearch.clock import Allowance
 from tinysearch.config import resolve_settings
 from tinysearch.errors import InputError
+from tinysearch.ranks import team_size
+from tinysearch.repeating import note_command
 from tinysearch.settings import Settings
 from tinysearch.workdir import Workdir
 
@@ -22,55 +24,118 @@ if TYPE_CHECKING:
 
 _SPLITS = {"valid": "validation", "test": "test"}
 
+R = TypeVar("R")
+
 
 def run(**options: Unpack[opt.RunOptions]) -> results.ExportResult:
     """Train, profile, search, finetune and export. Finished stages are reused."""
-    with _working(options, opt.RunOptions) as (workdir, settings, allowance):
+
+    def stage(workdir: Workdir, settings: Settings, allowance: Allowance) -> results.ExportResult:
         from tinysearch.stages.run import run
 
         return run(workdir, settings, allowance)
 
+    return _work("run", options, opt.RunOptions, stage)
+
 
 def train(**options: Unpack[opt.TrainOptions]) -> results.TrainResult:
     """Train the supernet from which every budget's model is cut."""
-    with _working(options, opt.TrainOptions) as (workdir, settings, allowance):
-        from tinysearch.stages.job import prepare_job
-        from tinysearch.stages.train import train
 
+    def stage(workdir: Workdir, settings: Settings, allowance: Allowance) -> results.TrainResult:
+        from tinysearch.stages.train import prepare_job, train
+
+        if settings.arch and settings.init != "random":
+            if options.get("arch"):
+                raise InputError(
+                    "In `train`, --arch is the shape of random weights. Give --init random, or leave it out."
+                )
+            settings = settings.model_copy(update={"arch": None})
         any_length = settings.time is None and settings.steps is None
-        return train(workdir, prepare_job(settings), settings, allowance, any_length=any_length)
+        return train(workdir, prepare_job(workdir, settings), settings, allowance, any_length=any_length)
+
+    return _work("train", options, opt.TrainOptions, stage)
 
 
 def profile(**options: Unpack[opt.ProfileOptions]) -> results.ProfileResult:
     """Time probe graphs on the device, and fit the latency predictor."""
-    with _working(options, opt.ProfileOptions, superseded=("out", "time")) as (workdir, settings, allowance):
+
+    def stage(workdir: Workdir, settings: Settings, allowance: Allowance) -> results.ProfileResult:
         from tinysearch.stages.profile import profile
 
         return profile(workdir, settings, allowance)
 
+    return _work("profile", options, opt.ProfileOptions, stage, superseded=("out", "time"))
+
 
 def search(**options: Unpack[opt.SearchOptions]) -> results.SearchResult:
     """Find the most accurate subnet that measures within the budget."""
-    with _working(options, opt.SearchOptions) as (workdir, settings, allowance):
+
+    def stage(workdir: Workdir, settings: Settings, allowance: Allowance) -> results.SearchResult:
         from tinysearch.stages.search import search
 
         return search(workdir, settings, allowance)
 
+    return _work("search", options, opt.SearchOptions, stage)
+
+
+def evolve(**options: Unpack[opt.EvolveOptions]) -> results.EvolveResult:
+    """Evolve what each layer computes: attention's formula, or a convolution. --steps is for each candidate."""
+
+    def stage(workdir: Workdir, settings: Settings, allowance: Allowance) -> results.EvolveResult:
+        from tinysearch.stages.evolve import evolve
+
+        return evolve(workdir, settings, allowance)
+
+    return _work("evolve", options, opt.EvolveOptions, stage)
+
 
 def finetune(**options: Unpack[opt.FinetuneOptions]) -> results.FinetuneResult:
-    """Copy the chosen subnet out of the supernet and train it further."""
-    with _working(options, opt.FinetuneOptions) as (workdir, settings, allowance):
+    """Copy the chosen subnet out of the supernet and train it further. With --arch, --model needs no supernet."""
+
+    def stage(workdir: Workdir, settings: Settings, allowance: Allowance) -> results.FinetuneResult:
         from tinysearch.stages.finetune import finetune
 
         return finetune(workdir, settings, allowance)
 
+    return _work("finetune", options, opt.FinetuneOptions, stage)
+
 
 def export(**options: Unpack[opt.ExportOptions]) -> results.ExportResult:
     """Write the chosen subnet as ONNX, checked, timed and scored."""
-    with _working(options, opt.ExportOptions) as (workdir, settings, _):
+
+    def stage(workdir: Workdir, settings: Settings, _: Allowance) -> results.ExportResult:
         from tinysearch.stages.export import export
 
         return export(workdir, settings)
+
+    return _work("export", options, opt.ExportOptions, stage)
+
+
+def glue(**options: Unpack[opt.GlueOptions]) -> results.GlueResult:
+    """Fine-tune and score --model on each GLUE task in the folder --data."""
+
+    def stage(workdir: Workdir, settings: Settings, allowance: Allowance) -> results.GlueResult:
+        from tinysearch.stages.glue import glue
+
+        return glue(workdir, settings, allowance)
+
+    return _work("glue", options, opt.GlueOptions, stage, remember=False)
+
+
+def report(**options: Unpack[opt.ReportOptions]) -> results.ReportResult:
+    """Write one HTML page on the workdir's model, which needs no network."""
+    settings = _settings(options, opt.ReportOptions, superseded=("out", "overwrite"))
+    from tinysearch.stages.report import report
+
+    return report(Workdir(settings.workdir), settings)
+
+
+def status(**options: Unpack[opt.StatusOptions]) -> results.StatusResult:
+    """Say what the workdir holds, and what to run next."""
+    settings = _settings(options, opt.StatusOptions, remember=False)
+    from tinysearch.stages.status import status
+
+    return status(Workdir(settings.workdir))
 
 
 def bench(folder: opt.PathName | None = None, **options: Unpack[opt.BenchOptions]) -> results.BenchResult:
@@ -153,12 +218,28 @@ def _reading(
         )
 
 
-@contextmanager
-def _working(
-    options: Mapping[str, Any], kind: type, *, superseded: Sequence[str] = ()
-) -> Iterator[tuple[Workdir, Settings, Allowance]]:
+def _work(
+    verb: str,
+    options: Mapping[str, Any],
+    kind: type,
+    stage: Callable[[Workdir, Settings, Allowance], R],
+    *,
+    superseded: Sequence[str] = (),
+    remember: bool = True,
+) -> R:
     """Start the clock, so that even loading torch counts against --time, and hold the workdir."""
-    settings = _settings(options, kind, superseded=superseded)
-    workdir = Workdir(settings.workdir)
-    with workdir.locked():
-        yield workdir, settings, Allowance.starting_now(settings.time, settings.steps)
+
+    def work() -> R:
+        settings = _settings(options, kind, superseded=superseded, remember=remember)
+        workdir = Workdir(settings.workdir)
+        with workdir.locked(shared=verb == "search" and settings.storage is not None):
+            result = stage(workdir, settings, Allowance.starting_now(settings.time, settings.steps))
+            if remember:
+                note_command(workdir, verb, settings, kind.__annotations__)
+            return result
+
+    if team_size() == 1:
+        return work()
+    from tinysearch.training.team import as_team
+
+    return as_team(work)

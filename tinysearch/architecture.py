@@ -7,25 +7,81 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from tinysearch.errors import InputError
+from tinysearch.formula import Formula, parse_formula
 
 ArchitectureJson: TypeAlias = str | dict[str, Any]
 
 MAX_LAYERS = 256
+KERNELS = (3, 5, 7, 9, 15, 31, 65)
 _SHORT_FORM = re.compile(r"-".join([r"([0-9]{1,6})"] * 5))
 _LAYER_KEYS = ("source", "heads", "head_size", "ffn")
 
 
 @dataclass(frozen=True)
-class Attention:
-    """Softmax attention, the mixer that carries information between tokens."""
+class Mixer:
+    """The block that carries information between tokens."""
 
     heads: int
     head_size: int
 
     @property
     def width(self) -> int:
-        """The width of Q, K and V, which need not be the hidden width."""
+        """The width of each projection, which need not be the hidden width."""
         return self.heads * self.head_size
+
+    @property
+    def projections(self) -> int:
+        """How many matrices of that width lead in."""
+        return 3
+
+    def to_json(self) -> dict[str, Any]:
+        return {"heads": self.heads, "head_size": self.head_size}
+
+    def __str__(self) -> str:
+        return f"{self.heads}x{self.head_size}"
+
+
+@dataclass(frozen=True)
+class Attention(Mixer):
+    """Softmax attention."""
+
+
+@dataclass(frozen=True)
+class GraphAttention(Mixer):
+    """Each head computes a formula of its own projections."""
+
+    formula: Formula
+
+    @property
+    def projections(self) -> int:
+        return len(self.formula.inputs)
+
+    def to_json(self) -> dict[str, Any]:
+        return super().to_json() | {"formula": str(self.formula)}
+
+    def __str__(self) -> str:
+        return f"{super().__str__()}[{self.formula}]"
+
+
+@dataclass(frozen=True)
+class Convolution(Mixer):
+    """Lightweight convolution (Wu et al. 2019) after a GLU. A head's units share one kernel."""
+
+    kernel: int
+
+    def __post_init__(self) -> None:
+        if self.kernel not in KERNELS:
+            raise InputError(f"A convolution's kernel is one of {', '.join(map(str, KERNELS))}, not {self.kernel}.")
+
+    @property
+    def projections(self) -> int:
+        return 2
+
+    def to_json(self) -> dict[str, Any]:
+        return super().to_json() | {"kernel": self.kernel}
+
+    def __str__(self) -> str:
+        return f"{super().__str__()}[conv {self.kernel}]"
 
 
 @dataclass(frozen=True)
@@ -33,12 +89,11 @@ class Layer:
     """One layer, cut from the supernet's layer `source`. It may lack its mixer or its FFN (0)."""
 
     source: int
-    mixer: Attention | None
+    mixer: Mixer | None
     ffn: int
 
-    def to_json(self) -> dict[str, int]:
-        heads, head_size = (self.mixer.heads, self.mixer.head_size) if self.mixer else (0, 0)
-        return {"source": self.source, "heads": heads, "head_size": head_size, "ffn": self.ffn}
+    def to_json(self) -> dict[str, Any]:
+        return {"source": self.source, **(self.mixer or Mixer(0, 0)).to_json(), "ffn": self.ffn}
 
 
 @dataclass(frozen=True)
@@ -81,11 +136,15 @@ class Architecture:
             '"ffn": 1024}]}.'
         )
 
+    @classmethod
+    def from_written(cls, text: str) -> "Architecture":
+        return cls.from_json(json.loads(text) if text.startswith("{") else text)
+
     def to_json(self) -> ArchitectureJson:
         """The short form where it says everything, otherwise an object."""
         first = self.layers[0]
         alike = tuple(Layer(source, first.mixer, first.ffn) for source in range(len(self.layers)))
-        if first.mixer and self.layers == alike:
+        if isinstance(first.mixer, Attention) and self.layers == alike:
             return f"{len(alike)}-{self.hidden}-{first.ffn}-{first.mixer.heads}-{first.mixer.width}"
         return {"hidden": self.hidden, "layers": [layer.to_json() for layer in self.layers]}
 
@@ -93,11 +152,7 @@ class Architecture:
         """For people: each layer as source:heads x head size/FFN."""
         if isinstance(written := self.to_json(), str):
             return written
-        layers = (
-            f"{layer.source}:{f'{layer.mixer.heads}x{layer.mixer.head_size}' if layer.mixer else '-'}"
-            f"/{layer.ffn or '-'}"
-            for layer in self.layers
-        )
+        layers = (f"{layer.source}:{layer.mixer or '-'}/{layer.ffn or '-'}" for layer in self.layers)
         return f"{self.hidden} wide, " + " ".join(layers)
 
     @property
@@ -114,7 +169,8 @@ class Architecture:
     @property
     def matrix_weights(self) -> int:
         """The weights in the layers' matrices."""
-        return self.hidden * sum(2 * layer.ffn + (4 * layer.mixer.width if layer.mixer else 0) for layer in self.layers)
+        mixing = sum((each.mixer.projections + 1) * each.mixer.width for each in self.layers if each.mixer)
+        return self.hidden * (mixing + 2 * sum(layer.ffn for layer in self.layers))
 
     @property
     def last_mixing_layer(self) -> Layer:
@@ -129,9 +185,23 @@ def _read_count(value: object, name: str) -> int:
 
 
 def _read_layer(value: object, index: int) -> Layer:
-    if not isinstance(value, dict) or set(value) != set(_LAYER_KEYS):
-        raise InputError(f"In the architecture, layers[{index}] must hold exactly {', '.join(_LAYER_KEYS)}.")
+    if not isinstance(value, dict) or value.keys() ^ _LAYER_KEYS not in (set(), {"formula"}, {"kernel"}):
+        raise InputError(
+            f"In the architecture, layers[{index}] must hold exactly {', '.join(_LAYER_KEYS)}, "
+            "and at most one of formula and kernel."
+        )
     source, heads, head_size, ffn = (_read_count(value[key], f"layers[{index}].{key}") for key in _LAYER_KEYS)
     if heads and not head_size:
         raise InputError(f"In the architecture, layers[{index}] has heads, so its head_size cannot be 0.")
-    return Layer(source, Attention(heads, head_size) if heads else None, ffn)
+    if len(value) == len(_LAYER_KEYS):
+        return Layer(source, Attention(heads, head_size) if heads else None, ffn)
+    if not heads:
+        raise InputError(f"In the architecture, layers[{index}] has a formula or a kernel, so it needs heads.")
+    if "kernel" in value:
+        return Layer(
+            source, Convolution(heads, head_size, _read_count(value["kernel"], f"layers[{index}].kernel")), ffn
+        )
+    try:
+        return Layer(source, GraphAttention(heads, head_size, parse_formula(value["formula"])), ffn)
+    except InputError as error:
+        raise InputError(f"In the architecture, layers[{index}]: {error}") from None

@@ -6,7 +6,8 @@ from typing import Literal, TypeAlias
 Activation: TypeAlias = Literal["gelu", "gelu_tanh", "relu", "tanh"]
 # With "none", the head reads every token by itself.
 Pooling: TypeAlias = Literal["first", "mean", "max", "none"]
-Output: TypeAlias = Literal["logits", "span", "embedding"]
+# "words" predicts tokens through the word embeddings. "hidden" is no head at all, but the last hidden states.
+Output: TypeAlias = Literal["logits", "span", "embedding", "words", "hidden"]
 Precision: TypeAlias = Literal["fp32", "int8"]
 
 PRECISIONS: tuple[Precision, ...] = ("fp32", "int8")
@@ -24,6 +25,8 @@ class Backbone:
     # Attention scores are divided by the root of this, however far a head is cut,
     # so a narrower head approximates the pretrained one instead of sharpening it.
     source_head_size: int = 64
+    # Or else by the root of the size that is kept, as in AutoTinyBERT.
+    scales_by_kept_size: bool = False
     # Embeddings of a width of their own, which are projected to the hidden width.
     embedding_width: int | None = None
     # A norm comes before each block but the first, and one ends the stack.
@@ -35,6 +38,9 @@ class Backbone:
     # and how many tokens it sees on each side (0 for all).
     rotary_bases: tuple[float, ...] = ()
     windows: tuple[int, ...] = ()
+
+    def score_scale(self, head_size: int) -> float:
+        return float((head_size if self.scales_by_kept_size else self.source_head_size) ** -0.5)
 
     def rotary_base(self, source: int) -> float:
         """The pattern repeats, for probes that are deeper than the model."""
@@ -58,6 +64,9 @@ class Head:
     output: Output = "logits"
     scale: float = 1.0
     unit_length: bool = False
+
+
+NO_HEAD = Head(0, "none", None, output="hidden")
 
 
 @dataclass(frozen=True)

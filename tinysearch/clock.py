@@ -3,6 +3,9 @@
 import time
 from dataclasses import dataclass, replace
 
+# How often long work is saved. With the saving itself, a crash then costs under a minute.
+CHECKPOINT_SECONDS = 45.0
+
 
 @dataclass(frozen=True)
 class Allowance:

@@ -8,13 +8,13 @@ import yaml
 from pydantic import ValidationError
 
 from tinysearch.errors import InputError, did_you_mean
+from tinysearch.notation import PRESETS
 from tinysearch.settings import (
     DATA_SETTINGS,
     DEVICE_NAMES,
     DEVICE_SETTINGS,
     FILE_SETTINGS,
     MODEL_SETTINGS,
-    PRESETS,
     Settings,
     flag,
 )
@@ -66,10 +66,13 @@ def _without_sources(values: dict[str, Any]) -> dict[str, Any]:
 
 def _still_relevant(remembered: dict[str, Any], stated: dict[str, Any]) -> dict[str, Any]:
     """Another data file or model must not inherit what described the last one, such as its test file."""
+    objective = remembered.get("objective", "task")
     now = Settings.model_validate(stated).remembered(("data", "model"))
     for name, companions in (("data", DATA_SETTINGS), ("model", MODEL_SETTINGS)):
         if now[name] not in (None, remembered.get(name)):
             remembered = {key: value for key, value in remembered.items() if key not in companions}
+    if stated.get("objective", remembered.get("objective", "task")) != objective:
+        remembered = {key: value for key, value in remembered.items() if key not in ("space", "teacher", "draws")}
     if stated.keys() & DEVICE_NAMES:
         remembered = {key: value for key, value in remembered.items() if key not in DEVICE_SETTINGS}
     return remembered
@@ -101,8 +104,13 @@ def _read_config(name: str) -> dict[str, Any]:
     try:
         content = source.read_bytes()
         values, document = yaml.safe_load(content), yaml.compose(content, yaml.SafeLoader)
-    except (OSError, ValueError, yaml.YAMLError) as error:
-        raise InputError(f"Cannot read {name} as YAML: {' '.join(str(error).split())}") from error
+    except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
+        # The parser's own message quotes the line, which may hold a password.
+        mark = getattr(error, "problem_mark", None)
+        cause = f"{getattr(error, 'problem', '')}, in line {mark.line + 1}" if mark else " ".join(str(error).split())
+        raise InputError(
+            f"Cannot read {name} as YAML: {cause}. Write one option a line, such as `latency: 20ms`."
+        ) from None
     if document is None or values is None:
         return {}
     if not isinstance(values, dict):

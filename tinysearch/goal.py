@@ -3,7 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
+from tinysearch.errors import InputError
+
 TaskName: TypeAlias = Literal["classification", "multilabel", "regression", "ranking", "tagging", "qa", "embedding"]
+# A general model is trained on plain text, for no task.
+TextObjective: TypeAlias = Literal["mlm", "kd"]
 
 
 @dataclass(frozen=True)
@@ -16,7 +20,7 @@ class Cutoff:
 
 @dataclass(frozen=True)
 class Goal:
-    task: TaskName
+    task: TaskName | TextObjective
     metric: str
     classes: tuple[str, ...] = ()
     # Without labels, the teacher's answers stand in for them.
@@ -35,6 +39,16 @@ class Goal:
     abstains: bool = False
     # What an embedder's queries and passages begin with.
     prefixes: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def is_general(self) -> bool:
+        return self.task in ("mlm", "kd")
+
+    @property
+    def task_name(self) -> TaskName:
+        if self.task == "mlm" or self.task == "kd":
+            raise InputError("This is a general model, with no task yet. Give it as --model to `tinysearch run`.")
+        return self.task
 
 
 @dataclass(frozen=True)

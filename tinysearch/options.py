@@ -44,6 +44,14 @@ class ProbeOptions(TypedDict, total=False):
     probes: int
 
 
+class BudgetOptions(TargetOptions, ProbeOptions, total=False):
+    latency: str | Sequence[str]
+    speedup: str | Sequence[str]
+    max_size: str
+    trials: int
+    predictor: str
+
+
 class OutOptions(TypedDict, total=False):
     out: PathName
     overwrite: bool
@@ -70,6 +78,8 @@ class LengthOptions(AcceleratorOptions, total=False):
     steps: int
     learning_rate: float
     token_budget: int
+    chunks: int
+    checkpoint_every: str
 
 
 class DropOptions(TypedDict, total=False):
@@ -85,7 +95,7 @@ class DataOptions(CommonOptions, ColumnOptions, total=False):
     task: str
 
 
-class TrainOptions(DataOptions, LengthOptions, SpaceOptions, total=False):
+class TrainOptions(DataOptions, LengthOptions, SpaceOptions, ArchOptions, total=False):
     model: PathName
     data: Source
     valid: Source
@@ -99,6 +109,8 @@ class TrainOptions(DataOptions, LengthOptions, SpaceOptions, total=False):
     query_prefix: str
     passage_prefix: str
     objective: str
+    init: str
+    draws: int
     label_map: str | Mapping[str, str]
     new_head: bool
     pooling: str
@@ -112,24 +124,42 @@ class ProfileOptions(CommonOptions, ServingOptions, PrecisionOptions, ProbeOptio
 
 class SearchOptions(
     CommonOptions,
-    TargetOptions,
+    BudgetOptions,
     PrecisionOptions,
-    ProbeOptions,
     AcceleratorOptions,
     VocabularyOptions,
     DropOptions,
     SpaceOptions,
     total=False,
 ):
-    latency: str | Sequence[str]
-    speedup: str | Sequence[str]
-    max_size: str
-    trials: int
     strategy: str
+    score_on: PathName | Sequence[PathName]
+    score_steps: int
+    storage: str
+    study: str
 
 
-class FinetuneOptions(CommonOptions, ArchOptions, VocabularyOptions, LengthOptions, total=False):
+class FinetuneOptions(TrainOptions, VocabularyOptions, total=False):
     start: str
+
+
+class EvolveOptions(TrainOptions, BudgetOptions, PrecisionOptions, total=False):
+    pass
+
+
+class GlueOptions(CommonOptions, LengthOptions, ArchOptions, total=False):
+    model: PathName
+    data: PathName
+    max_length: int
+    pooling: str
+
+
+class ReportOptions(CommonOptions, OutOptions, total=False):
+    pass
+
+
+class StatusOptions(CommonOptions, total=False):
+    pass
 
 
 class ExportOptions(
@@ -150,7 +180,7 @@ class ExportOptions(
     min_recall: str | float
 
 
-class RunOptions(TrainOptions, SearchOptions, FinetuneOptions, ExportOptions, total=False):
+class RunOptions(SearchOptions, FinetuneOptions, ExportOptions, total=False):
     pass
 
 

@@ -195,6 +195,8 @@ class BenchResult(Result):
     parameters: int
     budget_ms: float | None
     arch: Arch | None = None
+    # In the notation of AutoTinyBERT's authors, where that can say it.
+    authors_arch: dict[str, Any] | None = None
     predicted_ms: float | None = None
     measured_ms: float | None = None
     percentiles_ms: dict[str, float] = field(default_factory=dict)
@@ -221,6 +223,73 @@ class PredictResult(Result):
     rows: int
     rows_cut: int
     path: Path | None = None
+
+
+@dataclass(frozen=True)
+class Evolved:
+    """An architecture that `evolve` trained. It has no `score` if its loss was not finite."""
+
+    arch: Arch
+    score: float | None
+    loss: float | None
+    measured_ms: float | None = None
+
+
+@dataclass(frozen=True)
+class EvolveResult(Result):
+    """Scores are on validation rows, after the same training from the same start.
+
+    The baseline, standard attention at the size of the best of the `finalists`, wins if it is better.
+    """
+
+    arch: Arch
+    metric: str
+    score: float
+    baseline_arch: Arch
+    baseline_score: float
+    candidates: int
+    steps: int
+    precision: Precision | None
+    budget_ms: float | None
+    measured_ms: float | None
+    baseline_ms: float | None
+    finalists: tuple[Evolved, ...]
+
+
+@dataclass(frozen=True)
+class GlueScore:
+    """On the task's `rows` development rows."""
+
+    task: str
+    metric: str
+    score: float
+    rows: int
+    steps: int
+
+
+@dataclass(frozen=True)
+class GlueResult(Result):
+    """`score` is the mean over the tasks that were found."""
+
+    score: float
+    tasks: tuple[GlueScore, ...]
+
+
+@dataclass(frozen=True)
+class ReportResult(Result):
+    path: Path
+
+
+@dataclass(frozen=True)
+class StatusResult(Result):
+    """`stages` says what each has left, or None if it has not run. `unfinished` names the verbs that broke off."""
+
+    path: Path
+    stages: dict[str, str | None]
+    unfinished: tuple[str, ...]
+    damaged: tuple[str, ...]
+    size_bytes: int
+    next: str
 
 
 Repeatable = TypeVar("Repeatable", ProfileResult, SearchResult, FinetuneResult, ExportResult, BenchResult)

@@ -1,25 +1,23 @@
 """Every option: its type, default and help, and how it is read from text."""
 
-import json
 import os
 import re
 import shlex
-from collections.abc import Callable, Mapping
-from importlib import resources
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeAlias
 
-import yaml
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, SecretStr
 
 from tinysearch import units
 from tinysearch.architecture import Architecture
 from tinysearch.backbone import PRECISIONS, Precision
+from tinysearch.clock import CHECKPOINT_SECONDS
 from tinysearch.errors import InputError
 from tinysearch.goal import TaskName
+from tinysearch.notation import read_architecture
+from tinysearch.ranks import team_size
 from tinysearch_latency import Route, parse_device
-
-PRESETS = resources.files("tinysearch_presets")
 
 
 def _checked(parse: Callable[[Any], Any]) -> BeforeValidator:
@@ -53,26 +51,6 @@ def _read_label_map(value: Any) -> dict[str, str]:
     if len(mapping) < len(pairs):
         raise InputError(f"{value!r} is not a label map. Give each label once, as in 0=NEGATIVE,1=POSITIVE.")
     return mapping
-
-
-def read_architecture(value: object) -> Architecture:
-    """An architecture from either written form, a file that holds one, or a preset's name."""
-    if isinstance(value, Architecture):
-        return value
-    if not isinstance(value, str | os.PathLike):
-        return Architecture.from_json(value)
-    text = str(value).strip()
-    presets = yaml.safe_load((PRESETS / "architectures.yaml").read_text(encoding="utf-8"))
-    try:
-        if text.lower() in presets:
-            text = presets[text.lower()]
-        elif os.path.isfile(text):  # noqa: PTH113 - Path.is_file raises on a long JSON string
-            text = Path(text).read_text(encoding="utf-8-sig").strip()
-        written = json.loads(text) if text.startswith(("{", '"')) else text
-    except (OSError, ValueError, RecursionError) as error:
-        raise InputError(f"Cannot read the architecture as JSON: {error}.") from error
-    # A saved `search --json` result or an export's tinysearch.json will do.
-    return Architecture.from_json(written.get("arch", written) if isinstance(written, dict) else written)
 
 
 def _model_name(value: Any) -> Any:
@@ -123,6 +101,12 @@ def _metric_name(name: str) -> str:
 def _read_rate(value: Any) -> Any:
     """A percentage, or a fraction."""
     return units.parse_percentage(value) if isinstance(value, str) and "%" in value else _not_boolean(value)
+
+
+def _read_address(value: Any) -> Any:
+    if not isinstance(value, SecretStr) and not (isinstance(value, str) and re.match(r"[\w+]+://", value)):
+        raise ValueError("Give a database's address, such as postgresql://USER@HOST/DATABASE.")
+    return value
 
 
 def _in_seconds(seconds: float) -> str:
@@ -190,7 +174,12 @@ class Settings(BaseModel):
     query_prefix: str | None = _option(None, "TEXT", "What an embedder's queries begin with.")
     passage_prefix: str | None = _option(None, "TEXT", "What an embedder's passages begin with.")
     role: Literal["query", "passage"] = _option("query", "NAME", "Embed the texts as a query or a passage.")
-    objective: Literal["task"] = _option("task", "NAME", "What the supernet is trained for.")
+    objective: Literal["task", "mlm", "kd"] = _option(
+        "task", "NAME", "Train for the task, or on plain text: mlm (masked tokens) or kd (the teacher's last layer)."
+    )
+    init: Literal["pretrained", "random"] = _option(
+        "pretrained", "NAME", "pretrained, or random weights in the shape of --arch or of the model."
+    )
     max_length: Annotated[int, Field(ge=4), Number] = _option(
         128, "N", "Text is cut at this many tokens. Ranking takes 256, qa 384, and an embedder its own."
     )
@@ -204,6 +193,13 @@ class Settings(BaseModel):
         None, "RATE", "The peak learning rate. Chosen from the model's width if not given."
     )
     token_budget: Count | None = _option(None, "N", "Tokens in a batch: 1024 on a CPU and 4096 on a GPU if not given.")
+    chunks: Count | None = _option(
+        None, "N", "Batches in a step, each with its own subnet. One for each rank if not given."
+    )
+    draws: Count = _option(1, "N", "Subnets that each of those batches trains in a supernet.")
+    checkpoint_every: Annotated[float, _checked(units.parse_duration)] = _option(
+        CHECKPOINT_SECONDS, "45s", "How often long work is saved, so that the same command can carry on."
+    )
     start: Literal["best", "supernet", "pretrained"] = _option(
         "best", "NAME", "Start from the supernet's weights, the pretrained ones, or whichever suits the subnet."
     )
@@ -230,6 +226,7 @@ class Settings(BaseModel):
     )
     percentile: Annotated[float, Field(gt=0, le=100), Number] = _option(50.0, "P", "The latency that must fit.")
     precision: Literal["auto", "fp32", "int8"] = _option("auto", "NAME", "fp32, int8, or auto for the better.")
+    predictor: Literal["prices", "mlp"] = _option("prices", "NAME", "prices for each kind of work, or the paper's mlp.")
     probes: Annotated[int, Field(ge=12), Number] = _option(64, "N", "Shapes to time in each precision.")
 
     latency: Annotated[tuple[tuple[float, ...], ...], _each(_read_latency)] = _option(
@@ -242,9 +239,23 @@ class Settings(BaseModel):
     max_drop: Annotated[float, _checked(units.parse_percentage)] | None = _option(
         None, "2%", "Fail if the score is this many points below the teacher's. With no budget, find the fastest."
     )
-    trials: Count = _option(60, "N", "Architectures to score for each budget.")
-    space: Literal["full", "stock"] = _option("full", "NAME", "full, or stock for shapes that transformers loads.")
-    strategy: Literal["refine", "tpe", "random"] = _option("refine", "NAME", "Search by: refine, tpe, random.")
+    trials: Count = _option(60, "N", "Architectures to score for each budget. 25 with --strategy fast, 40 in evolve.")
+    space: Literal["full", "stock", "mlm", "kd"] | None = _option(
+        None,
+        "NAME",
+        "full, stock (shapes that transformers loads), or the paper's mlm or kd. The objective's own if not given.",
+    )
+    strategy: Literal["refine", "tpe", "random", "evolution", "fast"] = _option(
+        "refine", "NAME", "Search by: refine, tpe, random, or the paper's evolution or fast."
+    )
+    score_on: Annotated[tuple[File, ...], BeforeValidator(_read_files)] = _option(
+        (), "FILE[,...]", "Score a general supernet's subnets by a short fine-tuning on these tasks."
+    )
+    score_steps: Count = _option(100, "N", "Steps in each of those fine-tunings.")
+    storage: Annotated[SecretStr, BeforeValidator(_read_address)] | None = _option(
+        None, "URL", "Share the study with other workers, as in postgresql://user@host/db."
+    )
+    study: Annotated[str, Field(min_length=1, max_length=200)] = _option("tinysearch", "NAME", "Its name in --storage.")
 
     arch: Annotated[Architecture, _checked(read_architecture)] | None = _option(
         None, "ARCH", "layers-hidden-ffn-heads-qkv, JSON, a file holding either, or a preset such as s1."
@@ -252,7 +263,7 @@ class Settings(BaseModel):
     out: Place = _option(
         Path("tinysearch-export"),
         "PATH",
-        "The export folder, tinysearch-export if not given; for `profile` and `predict`, a file.",
+        "The export folder, tinysearch-export if not given; for `profile`, `predict` and `report`, a file.",
     )
     overwrite: bool = _option(False, "", "Replace something different in --out.")
     portable: bool = _option(False, "", "Write only standard ONNX operators, for other runtimes.")
@@ -273,12 +284,29 @@ class Settings(BaseModel):
         """With these values in place of any that were not stated."""
         return self.model_copy(update={name: value for name, value in values.items() if name not in self._stated})
 
+    def no_longer_stating(self, names: Collection[str]) -> "Settings":
+        copy = self.model_copy()
+        copy._stated = self._stated.difference(names)
+        return copy
+
     def states(self, name: str) -> bool:
         return name in self._stated
 
     @property
     def precisions(self) -> tuple[Precision, ...]:
         return PRECISIONS if self.precision == "auto" else (self.precision,)
+
+    @property
+    def space_name(self) -> str:
+        return self.space or ("full" if self.objective == "task" else self.objective)
+
+    @property
+    def chunk_count(self) -> int:
+        if self.chunks and self.chunks % team_size():
+            raise InputError(
+                f"--chunks is {self.chunks}, which {team_size()} ranks cannot share. Give a multiple of that."
+            )
+        return self.chunks or team_size()
 
     def within(self, name: Literal["max_length", "seq_len"], positions: int, usual: int | None = None) -> int:
         """A length that the model has positions for. The default gives way; one that was stated is refused."""
@@ -307,15 +335,28 @@ MODEL_SETTINGS = (
     "passage_prefix",
     "task",
     "metric",
+    "objective",
+    "init",
 )
 FILE_SETTINGS = ("data", "valid", "test", "unlabeled")
-DATA_SETTINGS = (*FILE_SETTINGS, "text", "label", "group", "label_map", "task", "metric", "negative", "abstain")
+DATA_SETTINGS = (
+    *FILE_SETTINGS,
+    "text",
+    "label",
+    "group",
+    "label_map",
+    "task",
+    "metric",
+    "negative",
+    "abstain",
+    "objective",
+)
 TRAINING_SETTINGS = (
     *MODEL_SETTINGS,
     *DATA_SETTINGS,
     "long_text",
     "space",
-    "objective",
+    "draws",
     "max_length",
     "augment",
     "seed",

@@ -7,10 +7,11 @@ can be grown until it just fills a budget, and no trial is spent on a shape that
 import math
 import random
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Literal, TypeAlias
 
-from tinysearch.architecture import Architecture, Attention, Layer
+from tinysearch.architecture import Architecture, Attention, Layer, Mixer
 from tinysearch.backbone import ModelSpec
 from tinysearch.errors import InputError
 from tinysearch.stock import head_fault, stock_mixers
@@ -38,7 +39,7 @@ class Recipe:
 
     At size s, an FFN keeps s of its units and an attention block `attention_ratio` times that.
     `tilt` favours upper layers (or lower, if negative). `factors` scales single blocks, named
-    as in "2/mixer" and "2/ffn"; 0 removes one.
+    as in "2/mixer" and "2/ffn"; 0 removes one. It never grows beyond `most_size`.
     """
 
     hidden: int
@@ -49,6 +50,7 @@ class Recipe:
     tilt: float = 0.0
     last_layer_ratio: float = 1.0
     factors: Mapping[str, float] = field(default_factory=dict)
+    most_size: float = _SIZES[1]
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,13 @@ class Space:
     def __post_init__(self) -> None:
         if self.stock and (fault := head_fault(self.spec)):
             raise InputError(f"--space stock has no shape for this model: {fault}. Train it with --pooling first.")
+        if self.stock:
+            self.require_alike_layers("stock")
+
+    @property
+    def is_uniform(self) -> bool:
+        """Whether the layers of each shape are all alike."""
+        return self.stock
 
     @property
     def hidden_sizes(self) -> tuple[int, ...]:
@@ -94,31 +103,43 @@ class Space:
 
     @property
     def attention(self) -> Attention:
-        mixer = self.largest.last_mixing_layer.mixer
-        assert mixer
-        return mixer
+        """As many heads, and as large, as any layer has."""
+        mixers = [layer.mixer for layer in self.largest.layers if layer.mixer]
+        return Attention(max(each.heads for each in mixers), max(each.head_size for each in mixers))
+
+    def require_alike_layers(self, name: str) -> None:
+        if {(layer.mixer, layer.ffn) for layer in self.largest.layers} != {
+            (self.attention, self.largest.layers[0].ffn or None)
+        }:
+            raise InputError(
+                f"The {name} space needs whole layers that are all alike, not {self.largest}. Give --space full."
+            )
 
     def check(self, architecture: Architecture) -> None:
         """Refuse an architecture that does not fit, naming each field and its allowed values."""
-        full = self.largest.layers[0]
-        head_sizes = self.attention.head_size if self.spec.backbone.rotary_bases else 1, self.attention.head_size
-        limits = [("hidden", architecture.hidden, 1, self.largest.hidden)]
+        limits, by_source = [("hidden", architecture.hidden, 1, self.largest.hidden)], self._by_source
         for layer in architecture.layers:
+            full = by_source.get(layer.source, self.largest.layers[-1])
             limits.append(("ffn", layer.ffn, 0, full.ffn))
-            if layer.mixer:
-                limits.append(("heads", layer.mixer.heads, 1, self.attention.heads))
-                limits.append(("head size (qkv / heads)", layer.mixer.head_size, *head_sizes))
+            if layer.mixer and full.mixer:
+                least = full.mixer.head_size if self.spec.backbone.rotary_bases else 1
+                limits.append(("heads", layer.mixer.heads, 1, full.mixer.heads))
+                limits.append(("head size (qkv / heads)", layer.mixer.head_size, least, full.mixer.head_size))
+            elif layer.mixer:
+                limits.append((f"heads in layer {layer.source}", layer.mixer.heads, 0, 0))
         faults = {
             name: f"{name} is {value}, allowed {f'{low} to {high}' if low < high else f'only {high}'}"
             for name, value, low, high in limits
             if not low <= value <= high
         }
-        if (needed := architecture.layers[-1].source + 1) > self.depth:
-            faults["layers"] = f"it needs {needed} layers, allowed 1 to {self.depth}"
+        if (needed := architecture.layers[-1].source + 1) > max(by_source) + 1:
+            faults["layers"] = f"it needs {needed} layers, allowed 1 to {max(by_source) + 1}"
+        elif absent := [layer.source for layer in architecture.layers if layer.source not in by_source]:
+            faults["layers"] = f"it needs the source layer {absent[0]}, allowed {', '.join(map(str, by_source))}"
         if faults:
             raise InputError(
                 f"The architecture {architecture} is outside this supernet ({self.largest}): "
-                f"{'; '.join(faults.values())}. Choose a shape within those limits."
+                f"{'; '.join(faults.values())}. Choose a shape within those limits, or start from --init random."
             )
 
     def build(self, recipe: Recipe, size: float) -> Architecture:
@@ -131,16 +152,19 @@ class Space:
             scale = size * math.exp(recipe.tilt * (2 * (place + 0.5) / len(sources) - 1))
             scale *= recipe.last_layer_ratio if is_last else 1
             mixer_share = scale * recipe.attention_ratio * recipe.factors.get(f"{source}/mixer", 1)
-            mixer = self._mixer(mixer_share, recipe.head_size, required=is_last)
-            full_ffn = self.largest.layers[source].ffn
-            ffn = _on_grid(full_ffn * scale * recipe.factors.get(f"{source}/ffn", 1), full_ffn, 2 * _VECTOR)
+            full = self._by_source[source]
+            required = full is self.largest.last_mixing_layer
+            mixer = _cut(full.mixer, mixer_share, recipe.head_size, required=required) if full.mixer else None
+            ffn = _on_grid(full.ffn * scale * recipe.factors.get(f"{source}/ffn", 1), full.ffn, 2 * _VECTOR)
             if mixer or ffn:
                 layers.append(Layer(source, mixer, ffn))
         return Architecture(recipe.hidden, tuple(layers))
 
     def grow(self, recipe: Recipe, fits: Callable[[Architecture], bool]) -> Architecture:
         """The recipe's largest architecture that fits, or its smallest if none does."""
-        low, high = _SIZES
+        low, high = _SIZES[0], recipe.most_size
+        if fits(whole := self.build(recipe, high)):
+            return whole
         for _ in range(_BISECTIONS):
             middle = math.sqrt(low * high)
             low, high = (middle, high) if fits(self.build(recipe, middle)) else (low, middle)
@@ -166,23 +190,32 @@ class Space:
         mixer = min(self._stock_mixers(recipe.hidden), key=lambda each: abs(each.head_size - recipe.head_size))
         full = self.largest.layers[0].ffn
         ffn = _on_grid(max(full * size, min(2 * _VECTOR, full / 4), 1), full, 2 * _VECTOR)
-        sources = [0] if self.spec.backbone.pre_norm and recipe.depth == 1 else self._sources(recipe)
+        sources = (
+            [self.largest.layers[0].source]
+            if self.spec.backbone.pre_norm and recipe.depth == 1
+            else self._sources(recipe)
+        )
         return Architecture(recipe.hidden, tuple(Layer(source, mixer, ffn) for source in sources))
 
     def _stock_mixers(self, hidden: int) -> list[Attention]:
         return stock_mixers(self.spec.backbone, self.attention, hidden)
 
+    @cached_property
+    def _by_source(self) -> dict[int, Layer]:
+        return {layer.source: layer for layer in self.largest.layers}
+
     def _sources(self, recipe: Recipe) -> list[int]:
         below, last = recipe.depth - 1, self.depth - 1
-        return [*(place if recipe.keep == "first" else place * last // below for place in range(below)), last]
+        places = [*(place if recipe.keep == "first" else place * last // below for place in range(below)), last]
+        return sorted({self.largest.last_mixing_layer.source, *(self.largest.layers[at].source for at in places)})
 
-    def _mixer(self, share: float, head_size: int, *, required: bool) -> Attention | None:
-        """Heads of the size asked for, which widen only once all of them are in use."""
-        full = self.attention
-        width = share * full.width
-        heads = min(max(round(width / head_size), int(required)), full.heads)
-        head_size = max(head_size, _on_grid(width / full.heads, full.head_size, _VECTOR // 2))
-        return Attention(heads, head_size) if heads else None
+
+def _cut(full: Mixer, share: float, head_size: int, *, required: bool) -> Mixer | None:
+    """Heads of the size asked for, which widen only once all of them are in use."""
+    width, head_size = share * full.width, min(head_size, full.head_size)
+    heads = min(max(round(width / head_size), int(required)), full.heads)
+    head_size = max(head_size, _on_grid(width / full.heads, full.head_size, _VECTOR // 2))
+    return replace(full, heads=heads, head_size=head_size) if heads else None
 
 
 def log_uniform(rng: random.Random, low: float, high: float) -> float:

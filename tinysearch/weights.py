@@ -7,7 +7,7 @@ the leading corner of the supernet's weight of the same name.
 from math import prod
 from typing import TypeAlias
 
-from tinysearch.architecture import Architecture
+from tinysearch.architecture import Architecture, Convolution, GraphAttention, Mixer
 from tinysearch.backbone import Backbone, Head, ModelSpec
 
 Shapes: TypeAlias = dict[str, tuple[int, ...]]
@@ -30,12 +30,7 @@ def weight_shapes(spec: ModelSpec, architecture: Architecture) -> Shapes:
     for layer in architecture.layers:
         mixer, ffn = f"{layer.source}/mixer", f"{layer.source}/ffn"
         if layer.mixer:
-            heads, size = layer.mixer.heads, layer.mixer.head_size
-            shapes[f"{mixer}/qkv"] = (heads, 3, size, hidden)
-            shapes[f"{mixer}/qkv_bias"] = (heads, 3, size)
-            shapes[f"{mixer}/out"] = (heads, size, hidden)
-            if backbone.distance_buckets:
-                shapes[f"{mixer}/distance_bias"] = (heads, max(backbone.distance_buckets) + 1)
+            shapes |= {f"{mixer}/{name}": shape for name, shape in _mixer(backbone, layer.mixer, hidden).items()}
         if layer.ffn:
             for part in ("in", "gate") if backbone.gated else ("in",):
                 shapes |= {f"{ffn}/{part}": (layer.ffn, hidden), f"{ffn}/{part}_bias": (layer.ffn,)}
@@ -45,6 +40,11 @@ def weight_shapes(spec: ModelSpec, architecture: Architecture) -> Shapes:
             shapes[f"{block}/out_bias"] = (hidden,)
             shapes |= _norm(block, hidden) if reads_norm or not backbone.pre_norm else {}
     shapes |= _norm("final", hidden) if backbone.pre_norm else {}
+    if head.output == "hidden":
+        return shapes
+    if head.output == "words":
+        dense = {"head/in": (width, hidden), "head/in_bias": (width,)}
+        return shapes | dense | _norm("head", width) | {"head/out_bias": (backbone.vocabulary,)}
     if head.dense:
         shapes |= {"head/in": (hidden, hidden), "head/in_bias": (hidden,)}
     shapes |= _norm("head", hidden) if head.normed else {}
@@ -54,8 +54,30 @@ def weight_shapes(spec: ModelSpec, architecture: Architecture) -> Shapes:
 def count_parameters(backbone: Backbone, architecture: Architecture) -> int:
     """Embeddings, encoder and pooler, as the AutoTinyBERT paper counts them."""
     shapes = weight_shapes(ModelSpec(backbone, Head(outputs=0)), architecture)
-    # FFN centres fold into the bias that follows them.
-    return sum(prod(shape) for name, shape in shapes.items() if not name.endswith("/centre"))
+    # FFN centres fold into the bias that follows them, and a kernel's map into its taps.
+    return sum(prod(shape) for name, shape in shapes.items() if not name.endswith(("/centre", "_map")))
+
+
+def tap_places(kernel: int) -> list[int]:
+    """Where each tap is stored, from left to right. The centre is first, so a corner holds the central taps."""
+    return [2 * abs(offset) - (offset < 0) for offset in range(-(kernel // 2), kernel // 2 + 1)]
+
+
+def _mixer(backbone: Backbone, mixer: Mixer, hidden: int) -> Shapes:
+    heads, size = mixer.heads, mixer.head_size
+    shapes: Shapes = {}
+    if isinstance(mixer, GraphAttention):
+        for name in mixer.formula.inputs:
+            shapes |= {name: (heads, size, hidden), f"{name}_bias": (heads, size)}
+    else:
+        name = "glu" if isinstance(mixer, Convolution) else "qkv"
+        shapes |= {name: (heads, mixer.projections, size, hidden), f"{name}_bias": (heads, mixer.projections, size)}
+    shapes["out"] = (heads, size, hidden)
+    if isinstance(mixer, Convolution):
+        shapes |= {"taps": (heads, mixer.kernel), f"taps{mixer.kernel}_map": (mixer.kernel, mixer.kernel)}
+    elif backbone.distance_buckets:
+        shapes["distance_bias"] = (heads, max(backbone.distance_buckets) + 1)
+    return shapes
 
 
 def _norm(block: str, hidden: int) -> Shapes:

@@ -6,10 +6,10 @@ never reuse them, and never destroy them.
 
 import hashlib
 import json
-import os
+import secrets
 import shutil
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -21,6 +21,7 @@ from tinysearch.errors import InputError
 FORMAT_VERSION = 1
 RECORD = "record.json"
 WEIGHTS = "weights.safetensors"
+_SCRATCH = ".tinysearch-scratch"
 
 T = TypeVar("T")
 
@@ -32,34 +33,88 @@ def fingerprint(*inputs: object) -> str:
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """A temporary name for a file or folder, which replaces `path` only if the block succeeds."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    staging, retired = (path.with_name(f".{path.name}.{os.getpid()}.{end}") for end in ("new", "old"))
+    # A folder of its own also catches whatever a library writes beside its target.
+    scratch = _scratch_for(path)
+    scratch.mkdir(parents=True)
     try:
-        yield staging
+        yield scratch / "new"
         if path.is_dir():
-            path.rename(retired)
-        staging.replace(path)
-        shutil.rmtree(retired, ignore_errors=True)
+            path.rename(scratch / "old")
+        (scratch / "new").replace(path)
     finally:
-        shutil.rmtree(staging) if staging.is_dir() else staging.unlink(missing_ok=True)
+        _clear(scratch)
+
+
+def tidy(folder: Path, pattern: str = "**/") -> None:
+    """Clear away what killed commands left half written. Nothing else may be writing here."""
+    for scratch in list(folder.glob(f"{pattern}.*.????????{_SCRATCH}")):
+        _clear(scratch)
+
+
+def _scratch_for(path: Path) -> Path:
+    return path.with_name(f".{path.name}.{secrets.token_hex(4)}{_SCRATCH}")
+
+
+def _clear(scratch: Path) -> None:
+    """A folder that was set aside for a replacement that never came is put back."""
+    path = scratch.with_name(scratch.name[1:].rsplit(".", 2)[0])
+    if (scratch / "old").exists() and not path.exists():
+        (scratch / "old").rename(path)
+    shutil.rmtree(scratch, ignore_errors=True)
+
+
+def record_text(record: object, *, indent: int | None = 2) -> str:
+    """A dataclass as JSON, with the format's version."""
+    fields = TypeAdapter(type(record)).dump_python(record, mode="json")
+    return json.dumps({"format": FORMAT_VERSION} | fields, indent=indent) + "\n"
 
 
 def write_record(path: Path, record: object, *, indent: int | None = 2) -> None:
-    """Store a dataclass as JSON, with the format's version."""
-    fields = TypeAdapter(type(record)).dump_python(record, mode="json")
     with atomic(path) as staging:
-        staging.write_text(json.dumps({"format": FORMAT_VERSION} | fields, indent=indent) + "\n", encoding="utf-8")
+        staging.write_text(record_text(record, indent=indent), encoding="utf-8")
 
 
 def read_record(path: Path, kind: type[T], cure: str) -> T:
     """Read what `write_record` stored. `cure` says how to rebuild it, should it be damaged."""
     try:
         fields = json.loads(path.read_bytes())
-        if fields.pop("format") > FORMAT_VERSION:
-            raise InputError(f"{path} was written by a newer tinysearch. Upgrade to open it.")
+        require_known_format(path, fields.pop("format"))
         return TypeAdapter(kind).validate_python(fields)
-    except (OSError, ValueError, ValidationError, KeyError, TypeError, AttributeError) as error:
+    except (OSError, ValueError, ValidationError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise InputError(f"{path} is missing or damaged. {cure}") from error
+
+
+def require_known_format(path: Path, version: int) -> None:
+    if version > FORMAT_VERSION:
+        raise InputError(f"{path} was written by a newer tinysearch. Upgrade to open it.")
+
+
+@dataclass(frozen=True)
+class _Decision:
+    value: Any
+
+
+@dataclass(frozen=True)
+class Unfinished:
+    """The checkpoints and decisions of one piece of work, which go when it ends."""
+
+    folder: Path
+
+    def checkpoint(self, name: str) -> Path:
+        return self.folder / f"{name}.safetensors"
+
+    def once(self, name: str, decide: Callable[[], T]) -> T:
+        """A plain value, decided now or before the work broke off."""
+        path = self.folder / f"{name}.json"
+        if not path.exists():
+            write_record(path, _Decision(decide()))
+        value: T = read_record(path, _Decision, f"Delete {self.folder} and repeat the command.").value
+        return value
+
+    def end(self) -> None:
+        if self.folder.exists():
+            # Moved aside first, so that it is never found half deleted.
+            shutil.rmtree(self.folder.rename(_scratch_for(self.folder)))
 
 
 @dataclass(frozen=True)
@@ -86,6 +141,15 @@ class Workdir:
     def profile(self, key: str) -> Path:
         return self.root / "profiles" / f"{key}.json"
 
+    def corpus(self, key: str) -> Path:
+        return self.root / "corpora" / key
+
+    def unfinished(self, verb: str, *inputs: object) -> Unfinished:
+        return Unfinished(self.root / "unfinished" / f"{verb}-{fingerprint(*inputs)}")
+
+    def unfinished_verbs(self) -> list[str]:
+        return sorted({path.name.partition("-")[0] for path in (self.root / "unfinished").glob("[!.]*")})
+
     @property
     def inputs(self) -> Path:
         """Where rows that came as an object are kept as a file."""
@@ -109,26 +173,35 @@ class Workdir:
         write_record(self._state_path, _State(merged, supernet or state.supernet))
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Keep other commands from writing here, which would also spoil each other's timings."""
+    def locked(self, *, shared: bool = False) -> Iterator[None]:
+        """Keep other commands from writing here. The workers of one study may have it `shared`."""
         from filelock import FileLock, Timeout
 
-        lock = FileLock(self.root / ".lock", timeout=0)
-        try:
-            self.root.mkdir(parents=True, exist_ok=True)
-            lock.acquire()
-        except Timeout as error:
-            raise InputError(
-                f"Another command is using {self.root}. Wait for it, or give another --workdir."
-            ) from error
-        except OSError as error:
-            raise InputError(
-                f"Cannot use {self.root} as a workdir: {error.strerror}. Give another --workdir."
-            ) from error
-        try:
+        workers = self.root / ".workers"
+        with ExitStack() as held:
+            try:
+                self.root.mkdir(parents=True, exist_ok=True)
+                with ExitStack() as entering:
+                    (entering if shared else held).enter_context(FileLock(self.root / ".lock", timeout=2 * shared))
+                    if shared:
+                        held.enter_context(FileLock(workers / secrets.token_hex(4)))
+                    else:
+                        for worker in workers.glob("*"):
+                            entering.enter_context(FileLock(worker, timeout=0))
+            except Timeout as error:
+                raise InputError(
+                    f"Another command is using {self.root}. Wait for it, or give another --workdir."
+                ) from error
+            except OSError as error:
+                raise InputError(
+                    f"Cannot use {self.root} as a workdir: {error.strerror}. Give another --workdir."
+                ) from error
+            if not shared:
+                shutil.rmtree(workers, ignore_errors=True)
+                tidy(self.root, "")
+                for name in ("teachers", "answers", "supernets", "profiles", "corpora", "unfinished", "glue"):
+                    tidy(self.root / name)
             yield
-        finally:
-            lock.release()
 
     @property
     def _state_path(self) -> Path:

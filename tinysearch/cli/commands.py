@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from tinysearch import api, options
+from tinysearch.ranks import own_rank
 from tinysearch.results import Result
 from tinysearch.settings import DEVICE_SETTINGS, Settings, flag
 
@@ -28,7 +29,9 @@ def _option(name: str) -> click.Option:
         switches = flag(name) + (f"/{flag(f'no_{name}')}" if name != "overwrite" else "")
         return click.Option([switches], is_flag=True, default=None, help=field.description)
     default = (
-        "" if field.default in (None, ()) or name in ("timeout", "out", "format") else f"  [default: {field.default}]"
+        ""
+        if field.default in (None, ()) or name in ("timeout", "checkpoint_every", "out", "format")
+        else f"  [default: {field.default}]"
     )
     return click.Option(
         [flag(name)], metavar=field.title, multiple=name in DEVICE_SETTINGS, help=f"{field.description}{default}"
@@ -42,6 +45,8 @@ def command(name: str) -> click.Command:
     def call(as_json: bool, **values: Any) -> None:
         with redirect_stdout(sys.stderr):
             result = verb(**{name: value for name, value in values.items() if value != ()})
+        if own_rank():
+            return
         if as_json:
             print(json.dumps(result.to_json()))
         else:

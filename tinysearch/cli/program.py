@@ -1,14 +1,17 @@
 """The `tinysearch` program. It loads a verb only when that is called, so that --help answers at once."""
 
 import json
+import signal
 import sys
+import threading
 from collections.abc import Sequence
 from typing import NoReturn
 
 import click
 
-from tinysearch.errors import InputError, TinysearchError, did_you_mean
+from tinysearch.errors import InputError, TinysearchError, did_you_mean, without_passwords
 from tinysearch.progress import say
+from tinysearch.ranks import own_rank
 
 _INTERRUPTED = 130
 # In the order of the work, not of the alphabet.
@@ -17,11 +20,15 @@ _VERBS = {
     "train": "Train the supernet from which every budget's model is cut",
     "profile": "Time probe graphs on the device, and fit the latency predictor",
     "search": "Find the most accurate subnet that measures within the budget",
+    "evolve": "Evolve what each layer computes, after AutoBERT-Zero",
     "finetune": "Copy the chosen subnet out of the supernet and train it further",
     "export": "Write the chosen subnet as ONNX, checked, timed and scored",
+    "status": "Say what the workdir holds, and what to run next",
+    "report": "Write one HTML page on the result",
     "bench": "Time an export, an architecture or any ONNX text encoder",
     "eval": "Score an export on a labelled file",
     "predict": "Run an export on texts, or on a file's rows",
+    "glue": "Fine-tune and score a model on the GLUE tasks in a folder",
     "data": "Show how a file will be read",
 }
 
@@ -56,11 +63,20 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
 
     def fail(message: str, code: int) -> NoReturn:
+        message = without_passwords(message)
         say(f"Error: {message}")
-        if "--json" in arguments:
+        if "--json" in arguments and not own_rank():
             print(json.dumps({"error": message, "exit_code": code}))
         sys.exit(code)
 
+    status = [_INTERRUPTED]
+
+    def stop(number: int, _: object) -> NoReturn:
+        """As Ctrl-C does, so that nothing is left half written and no timing worker lives on."""
+        status[0] = 128 + number
+        raise KeyboardInterrupt
+
+    earlier = signal.signal(signal.SIGTERM, stop) if threading.current_thread() is threading.main_thread() else None
     try:
         build_cli().main(
             arguments or ["--help"], prog_name="tinysearch", standalone_mode=False, windows_expand_args=False
@@ -75,5 +91,8 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     except OSError as error:
         fail(f"{error}. Check the path, its permissions and the free space, then repeat the command.", 1)
     except click.Abort:
-        fail("Interrupted. Finished stages are kept; repeat the command to carry on.", _INTERRUPTED)
+        fail("Interrupted. Repeat the command to carry on from its last checkpoint.", status[0])
+    finally:
+        if earlier is not None:
+            signal.signal(signal.SIGTERM, earlier)
     sys.exit(0)

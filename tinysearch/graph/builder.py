@@ -5,16 +5,18 @@ It mirrors `model/forward.py`. Shapes: B rows, N tokens, D hidden units, H heads
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from math import prod
 
 import numpy as np
 from onnx import TensorProto, ValueInfoProto, helper
 
-from tinysearch.architecture import Architecture
+from tinysearch.architecture import Architecture, Attention, Convolution, GraphAttention, Layer
 from tinysearch.arrays import Floats
 from tinysearch.backbone import ModelSpec, Precision
 from tinysearch.errors import InputError
 from tinysearch.graph.dialect import SAFE_DIALECT, Dialect
+from tinysearch.graph.mixers import write_convolution, write_formula
 from tinysearch.graph.places import Places
 from tinysearch.graph.writer import GraphWriter
 from tinysearch.weights import WORDS, weight_shapes
@@ -61,9 +63,11 @@ def estimate_file_bytes(spec: ModelSpec, architecture: Architecture, precision: 
     total = 8192 * (len(architecture.layers) + 1)
     for name, shape in shapes.items():
         shape = (shape[0], len(spec.backbone.distance_buckets)) if name.endswith("distance_bias") else shape
-        quantized = precision == "int8" and len(shape) > 1 and not name.endswith(("_bias", "head/out"))
+        quantized = precision == "int8" and len(shape) > 1 and not name.endswith(("_bias", "head/out", "/taps"))
         total += prod(shape) + 4 * max(prod(shape[:-1]), shape[-1]) if quantized else 4 * prod(shape)
-    if precision == "int8" and spec.head.pooling == "first":
+    mixers = [layer.mixer for layer in architecture.layers if layer.mixer]
+    total += sum(4 * each.width * each.kernel for each in mixers if isinstance(each, Convolution))
+    if precision == "int8" and spec.head.pooling == "first" and isinstance(mixers[-1], Attention):
         # The last mixer's keys and values stay in fp32: two thirds of its projections, three bytes more each.
         total += 2 * prod(shapes[f"{architecture.last_mixing_layer.source}/mixer/qkv"])
     return total
@@ -83,11 +87,9 @@ class _Builder:
         hidden = self._embed()
         for layer in architecture.layers:
             graph.scope = f"{layer.source}/mixer"
-            if self.spec.head.pooling == "first" and layer is architecture.last_mixing_layer:
-                first = graph.op("Gather", hidden, graph.integers(0), axis=1)
-                hidden = self._add(first, self._attend_from_first(layer.source, self._read(hidden)))
-            else:
-                hidden = self._add(hidden, self._attend(layer.source, self._read(hidden)) if layer.mixer else None)
+            first_only = self.spec.head.pooling == "first" and layer is architecture.last_mixing_layer
+            stream = self._first(hidden) if first_only else hidden
+            hidden = self._add(stream, self._mix(layer, self._read(hidden), first_only) if layer.mixer else None)
             graph.scope = f"{layer.source}/ffn"
             hidden = self._add(hidden, self._feed_forward(self._read(hidden)) if layer.ffn else None)
         graph.scope = "final"
@@ -97,7 +99,8 @@ class _Builder:
             helper.make_tensor_value_info(name, TensorProto.INT64, ["batch", "length"])
             for name in self.spec.input_names
         ]
-        return graph.finish(inputs, self._outputs(self._head(self._pool(hidden))), self.spec.backbone.vocabulary)
+        outputs = self._outputs(self._head(self._pool(hidden)), architecture.hidden)
+        return graph.finish(inputs, outputs, self.spec.backbone.vocabulary)
 
     def _weight(self, name: str) -> Floats:
         return self.weights[f"{self.graph.scope}/{name}"]
@@ -119,8 +122,8 @@ class _Builder:
 
     def _scaled_qkv(self) -> tuple[Floats, Floats]:
         """(3, H, S, D) and (3, H, S), with the scores' divisor folded into the queries."""
-        factors = np.array([self.spec.backbone.source_head_size**-0.5, 1, 1], dtype=np.float32)[:, None, None]
         matrix, bias = self._weight("qkv").swapaxes(0, 1), self._weight("qkv_bias").swapaxes(0, 1)
+        factors = np.array([self.spec.backbone.score_scale(bias.shape[-1]), 1, 1], dtype=np.float32)[:, None, None]
         return matrix * factors[..., None], bias * factors
 
     def _by_head(self, hidden: str, matrix: Floats, bias: Floats) -> str:
@@ -128,6 +131,47 @@ class _Builder:
         heads, size, width = matrix.shape
         projected = self.graph.linear(hidden, matrix.reshape(-1, width).T, bias.ravel())
         return self.graph.op("Transpose", self.graph.reshape(projected, 0, 0, heads, size), perm=[0, 2, 1, 3])
+
+    def _merged(self, by_head: str, width: int) -> str:
+        return self.graph.reshape(self.graph.op("Transpose", by_head, perm=[0, 2, 1, 3]), 0, 0, width)
+
+    def _first(self, tokens: str) -> str:
+        return self.graph.op("Gather", tokens, self.graph.integers(0), axis=1)
+
+    def _mix(self, layer: Layer, hidden: str, first_only: bool) -> str:
+        if isinstance(layer.mixer, Convolution):
+            mixed = self._convolve(layer.mixer, hidden, first_only)
+        elif isinstance(layer.mixer, GraphAttention):
+            mixed = self._follow(layer.source, layer.mixer, hidden)
+        elif first_only:
+            return self._attend_from_first(layer.source, hidden)
+        else:
+            mixed = self._attend(layer.source, hidden)
+        out, units = self._weight("out"), self._first(mixed) if first_only else mixed
+        return self.graph.linear(units, out.reshape(-1, out.shape[-1]), self._weight("out_bias"))
+
+    def _convolve(self, mixer: Convolution, hidden: str, first_only: bool) -> str:
+        graph, matrix, bias = self.graph, self._weight("glu").swapaxes(0, 1), self._weight("glu_bias").swapaxes(0, 1)
+        real = graph.op("Transpose", self.places.mask, perm=[0, 2, 1])
+        if first_only:
+            reach = [graph.integers(each) for each in (0, mixer.kernel // 2 + 1, 1)]
+            hidden, real = (graph.op("Slice", each, *reach) for each in (hidden, real))
+        projected = graph.linear(hidden, matrix.reshape(2 * mixer.width, -1).T, bias.ravel())
+        values, gates = graph.op_with_outputs("Split", 2, projected, axis=2)
+        units = graph.op("Mul", graph.op("Mul", values, graph.op("Sigmoid", gates)), real)
+        taps = self._weight("taps") @ self._weight(f"taps{mixer.kernel}_map")
+        return write_convolution(graph, units, taps, mixer.head_size)
+
+    def _follow(self, source: int, mixer: GraphAttention, hidden: str) -> str:
+        graph, names, backbone = self.graph, mixer.formula.inputs, self.spec.backbone
+        matrix, bias = (np.concatenate([self._weight(name + end) for name in names]) for end in ("", "_bias"))
+        parts = graph.op_with_outputs("Split", len(names), self._by_head(hidden, matrix, bias), axis=1)
+        inputs = dict(zip(names, parts, strict=True))
+        if base := backbone.rotary_base(source):
+            inputs |= {name: self.places.rotate(inputs[name], base, mixer.head_size) for name in names if name in "QK"}
+        attend = partial(self._attention_weights, source, from_first=False)
+        mixed = write_formula(graph, self.places, mixer.formula, inputs, attend, backbone.score_scale(mixer.head_size))
+        return self._merged(mixed, mixer.width)
 
     def _attend(self, source: int, hidden: str) -> str:
         graph = self.graph
@@ -139,8 +183,7 @@ class _Builder:
             query, key = (self.places.rotate(each, base, size) for each in (query, key))
         scores = graph.op("MatMul", query, graph.op("Transpose", key, perm=[0, 1, 3, 2]))
         context = graph.op("MatMul", self._attention_weights(source, scores, from_first=False), value)
-        merged = graph.reshape(graph.op("Transpose", context, perm=[0, 2, 1, 3]), 0, 0, heads * size)
-        return graph.linear(merged, self._weight("out").reshape(-1, width), self._weight("out_bias"))
+        return self._merged(context, heads * size)
 
     def _attend_from_first(self, source: int, hidden: str) -> str:
         graph = self.graph
@@ -152,8 +195,7 @@ class _Builder:
             product = graph.op("MatMul", graph.op("Transpose", value, perm=[1, 0, 2]), graph.constant(matrices))
             return graph.op("Transpose", product, perm=[1, 0, 2])
 
-        first = graph.op("Gather", hidden, graph.integers(0), axis=1)
-        query = graph.linear(first, to_query.reshape(-1, width).T, query_bias.ravel())
+        query = graph.linear(self._first(hidden), to_query.reshape(-1, width).T, query_bias.ravel())
         if base := self.spec.backbone.rotary_base(source):
             keys = self.places.rotate(self._by_head(hidden, to_key, key_bias), base, size)
             scores = graph.reshape(graph.op("MatMul", keys, graph.reshape(query, 0, heads, size, 1)), 0, 0, 0)
@@ -216,6 +258,8 @@ class _Builder:
 
     def _head(self, pooled: str) -> str:
         graph, head = self.graph, self.spec.head
+        if head.output == "hidden":
+            return pooled
         if head.dense:
             pooled = graph.activate(self._project_in("in", pooled), head.dense)
             pooled = self._norm(pooled) if head.normed else pooled
@@ -226,12 +270,14 @@ class _Builder:
         length = graph.op("Max", graph.op("ReduceL2", outputs, axes=[1]), graph.constant(np.float32(1e-12)))
         return graph.op("Div", outputs, length)
 
-    def _outputs(self, values: str) -> list[tuple[str, ValueInfoProto]]:
+    def _outputs(self, values: str, hidden: int) -> list[tuple[str, ValueInfoProto]]:
         graph, head = self.graph, self.spec.head
 
         def named(name: str, *shape: str | int) -> ValueInfoProto:
             return helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", *shape])
 
+        if head.output == "hidden":
+            return [(values, named("last_hidden_state", "length", hidden))]
         if head.output == "span":
             return [
                 (graph.op("Gather", values, graph.constant(np.int64(index)), axis=2), named(name, "length"))

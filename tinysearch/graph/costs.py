@@ -6,7 +6,7 @@ Stored profiles hold these amounts, so a term may be added but never redefined.
 
 from collections import defaultdict
 
-from tinysearch.architecture import Architecture
+from tinysearch.architecture import Architecture, Convolution, GraphAttention
 from tinysearch.backbone import ModelSpec
 from tinysearch_latency import Serving, Terms
 
@@ -21,8 +21,11 @@ STEPS = {
     **{name: f"weights beyond {size} MB" for size, name in _WEIGHT_CACHES.items()},
     **{name: f"activations beyond {size} MB" for size, name in _ACTIVATION_CACHES.items()},
 }
+EVOLVED_KINDS = frozenset({"formula", "convolution"})
 # The kernels for attention's products, which are always in fp32.
 _HEAD_COLUMNS = 16
+# The operations of a formula that cost much more for each element than a plain pass does.
+_ELEMENTWISE = {"softmax": "softmax", "logsigmoid": "logsigmoid", "euclidean": "roots"}
 
 
 def cost_terms(spec: ModelSpec, architecture: Architecture, precision: str, serving: Serving) -> Terms:
@@ -51,7 +54,11 @@ def cost_terms(spec: ModelSpec, architecture: Architecture, precision: str, serv
         add("embedding-projection", products=embedded * hidden, stream=stream)
     every_token, last_mixing_layer = True, architecture.last_mixing_layer
     for layer in architecture.layers:
-        if head.pooling == "first" and layer is last_mixing_layer:
+        first_only = head.pooling == "first" and layer is last_mixing_layer
+        if isinstance(layer.mixer, Convolution | GraphAttention):
+            every_token, units = not first_only, _evolved_work(layer.mixer, hidden, serving, first_only)
+            add("convolution" if isinstance(layer.mixer, Convolution) else "formula", **units)
+        elif first_only:
             assert layer.mixer
             every_token, kind, width = False, f"first-token{positions}", layer.mixer.width
             add(kind, blocks=1, attention=hidden * width, reads=stream, scores=stream * layer.mixer.heads)
@@ -77,9 +84,9 @@ def cost_terms(spec: ModelSpec, architecture: Architecture, precision: str, serv
             for _ in range(1 + backbone.gated):
                 add_steps(hidden, layer.ffn)
             add_steps(layer.ffn, hidden)
-    if head.pooling == "none":
+    if head.pooling == "none" and head.output != "hidden":
         add("token-head", stream=stream, products=tokens * head_weights)
-    elif every_token:
+    elif every_token and head.pooling != "none":
         add(f"{head.pooling}-pooling", stream=stream)
     gates = backbone.gated * hidden * sum(layer.ffn for layer in architecture.layers)
     megabytes = (architecture.matrix_weights + gates + head_weights) * (1 if precision == "int8" else 4) / 1e6
@@ -88,12 +95,34 @@ def cost_terms(spec: ModelSpec, architecture: Architecture, precision: str, serv
     return dict(terms)
 
 
+def _evolved_work(mixer: Convolution | GraphAttention, hidden: int, serving: Serving, first_only: bool) -> Terms:
+    length = serving.seq_len
+    if isinstance(mixer, Convolution) and first_only:
+        length = min(length, mixer.kernel // 2 + 1)
+    stream, units = serving.batch * length * hidden, serving.batch * length * mixer.width
+    products = units * hidden * (mixer.projections + (not first_only))
+    work: Terms = defaultdict(float, blocks=1, stream=stream, units=units * mixer.projections, products=products)
+    if isinstance(mixer, Convolution):
+        # Channels that do not fill the vector unit take a slower kernel.
+        return work | {"odd_taps" if mixer.width % 4 else "taps": units * mixer.kernel}
+    sizes = {"n": length, "d": mixer.head_size}
+    for node in mixer.formula.nodes:
+        elements = serving.batch * mixer.heads * sizes[node.shape[0]] * sizes[node.shape[1]]
+        if node.op in ("matmul", "cosine", "euclidean"):
+            work["head_products"] += elements * sizes[node.operands[0].shape[1]]
+        if node.operands:
+            work[_ELEMENTWISE.get(node.op, "elements")] += elements
+    return work
+
+
 def multiply_adds(terms: Terms) -> float:
     """In the products that run for every token."""
     total = 0.0
     for name, amount in terms.items():
         if name.startswith("attention"):
             total += amount * {"products": 4, "score_products": 2}.get(name.partition("/")[2], 0)
+        elif name in ("formula/products", "formula/head_products", "convolution/products"):
+            total += amount
         elif name.startswith("ffn-") and name.endswith("/products"):
             total += amount * (3 if "gated" in name else 2)
     return total

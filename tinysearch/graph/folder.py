@@ -16,7 +16,7 @@ from tinysearch.goal import Goal
 from tinysearch.readers.columns import Columns
 from tinysearch.readers.tokens import cutting_at, read_tokenizer
 from tinysearch.results import Arch, Latency
-from tinysearch.workdir import atomic, read_record, write_record
+from tinysearch.workdir import atomic, read_record, tidy, write_record
 from tinysearch_latency import DeviceInfo, Serving
 
 MODEL = "model.onnx"
@@ -99,6 +99,8 @@ def remove_export(folder: Path) -> None:
 def write_export(folder: Path, manifest: Manifest, files: Mapping[str, bytes]) -> None:
     names, old = (*files, _LINKED_MODEL, MANIFEST), _own_files(folder)
     _require_none_of(folder, [name for name in names if name not in old])
+    for inner in {Path(name).parent for name in names}:
+        tidy(folder / inner, "")
     # Every file is written in full before any is renamed, so a full disk leaves the old export whole.
     with ExitStack() as renames:
         staged = {name: renames.enter_context(atomic(folder / name)) for name in names}

@@ -5,15 +5,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from tinysearch.architecture import Architecture
 from tinysearch.arrays import Floats, Indices
-from tinysearch.backbone import ModelSpec
+from tinysearch.backbone import NO_HEAD, Head, ModelSpec
 from tinysearch.errors import InputError
 from tinysearch.model.forward import Forward, Inputs
+from tinysearch.tensor_files import load_arrays, save_arrays
 from tinysearch.weights import WORDS, weight_shapes
 
 
@@ -42,6 +41,34 @@ class Encoder:
         }
         return Encoder(self.spec, architecture, weights)
 
+    def holds(self, architecture: Architecture) -> bool:
+        """Whether it has weights for these kinds of mixer."""
+        return weight_shapes(self.spec, architecture).keys() <= self.weights.keys()
+
+    def under(self, head: Head, weights: dict[str, Tensor]) -> "Encoder":
+        """The same body under another head."""
+        body = {name: weight for name, weight in self.weights.items() if not name.startswith("head/")}
+        return Encoder(replace(self.spec, head=head), self.architecture, body | weights)
+
+    def headless(self) -> "Encoder":
+        return self.under(NO_HEAD, {})
+
+    def randomised(self, architecture: Architecture, seed: int) -> "Encoder":
+        """Any architecture at all, with new weights as BERT starts them."""
+        generator, weights = torch.Generator().manual_seed(seed), {}
+        for name, shape in weight_shapes(self.spec, architecture).items():
+            if name.endswith(("_bias", "/centre", "/taps", "_gain")):
+                weights[name] = torch.full(shape, float(name.endswith("_gain")))
+            else:
+                weights[name] = (
+                    torch.eye(shape[0]) if name.endswith("_map") else 0.02 * torch.randn(shape, generator=generator)
+                )
+        return Encoder(self.spec, architecture, weights).to(self.device)
+
+    @property
+    def device(self) -> torch.device:
+        return self.weights[WORDS].device
+
     def keeping_outputs(self, outputs: Sequence[int]) -> "Encoder":
         """The same model with these outputs only, in this order."""
         head = {name: self.weights[name][..., list(outputs)] for name in ("head/out", "head/out_bias")}
@@ -66,15 +93,11 @@ class Encoder:
         return {name: weight.cpu().numpy() for name, weight in self.weights.items()}
 
     def save(self, path: Path) -> None:
-        save_file({name: weight.cpu().contiguous() for name, weight in self.weights.items()}, path)
+        save_arrays(path, self.arrays())
 
     @classmethod
-    def load(cls, path: Path, spec: ModelSpec, architecture: Architecture) -> "Encoder":
-        cure = f"Delete {path.parent} and repeat the command that made it."
-        try:
-            weights = load_file(path)
-        except (OSError, SafetensorError) as error:
-            raise InputError(f"{path} is missing or damaged ({error}). {cure}") from error
+    def load(cls, path: Path, spec: ModelSpec, architecture: Architecture, cure: str) -> "Encoder":
+        weights = {name: torch.from_numpy(array) for name, array in load_arrays(path, cure)[0].items()}
         if {name: tuple(w.shape) for name, w in weights.items()} != weight_shapes(spec, architecture):
             raise InputError(f"{path} does not hold the weights that its record describes. {cure}")
         return cls(spec, architecture, weights)
@@ -83,5 +106,5 @@ class Encoder:
 def corner(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
     """A view of the first units along every axis. Unlike slicing, it refuses to come up short."""
     for axis, size in enumerate(shape):
-        tensor = tensor.narrow(axis, 0, size)
+        tensor = tensor if tensor.shape[axis] == size else tensor.narrow(axis, 0, size)
     return tensor

@@ -12,8 +12,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from tinysearch.architecture import Architecture
+from tinysearch.architecture import Architecture, Attention, Convolution, GraphAttention, Layer
 from tinysearch.backbone import Activation, ModelSpec
+from tinysearch.model.mixers import apply_formula, convolve
 from tinysearch.weights import WORDS
 
 Weights: TypeAlias = Mapping[str, Tensor]
@@ -39,16 +40,26 @@ class Forward:
 
     def __call__(self, inputs: Inputs, architecture: Architecture) -> Tensor:
         """(B, outputs), or (B, N, outputs) from a head that does not pool."""
+        return self.conclude(self.states(inputs, architecture), inputs["attention_mask"].bool())
+
+    def states(self, inputs: Inputs, architecture: Architecture) -> Tensor:
+        """The last hidden states, of the first token alone if the head reads no other."""
         mask = inputs["attention_mask"].bool()
         hidden = self._embed(inputs)
         for layer in architecture.layers:
             mixer, ffn = f"{layer.source}/mixer", f"{layer.source}/ffn"
-            if self.spec.head.pooling == "first" and layer is architecture.last_mixing_layer:
-                hidden = self._add(mixer, hidden[:, :1], self._attend_from_first(layer.source, hidden, mask))
-            else:
-                hidden = self._add(mixer, hidden, self._attend(layer.source, hidden, mask) if layer.mixer else None)
+            first_only = self.spec.head.pooling == "first" and layer is architecture.last_mixing_layer
+            update = self._mix(layer, hidden, mask, first_only) if layer.mixer else None
+            hidden = self._add(mixer, hidden[:, :1] if first_only else hidden, update)
             hidden = self._add(ffn, hidden, self._feed_forward(ffn, hidden) if layer.ffn else None)
-        return self.conclude(self._read("final", hidden), mask)
+        return self._read("final", hidden)
+
+    def scores(self, source: int) -> Tensor:
+        """A layer's attention scores before their softmax, (B, H, N, N), from the `taps` of a pass."""
+        assert self.taps
+        query, key, _ = self._by_head(source, self.taps[f"{source}/mixer/qkv"])
+        with torch.autocast("cpu", enabled=False):
+            return query @ key.mT * self._scale(query)
 
     def conclude(self, hidden: Tensor, mask: Tensor) -> Tensor:
         """Outputs from the last hidden states."""
@@ -66,18 +77,52 @@ class Forward:
         normed = self._norm("embeddings", total)
         return self._project_out("embeddings", normed).float() if backbone.embedding_width else normed
 
+    def _mix(self, layer: Layer, hidden: Tensor, mask: Tensor, first_only: bool) -> Tensor:
+        if isinstance(layer.mixer, Attention):
+            return (self._attend_from_first if first_only else self._attend)(layer.source, hidden, mask)
+        block = f"{layer.source}/mixer"
+        if isinstance(layer.mixer, Convolution):
+            reach = layer.mixer.kernel // 2 + 1 if first_only else None
+            mixed = self._convolve(block, layer.mixer, self._read(block, hidden[:, :reach]), mask[:, :reach])
+        else:
+            assert isinstance(layer.mixer, GraphAttention)
+            mixed = self._follow(layer.source, layer.mixer, self._read(block, hidden), mask)
+        return self._project_out(block, (mixed[:, :1] if first_only else mixed).flatten(2))
+
+    def _convolve(self, block: str, mixer: Convolution, hidden: Tensor, mask: Tensor) -> Tensor:
+        values, gates = self._project_heads(f"{block}/glu", hidden).float().unbind(3)
+        with torch.autocast("cpu", enabled=False):
+            taps = self.weights[f"{block}/taps"] @ self.weights[f"{block}/taps{mixer.kernel}_map"]
+            return convolve(values * gates.sigmoid(), taps, mask)
+
+    def _follow(self, source: int, mixer: GraphAttention, hidden: Tensor, mask: Tensor) -> Tensor:
+        inputs, backbone = {}, self.spec.backbone
+        for name in mixer.formula.inputs:
+            heads = self._project_heads(f"{source}/mixer/{name}", hidden).float().transpose(1, 2)
+            inputs[name] = _rotate(heads, base) if (base := backbone.rotary_base(source)) and name in "QK" else heads
+        with torch.autocast(hidden.device.type, enabled=False):
+            offsets, scale = self._score_offsets(source, mask, mask.shape[1]), backbone.score_scale(mixer.head_size)
+            return apply_formula(mixer.formula, inputs, mask, offsets, scale).transpose(1, 2)
+
+    def _project_heads(self, name: str, hidden: Tensor) -> Tensor:
+        bias = self.weights[f"{name}_bias"]
+        projected = functional.linear(hidden, self.weights[name].flatten(0, -2), bias.flatten())
+        return projected.view(*hidden.shape[:-1], *bias.shape)
+
+    def _by_head(self, source: int, projected: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Queries, keys and values, each (B, H, N, S)."""
+        query, key, value = (part.transpose(1, 2) for part in projected.float().unbind(3))
+        base = self.spec.backbone.rotary_base(source)
+        return (_rotate(query, base), _rotate(key, base), value) if base else (query, key, value)
+
     def _attend(self, source: int, hidden: Tensor, mask: Tensor) -> Tensor:
         block = f"{source}/mixer"
-        qkv, bias = self.weights[f"{block}/qkv"], self.weights[f"{block}/qkv_bias"]
-        projected = functional.linear(self._read(block, hidden), qkv.flatten(0, 2), bias.flatten())
-        by_head = self._tap(f"{block}/qkv", projected.unflatten(-1, bias.shape)).float()
-        query, key, value = (part.transpose(1, 2) for part in by_head.unbind(3))
-        if base := self.spec.backbone.rotary_base(source):
-            query, key = _rotate(query, base), _rotate(key, base)
+        projected = self._project_heads(f"{block}/qkv", self._read(block, hidden))
+        query, key, value = self._by_head(source, self._tap(f"{block}/qkv", projected))
         # These products are small and change shape every batch, and a CPU compiles each new bf16 shape.
         with torch.autocast("cpu", enabled=False):
             offsets = self._score_offsets(source, mask, queries=mask.shape[1])
-            context = functional.scaled_dot_product_attention(query, key, value, offsets, scale=self._scale)
+            context = functional.scaled_dot_product_attention(query, key, value, offsets, scale=self._scale(query))
         return self._project_out(block, self._tap(f"{block}/context", context.transpose(1, 2)).flatten(2))
 
     def _attend_from_first(self, source: int, hidden: Tensor, mask: Tensor) -> Tensor:
@@ -95,7 +140,8 @@ class Forward:
         if base or self.taps is not None:
             self._tap(f"{block}/query", query[:, None])
             keys = self._tap(f"{block}/key", torch.einsum("bnd,hsd->bnhs", hidden, to_key) + key_bias)
-        seeking = (query * self._scale if base else torch.einsum("bhs,hsd->bhd", query * self._scale, to_key)).float()
+        query = query * self._scale(query)
+        seeking = (query if base else torch.einsum("bhs,hsd->bhd", query, to_key)).float()
         with torch.autocast("cpu", enabled=False):
             if base:
                 scores = (_rotate(keys.transpose(1, 2).float(), base) @ seeking[..., None]).squeeze(-1)
@@ -120,9 +166,8 @@ class Forward:
         bias = self.weights[f"{source}/mixer/distance_bias"][:, buckets[distances.clamp(-reach, reach) + reach]]
         return hidden_keys * _MASKED_SCORE + bias
 
-    @property
-    def _scale(self) -> float:
-        return float(self.spec.backbone.source_head_size**-0.5)
+    def _scale(self, query: Tensor) -> float:
+        return self.spec.backbone.score_scale(query.shape[-1])
 
     def _project_in(self, name: str, hidden: Tensor) -> Tensor:
         return functional.linear(hidden, self.weights[name], self.weights[f"{name}_bias"])
@@ -167,10 +212,13 @@ class Forward:
 
     def _head(self, pooled: Tensor) -> Tensor:
         head = self.spec.head
+        if head.output == "hidden":
+            return pooled
         if head.dense:
             pooled = ACTIVATIONS[head.dense](self._project_in("head/in", pooled))
             pooled = self._tap("head/units", self._norm("head", pooled.float()) if head.normed else pooled)
-        outputs = (pooled @ self.weights["head/out"]).float() + self.weights["head/out_bias"]
+        matrix = self.weights[WORDS].T if head.output == "words" else self.weights["head/out"]
+        outputs = (pooled @ matrix).float() + self.weights["head/out_bias"]
         return functional.normalize(outputs, dim=-1) if head.unit_length else outputs * head.scale
 
     def _tap(self, name: str, activation: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
+from tinysearch.architecture import Attention
 from tinysearch.backbone import Head, ModelSpec
 from tinysearch.model.encoder import Encoder
 from tinysearch.model.forward import Forward, Inputs
@@ -41,8 +42,10 @@ def order_by_importance(encoder: Encoder, batches: Iterable[Inputs], *, bf16: bo
         moments = _measure(encoder, batches)
     weights = {name: weight.cpu().clone() for name, weight in encoder.weights.items()}
     for layer in encoder.architecture.layers:
-        _order_attention(weights, f"{layer.source}/mixer", moments, rotary=bool(encoder.spec.backbone.rotary_bases))
-        _order_ffn(weights, f"{layer.source}/ffn", moments[f"{layer.source}/ffn/units"])
+        if isinstance(layer.mixer, Attention):
+            _order_attention(weights, f"{layer.source}/mixer", moments, rotary=bool(encoder.spec.backbone.rotary_bases))
+        if layer.ffn:
+            _order_ffn(weights, f"{layer.source}/ffn", moments[f"{layer.source}/ffn/units"])
     if encoder.spec.head.dense:
         order = _descending(moments["head/units"].sums["effect"])
         weights |= {
@@ -177,10 +180,14 @@ def _order_hidden(weights: dict[str, Tensor], moments: dict[str, _Moments], spec
     for name, weight in weights.items():
         if name == "head/out" and not spec.head.dense:
             weights[name] = weight[order]
-        elif name in ("head/in", "embeddings/out", "embeddings/out_bias") or not (
-            name.startswith(apart) or name.endswith(("in_bias", "gate_bias", "qkv_bias", "distance_bias", "centre"))
+        elif name in ("head/in", "embeddings/out", "embeddings/out_bias") or (
+            not name.startswith(apart) and _ends_in_hidden(name)
         ):
             weights[name] = weight[..., order]
+
+
+def _ends_in_hidden(name: str) -> bool:
+    return name.endswith(("/out_bias", "/norm_bias")) or not name.endswith(("_bias", "/centre", "/taps", "_map"))
 
 
 def _descending(scores: Tensor) -> Tensor:

@@ -29,6 +29,8 @@ def from_state(family: Family, spec: ModelSpec, shape: Architecture, state: Mapp
                 part = part.unflatten(0, (3, size[0], size[2])).transpose(0, 1)
             elif name == _POSITIONS:
                 part = part[-size[0] :]
+            if part.shape[-1] != size[-1]:
+                raise RuntimeError(f"{theirs[0]} has the shape {tuple(state[theirs[0]].shape)}")
             weights[name] = part.reshape(size).detach().float().contiguous()
     return Encoder(spec, shape, weights)
 
@@ -59,14 +61,16 @@ def _as_stock_computes(encoder: Encoder) -> dict[str, Tensor]:
         mixer, ffn = f"{layer.source}/mixer", f"{layer.source}/ffn"
         weights[f"{ffn}/out_bias"] -= weights[f"{ffn}/centre"] @ weights[f"{ffn}/out"]
         for name in ("qkv", "qkv_bias"):
-            weights[f"{mixer}/{name}"][:, 0] *= (layer.mixer.head_size / spec.backbone.source_head_size) ** 0.5
+            weights[f"{mixer}/{name}"][:, 0] *= layer.mixer.head_size**0.5 * spec.backbone.score_scale(
+                layer.mixer.head_size
+            )
         if spec.backbone.distance_buckets:
             # Training leaves these biases alone, so sorting by them gives every layer one order of heads again.
             biases = weights[f"{mixer}/distance_bias"].tolist()
             order = sorted(range(len(biases)), key=biases.__getitem__)
             for name in ("qkv", "qkv_bias", "out", "distance_bias"):
                 weights[f"{mixer}/{name}"] = weights[f"{mixer}/{name}"][order]
-    return weights | {name: weights[name] * spec.head.scale for name in ("head/out", "head/out_bias")}
+    return weights | {name: weights[name] * spec.head.scale for name in weights.keys() & {"head/out", "head/out_bias"}}
 
 
 def _links(family: Family, spec: ModelSpec, shape: Architecture) -> Iterator[tuple[list[str], list[str]]]:

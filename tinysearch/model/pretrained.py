@@ -1,19 +1,21 @@
 """A Hugging Face checkpoint as our encoder."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from tinysearch.backbone import Head, ModelSpec
 from tinysearch.errors import InputError
 from tinysearch.goal import TaskName
-from tinysearch.model import hub
+from tinysearch.model import autotinybert, hub
+from tinysearch.model.checkpoint import CURE, read_description
 from tinysearch.model.encoder import Encoder
 from tinysearch.model.families import FAMILIES
 from tinysearch.model.layout import from_state
 from tinysearch.model.sentence import Embedder, is_embedder
+from tinysearch.workdir import WEIGHTS
 
 
 @dataclass(frozen=True)
@@ -22,25 +24,22 @@ class Pretrained:
 
     encoder: Encoder
     classes: tuple[str, ...] | None
+    is_supernet: bool = False
 
     def with_new_head(self, head: Head, centre: float = 0.0) -> Encoder:
         """The encoder under an untrained linear head, whose outputs start at `centre`."""
         old, hidden, kept = self.encoder.spec.head, self.encoder.architecture.hidden, {}
-        if old.normed and head.output != "embedding":
+        if old.normed and old.output != "words" and head.output != "embedding":
             # This family pretrains the first part of its head.
             head = replace(head, dense=old.dense, normed=True)
             kept = {name: weight for name, weight in self.encoder.weights.items() if name.startswith("head/")}
         # A vector of zeros has no direction to learn from.
         out = torch.eye(hidden, head.outputs) if head.output == "embedding" else torch.zeros(hidden, head.outputs)
         bias = torch.full((head.outputs,), centre / head.scale)
-        return self._under(head, kept | {"head/out": out, "head/out_bias": bias})
+        return self.encoder.under(head, kept | {"head/out": out, "head/out_bias": bias})
 
     def as_embedder(self, embedder: Embedder) -> Encoder:
-        return self._under(*embedder.as_head(self.encoder.architecture.hidden))
-
-    def _under(self, head: Head, weights: dict[str, Tensor]) -> Encoder:
-        body = {name: weight for name, weight in self.encoder.weights.items() if not name.startswith("head/")}
-        return Encoder(replace(self.encoder.spec, head=head), self.encoder.architecture, body | weights)
+        return self.encoder.under(*embedder.as_head(self.encoder.architecture.hidden))
 
 
 def can_be_cut(config: Any) -> bool:
@@ -68,7 +67,11 @@ def trained_tasks(name: str) -> tuple[TaskName, ...]:
 
 def load_pretrained(name: str) -> Pretrained:
     """Load a model of a supported family from the Hub or a folder."""
+    if own := read_description(name):
+        return Pretrained(Encoder.load(Path(name) / WEIGHTS, own.spec, own.arch, CURE), None, own.is_supernet)
     config = hub.load_config(name)
+    if hasattr(config, "qkv_size"):
+        return Pretrained(autotinybert.load_encoder(config, hub.required_file(name, "pytorch_model.bin")), None)
     if not can_be_cut(config):
         what = "a decoder" if config.model_type in FAMILIES else f"a {config.model_type} model"
         raise InputError(
@@ -83,3 +86,32 @@ def load_pretrained(name: str) -> Pretrained:
     spec = ModelSpec(backbone, family.head(config, kind or "SequenceClassification"))
     encoder = from_state(family, spec, architecture, model.state_dict())
     return Pretrained(encoder, hub.class_names(config) if kind and not missing else None)
+
+
+def under_word_head(name: str, encoder: Encoder) -> tuple[Encoder, bool]:
+    """The model's encoder under a head that predicts tokens, and whether that head was pretrained."""
+    if encoder.spec.head.output == "words":
+        return encoder, True
+    backbone, hidden = encoder.spec.backbone, encoder.architecture.hidden
+    head, width = Head(0, "none", backbone.activation, normed=True, output="words"), backbone.embedding_width or hidden
+    names = ("head/in", "head/in_bias", "head/norm_gain", "head/norm_bias", "head/out_bias")
+    weights = [
+        torch.eye(width, hidden),
+        torch.zeros(width),
+        torch.ones(width),
+        torch.zeros(width),
+        torch.zeros(backbone.vocabulary),
+    ]
+    is_pretrained = False
+    if hub.is_transformers_model(name):
+        model, missing = hub.load_model(name, "MaskedLM")
+        # Every family's head is a dense layer, a norm and the decoder, whatever it calls them.
+        known = {model.get_output_embeddings(), *model.base_model.modules()}
+        dense, norm = (
+            next(each for each in model.modules() if isinstance(each, kind) and each not in known)
+            for kind in (torch.nn.Linear, torch.nn.LayerNorm)
+        )
+        if is_pretrained := not missing:
+            found = (dense.weight, dense.bias, norm.weight, norm.bias, model.get_output_embeddings().bias)
+            weights = [new if each is None else each.detach().clone() for each, new in zip(found, weights, strict=True)]
+    return encoder.under(head, dict(zip(names, weights, strict=True))), is_pretrained

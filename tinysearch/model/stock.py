@@ -29,7 +29,7 @@ def stock_model(subnet: Encoder, settings: dict[str, Any]) -> Any:
         "max_position_embeddings": spec.backbone.positions + skipped_positions,
     }
     config.update(sizes | family.settings(spec, shape))
-    if spec.head.output == "embedding":
+    if spec.head.output in ("embedding", "hidden"):
         model = transformers.AutoModel.from_config(config)
         state = to_state(family, subnet, skipped_positions)
         state = {name.removeprefix(family.prefix): w for name, w in state.items() if name.startswith(family.prefix)}

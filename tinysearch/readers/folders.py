@@ -20,7 +20,7 @@ _SYSTEM_NAMES = ("__MACOSX", "Thumbs.db", "desktop.ini", "_temporary")
 
 
 def read_folder(path: Path) -> Reading:
-    files = list(_visible_files(path))
+    files = list(visible_files(path))
     if shards := [file for file in files if file.suffix.lower() in _PARQUET_SUFFIXES]:
         # A folder such as label=test is a value, not a split.
         parts = {part.lower() for shard in shards for part in shard.relative_to(path).parts if "=" not in part}
@@ -67,12 +67,12 @@ def read_folder(path: Path) -> Reading:
     return Reading(("text", "label"), records(), notes)
 
 
-def _visible_files(folder: Path, above: frozenset[str] = frozenset()) -> Iterator[Path]:
+def visible_files(folder: Path, above: frozenset[str] = frozenset()) -> Iterator[Path]:
     """In the order of their names. Links are followed, except back to a folder above."""
     if (real := os.path.realpath(folder)) not in above:
         for entry in sorted(folder.iterdir()):
             if not entry.name.startswith(".") and entry.name not in _SYSTEM_NAMES:
-                yield from _visible_files(entry, above | {real}) if entry.is_dir() else [entry]
+                yield from visible_files(entry, above | {real}) if entry.is_dir() else [entry]
 
 
 def _require_one_split(splits: set[str], path: Path) -> None:

@@ -56,8 +56,10 @@ for chances in 1 / (1 + np.exp(-outputs[0] / cutoff["temperature"])):
     last = first + ends[first : inside[-1] + 1][:30].argmax()
     print(context[row.offsets[first][0] : row.offsets[last][1]].strip())""",
     "embedding": """print(outputs[0])""",
+    "general": """print(outputs[0].shape)  # rows, tokens, hidden units""",
 }
 _NOTES = {
+    "general": "It has no task yet. To train it for one, give this folder as `--model` to `tinysearch run`.",
     "windows": "This snippet cuts long text. `tinysearch.load(folder).predict(texts)` reads all of it, in windows.",
     "embedding": "`last_hidden_state` repeats the sentence's vector for each token, for loaders that pool it "
     "themselves. It holds no token embeddings.",
@@ -73,14 +75,14 @@ _PROVIDERS = """, [
 def model_card(manifest: Manifest) -> str:
     is_pair = len(manifest.columns.text) == 2
     goal, example = manifest.goal, '("the first text", "the second text")' if is_pair else '"your text here"'
-    provider = manifest.serving.device
+    provider, kind = manifest.serving.device, "general" if goal.is_general else goal.task
     snippet = _SNIPPET.format(
         threads=manifest.serving.threads,
         setting=_EXACT_INT8 if manifest.weight_bits == 8 else "",
         providers="" if provider == "cpu" else _PROVIDERS.format(name=f"{provider}executionprovider"),
         example=example,
         texts='[goal["prefixes"].get("query", "") + text for text in texts]' if goal.prefixes else "texts",
-        ending=_ENDINGS.get(goal.task + " with a cutoff" * bool(goal.cutoff), _ENDINGS[goal.task]),
+        ending=_ENDINGS.get(kind + " with a cutoff" * bool(goal.cutoff), _ENDINGS[kind]),
     )
     facts = {
         "Architecture": f"{manifest.arch}, {manifest.precision}",
@@ -94,10 +96,10 @@ def model_card(manifest: Manifest) -> str:
     facts |= {"Labels": f"{len(goal.classes)}, listed in `config.json`"} if goal.classes else {}
     facts |= {f"Test {name.replace('_', ' ')}": f"{rate:.2%}" for name, rate in manifest.rates.items()}
     facts |= {f"{role.title()} prefix": _as_code(json.dumps(prefix)) for role, prefix in goal.prefixes.items()}
-    note = _NOTES.get("windows" if goal.windows else goal.task)
+    note = _NOTES.get("windows" if goal.windows else kind)
     return "\n".join(
         [
-            f"# {TASKS[goal.task].title}",
+            "# General text encoder" if goal.is_general else f"# {TASKS[goal.task].title}",
             "",
             f"Cut from {_as_code(manifest.base_model)} by tinysearch. That model's licence applies to this one.",
             "",

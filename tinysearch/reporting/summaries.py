@@ -66,10 +66,8 @@ def _search(result: results.SearchResult) -> None:
         else:
             _candidates("Accuracy-latency front, on a sample of validation rows", each.front, each)
             _candidates(f"Finalists for {each.budget}, scored as they would ship", each.finalists, each)
-            _line(
-                f"Winner: {each.arch}, {each.precision}. "
-                f"Validation {each.metric} {each.score:.3f}, teacher {each.teacher_score:.3f}."
-            )
+            teacher = "" if each.teacher_score is None else f", teacher {each.teacher_score:.3f}"
+            _line(f"Winner: {each.arch}, {each.precision}. Validation {each.metric} {each.score:.3f}{teacher}.")
         _latencies(each)
     if result.score is not None:
         _line("Next: tinysearch finetune")
@@ -82,7 +80,48 @@ def _finetune(result: results.FinetuneResult) -> None:
             f"{each.arch}: validation {each.metric} {each.score:.3f} after {each.steps:,} steps from the "
             f"{each.start} weights ({each.inherited_score:.3f} inherited, teacher {each.teacher_score:.3f})."
         )
+        if each.metric == "negative_loss":
+            _line(f"For a task, give it as --model {each.path}")
     _line("Next: tinysearch export, with the same --arch if you gave one")
+
+
+@print_summary.register
+def _evolve(result: results.EvolveResult) -> None:
+    baseline = results.Evolved(result.baseline_arch, result.baseline_score, None, result.baseline_ms)
+    rows = (
+        (
+            "standard attention" if each is baseline else str(each.arch),
+            "not finite" if each.score is None else f"{each.score:.3f}",
+            format_ms(each.measured_ms) if each.measured_ms else "",
+        )
+        for each in (*result.finalists, baseline)
+    )
+    title = f"The best of {result.candidates} candidates, trained again from one start"
+    _table(title, ("architecture", f"validation {result.metric}", "measured"), rows)
+    _line(f"Winner: {result.arch}\nNext: tinysearch finetune")
+
+
+@print_summary.register
+def _glue(result: results.GlueResult) -> None:
+    rows = ((each.task, each.metric, f"{each.score:.3f}", f"{each.rows:,}", f"{each.steps:,}") for each in result.tasks)
+    _table("On each task's development rows", ("task", "metric", "score", "rows", "steps"), rows)
+    _line(f"Mean of these {len(result.tasks)}: {result.score:.3f}")
+
+
+@print_summary.register
+def _report(result: results.ReportResult) -> None:
+    _line(f"Wrote {result.path}. It quotes some test rows, so read it before you share it.")
+
+
+@print_summary.register
+def _status(result: results.StatusResult) -> None:
+    rows = ((name, held or "not yet") for name, held in result.stages.items())
+    _table(f"{result.path} ({format_bytes(result.size_bytes)})", ("stage", "holds"), rows)
+    for fault in result.damaged[1:]:
+        _line(fault)
+    if result.unfinished:
+        _line(f"There are checkpoints of an unfinished {' and '.join(result.unfinished)}.")
+    _line(f"Next: {result.next}")
 
 
 @print_summary.register

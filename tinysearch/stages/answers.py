@@ -1,25 +1,24 @@
 """The teacher's cached outputs, and the lessons that are made from them."""
 
+import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-from safetensors import SafetensorError
-from safetensors.numpy import load_file, save_file
 from tokenizers import Tokenizer
 
 from tinysearch.arrays import Outputs, Targets, ragged
-from tinysearch.clock import Allowance
-from tinysearch.errors import InputError
+from tinysearch.clock import CHECKPOINT_SECONDS, Allowance
 from tinysearch.readers.windows import encode
 from tinysearch.settings import Settings
+from tinysearch.stages.pace import pace
 from tinysearch.stages.records import Rows, TeacherRecord
 from tinysearch.tasks import Task, Texts, task_for
+from tinysearch.tensor_files import load_arrays, save_arrays
 from tinysearch.training.accelerator import Accelerator
-from tinysearch.training.loop import Trainer
 from tinysearch.training.objectives import Lessons
+from tinysearch.training.task_trainer import TaskTrainer
 from tinysearch.training.teachers import Teacher, answer_in_time
-from tinysearch.workdir import atomic
 
 SPLITS = ("valid", "test", "train")
 
@@ -34,17 +33,24 @@ class Answers:
     outputs: dict[str, Outputs]
 
     @classmethod
-    def load(cls, path: Path, record: TeacherRecord, rows: Rows) -> "Answers":
+    def none_yet(cls, path: Path, record: TeacherRecord, rows: Rows) -> "Answers":
         head = record.shape.spec.head
         none = ragged(()) if head.pooling == "none" else np.empty((0, head.outputs), np.float32)
-        try:
-            stored = load_file(path) if path.exists() else {}
-        except SafetensorError as error:
-            raise InputError(f"{path} is damaged. Delete it and run `tinysearch train --time 10m`.") from error
+        return cls(path, record, rows, dict.fromkeys(SPLITS, none))
+
+    @classmethod
+    def load(cls, path: Path, record: TeacherRecord, rows: Rows) -> "Answers":
+        answers = cls.none_yet(path, record, rows)
+        stored = (
+            load_arrays(path, "Delete it and repeat the command: the teacher answers again.")[0]
+            if path.exists()
+            else {}
+        )
         for split in SPLITS:
             if (ends := stored.pop(f"{split}/ends", None)) is not None:
                 stored[split] = ragged(np.split(stored[split], ends[:-1]))
-        return cls(path, record, rows, dict.fromkeys(SPLITS, none) | stored)
+        answers.outputs |= stored
+        return answers
 
     def task(self, split: str) -> Task:
         return task_for(replace(self.record.goal, labelled=self.rows.held_out(split).labels is not None))
@@ -65,12 +71,30 @@ class Answers:
     def is_complete(self, split: str) -> bool:
         return len(self.outputs[split]) == len(self.texts(split))
 
-    def extend(self, split: str, teacher: Teacher, allowance: Allowance, most_rows: int | None = None) -> None:
-        """Answer more of a split, and store the answers."""
-        if waiting := self.texts(split)[len(self.outputs[split]) : most_rows]:
-            answered = answer_in_time(f"Teacher on {split} rows", teacher, waiting, allowance)
-            self.outputs[split] = np.concatenate([self.outputs[split], answered])
+    def extend(
+        self,
+        split: str,
+        teacher: Teacher,
+        allowance: Allowance,
+        most_rows: int | None = None,
+        every: float = CHECKPOINT_SECONDS,
+    ) -> None:
+        """Answer more of a split, and store the answers as they come."""
+        texts, saved = self.texts(split)[:most_rows], time.monotonic()
+        unsaved: list[Outputs] = []
+
+        def save() -> None:
+            self.outputs[split] = np.concatenate([self.outputs[split], *unsaved])
             self._save()
+
+        for answered in answer_in_time(f"Teacher on {split} rows", teacher, texts, len(self.outputs[split]), allowance):
+            unsaved.append(answered)
+            # Sooner than asked, since the next chunk takes a while too.
+            if time.monotonic() - saved >= every / 2:
+                save()
+                saved, unsaved = time.monotonic(), []
+        if unsaved:
+            save()
 
     def score(self, split: str, task: Task | None = None) -> float:
         """The teacher's score on the held-out rows that it has answered."""
@@ -82,7 +106,9 @@ class Answers:
         encoded = encode(tokenizer, self.task("valid"), self.rows.valid.texts[: len(targets)])
         return Lessons(encoded, targets, _padded(self.outputs["valid"], len(targets)))
 
-    def trainer(self, tokenizer: Tokenizer, rows_taught: int, accelerator: Accelerator, settings: Settings) -> Trainer:
+    def trainer(
+        self, tokenizer: Tokenizer, rows_taught: int, accelerator: Accelerator, settings: Settings
+    ) -> TaskTrainer:
         """It learns from the first `rows_taught` rows that the teacher answers, and from every labelled one."""
         train, order, task = self.rows.train, np.array(self.rows.teaching_order()), self.task("valid")
         labels, everything = train.labels or [], train.texts + self.rows.unlabeled
@@ -96,8 +122,10 @@ class Answers:
         real = np.flatnonzero(used < len(train) + self.rows.requested)
         repeats = round((len(used) - len(real)) / len(real)) - 1
         lessons = lessons.take(np.concatenate([np.arange(len(used)), *[real] * repeats]))
-        token_budget = settings.token_budget or accelerator.token_budget
-        return Trainer(accelerator, lessons.for_training(), self.validation(tokenizer), token_budget, settings.seed)
+        validation, word_rate = self.validation(tokenizer), float(self.record.from_random)
+        return TaskTrainer(
+            lessons=lessons.for_training(), validation=validation, word_rate=word_rate, **pace(settings, accelerator)
+        )
 
     def _save(self) -> None:
         stored = {}
@@ -106,8 +134,7 @@ class Answers:
                 stored[split] = outputs
             elif len(outputs):
                 stored |= {split: np.concatenate(list(outputs)), f"{split}/ends": np.cumsum(list(map(len, outputs)))}
-        with atomic(self.path) as staging:
-            save_file(stored, staging)
+        save_arrays(self.path, stored)
 
 
 def _padded(answered: Outputs, rows: int) -> Outputs:

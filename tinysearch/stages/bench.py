@@ -9,6 +9,7 @@ from tinysearch.errors import BudgetError, InputError
 from tinysearch.graph.builder import build_probe, require_fits_in_a_file
 from tinysearch.graph.folder import MANIFEST, Export
 from tinysearch.graph.foreign import read_foreign
+from tinysearch.notation import as_authors_write
 from tinysearch.progress import say, warn
 from tinysearch.results import BenchResult, first_of_several
 from tinysearch.settings import Settings, flag
@@ -34,7 +35,7 @@ def bench_architecture(architecture: Architecture, settings: Settings) -> BenchR
     """As a model of the workdir's family, or as a BERT if there is no supernet. In fp32 unless told."""
     supernet = Supernet.current(Workdir(settings.workdir))
     with open_fleet(settings, supernet.teacher.served if supernet else Served()) as fleet:
-        spec = supernet.teacher.shape.spec if supernet else generic_spec(max(t.serving.seq_len for t in fleet))
+        spec = supernet.teacher.spec if supernet else generic_spec(max(t.serving.seq_len for t in fleet))
         precision = fleet.precisions[0]
         require_fits_in_a_file(spec, architecture, precision)
         graph = build_probe(spec, architecture, precision, fleet.dialect)
@@ -124,5 +125,5 @@ def _with_predictions(results: list[BenchResult], fleet: Fleet, spec: ModelSpec,
             target.require_prices(spec, shape, result.precision)
         is_priced = target.profile.prices(spec, shape, result.precision)
         predicted_ms = target.profile.look_up(spec, shape, result.precision) if is_priced else None
-        predicted.append(replace(result, arch=shape, predicted_ms=predicted_ms))
+        predicted.append(replace(result, arch=shape, authors_arch=as_authors_write(shape), predicted_ms=predicted_ms))
     return first_of_several(predicted)

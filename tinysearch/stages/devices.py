@@ -41,6 +41,12 @@ def open_fleet(
                 device = stack.enter_context(Device(replace(serving, device=provider), route))
                 targets.append(_live_target(device, workdir))
             targets += [Target(each.path.name, each) for each in shared if not _adopted(each, targets)]
+            for target in targets:
+                if settings.predictor == "mlp" and not target.profiler:
+                    raise InputError(
+                        f"--predictor mlp errs too much to promise for the absent {target.name}. Leave it out."
+                    )
+                target.profile.uses_mlp = settings.predictor == "mlp"
             dialect = Dialect.suiting(
                 [*(each.profile.table for each in targets), *also_for], portable=settings.portable
             )

@@ -5,22 +5,19 @@ from dataclasses import asdict, replace
 from importlib import metadata
 from pathlib import Path
 
-from tinysearch.arrays import Outputs
 from tinysearch.backbone import Precision
 from tinysearch.errors import BudgetError
 from tinysearch.graph.builder import estimate_file_bytes
 from tinysearch.graph.folder import MANIFEST, Manifest, different_export, existing_manifest, remove_export, write_export
 from tinysearch.graph.runtime import Runner
 from tinysearch.model.encoder import Encoder
-from tinysearch.progress import Progress, say
-from tinysearch.readers.windows import encode
+from tinysearch.progress import say
 from tinysearch.reporting.latencies import confirming_commands
 from tinysearch.results import ExportResult, first_of_several
 from tinysearch.settings import DEVICE_NAMES, DEVICE_SETTINGS, Settings
 from tinysearch.stages.bench import percentiles
 from tinysearch.stages.budgets import time_teacher
 from tinysearch.stages.choices import Choice, read_choices
-from tinysearch.stages.cutoffs import with_cutoffs
 from tinysearch.stages.devices import open_fleet, shape_of
 from tinysearch.stages.export_checks import (
     check_against_torch,
@@ -32,11 +29,12 @@ from tinysearch.stages.export_checks import (
 )
 from tinysearch.stages.formats import export_files
 from tinysearch.stages.materials import Materials
-from tinysearch.stages.records import Supernet
+from tinysearch.stages.records import ExportRecord, Supernet
+from tinysearch.stages.text_materials import open_materials
+from tinysearch.stages.verdicts import examiner
 from tinysearch.study.scoring import assess_graph
+from tinysearch.study.shares import time_shares
 from tinysearch.study.targets import Fleet, Target
-from tinysearch.tasks import Texts
-from tinysearch.tasks.thresholds import Detector
 from tinysearch.workdir import Workdir, fingerprint
 
 _MOST_INT8_DROP = 0.01
@@ -52,7 +50,7 @@ def export(workdir: Workdir, settings: Settings) -> ExportResult:
         if not any(map(settings.states, DEVICE_NAMES)):
             devices = Settings.model_validate({name: each for name, each in supernet.winners().devices.items() if each})
             settings = settings.defaulting_to({name: getattr(devices, name) for name in DEVICE_SETTINGS})
-    materials = Materials(supernet, settings, choices[0].vocab_size)
+    materials = open_materials(supernet, settings, choices[0].vocab_size)
     folders = export_folders(settings, [choice.search.budget if choice.search else "" for choice in choices])
     results, failures = [], []
     with open_fleet(settings, materials.served, searched.devices if searched else ()) as fleet:
@@ -92,28 +90,23 @@ def _export(materials: Materials, choice: Choice, folder: Path, fleet: Fleet, te
         subnet, is_finetuned = materials.inherited(choice.architecture).extract(choice.architecture), False
     weights = "trained further" if is_finetuned else "with inherited weights"
     say(f"Exporting {choice.architecture} in {precision}, {weights}.")
-    graph, dialect = graph_that_agrees(materials, subnet, precision, fleet.dialect, fleet)
-    runner = Runner(graph.model)
-
-    def outputs_of(texts: Texts) -> Outputs:
-        encoded = encode(materials.tokenizer, materials.validation.task, texts)
-        with Progress("Scoring the exported file") as progress:
-            return encoded.gather(runner.run_all(encoded.windows, batch, progress))
-
-    task, teachers_task = with_cutoffs(materials.answered("valid"), outputs_of, settings)
-    identity = fingerprint(hashlib.sha256(graph.model).hexdigest(), materials.tokenizer.to_str(), asdict(task.goal))
+    shipped = materials.judge.shipped(subnet)
+    graph, dialect = graph_that_agrees(materials, shipped, precision, fleet.dialect, fleet)
+    exam = examiner(materials, subnet, Runner(graph.model), batch)
+    identity = fingerprint(hashlib.sha256(graph.model).hexdigest(), materials.tokenizer.to_str(), asdict(exam.goal))
     if (existing := existing_manifest(folder, overwrite=settings.overwrite)) and existing.identity != identity:
         raise different_export(folder)
 
-    check_against_torch(materials, subnet, dialect)
+    check_against_torch(materials, shipped, dialect)
     check_size(choice, len(graph.model))
-    timed = [check_latency(choice, subnet, precision, graph, target) for target in fleet]
+    timed = [check_latency(choice, shipped, precision, graph, target) for target in fleet]
     devices, (first, timing) = tuple(latency for latency, _ in timed), timed[0]
-    test, answers = materials.rows.test, materials.answered("test")
-    outputs, targets = outputs_of(test.texts), answers.targets("test")
-    score, teacher_score = task.score(outputs, targets), answers.score("test", teachers_task)
-    searched_drop = choice.search.max_drop if choice.search and choice.search.budget_ms else None
-    check_drop(score, teacher_score, searched_drop if settings.max_drop is None else settings.max_drop)
+    verdict = exam.verdict()
+    if not exam.goal.is_general:
+        searched_drop = choice.search.max_drop if choice.search and choice.search.budget_ms else None
+        check_drop(
+            verdict.score, verdict.teacher_score, searched_drop if settings.max_drop is None else settings.max_drop
+        )
 
     manifest = Manifest(
         identity=identity,
@@ -121,8 +114,8 @@ def _export(materials: Materials, choice: Choice, folder: Path, fleet: Fleet, te
         base_model=teacher.model,
         arch=choice.architecture,
         precision=precision,
-        spec=subnet.spec,
-        goal=task.goal,
+        spec=shipped.spec,
+        goal=exam.goal,
         columns=teacher.columns,
         max_length=teacher.max_length,
         lengths=materials.served.lengths,
@@ -137,13 +130,13 @@ def _export(materials: Materials, choice: Choice, folder: Path, fleet: Fleet, te
         measured_ms=first.measured_ms,
         percentiles_ms=percentiles(timing) if timing else {},
         size_bytes=len(graph.model),
-        metric=task.metric,
-        score=score,
-        teacher_score=teacher_score,
-        rows=len(test),
+        metric=verdict.metric,
+        score=verdict.score,
+        teacher_score=verdict.teacher_score,
+        rows=verdict.rows,
         versions={name: metadata.version(name) for name in ("tinysearch-nas", "torch", "onnx", "tokenizers")},
         seed=settings.seed,
-        rates=task.rates(outputs, targets) if isinstance(task, Detector) and task.goal.cutoff else {},
+        rates=verdict.rates,
     )
     write_export(folder, manifest, export_files(materials, manifest, graph.model, subnet))
     shape = teacher.shape
@@ -152,12 +145,15 @@ def _export(materials: Materials, choice: Choice, folder: Path, fleet: Fleet, te
     )
     shared = {name: value for name, value in vars(manifest).items() if name in ExportResult.__dataclass_fields__}
     shared |= {
-        "task": task.goal.task,
-        "cutoff": task.goal.cutoff,
+        "task": exam.goal.task,
+        "cutoff": exam.goal.cutoff,
         "devices": devices,
         "confirm": confirming_commands([folder], devices),
     }
-    return ExportResult(path=folder, teacher_ms=teacher_ms, teacher_size_bytes=teacher_bytes, **shared)
+    result = ExportResult(path=folder, teacher_ms=teacher_ms, teacher_size_bytes=teacher_bytes, **shared)
+    shares = time_shares(fleet.first.profile, shipped.spec, choice.architecture, precision)
+    materials.supernet.save_export(ExportRecord(result, choice.search, materials.vocab_size, verdict.evidence, shares))
+    return result
 
 
 def _spares_time(target: Target) -> bool:
@@ -174,10 +170,10 @@ def _choose_precision(materials: Materials, choice: Choice, subnet: Encoder, fle
     if choice.search:
         return choice.search.precision
     for target in fleet:
-        ms = {each: target.measure(subnet.spec, subnet.architecture, each, fleet.dialect, 0.5)[1] for each in both}
+        ms = {each: target.measure(materials.spec, subnet.architecture, each, fleet.dialect, 0.5)[1] for each in both}
         if ms["int8"] >= ms["fp32"]:
             return "fp32"
-    rows, batch = materials.validation, fleet.first.serving.batch
+    rows, batch = materials.judge, fleet.first.serving.batch
     scores = {each: assess_graph(subnet, each, fleet.dialect, rows, batch).score for each in both}
     return "int8" if scores["int8"] >= scores["fp32"] - _MOST_INT8_DROP else "fp32"
 
@@ -186,5 +182,5 @@ def _has_strayed(materials: Materials, choice: Choice, subnet: Encoder, precisio
     """A search for the fastest model within --max-drop vouched only for the inherited weights."""
     if choice.search is None or choice.search.max_drop is None or choice.search.budget_ms:
         return False
-    score = assess_graph(subnet, precision, fleet.dialect, materials.validation, fleet.first.serving.batch).score
+    score = assess_graph(subnet, precision, fleet.dialect, materials.judge, fleet.first.serving.batch).score
     return score < materials.teacher_score("valid") - choice.search.max_drop

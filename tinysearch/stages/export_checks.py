@@ -31,7 +31,7 @@ _MOST_TIMINGS, _MOST_CALM_TIMINGS = 30, 4
 
 def check_against_torch(materials: Materials, subnet: Encoder, dialect: Dialect) -> None:
     """On a padded batch, in fp32. What int8 then costs shows in the score."""
-    tokens = materials.validation.tokens
+    tokens = materials.judge.validation_tokens
     batch = tokens.batch(np.arange(min(CHECKED_ROWS, len(tokens))))
     with torch.inference_mode():
         expected = subnet.to(torch.device("cpu")).forward(
@@ -53,7 +53,9 @@ def graph_that_agrees(
     """A graph that gives the same outputs on every live device as here. A CPU's flags may promise too much."""
     graph = build_graph(subnet.spec, subnet.architecture, subnet.arrays(), precision, dialect)
     for target in fleet:
-        if target.profiler and (fault := disagreement(graph, materials.validation.tokens, target.profiler.device)):
+        if target.profiler and (
+            fault := disagreement(graph, materials.judge.validation_tokens, target.profiler.device)
+        ):
             safer = replace(dialect, weight_bits=SAFE_DIALECT.weight_bits)
             if precision == "fp32" or safer == dialect:
                 cure = "Export with --precision fp32." if precision == "int8" else "Try another provider or version."

@@ -2,6 +2,8 @@
 
 import math
 import time
+from functools import partial
+from pathlib import Path
 
 from tinysearch.architecture import Architecture
 from tinysearch.clock import Allowance
@@ -10,10 +12,12 @@ from tinysearch.progress import say
 from tinysearch.results import FinetuneResult, first_of_several
 from tinysearch.settings import Settings
 from tinysearch.stages.choices import read_choices
-from tinysearch.stages.materials import Materials
-from tinysearch.stages.records import SubnetRecord, Supernet
+from tinysearch.stages.materials import Materials, holding
+from tinysearch.stages.records import SubnetRecord
+from tinysearch.stages.text_materials import describe_checkpoint, open_materials
+from tinysearch.stages.train import supernet_or_model
 from tinysearch.training.loop import usual_rate
-from tinysearch.workdir import RECORD, WEIGHTS, Workdir, atomic, write_record
+from tinysearch.workdir import RECORD, WEIGHTS, Unfinished, Workdir, atomic, write_record
 
 _RATE_FACTOR, _RATE_POWER, _MOST_RATE_FACTOR = 0.35, 0.7, 5.0
 # A subnet with this share of the weights is large. Its pretrained slice is tried for this share of the time.
@@ -25,17 +29,19 @@ _SAVING_SECONDS = 3.0
 
 def finetune(workdir: Workdir, settings: Settings, allowance: Allowance, *, reuse: bool = False) -> FinetuneResult:
     """With `reuse`, a subnet that has been trained further before is left as it is."""
-    supernet = Supernet.required(workdir)
+    supernet = supernet_or_model(workdir, settings, allowance, may_skip=settings.arch is not None)
     choices = read_choices(supernet, settings)
-    materials = Materials(supernet, settings, choices[0].vocab_size)
-    shapes = dict.fromkeys(choice.architecture for choice in choices)
-    records = {shape: supernet.subnet(shape, materials.vocab_size) for shape in shapes}
-    waiting = [shape for shape, record in records.items() if not (reuse and _is_finished(record, settings))]
+    materials = open_materials(supernet, settings, choices[0].vocab_size)
+    shapes, vocab_size = list(dict.fromkeys(choice.architecture for choice in choices)), materials.vocab_size
+    how = settings.model_dump(include={"time", "steps", "learning_rate", "token_budget", "seed", "start"})
+    unfinished = workdir.unfinished("finetune", supernet.key, shapes, vocab_size, how, settings.chunk_count)
+    waiting = [shape for shape in shapes if not (reuse and _is_finished(supernet.subnet(shape, vocab_size), settings))]
     for index, architecture in enumerate(waiting):
         share = allowance.share_of_time(1 / (len(waiting) - index))
-        records[architecture] = _train_further(materials, architecture, settings, share, records[architecture])
-    results = [record.result for choice in choices if (record := records[choice.architecture])]
-    return first_of_several(results)
+        unfinished.once(architecture.key, partial(_train_further, materials, architecture, share, unfinished))
+    unfinished.end()
+    records = (supernet.subnet(choice.architecture, vocab_size) for choice in choices)
+    return first_of_several([record.result for record in records if record])
 
 
 def _is_finished(record: SubnetRecord | None, settings: Settings) -> bool:
@@ -43,38 +49,36 @@ def _is_finished(record: SubnetRecord | None, settings: Settings) -> bool:
 
 
 def _train_further(
-    materials: Materials,
-    architecture: Architecture,
-    settings: Settings,
-    allowance: Allowance,
-    earlier: SubnetRecord | None,
-) -> SubnetRecord:
+    materials: Materials, architecture: Architecture, allowance: Allowance, unfinished: Unfinished
+) -> None:
     say(f"Training {architecture} further, on {materials.accelerator}.")
-    trainer, started = materials.trainer, time.monotonic()
-    inherited = trainer.assess(materials.inherited(architecture), architecture, materials.validation)
+    settings, supernet, trainer, started = materials.settings, materials.supernet, materials.trainer, time.monotonic()
+    inherited = trainer.assess(materials.inherited(architecture), architecture)
     # Scoring the result takes as long again.
     allowance = allowance.reserving(time.monotonic() - started + _SAVING_SECONDS)
     allowance = allowance.or_else(
         usual_steps=min(max(trainer.steps_in(1), 100), _USUAL_STEPS), most_steps=max(trainer.steps_in(10), 300)
     )
-    rate = settings.learning_rate or subnet_rate(architecture, materials.supernet.space.largest)
+    rate = settings.learning_rate or further_rate(materials, architecture)
 
-    start, subnet = _choose_start(materials, architecture, settings.start, allowance.share(_TRIAL_SHARE), rate)
-    history = trainer.fit("Training the subnet", subnet, allowance, rate=rate)
-    final = trainer.assess(subnet, architecture, materials.validation)
+    trial = allowance.share(_TRIAL_SHARE), rate, unfinished.checkpoint(f"{architecture.key}-trial")
+    start, subnet = _choose_start(materials, architecture, *trial)
+    checkpoint = unfinished.checkpoint(f"{architecture.key}-{start}")
+    history = trainer.fit("Training the subnet", subnet, allowance, rate=rate, checkpoint=checkpoint)
+    final = trainer.assess(subnet, architecture)
     if settings.start == "best" and start == "pretrained" and final.merit < inherited.merit:
         say(f"The pretrained slice ended at {final.score:.3f}, so the inherited weights stand.")
         start, subnet, final = "supernet", materials.inherited(architecture).extract(architecture), inherited
-    if earlier and earlier.merit > final.merit:
+    if (earlier := supernet.subnet(architecture, materials.vocab_size)) and earlier.merit > final.merit:
         say(f"This run scored {final.score:.3f}, no better than an earlier one, whose weights are kept.")
-        return earlier
+        return
 
     folder = materials.supernet.subnet_folder(architecture, materials.vocab_size)
     result = FinetuneResult(
         path=folder,
         arch=architecture,
         start=start,
-        metric=materials.validation.task.metric,
+        metric=supernet.record.metric,
         inherited_score=inherited.score,
         score=final.score,
         teacher_score=materials.teacher_score("valid"),
@@ -84,8 +88,15 @@ def _train_further(
     with atomic(folder) as staging:
         staging.mkdir()
         subnet.save(staging / WEIGHTS)
+        describe_checkpoint(staging, supernet.teacher, materials.tokenizer, subnet)
         write_record(staging / RECORD, record)
-    return record
+
+
+def further_rate(materials: Materials, architecture: Architecture) -> float:
+    record = materials.supernet.teacher
+    if record.goal.is_general or record.from_random:
+        return usual_rate(architecture.hidden)
+    return subnet_rate(architecture, record.shape.architecture)
 
 
 def subnet_rate(architecture: Architecture, largest: Architecture) -> float:
@@ -95,20 +106,26 @@ def subnet_rate(architecture: Architecture, largest: Architecture) -> float:
 
 
 def _choose_start(
-    materials: Materials, architecture: Architecture, start: str, allowance: Allowance, rate: float
+    materials: Materials, architecture: Architecture, allowance: Allowance, rate: float, checkpoint: Path
 ) -> tuple[str, Encoder]:
     """Sharing weights with small subnets can harm a large one, so then the pretrained slice gets a trial.
 
     The supernet's weights have recovered from the cut and gain little more. The slice is still climbing when its
     trial ends, so it need only have closed half of the gap.
     """
-    shared, is_large = materials.shared, _kept(architecture, materials.shared.architecture) >= _LARGE_SHARE
-    if start == "supernet" or (start == "best" and not is_large):
+    supernet, start, trainer = materials.supernet, materials.settings.start, materials.trainer
+    is_evolved = supernet.evolved(architecture).exists()
+    if not (supernet.record.history.steps or is_evolved):
+        start = "pretrained"
+    has_rival = not (supernet.teacher.goal.is_general or is_evolved)
+    is_large = _kept(architecture, supernet.space.largest) >= _LARGE_SHARE
+    shared = materials.inherited(architecture) if is_evolved else holding(materials.shared, architecture)
+    if start == "supernet" or (start == "best" and not (is_large and has_rival)):
         return "supernet", shared.extract(architecture)
-    trainer, fresh = materials.trainer, materials.pretrained.extract(architecture)
+    fresh = holding(materials.pretrained, architecture).extract(architecture)
     if start == "best":
         rival = trainer.check(shared, [architecture])
-        trial = trainer.fit("Trying the pretrained slice", fresh, allowance, rate=rate)
+        trial = trainer.fit("Trying the pretrained slice", fresh, allowance, rate=rate, checkpoint=checkpoint)
         if rival.merit - trial.best.merit > _GAP_LEFT * max(rival.merit - trial.checks[0].merit, 0):
             return "supernet", shared.extract(architecture)
     return "pretrained", fresh

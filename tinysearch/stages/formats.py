@@ -15,27 +15,32 @@ from tinysearch.model.stock import stock_model
 from tinysearch.progress import say
 from tinysearch.reporting.card import model_card
 from tinysearch.stages.materials import Materials
+from tinysearch.stages.text_materials import checkpoint_files
 from tinysearch.stock import stock_fault
+from tinysearch.workdir import WEIGHTS
 
 _TOLERANCE = 2e-3
 _ACTIVATIONS = {"head/in": "torch.nn.modules.activation.Tanh", "head/out": "torch.nn.modules.linear.Identity"}
 
 
 def export_files(materials: Materials, manifest: Manifest, model: bytes, subnet: Encoder) -> dict[str, bytes]:
-    teacher, tokenizer, head = materials.supernet.teacher, materials.tokenizer, subnet.spec.head
+    teacher, tokenizer, head = materials.supernet.teacher, materials.tokenizer, manifest.spec.head
     described = tokenizer_files(manifest, tokenizer, teacher.tokenizer_settings)
     settings = head_settings(manifest, tokenizer, teacher.tokenizer_settings)
     config = graph_config(manifest, teacher.model_settings["model_type"]) | settings
     files = {MODEL: model, **described, "config.json": as_json(config), "README.md": model_card(manifest).encode()}
     files |= embedder_files(manifest, head.outputs, "mean") if head.output == "embedding" else {}
+    if manifest.goal.is_general:
+        files = checkpoint_files(teacher, tokenizer, subnet) | files | {WEIGHTS: _saved(subnet.weights)}
     if "hf" not in materials.settings.format:
         return files
-    subnet = subnet.to(torch.device("cpu"))
-    files[SUBNET] = _saved(subnet.weights)
+    subnet = materials.judge.shipped(subnet).to(torch.device("cpu"))
+    files |= {} if manifest.goal.is_general else {SUBNET: _saved(subnet.weights)}
     if fault := stock_fault(subnet.spec, materials.supernet.space.attention, subnet.architecture):
+        loader = "--model DIR" if manifest.goal.is_general else '`tinysearch.load(DIR, backend="torch")`'
         say(
-            f'transformers cannot load this shape, since {fault}. `tinysearch.load(DIR, backend="torch")` loads its '
-            "weights; for one that transformers loads, search with --space stock."
+            f"transformers cannot load this shape, since {fault}. {loader} loads its weights; for one that "
+            "transformers loads, search with --space stock."
         )
         return files
     stock = _stock_files(materials, subnet, teacher.model_settings | settings)
@@ -47,7 +52,7 @@ def export_files(materials: Materials, manifest: Manifest, model: bytes, subnet:
 
 
 def _stock_files(materials: Materials, subnet: Encoder, settings: dict[str, object]) -> dict[str, bytes]:
-    model, tokens, head = stock_model(subnet, settings), materials.validation.tokens, subnet.spec.head
+    model, tokens, head = stock_model(subnet, settings), materials.judge.validation_tokens, subnet.spec.head
     inputs = {name: torch.from_numpy(ids) for name, ids in tokens.batch(np.arange(1)).inputs.items()}
     with torch.inference_mode():
         result, expected = model(**{name: inputs[name] for name in subnet.spec.input_names}), subnet.forward(inputs)
@@ -77,4 +82,4 @@ def _dense_files(manifest: Manifest, subnet: Encoder) -> dict[str, bytes]:
 
 
 def _saved(weights: dict[str, torch.Tensor]) -> bytes:
-    return save({name: weight.contiguous() for name, weight in weights.items()}, metadata={"format": "pt"})
+    return save({name: weight.cpu().contiguous() for name, weight in weights.items()}, metadata={"format": "pt"})

@@ -6,6 +6,7 @@ from tokenizers import Tokenizer
 
 from tinysearch.errors import InputError
 from tinysearch.goal import Fit, Goal, TaskName
+from tinysearch.grid import PAPER_SPACES
 from tinysearch.model import hub
 from tinysearch.model.encoder import Encoder
 from tinysearch.model.pretrained import Pretrained, can_be_cut, load_pretrained, trained_tasks
@@ -33,19 +34,26 @@ _MULTILINGUAL_VOCABULARY = 200_000
 
 @dataclass(frozen=True)
 class Job:
-    """`encoder` has the goal's outputs. Its head is untrained if `needs_tuning`."""
+    """`key` fingerprints the inputs, and `encoder` has the goal's outputs."""
 
     key: str
     record: TeacherRecord
-    rows: Rows
     encoder: Encoder
     tokenizer: Tokenizer
-    needs_tuning: bool
-    outside_teacher: Teacher | None
     accelerator: Accelerator
 
 
-def prepare_job(settings: Settings) -> Job:
+@dataclass(frozen=True)
+class TaskJob(Job):
+    """The head is untrained if `needs_tuning`."""
+
+    rows: Rows
+    needs_tuning: bool
+    sorts: bool
+    outside_teacher: Teacher | None
+
+
+def prepare_task_job(settings: Settings) -> TaskJob:
     model, teacher = _student_and_teacher(settings)
     hints = trained_tasks(teacher)
     dataset = read_training_file(settings, hints)
@@ -55,14 +63,17 @@ def prepare_job(settings: Settings) -> Job:
     known = next((part for part in (rows.train, rows.valid, rows.test) if part.labels), rows.train)
 
     pretrained, own_tokenizer = load_pretrained(model), hub.load_tokenizer(model)
-    _require_embeddings(model, own_tokenizer.backend_tokenizer, pretrained)
+    require_embeddings(model, own_tokenizer.backend_tokenizer, pretrained)
+    pretrained = replace(pretrained, encoder=as_it_starts(pretrained.encoder, settings))
+    from_random = settings.init == "random"
     accelerator = Accelerator.choose(settings.accelerator, pretrained.encoder.architecture.hidden)
     usual_length = read_embedder(teacher).max_length if dataset.task == "embedding" else None
     positions = pretrained.encoder.spec.backbone.positions
     max_length = settings.within("max_length", positions, usual_length or TASKS[dataset.task].usual_length)
 
-    is_outside, trained = teacher != model, None
-    if is_outside or _has_usable_head(pretrained, dataset.task, hints, settings):
+    has_head = teacher != model or _has_usable_head(pretrained, dataset.task, hints, settings)
+    is_outside, trained = teacher != model or (has_head and from_random), None
+    if has_head:
         trained = load_trained(teacher, dataset.task, max_length, accelerator, None if is_outside else pretrained)
     goal = choose_goal(dataset.task, known, trained, settings)
     # Nothing is fitted to test rows, though their labels' names still have to be matched.
@@ -101,34 +112,58 @@ def prepare_job(settings: Settings) -> Job:
         rows_cut=windows.rows_cut,
         lengths=Served().reading(windows).lengths,
         tuning=None,
+        from_random=from_random,
     )
-    # The settings are left out, since they vary with the version of transformers and the revisions cover them.
-    described = asdict(replace(record, model="", outside=None, model_settings={}, tokenizer_settings={}))
+    sorts = not pretrained.is_supernet and settings.space_name not in PAPER_SPACES
     contents = [(part.texts, part.labels) for part in (rows.train, rows.valid, rows.test)]
-    origins = [*map(hub.revision, (model, teacher)), needs_tuning]
-    key = fingerprint(origins, described, contents, rows.unlabeled, rows.requested, settings.label_map, settings.seed)
+    origins = [*map(hub.revision, (model, teacher)), needs_tuning, sorts]
+    key = job_key(record, origins, contents, rows.unlabeled, rows.requested, settings.label_map, settings.seed)
     outside = trained.teacher(task, fit) if is_outside and trained and fit else None
-    return Job(key, record, rows, encoder, tokenizer, needs_tuning, outside, accelerator)
+    return TaskJob(key, record, encoder, tokenizer, accelerator, rows, needs_tuning, sorts, outside)
 
 
-def _student_and_teacher(settings: Settings) -> tuple[str, str]:
+def job_key(record: TeacherRecord, *inputs: object) -> str:
+    # The settings are left out, since they vary with the version of transformers and the revisions cover them.
+    return fingerprint(
+        asdict(replace(record, model="", outside=None, model_settings={}, tokenizer_settings={})), inputs
+    )
+
+
+def as_it_starts(encoder: Encoder, settings: Settings) -> Encoder:
+    """With random weights if they are asked for. Those, and the paper's spaces, scale scores as the paper does."""
+    if settings.init == "random" or settings.space_name in PAPER_SPACES:
+        spec = replace(encoder.spec, backbone=replace(encoder.spec.backbone, scales_by_kept_size=True))
+        encoder = replace(encoder, spec=spec)
+    if settings.init != "random":
+        return encoder
+    shape = settings.arch or encoder.architecture
+    if encoder.spec.backbone.rotary_bases and any(each.mixer and each.mixer.head_size % 2 for each in shape.layers):
+        raise InputError(f"This model's positions are rotary, so a head's size must be even, unlike those of {shape}.")
+    return encoder.randomised(shape, settings.seed)
+
+
+def require_model_and_data(settings: Settings) -> str:
     if absent := [flag(name) for name in ("model", "data") if getattr(settings, name) is None]:
         raise InputError(
             f"Training needs {' and '.join(absent)}, as in --model distilbert/distilbert-base-uncased --data train.csv."
         )
     assert settings.model
-    config = hub.load_config(settings.model)
-    if settings.teacher or can_be_cut(config) or not (config.architectures and trained_tasks(settings.model)):
-        return settings.model, settings.teacher or settings.model
+    return settings.model
+
+
+def _student_and_teacher(settings: Settings) -> tuple[str, str]:
+    config = hub.load_config(model := require_model_and_data(settings))
+    if settings.teacher or can_be_cut(config) or not (config.architectures and trained_tasks(model)):
+        return model, settings.teacher or model
     student = MULTILINGUAL_STUDENT if getattr(config, "vocab_size", 0) >= _MULTILINGUAL_VOCABULARY else STUDENT
     say(
         f"A {config.model_type} model cannot be cut, so it becomes the teacher of {student}. "
         "For another student, give that as --model and this one as --teacher."
     )
-    return student, settings.model
+    return student, model
 
 
-def _require_embeddings(name: str, tokenizer: Tokenizer, pretrained: Pretrained) -> None:
+def require_embeddings(name: str, tokenizer: Tokenizer, pretrained: Pretrained) -> None:
     if tokenizer.get_vocab_size() > (embedded := pretrained.encoder.spec.backbone.vocabulary):
         raise InputError(
             f"The tokenizer of {name!r} has {tokenizer.get_vocab_size()} tokens, but the model has embeddings "
@@ -156,7 +191,7 @@ def _allow_new_head(trained: Trained | None, name: str, is_outside: bool, rows: 
 def _nothing_to_learn(settings: Settings, name: str) -> InputError:
     return InputError(
         f"{settings.data} has no labels, and {name!r} has no trained head for this task, so there is nothing to learn "
-        "from. Name the labels with --label, give a fine-tuned --teacher, or give --task embedding."
+        "from. Name the labels with --label, or give a fine-tuned --teacher, --task embedding or --objective mlm."
     )
 
 

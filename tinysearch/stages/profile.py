@@ -12,11 +12,13 @@ from tinysearch.stages.devices import open_fleet
 from tinysearch.stages.records import Supernet
 from tinysearch.stages.serving import Served, generic_spec
 from tinysearch.study.pricing import Profile
+from tinysearch.study.profiler import SURVEY_SECONDS
 from tinysearch.study.targets import Fleet
 from tinysearch.workdir import Workdir, write_record
 
 _POOR_ERROR = 0.1
 _FITTING_SECONDS = 1.0
+_SURVEY_SHARE = 0.88
 
 
 def profile(workdir: Workdir, settings: Settings, allowance: Allowance) -> ProfileResult:
@@ -27,12 +29,14 @@ def profile(workdir: Workdir, settings: Settings, allowance: Allowance) -> Profi
         if out:
             _check_out(out, fleet, settings)
         workdir.remember(settings.remembered(SERVING_SETTINGS))
-        spec = supernet.teacher.shape.spec if supernet else generic_spec(fleet.first.serving.seq_len)
+        spec = supernet.teacher.spec if supernet else generic_spec(fleet.first.serving.seq_len)
         for index, target in enumerate(fleet):
             assert target.profiler
             say(f"Profiling {target.profile.table.device} at {target.serving}.")
             share = allowance.share(1 / (len(fleet) - index)).reserving(_FITTING_SECONDS)
-            target.profiler.survey(spec, fleet.precisions, settings.probes, share)
+            share = share if share.deadline else Allowance.starting_now(SURVEY_SECONDS)
+            target.profiler.survey(spec, fleet.precisions, settings.probes, share.share(_SURVEY_SHARE))
+            target.profiler.time_evolved(spec, fleet.precisions, settings.probes, share)
             if out:
                 write_record(out, target.profile.table, indent=None)
             results.append(_result(target.profile, out, fleet))

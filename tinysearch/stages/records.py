@@ -1,18 +1,20 @@
 """What the stages leave in a workdir for one another. Reading it needs no torch."""
 
 import itertools
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from tinysearch.architecture import Architecture
-from tinysearch.backbone import ModelSpec
+from tinysearch.backbone import NO_HEAD, ModelSpec
 from tinysearch.errors import InputError
 from tinysearch.goal import Fit, Goal
+from tinysearch.grid import space_named
 from tinysearch.readers.columns import Columns
 from tinysearch.readers.examples import Examples
-from tinysearch.results import Arch, FinetuneResult, SearchResult
+from tinysearch.reporting.evidence import Evidence
+from tinysearch.results import Arch, ExportResult, FinetuneResult, SearchResult
 from tinysearch.space import Space
 from tinysearch.stages.serving import Served
 from tinysearch.training.history import History
@@ -20,6 +22,8 @@ from tinysearch.workdir import RECORD, Workdir, read_record, write_record
 
 ROWS = "rows.json"
 TOKENIZER = "tokenizer.json"
+# The whole model that a general supernet is distilled from.
+TEACHER_WEIGHTS = "teacher.safetensors"
 TRAIN_COMMAND = "tinysearch train --model MODEL --data FILE"
 
 
@@ -64,7 +68,10 @@ class OutsideTeacher:
 
 @dataclass(frozen=True)
 class TeacherRecord:
-    """The model fitted to the task and sorted by importance. It teaches too, unless there is an `outside` one."""
+    """The model fitted to the task and sorted by importance. It teaches too, unless there is an `outside` one.
+
+    For a general goal it is not sorted, and `corpora` names the text of each split that has its own.
+    """
 
     model: str
     model_settings: dict[str, Any]
@@ -78,6 +85,13 @@ class TeacherRecord:
     rows_cut: int
     lengths: tuple[int, ...]
     tuning: History | None
+    from_random: bool = False
+    corpora: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def spec(self) -> ModelSpec:
+        """As it ships. A general model's head serves only its training."""
+        return replace(self.shape.spec, head=NO_HEAD) if self.goal.is_general else self.shape.spec
 
     @property
     def served(self) -> Served:
@@ -99,6 +113,7 @@ class SupernetRecord:
     teacher_score: float
     rows_taught: int
     history: History
+    space: str
 
 
 @dataclass(frozen=True)
@@ -109,11 +124,26 @@ class SubnetRecord:
 
 
 @dataclass(frozen=True)
+class ExportRecord:
+    """What a report shows of an export. `shares` are of its latency, by block."""
+
+    result: ExportResult
+    search: SearchResult | None
+    vocab_size: int | None
+    evidence: Evidence | None
+    shares: dict[str, float]
+
+
+@dataclass(frozen=True)
 class Winners:
-    """A search's result for each of its budgets, and the settings that named its devices."""
+    """A search's result for each of its budgets, and the settings that named its devices.
+
+    An evolution with no budget leaves only its `unbudgeted` architecture.
+    """
 
     results: tuple[SearchResult, ...]
     devices: dict[str, Any]
+    unbudgeted: Arch | None = None
 
 
 @dataclass(frozen=True)
@@ -153,7 +183,18 @@ class Supernet:
 
     @property
     def space(self) -> Space:
-        return Space(self.teacher.shape.spec, self.teacher.shape.architecture)
+        return Space(self.teacher.spec, self.teacher.shape.architecture)
+
+    def space_for(self, name: str | None, spec: ModelSpec) -> Space:
+        """The space of this name, or else the one that it was trained in."""
+        trained_in = self.record.space
+        if self.teacher.goal.task == "kd" and name not in (None, "kd"):
+            raise InputError("A distilled supernet's subnets keep every head, so its space is kd. Leave out --space.")
+        return space_named(name or trained_in, spec, self.teacher.shape.architecture, trained_in=trained_in)
+
+    def evolved(self, architecture: Architecture) -> Path:
+        """The weights that `evolve` left for its winner."""
+        return self.folder / "evolved" / f"{architecture.key}.safetensors"
 
     def subnet_folder(self, architecture: Architecture, vocab_size: int | None) -> Path:
         return self.folder / "subnets" / (architecture.key + (f"-{vocab_size}" if vocab_size else ""))
@@ -161,15 +202,36 @@ class Supernet:
     def subnet(self, architecture: Architecture, vocab_size: int | None) -> SubnetRecord | None:
         """The record of this subnet's further training, if it has had any."""
         folder = self.subnet_folder(architecture, vocab_size)
-        cure = f"Delete {folder} and run `tinysearch finetune`."
-        return read_record(folder / RECORD, SubnetRecord, cure) if folder.exists() else None
+        if not folder.exists():
+            return None
+        record = read_record(folder / RECORD, SubnetRecord, refinetune_cure(folder))
+        # The workdir may have moved.
+        return replace(record, result=replace(record.result, path=folder))
+
+    def subnets(self) -> list[tuple[SubnetRecord, int | None]]:
+        """Each with its vocabulary's size, newest first."""
+        folders = sorted((self.folder / "subnets").glob("[!.]*"), key=lambda path: -path.stat().st_mtime)
+        records = (read_record(each / RECORD, SubnetRecord, refinetune_cure(each)) for each in folders)
+        return list(zip(records, (int(each.name.partition("-")[2] or 0) or None for each in folders), strict=True))
+
+    @property
+    def has_winners(self) -> bool:
+        return (self.folder / "winners.json").exists()
 
     def winners(self) -> Winners:
         """Those of the last search."""
-        path = self.folder / "winners.json"
-        if not path.exists():
+        if not self.has_winners:
             raise InputError("No architecture has been chosen. Run `tinysearch search --latency 20ms`, or give --arch.")
-        return read_record(path, Winners, "Run `tinysearch search` again.")
+        return read_record(self.folder / "winners.json", Winners, "Run `tinysearch search` again.")
+
+    def exports(self) -> list[ExportRecord]:
+        """The last for each budget or --arch, newest first."""
+        paths = sorted((self.folder / "exports").glob("*.json"), key=lambda path: -path.stat().st_mtime)
+        return [read_record(path, ExportRecord, "Delete it and run `tinysearch export`.") for path in paths]
+
+    def save_export(self, record: ExportRecord) -> None:
+        name = record.search.budget if record.search else record.result.arch.key
+        write_record(self.folder / "exports" / f"{name}.json", record)
 
     def save_winners(self, winners: Winners) -> None:
         write_record(self.folder / "winners.json", winners)
@@ -177,3 +239,7 @@ class Supernet:
 
 def retrain_cure(folder: Path) -> str:
     return f"Delete {folder} and run `tinysearch train`."
+
+
+def refinetune_cure(folder: Path) -> str:
+    return f"Delete {folder} and run `tinysearch finetune`."

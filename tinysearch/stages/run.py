@@ -3,22 +3,23 @@
 from tinysearch.clock import Allowance
 from tinysearch.errors import InputError
 from tinysearch.graph.folder import different_export, existing_manifest
+from tinysearch.grid import space_named
 from tinysearch.readers.tokens import tokenize
 from tinysearch.readers.vocabulary import trim_vocabulary
 from tinysearch.readers.windows import encode
 from tinysearch.results import ExportResult, SearchResult
-from tinysearch.settings import Settings
-from tinysearch.space import Space
+from tinysearch.settings import TRAINING_SETTINGS, Settings
 from tinysearch.stages.budgets import budget_names, read_budgets, require_budget, seeks_fastest
+from tinysearch.stages.choices import check_architecture
 from tinysearch.stages.cutoffs import wanted_detector
 from tinysearch.stages.devices import open_fleet
 from tinysearch.stages.export import export, export_folders
 from tinysearch.stages.finetune import finetune
-from tinysearch.stages.job import Job, prepare_job
-from tinysearch.stages.materials import Materials
+from tinysearch.stages.job import Job, TaskJob
 from tinysearch.stages.records import Supernet
-from tinysearch.stages.search import read_search, search, search_path
-from tinysearch.stages.train import finished_supernet, train
+from tinysearch.stages.search import open_database, read_search, search, search_path, searched_space
+from tinysearch.stages.text_materials import open_materials
+from tinysearch.stages.train import finished_supernet, prepare_job, train
 from tinysearch.study.budget import PricedSpace
 from tinysearch.study.finalists import Timer
 from tinysearch.study.targets import Fleet
@@ -37,7 +38,10 @@ def run(workdir: Workdir, settings: Settings, allowance: Allowance) -> ExportRes
         require_budget(settings)
     elif settings.latency or settings.speedup or settings.max_size:
         raise InputError("--arch skips the search, so a budget would not be kept. Give one or the other.")
-    job = prepare_job(settings)
+    if settings.score_on and settings.objective == "task":
+        raise InputError("--score-on is for --objective mlm or kd. Leave it out.")
+    open_database(settings, None)
+    job = prepare_job(workdir, settings)
     _check_before_training(workdir, job, settings, allowance.share(_PROFILE_SHARE))
 
     train(workdir, job, settings, allowance.share_of_time(_TRAIN_SHARE), any_length=settings.steps is None)
@@ -45,7 +49,10 @@ def run(workdir: Workdir, settings: Settings, allowance: Allowance) -> ExportRes
     # The later stages load their own weights, and these are as large again.
     del job
     # Done now, the teacher's unanswered test rows take their time from later training and not from beyond the cap.
-    Materials(Supernet.required(workdir), settings, None).teacher_score("test")
+    if settings.objective == "task":
+        open_materials(Supernet.required(workdir), settings).teacher_score("test")
+    # These have had their effect, and stating them again would have `finetune` read the data again.
+    settings = settings.no_longer_stating(TRAINING_SETTINGS)
     found = None if settings.arch else search(workdir, settings, allowance.share(_SEARCH_SHARE), reuse=True)
     finetune(workdir, settings, allowance.reserving(_export_seconds(found, test_tokens)), reuse=True)
     # When --max-drop steered the search it held on validation rows; test rows then only report.
@@ -56,19 +63,21 @@ def run(workdir: Workdir, settings: Settings, allowance: Allowance) -> ExportRes
 
 def _check_before_training(workdir: Workdir, job: Job, settings: Settings, allowance: Allowance) -> None:
     """Refuse now whatever would otherwise fail after all the training."""
-    spec, largest, served = job.encoder.spec, job.encoder.architecture, job.record.served
-    wanted_detector(task_for(job.record.goal), job.rows, settings)
-    if settings.vocab_size:
+    spec, largest, served = job.record.spec, job.encoder.architecture, job.record.served
+    if isinstance(job, TaskJob):
+        wanted_detector(task_for(job.record.goal), job.rows, settings)
+    if isinstance(job, TaskJob) and settings.vocab_size:
         trimmed, kept = trim_vocabulary(job.tokenizer, job.rows.train.texts + job.rows.unlabeled, settings.vocab_size)
         spec, served = spec.with_vocabulary(len(kept)), served.reading(tokenize(trimmed, job.rows.train.texts))
     with open_fleet(settings, served, remember=True) as fleet:
         _check_out(workdir, job, settings, fleet)
         if settings.arch:
-            Space(spec, largest).check(settings.arch)
+            check_architecture(job.record, settings.arch)
             return
         budgets = read_budgets(settings, job.record.teacher_shape, fleet)
         fleet.cover(spec, largest, settings.probes, allowance)
-        Timer(PricedSpace.inside(spec, largest, fleet, stock=settings.space == "stock")).require_possible(budgets)
+        space = searched_space(space_named(settings.space_name, spec, largest), settings)
+        Timer(PricedSpace(spec, space, fleet)).require_possible(budgets)
 
 
 def _check_out(workdir: Workdir, job: Job, settings: Settings, fleet: Fleet) -> None:
@@ -87,6 +96,8 @@ def _check_out(workdir: Workdir, job: Job, settings: Settings, fleet: Fleet) -> 
 
 
 def _test_tokens(job: Job) -> int:
+    if not isinstance(job, TaskJob):
+        return job.record.row_counts["test"] * job.record.max_length
     return int(encode(job.tokenizer, task_for(job.record.goal), job.rows.test.texts).windows.lengths.sum())
 
 

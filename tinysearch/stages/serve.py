@@ -35,7 +35,9 @@ def load(folder: Path, backend: str) -> Model:
     from tinysearch.training.accelerator import Accelerator
     from tinysearch.training.teachers import OwnNetwork
 
-    encoder = Encoder.load(folder / SUBNET, export.manifest.spec, export.manifest.arch)
+    encoder = Encoder.load(
+        folder / SUBNET, export.manifest.spec, export.manifest.arch, "Export it again with --overwrite."
+    )
     return Model(export, OwnNetwork(encoder, Accelerator(encoder.weights["head/out"].device, bf16=False)))
 
 
@@ -47,7 +49,7 @@ def evaluate(folder: Path, settings: Settings) -> EvalResult:
     if goal.task == "embedding":
         return _evaluate_pairs(model, settings.data, settings)
     task = task_for(replace(goal, metric=checked_metric(settings.metric or goal.metric, model.task.metrics, goal.task)))
-    reading = ReadOptions(settings.text, settings.label, task=goal.task, like=model.export.manifest.columns)
+    reading = ReadOptions(settings.text, settings.label, task=goal.task_name, like=model.export.manifest.columns)
     examples = read_rows(settings.data, reading).examples
     if examples.labels is None:
         raise InputError("A score needs labels. Name their column with --label.")
@@ -89,7 +91,7 @@ def _tables(
         rows = model.as_rows(texts)
         yield Table(columns.text, list(map(list, rows)), list(range(1, len(rows) + 1))), columns.text, rows
         return
-    reading = ReadOptions(settings.text, task=model.task.goal.task, labelled=False, like=columns)
+    reading = ReadOptions(settings.text, task=model.task.goal.task_name, labelled=False, like=columns)
     for number, (table, piece) in enumerate(stream_texts(settings.data, reading)):
         if not number:
             say(f"{settings.data.name}: text in {' and '.join(map(repr, piece.columns.text))}.")

@@ -15,12 +15,12 @@ from tinysearch.readers.batches import shuffled_batches
 from tinysearch.readers.tokens import tokenize
 from tinysearch.settings import Settings
 from tinysearch.stages.answers import Answers
-from tinysearch.stages.job import Job
-from tinysearch.stages.records import ROWS, TOKENIZER
+from tinysearch.stages.job import TaskJob
+from tinysearch.stages.records import ROWS, TOKENIZER, retrain_cure
 from tinysearch.training.history import History
 from tinysearch.training.loop import usual_rate
 from tinysearch.training.teachers import OwnNetwork, Teacher
-from tinysearch.workdir import RECORD, WEIGHTS, atomic, write_record
+from tinysearch.workdir import RECORD, WEIGHTS, Unfinished, atomic, write_record
 
 # Shares of the time that is left when each step begins.
 _TUNING_SHARE = 0.4
@@ -34,37 +34,58 @@ _MANY_ROWS, _COMPARED_TOKENS = 2000, 4000
 
 
 def teach(
-    job: Job, folder: Path, answers: Answers, settings: Settings, allowance: Allowance, tokens_wanted: int | None
+    job: TaskJob,
+    folder: Path,
+    answers: Answers,
+    settings: Settings,
+    allowance: Allowance,
+    tokens_wanted: int | None,
+    unfinished: Unfinished,
 ) -> tuple[Encoder, int]:
     """The sorted model, and how many rows the teacher has answered for training. Cached work is reused."""
-    rows_taught = _answer(job, job.outside_teacher, answers, allowance, tokens_wanted) if job.outside_teacher else 0
+
+    def answered_by(teacher: Teacher) -> int:
+        # A training that carries on must have the rows that it began with.
+        taught = unfinished.once("taught", lambda: _answer(job, teacher, answers, settings, allowance, tokens_wanted))
+        answers.extend("train", teacher, Allowance(), taught)
+        return taught
+
+    rows_taught = answered_by(job.outside_teacher) if job.outside_teacher else 0
     if not folder.exists():
-        tuning = _tune(job, answers, rows_taught, settings, allowance) if job.needs_tuning else None
+        tuning = _tune(job, answers, rows_taught, settings, allowance, unfinished) if job.needs_tuning else None
         batches = _sorting_batches(job, settings, allowance.share(_SORTING_SHARE))
+        encoder = order_by_importance(job.encoder, batches, bf16=job.accelerator.bf16) if job.sorts else job.encoder
         with atomic(folder) as staging:
             staging.mkdir()
-            order_by_importance(job.encoder, batches, bf16=job.accelerator.bf16).save(staging / WEIGHTS)
-            job.tokenizer.save(str(staging / TOKENIZER))
+            encoder.save(staging / WEIGHTS)
+            (staging / TOKENIZER).write_text(job.tokenizer.to_str(), encoding="utf-8")
             write_record(staging / ROWS, job.rows, indent=None)
             write_record(staging / RECORD, replace(job.record, tuning=tuning))
-    encoder = Encoder.load(folder / WEIGHTS, job.encoder.spec, job.encoder.architecture).to(job.accelerator.device)
+    encoder = Encoder.load(folder / WEIGHTS, job.encoder.spec, job.encoder.architecture, retrain_cure(folder))
+    encoder = encoder.to(job.accelerator.device)
     if not job.outside_teacher:
-        teacher = Teacher(OwnNetwork(encoder, job.accelerator), job.tokenizer, answers.task("valid"))
-        rows_taught = _answer(job, teacher, answers, allowance, tokens_wanted)
+        rows_taught = answered_by(Teacher(OwnNetwork(encoder, job.accelerator), job.tokenizer, answers.task("valid")))
     return encoder, rows_taught
 
 
-def _answer(job: Job, teacher: Teacher, answers: Answers, allowance: Allowance, tokens_wanted: int | None) -> int:
+def _answer(
+    job: TaskJob,
+    teacher: Teacher,
+    answers: Answers,
+    settings: Settings,
+    allowance: Allowance,
+    tokens_wanted: int | None,
+) -> int:
     for split in ("valid", "test"):
-        answers.extend(split, teacher, allowance.share(_HELD_OUT_SHARE))
+        answers.extend(split, teacher, allowance.share(_HELD_OUT_SHARE), every=settings.checkpoint_every)
     wanted = len(tokenize(job.tokenizer, answers.texts("train")).leading(tokens_wanted)) if tokens_wanted else None
-    answerer = teacher
-    if len(answers.texts("train")[len(answers.outputs["train"]) : wanted]) > _MANY_ROWS and not allowance.expired:
+    answerer, total = teacher, len(answers.texts("train")[:wanted])
+    if total > max(_MANY_ROWS, len(answers.outputs["train"])) and not allowance.expired:
         exact = answers.outputs["valid"][
             : len(tokenize(job.tokenizer, answers.texts("valid")).leading(_COMPARED_TOKENS))
         ]
         answerer = teacher.quickened(answers.texts("valid")[: len(exact)], exact)
-    answers.extend("train", answerer, allowance.share(_ANSWERING_SHARE), wanted)
+    answers.extend("train", answerer, allowance.share(_ANSWERING_SHARE), wanted, settings.checkpoint_every)
     taught, rows = len(answers.outputs["train"][:wanted]), len(job.rows.train)
     labelled = sum(row < rows for row in job.rows.teaching_order()[:taught])
     others = f", and {taught - labelled:,} unlabeled or altered ones" if taught > labelled else ""
@@ -74,20 +95,28 @@ def _answer(job: Job, teacher: Teacher, answers: Answers, allowance: Allowance, 
     return taught
 
 
-def _tune(job: Job, answers: Answers, rows_taught: int, settings: Settings, allowance: Allowance) -> History:
+def _tune(
+    job: TaskJob, answers: Answers, rows_taught: int, settings: Settings, allowance: Allowance, unfinished: Unfinished
+) -> History:
     trainer = answers.trainer(job.tokenizer, rows_taught, job.accelerator, settings)
     allowance = allowance.share_of_time(_TUNING_SHARE).or_else(
         usual_steps=min(max(trainer.steps_in(4), 150), 1500), most_steps=max(trainer.steps_in(8), 300)
     )
     rate = _TUNING_RATE_FACTOR * (settings.learning_rate or usual_rate(job.encoder.architecture.hidden))
+    new_head = job.encoder.spec.head.output != "embedding" and not job.record.from_random
     history = trainer.fit(
-        "Fine-tuning the model", job.encoder, allowance, rate=rate, new_head=job.encoder.spec.head.output != "embedding"
+        "Fine-tuning the model",
+        job.encoder,
+        allowance,
+        rate=rate,
+        new_head=new_head,
+        checkpoint=unfinished.checkpoint("tuning"),
     )
     say(f"Fine-tuned {job.record.model} for {history.steps:,} steps: validation score {history.best.score:.3f}.")
     return history
 
 
-def _sorting_batches(job: Job, settings: Settings, allowance: Allowance) -> Iterator[Inputs]:
+def _sorting_batches(job: TaskJob, settings: Settings, allowance: Allowance) -> Iterator[Inputs]:
     tokens = tokenize(job.tokenizer, job.rows.train.texts[:_SORTING_TOKENS])
     tokens = tokens.take(tokens.leading(_SORTING_TOKENS, _SORTING_ROWS))
     tokens = tokens.take(tokens.leading(_MOST_SORTING_TOKENS))

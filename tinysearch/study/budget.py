@@ -45,10 +45,6 @@ class PricedSpace:
     space: Space
     fleet: Fleet
 
-    @classmethod
-    def inside(cls, spec: ModelSpec, largest: Architecture, fleet: Fleet, *, stock: bool = False) -> "PricedSpace":
-        return cls(spec, Space(spec, largest, stock), fleet)
-
     def price(self, architecture: Architecture, precision: Precision) -> Candidate:
         predicted_ms = self.fleet.first.profile.predict(self.spec, architecture, precision)
         return Candidate(architecture, precision, predicted_ms, estimate_file_bytes(self.spec, architecture, precision))
@@ -56,6 +52,11 @@ class PricedSpace:
     def promise(self, architecture: Architecture, precision: Precision, budget: Budget) -> float:
         """The predicted latency with its margin, on the device where the budget is tightest."""
         return budget.tightest([target.promise(self.spec, architecture, precision) for target in self.fleet])
+
+    def use(self, architecture: Architecture, precision: Precision, budget: Budget) -> float:
+        """The share that it takes of the tighter limit."""
+        size = estimate_file_bytes(self.spec, architecture, precision) / (budget.max_bytes or MAX_FILE_BYTES)
+        return max(size, self.promise(architecture, precision, budget) / budget.ms if budget.ms else 0.0)
 
     def fits(self, candidate: Candidate, budget: Budget) -> bool:
         return budget.admits(self.promise(candidate.arch, candidate.precision, budget), candidate.size_bytes)
@@ -65,3 +66,11 @@ class PricedSpace:
         return self.price(
             self.space.grow(recipe, lambda shape: self.fits(self.price(shape, precision), budget)), precision
         )
+
+    def roomiest_precision(self, budget: Budget) -> Precision:
+        """The precision in which more of the model fits."""
+        precisions = self.fleet.precisions
+        if budget.max_bytes and "int8" in precisions:
+            return "int8"
+        typical = self.fill(self.space.usual_recipe, precisions[0], budget).arch
+        return min(precisions, key=lambda precision: self.promise(typical, precision, budget))

@@ -9,6 +9,7 @@ from tinysearch.architecture import Architecture
 from tinysearch.backbone import PRECISIONS, ModelSpec, Precision
 from tinysearch.errors import InputError
 from tinysearch.graph.costs import STEPS, cost_terms
+from tinysearch.study.mlp import MlpPredictor
 from tinysearch.study.probes import FEWEST_PROBES
 from tinysearch.workdir import Workdir, fingerprint, read_record, write_record
 from tinysearch_latency import Entry, FitErrors, LookupTable, Predictor, Terms, cross_validate
@@ -27,6 +28,8 @@ class Profile:
         self.path, self.table = path, table
         self._predictors: dict[Precision, Predictor] = {}
         self._errors: dict[Precision, FitErrors] = {}
+        self._networks: dict[Precision, MlpPredictor] = {}
+        self.uses_mlp = False
 
     @classmethod
     def read(cls, path: Path) -> "Profile":
@@ -74,8 +77,13 @@ class Profile:
         )
 
     def predict(self, spec: ModelSpec, architecture: Architecture, precision: Precision) -> float:
-        """From the fitted prices alone, which rise smoothly with size."""
-        return self.predictor(precision).predict(self.terms(spec, architecture, precision))
+        """From the fit alone. Unlike the network's, the prices' figure always rises with size."""
+        terms = self.terms(spec, architecture, precision)
+        if not self.uses_mlp:
+            return self.predictor(precision).predict(terms)
+        if precision not in self._networks:
+            self._networks[precision] = MlpPredictor(self.table, precision)
+        return self._networks[precision].predict(architecture, terms)
 
     def look_up(self, spec: ModelSpec, architecture: Architecture, precision: Precision) -> float:
         return self.predictor(precision).look_up(self.terms(spec, architecture, precision))
@@ -96,6 +104,7 @@ class Profile:
         self.table = table
         self._predictors.clear()
         self._errors.clear()
+        self._networks.clear()
         write_record(self.path, table, indent=None)
 
 

@@ -5,10 +5,11 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from tinysearch.architecture import Architecture, Attention, Layer
+from tinysearch.architecture import KERNELS, Architecture, Attention, Convolution, GraphAttention, Layer
 from tinysearch.backbone import Head, ModelSpec, Pooling
 from tinysearch.graph.costs import cost_terms, multiply_adds
 from tinysearch.space import log_uniform
+from tinysearch.study.op_nas import random_formula
 from tinysearch_latency import Entry, Serving, doubts
 
 FEWEST_PROBES = 12
@@ -46,6 +47,23 @@ def next_probe(spec: ModelSpec, serving: Serving, taken: Sequence[Entry], most_m
     untimed = [cost_terms(spec, each, taken[0].precision, serving) for each in rivals]
     doubt = doubts([(entry.terms, entry.ms) for entry in taken], untimed)
     return Probe(spec, rivals[doubt.index(max(doubt))])
+
+
+def evolved_probe(spec: ModelSpec, serving: Serving, index: int, most_work: float) -> Probe:
+    """Layers of formulas or, in turn, of convolutions. Their FFNs are thin, so that the mixers' cost shows."""
+    rng, layers = random.Random(f"evolved {index}"), []
+    spec = ModelSpec(replace(spec.backbone, positions=max(serving.seq_len, 2)), Head(pooling="mean"))
+    shape, formula = _draw(rng, spec, serving, most_work), random_formula(rng)
+    for layer in shape.layers:
+        if mixer := layer.mixer:
+            sizes = mixer.heads, mixer.head_size
+            mixer = (
+                Convolution(*sizes, KERNELS[-1 - index // 2 % len(KERNELS)])
+                if index % 2
+                else GraphAttention(*sizes, formula)
+            )
+        layers.append(Layer(layer.source, mixer, min(layer.ffn, 32)))
+    return Probe(spec, Architecture(shape.hidden, tuple(layers)))
 
 
 def _draw(rng: random.Random, spec: ModelSpec, serving: Serving, limit: float) -> Architecture:

@@ -1,6 +1,8 @@
 """Timing graphs on a live device, each in turns with a reference graph, and keeping its profile up to date."""
 
+import itertools
 import math
+import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,10 +13,11 @@ from tinysearch.architecture import Architecture
 from tinysearch.backbone import Backbone, Head, ModelSpec, Precision
 from tinysearch.clock import Allowance
 from tinysearch.graph.builder import build_probe
+from tinysearch.graph.costs import EVOLVED_KINDS, multiply_adds
 from tinysearch.graph.dialect import Dialect
 from tinysearch.progress import Progress, say, warn
 from tinysearch.study.pricing import Profile, stored_profiles
-from tinysearch.study.probes import FEWEST_PROBES, next_probe
+from tinysearch.study.probes import FEWEST_PROBES, evolved_probe, next_probe
 from tinysearch.workdir import Workdir, fingerprint
 from tinysearch_latency import Device, Entry, Graph, GraphError, LookupTable, Route, Timing
 
@@ -27,7 +30,7 @@ _MOST_RETRIES = 2
 _TOO_NOISY = 0.5
 # Probes shrink so that this many fit the time. Most are far below the largest, which may take a few shares.
 _PROBES_IN_TIME, _MOST_SHARES = 40, 3.0
-_SURVEY_SECONDS = 105.0
+SURVEY_SECONDS = 105.0
 
 
 @dataclass(frozen=True)
@@ -79,7 +82,7 @@ class Profiler:
     def survey(self, spec: ModelSpec, precisions: Sequence[Precision], probes: int, allowance: Allowance) -> None:
         """Time shapes across the whole range. Each is stored at once, and a survey that broke off is carried on."""
         profile, serving = self.profile, self.device.serving
-        allowance = allowance if allowance.deadline else Allowance.starting_now(_SURVEY_SECONDS)
+        allowance = allowance if allowance.deadline else Allowance.starting_now(SURVEY_SECONDS)
         if profile.table.pending:
             say(f"Carrying on from {len(profile.table.pending)} timings that were kept.")
         else:
@@ -111,12 +114,29 @@ class Profiler:
         self, spec: ModelSpec, largest: Architecture, precisions: Sequence[Precision], probes: int, allowance: Allowance
     ) -> None:
         """Survey whichever precisions the profile cannot yet price this model in."""
-        if lacking := [precision for precision in precisions if not self.profile.prices(spec, largest, precision)]:
+        lacks = {each: self.profile.unpriced_kinds(spec, largest, each) for each in precisions}
+        if lacking := [
+            each for each in precisions if lacks[each] - EVOLVED_KINDS or each not in self.profile.precisions
+        ]:
             for other in stored_profiles(self._workdir):
                 if differences := other.table.differences(self.profile.table):
                     say(f"A stored profile does not apply: it has {', '.join(differences)}.")
             say(f"Profiling blocks in {' and '.join(lacking)}: {self.device.info} at {self.device.serving}.")
             self.survey(spec, lacking, probes, allowance)
+        self.time_evolved(spec, [each for each in precisions if lacks[each] & EVOLVED_KINDS], probes, allowance)
+
+    def time_evolved(self, spec: ModelSpec, precisions: Sequence[Precision], probes: int, allowance: Allowance) -> None:
+        """After a survey, see that formulas and convolutions have a third as many probes as it had, time allowing."""
+        with Progress("Timing formulas and convolutions") as progress:
+            for index, precision in itertools.product(range(probes // 3), precisions):
+                entries = [each for each in self.profile.table.entries if each.precision == precision]
+                if index >= 2 and allowance.expired:
+                    break
+                if sum(any(f"{kind}/blocks" in each.terms for kind in EVOLVED_KINDS) for each in entries) <= index:
+                    most_work = statistics.median(multiply_adds(each.terms) for each in entries)
+                    chosen = evolved_probe(spec, self.device.serving, index, most_work)
+                    self.profile.add([self.entry(chosen.spec, chosen.architecture, precision)])
+                progress.update((index + 1) / (probes // 3))
 
     def sharpen(self, spec: ModelSpec, shapes: Iterable[Architecture], precision: Precision) -> None:
         """Time these shapes too, so that predictions near them improve."""

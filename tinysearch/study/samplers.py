@@ -9,12 +9,19 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from optuna.samplers import BaseSampler, RandomSampler, TPESampler
 from optuna.trial import FrozenTrial, TrialState
 
+from tinysearch.study.paper_samplers import GENERATION, Band, EvolutionSampler, FastSampler
+
 _GLOBAL_CHANGE_CHANCE = 0.2
 _BLOCK_CHANGES = 2.0
 _STEP = 0.25
 
 
-def make_sampler(strategy: str, seed: int) -> BaseSampler:
+def make_sampler(strategy: str, seed: int, trials: int, band: Band | None) -> BaseSampler:
+    """The paper's strategies need a `band`."""
+    if band and strategy == "evolution":
+        return EvolutionSampler(band, seed=seed, generation=max(2, min(GENERATION, trials // 4)))
+    if band:
+        return FastSampler(band, seed=seed)
     samplers = {"refine": RefiningSampler, "tpe": TPESampler, "random": RandomSampler}
     sampler: BaseSampler = samplers[strategy](seed=seed)
     return sampler
@@ -42,9 +49,9 @@ class RefiningSampler(BaseSampler):
         if parent is None:
             return {}
         blocks = sum("/" in name for name in search_space)
-        child = dict(parent.params)
+        child, usual_chance = dict(parent.params), max(_GLOBAL_CHANGE_CHANCE, 2 / len(search_space))
         for name, distribution in search_space.items():
-            if self._rng.random() < (_BLOCK_CHANGES / blocks if "/" in name else _GLOBAL_CHANGE_CHANCE):
+            if self._rng.random() < (_BLOCK_CHANGES / blocks if "/" in name else usual_chance):
                 child[name] = self._nudge(child[name], distribution)
         return child
 

@@ -1,18 +1,19 @@
-"""Validation scores of subnets with inherited weights."""
+"""Validation scores of subnets: with inherited weights, or after a short fine-tuning."""
 
-from collections.abc import Callable
+import statistics
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from tinysearch.architecture import Architecture
 from tinysearch.backbone import Precision
+from tinysearch.clock import Allowance
 from tinysearch.graph.builder import build_graph
 from tinysearch.graph.dialect import Dialect
 from tinysearch.graph.runtime import Runner
 from tinysearch.model.encoder import Encoder
 from tinysearch.results import Candidate
-from tinysearch.training.accelerator import Accelerator
 from tinysearch.training.history import Assessment
-from tinysearch.training.objectives import Lessons
+from tinysearch.training.loop import Trainer, usual_rate
 
 TRIAL_TOKENS, TRIAL_ROWS = 8000, 100
 
@@ -22,27 +23,49 @@ class SubnetScorer:
     """`inherited` gives the encoder that holds an architecture's weights."""
 
     inherited: Callable[[Architecture], Encoder]
-    validation: Lessons
-    accelerator: Accelerator
+    judge: Trainer
     batch_size: int
     dialect: Dialect
-    _quick: dict[Architecture, Assessment] = field(default_factory=dict)
 
     def quickly(self, architecture: Architecture) -> Assessment:
-        """In torch, on the leading rows. Each architecture is scored once."""
-        if architecture not in self._quick:
-            rows = self.validation.leading(TRIAL_TOKENS, TRIAL_ROWS)
-            outputs = self.accelerator.outputs(self.inherited(architecture), architecture, rows.tokens)
-            self._quick[architecture] = rows.assess(outputs)
-        return self._quick[architecture]
+        """In torch, on the leading rows."""
+        return self.judge.assess(self.inherited(architecture), architecture, TRIAL_TOKENS, TRIAL_ROWS)
 
     def as_shipped(self, candidate: Candidate) -> Candidate:
         """Through the ONNX graph at its own precision, on all the rows."""
         subnet = self.inherited(candidate.arch).extract(candidate.arch)
-        score, loss = assess_graph(subnet, candidate.precision, self.dialect, self.validation, self.batch_size)
+        score, loss = assess_graph(subnet, candidate.precision, self.dialect, self.judge, self.batch_size)
         return replace(candidate, score=score, loss=loss)
 
 
-def assess_graph(subnet: Encoder, precision: Precision, dialect: Dialect, rows: Lessons, batch_size: int) -> Assessment:
-    graph = build_graph(subnet.spec, subnet.architecture, subnet.arrays(), precision, dialect)
-    return rows.assess(Runner(graph.model).run_all(rows.tokens, batch_size))
+@dataclass
+class TuningScorer:
+    """AutoTinyBERT's fitness: the mean score over some tasks. Each has the supernet under a new head, and a trainer."""
+
+    tasks: Sequence[tuple[Encoder, Trainer]]
+    steps: int
+    _known: dict[Architecture, Assessment] = field(default_factory=dict)
+
+    def quickly(self, architecture: Architecture) -> Assessment:
+        if architecture not in self._known:
+            each = [self._tuned(encoder.extract(architecture), trainer) for encoder, trainer in self.tasks]
+            mean = Assessment(*map(statistics.fmean, zip(*each, strict=True)))
+            self._known[architecture] = Assessment(mean.score, 1 - mean.merit)
+        return self._known[architecture]
+
+    def as_shipped(self, candidate: Candidate) -> Candidate:
+        score, loss = self.quickly(candidate.arch)
+        return replace(candidate, score=score, loss=loss)
+
+    def _tuned(self, subnet: Encoder, trainer: Trainer) -> Assessment:
+        rate, allowance = usual_rate(subnet.architecture.hidden), Allowance(steps=self.steps)
+        trainer.fit("Fine-tuning a candidate", subnet, allowance, rate=rate, watched=None, new_head=True)
+        return trainer.assess(subnet, subnet.architecture)
+
+
+def assess_graph(
+    subnet: Encoder, precision: Precision, dialect: Dialect, judge: Trainer, batch_size: int
+) -> Assessment:
+    shipped = judge.shipped(subnet)
+    graph = build_graph(shipped.spec, shipped.architecture, shipped.arrays(), precision, dialect)
+    return judge.assess_graph(subnet, Runner(graph.model), batch_size)

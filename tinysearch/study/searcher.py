@@ -13,7 +13,7 @@ from tinysearch.results import Candidate
 from tinysearch.space import Recipe
 from tinysearch.study.budget import Budget
 from tinysearch.study.finalists import Timer, pareto_front
-from tinysearch.study.scoring import SubnetScorer
+from tinysearch.study.scoring import SubnetScorer, TuningScorer
 from tinysearch.study.trials import Study, Trial
 
 _SHARPENING_PROBES = 4
@@ -35,7 +35,7 @@ class Found:
 class Searcher:
     study: Study
     timer: Timer
-    scorer: SubnetScorer
+    scorer: SubnetScorer | TuningScorer
 
     @property
     def precisions(self) -> tuple[Precision, ...]:
@@ -43,7 +43,7 @@ class Searcher:
 
     def best_within(self, budget: Budget, journal: Path, allowance: Allowance) -> Found:
         """The most accurate subnet that measures within the budget."""
-        precision = self._roomiest_precision(budget)
+        precision = self.timer.priced.roomiest_precision(budget)
         self._sharpen(budget, precision)
         trials = self.study.run(budget, precision, journal, allowance.share(_STUDY_SHARE))
         finalists = self._finalists(trials, precision, budget, allowance)
@@ -55,7 +55,7 @@ class Searcher:
 
     def fastest_scoring(self, least_score: float, limits: Budget, journal: Path, allowance: Allowance) -> Found:
         """The fastest subnet that reaches this validation score as shipped."""
-        priced, precision = self.timer.priced, self._roomiest_precision(limits)
+        priced, precision = self.timer.priced, self.timer.priced.roomiest_precision(limits)
         low = priced.promise(priced.space.smallest, precision, limits)
         high = 1.01 * priced.promise(priced.space.largest, precision, limits)
         scored: dict[Candidate, Candidate] = {}
@@ -93,14 +93,6 @@ class Searcher:
         best = min(passing, key=lambda each: priced.promise(each.arch, each.precision, limits))
         winner = replace(self.timer.measure(best.arch, best.precision)[0], score=best.score, loss=best.loss)
         return Found((winner,), pareto_front(list(scored.values())))
-
-    def _roomiest_precision(self, budget: Budget) -> Precision:
-        """The precision in which more of the model fits. The other gets a finalist too."""
-        priced = self.timer.priced
-        if budget.max_bytes and "int8" in self.precisions:
-            return "int8"
-        typical = priced.fill(priced.space.usual_recipe, self.precisions[0], budget).arch
-        return min(self.precisions, key=lambda precision: priced.promise(typical, precision, budget))
 
     def _sharpen(self, budget: Budget, precision: Precision) -> None:
         priced = self.timer.priced

@@ -8,6 +8,7 @@ from tinysearch.backbone import ModelSpec, Precision
 from tinysearch.clock import Allowance
 from tinysearch.errors import InputError
 from tinysearch.graph.builder import build_probe
+from tinysearch.graph.costs import EVOLVED_KINDS
 from tinysearch.graph.dialect import SAFE_DIALECT, Dialect
 from tinysearch.results import Latency
 from tinysearch.study.pricing import Profile
@@ -92,6 +93,16 @@ class Fleet:
                 target.profiler.cover(spec, largest, self.precisions, probes, allowance.share(1 / (index + 1)))
             for precision in self.precisions:
                 target.require_prices(spec, largest, precision)
+
+    def cover_evolved(self, spec: ModelSpec, precision: Precision, probes: int, allowance: Allowance) -> None:
+        """After `cover`, see that every profile prices formulas and convolutions too."""
+        for target in self:
+            if target.profiler:
+                target.profiler.time_evolved(spec, [precision], probes, allowance)
+            elif target.profile.table.unpriced_kinds(precision, {f"{kind}/blocks": 1 for kind in EVOLVED_KINDS}):
+                raise InputError(
+                    f"{target.name} has not timed formulas and convolutions. Run `tinysearch profile` there."
+                )
 
     def sharpen(self, spec: ModelSpec, shapes: Collection[Architecture], precision: Precision) -> None:
         for target in self:

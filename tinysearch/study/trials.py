@@ -1,23 +1,32 @@
 """The Optuna study: each trial is a recipe, grown to fill the budget and scored with inherited weights."""
 
 import itertools
+import random
+import secrets
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any, cast
 
 import optuna
-from optuna.storages import JournalStorage
-from optuna.storages.journal import JournalFileBackend
+from optuna.trial import TrialState
 
 from tinysearch.architecture import Architecture
 from tinysearch.backbone import Precision
 from tinysearch.clock import Allowance
-from tinysearch.progress import Progress
+from tinysearch.errors import BudgetError
+from tinysearch.grid import Grid, Point
+from tinysearch.progress import Progress, say
 from tinysearch.results import Candidate
 from tinysearch.space import ATTENTION_RATIOS, KEEPS, LAST_LAYER_RATIOS, TILTS, Keep, Recipe, Space
 from tinysearch.study.budget import Budget, PricedSpace
+from tinysearch.study.paper_samplers import Band, NoPointLeftError
 from tinysearch.study.samplers import make_sampler
+from tinysearch.study.storage import Database, open_journal
+
+PAPER_STRATEGIES = ("evolution", "fast")
 
 # A trial that repeats an architecture or cannot fit costs nothing, so it is not counted, up to a point.
 _MOST_DRAWS_PER_TRIAL = 4
@@ -34,48 +43,62 @@ class Trial:
 
 @dataclass(frozen=True)
 class Study:
-    """How to search. `scorer` gives an architecture's validation score and loss."""
+    """How to search. `scorer` gives an architecture's validation score and loss.
+
+    The paper's strategies need a grid for their space. With a `database`, `trials` counts those of every worker.
+    """
 
     priced: PricedSpace
     scorer: Scorer
     strategy: str
     trials: int
     seed: int
+    database: Database | None = None
 
     def run(self, budget: Budget, precision: Precision, journal: Path, allowance: Allowance) -> list[Trial]:
-        """The distinct architectures predicted to fit, best first.
+        """The distinct architectures predicted to fit, best first. Trials that are already stored count.
 
         The study minimises the loss, since on a few hundred rows it is far less noisy than the score.
         """
-        study = self._create(journal)
-        if self.strategy != "random":
-            for recipe in itertools.islice(self.starting_points(budget, precision), max(1, self.trials // 4)):
-                study.enqueue_trial(_parameters(recipe, self.priced.space))
-        found: dict[Architecture, Trial] = {}
-        with Progress(f"Searching for {budget.name}") as progress:
+        with (
+            self.database.guarded() if self.database else nullcontext(),
+            Progress(f"Searching for {budget.name}") as progress,
+        ):
+            study = self._open(budget, precision, journal)
             for _ in range(self.trials * _MOST_DRAWS_PER_TRIAL):
-                if len(found) >= self.trials or (found and allowance.expired):
+                if (count := len(_scored(study))) >= self.trials or (count and allowance.expired):
                     break
+                progress.update(count / self.trials)
                 trial = study.ask()
-                recipe = _suggest(trial, self.priced.space)
-                candidate = self._judge(trial, self.priced.fill(recipe, precision, budget), budget)
-                study.tell(trial, _UNSCORED_LOSS if candidate.loss is None else candidate.loss)
-                if candidate.loss is not None:
-                    found.setdefault(candidate.arch, Trial(recipe, candidate))
-                progress.update(len(found) / self.trials)
-        return sorted(found.values(), key=lambda trial: trial.candidate.loss or 0.0)
+                try:
+                    self._judge(study, trial, self._suggest(trial), precision, budget)
+                except NoPointLeftError:
+                    study.tell(trial, state=TrialState.FAIL)
+                    if not count:
+                        raise BudgetError(
+                            f"No shape that --strategy {self.strategy} allows fits {budget.name}. Try another strategy."
+                        ) from None
+                    break
+            found = [self._restored(each, precision) for each in _scored(study).values()]
+        return sorted(found, key=lambda trial: trial.candidate.loss or 0.0)
 
     def starting_points(self, budget: Budget, precision: Precision) -> Iterator[Recipe]:
         """The usual recipe at its widest hidden size that fits, its neighbours, then ever shallower ones."""
         space = self.priced.space
         usual = space.usual_recipe
 
-        def widest(recipe: Recipe) -> list[Recipe]:
-            options = (replace(recipe, hidden=hidden) for hidden in space.hidden_sizes)
-            fitting = (each for each in options if self.priced.fits(self.priced.fill(each, precision, budget), budget))
-            return list(itertools.islice(fitting, 2))
+        def fitting(depth: int) -> Iterator[Recipe]:
+            options = (replace(usual, depth=depth, hidden=hidden) for hidden in space.hidden_sizes)
+            return (
+                each for each in options if self.priced.fits(self.priced.price(space.build(each, 0), precision), budget)
+            )
 
-        by_depth = [widest(replace(usual, depth=depth)) for depth in range(space.depth, 0, -1)]
+        if space.is_uniform:
+            # Here the hidden width is what matters most, and no width is the usual one.
+            every = [each for depth in range(space.depth, 0, -1) for each in fitting(depth)]
+            yield from every[:1] + random.Random(self.seed).sample(every[1:], len(every[1:]))
+            return
+        by_depth = [list(itertools.islice(fitting(depth), 2)) for depth in range(space.depth, 0, -1)]
         depths = [options[0] for options in by_depth if options]
         yield from depths[:1]
         yield from (replace(first, attention_ratio=ratio) for first in depths[:1] for ratio in (0.5, 2.0))
@@ -83,50 +106,89 @@ class Study:
         yield from (replace(first, head_size=size) for first in depths[:1] for size in space.head_sizes)
         yield from (options[1] for options in by_depth[::2] if options[1:])
 
-    def _create(self, journal: Path) -> optuna.Study:
-        optuna.logging.set_verbosity(optuna.logging.ERROR)
-        journal.parent.mkdir(parents=True, exist_ok=True)
-        # Each search starts a new journal: the prices have moved, and a killed one may have left a torn line.
-        for stale in (journal, journal.with_name(f"{journal.name}.lock")):
-            stale.unlink(missing_ok=True)
-        storage = JournalStorage(JournalFileBackend(str(journal)))
-        return optuna.create_study(
-            storage=storage, study_name=journal.stem, sampler=make_sampler(self.strategy, self.seed)
+    def _open(self, budget: Budget, precision: Precision, journal: Path) -> optuna.Study:
+        study = self.database.open(budget.name) if self.database else open_journal(journal, budget.name)
+        if done := len(_scored(study)):
+            say(f"The study holds {done} of its {self.trials} trials.")
+        # Neither another worker nor a restart may draw what has been drawn.
+        seed = secrets.randbits(32) if self.database else (self.seed + len(study.get_trials(deepcopy=False))) % 2**32
+        band = self._band(budget, precision) if self.strategy in PAPER_STRATEGIES else None
+        study.sampler = make_sampler(self.strategy, seed, self.trials, band)
+        if self.strategy in ("refine", "tpe") and not done:
+            for recipe in itertools.islice(self.starting_points(budget, precision), max(1, self.trials // 4)):
+                study.enqueue_trial(_parameters(recipe, self.priced.space), skip_if_exists=True)
+        return study
+
+    def _band(self, budget: Budget, precision: Precision) -> Band:
+        grid = self.priced.space
+        assert isinstance(grid, Grid)
+        return Band(grid, cache(lambda point: self.priced.use(grid.shape(point), precision, budget)))
+
+    def _suggest(self, trial: optuna.Trial) -> Recipe:
+        space = self.priced.space
+        if self.strategy in PAPER_STRATEGIES and isinstance(space, Grid):
+            axes = zip(Point._fields, space.axes, strict=True)
+            return space.recipe(Point(*(trial.suggest_int(name, axis[0], axis[-1]) for name, axis in axes)))
+        recipe = Recipe(
+            hidden=trial.suggest_categorical("hidden", space.hidden_sizes),
+            head_size=trial.suggest_categorical("head_size", space.head_sizes),
+            depth=trial.suggest_int("depth", 1, space.depth),
+            keep="first" if isinstance(space, Grid) else cast(Keep, trial.suggest_categorical("keep", KEEPS)),
+            attention_ratio=trial.suggest_float("attention_ratio", *ATTENTION_RATIOS, log=True),
+        )
+        if space.is_uniform:
+            return recipe
+        return replace(
+            recipe,
+            tilt=trial.suggest_float("tilt", *TILTS),
+            last_layer_ratio=trial.suggest_float("last_layer_ratio", *LAST_LAYER_RATIOS, log=True),
+            factors={block: trial.suggest_float(block, 0.0, 2.0) for block in _blocks(space)},
         )
 
-    def _judge(self, trial: optuna.Trial, candidate: Candidate, budget: Budget) -> Candidate:
-        feasible = self.priced.fits(candidate, budget)
+    def _judge(
+        self, study: optuna.Study, trial: optuna.Trial, recipe: Recipe, precision: Precision, budget: Budget
+    ) -> None:
+        candidate = self.priced.fill(recipe, precision, budget)
+        feasible, written = self.priced.fits(candidate, budget), candidate.arch.written
         if budget.ms:
-            trial.set_constraint(
-                "latency", self.priced.promise(candidate.arch, candidate.precision, budget) - budget.ms
-            )
+            trial.set_constraint("latency", self.priced.promise(candidate.arch, precision, budget) - budget.ms)
         if budget.max_bytes:
             trial.set_constraint("size", candidate.size_bytes - budget.max_bytes)
-        if feasible:
-            score, loss = self.scorer(candidate.arch)
-            candidate = replace(candidate, score=score, loss=loss)
         # optuna-dashboard shows attributes, but not constraints.
-        shown = {"feasible": feasible, "predicted_ms": candidate.predicted_ms, "score": candidate.score}
-        for name, value in (shown | {"arch": candidate.arch.to_json()}).items():
+        shown = {
+            "feasible": feasible,
+            "predicted_ms": candidate.predicted_ms,
+            "recipe": asdict(recipe),
+            "arch": written,
+        }
+        for name, value in shown.items():
             trial.set_user_attr(name, value)
-        return candidate
+        running = study.get_trials(deepcopy=False, states=(TrialState.RUNNING,))
+        if earlier := _scored(study).get(written):
+            study.tell(trial, earlier.value)
+        elif not feasible:
+            study.tell(trial, _UNSCORED_LOSS)
+        elif any(each.number < trial.number and each.user_attrs.get("arch") == written for each in running):
+            study.tell(trial, state=TrialState.PRUNED)
+        else:
+            score, loss = self.scorer(candidate.arch)
+            trial.set_user_attr("score", score)
+            study.tell(trial, loss)
+
+    def _restored(self, trial: optuna.trial.FrozenTrial, precision: Precision) -> Trial:
+        known = trial.user_attrs
+        candidate = self.priced.price(Architecture.from_written(known["arch"]), precision)
+        return Trial(Recipe(**known["recipe"]), replace(candidate, score=known["score"], loss=trial.value))
+
+
+def _scored(study: optuna.Study) -> dict[str, optuna.trial.FrozenTrial]:
+    """By architecture."""
+    finished = study.get_trials(deepcopy=False, states=(TrialState.COMPLETE,))
+    return {each.user_attrs["arch"]: each for each in finished if "score" in each.user_attrs}
 
 
 def _blocks(space: Space) -> list[str]:
-    return [f"{source}/{block}" for source in range(space.depth) for block in ("mixer", "ffn")]
-
-
-def _suggest(trial: optuna.Trial, space: Space) -> Recipe:
-    return Recipe(
-        hidden=trial.suggest_categorical("hidden", space.hidden_sizes),
-        head_size=trial.suggest_categorical("head_size", space.head_sizes),
-        depth=trial.suggest_int("depth", 1, space.depth),
-        keep=cast(Keep, trial.suggest_categorical("keep", KEEPS)),
-        attention_ratio=trial.suggest_float("attention_ratio", *ATTENTION_RATIOS, log=True),
-        tilt=trial.suggest_float("tilt", *TILTS),
-        last_layer_ratio=trial.suggest_float("last_layer_ratio", *LAST_LAYER_RATIOS, log=True),
-        factors={block: trial.suggest_float(block, 0.0, 2.0) for block in _blocks(space)},
-    )
+    return [f"{layer.source}/{block}" for layer in space.largest.layers for block in ("mixer", "ffn")]
 
 
 def _parameters(recipe: Recipe, space: Space) -> dict[str, Any]:

@@ -24,4 +24,4 @@ __all__ = ["NO_TARGET", "TASKS", "Task", "Texts", "task_for"]
 
 
 def task_for(goal: Goal) -> Task:
-    return TASKS[goal.task](goal)
+    return TASKS[goal.task_name](goal)

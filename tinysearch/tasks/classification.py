@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from tinysearch.arrays import Floats, Indices, Outputs, Targets
 from tinysearch.backbone import Head, Pooling
 from tinysearch.predictions import Prediction
-from tinysearch.tasks.task import Texts, class_index, softmax
+from tinysearch.tasks.task import Finding, Texts, class_index, softmax
 from tinysearch.tasks.thresholds import Detector
 
 
@@ -35,6 +35,12 @@ class Classification(Detector):
     def decode(self, texts: Texts, outputs: Outputs) -> list[Prediction]:
         pairs = zip(self._choose(outputs), softmax(outputs / self.temperature), strict=True)
         return [Prediction(self.goal.classes[index], float(chances[index])) for index, chances in pairs]
+
+    def findings(self, outputs: Outputs, targets: Targets) -> tuple[set[Finding], set[Finding]]:
+        def named(indices: Indices) -> set[Finding]:
+            return {(self.goal.classes[index], row) for row, index in enumerate(indices) if index >= 0}
+
+        return named(targets), named(self._choose(outputs))
 
     def chances(self, outputs: Floats) -> Floats:
         others = np.delete(softmax(outputs / self.temperature), self.goal.negative, 1)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from tinysearch.arrays import Floats, Outputs, Targets
 from tinysearch.backbone import Head, Pooling
 from tinysearch.predictions import Labels
-from tinysearch.tasks.task import Texts, class_index
+from tinysearch.tasks.task import Finding, Texts, class_index
 from tinysearch.tasks.thresholds import Detector
 
 
@@ -43,6 +43,12 @@ class Multilabel(Detector):
             Labels(tuple(classes[index] for index in np.flatnonzero(found)), dict(zip(classes, chances, strict=True)))
             for found, chances in zip(self.found(outputs), self.chances(outputs).tolist(), strict=True)
         ]
+
+    def findings(self, outputs: Outputs, targets: Targets) -> tuple[set[Finding], set[Finding]]:
+        def named(marks: NDArray[np.bool_]) -> set[Finding]:
+            return {(self.goal.classes[index], row) for row, index in np.argwhere(marks).tolist()}
+
+        return named(self.present(targets)), named(self.found(outputs))
 
     def chances(self, outputs: Floats) -> Floats:
         chances: Floats = np.exp(-np.logaddexp(0, -outputs / self.temperature, dtype=np.float64))

@@ -10,7 +10,7 @@ import numpy as np
 from tinysearch.arrays import Floats, Indices, Outputs, Targets, ragged
 from tinysearch.backbone import Head, Pooling
 from tinysearch.predictions import Span, Spans
-from tinysearch.tasks.task import NO_TARGET, Texts, TokenTask, class_index, covering, softmax
+from tinysearch.tasks.task import NO_TARGET, Finding, Texts, TokenTask, class_index, covering, softmax
 
 # Labelled text is its words joined by spaces. Other text is split at punctuation too, and between Chinese characters.
 _GIVEN_WORD = re.compile(r"\S+")
@@ -89,14 +89,20 @@ class Tagging(TokenTask):
         chances = softmax(lines[1 + covering(lines[1:], words[:, 0]), 2:])
         return [self.goal.classes[index] for index in chances.argmax(-1)], chances.max(-1)
 
+    def findings(self, outputs: Outputs, targets: Targets) -> tuple[set[Finding], set[Finding]]:
+        def named(rows: list[list[str]]) -> set[Finding]:
+            return {(*entity, row) for row, tags in enumerate(rows) for entity in entities(tags)}
+
+        return named([target.tags for target in targets]), named(self._tags(outputs, targets))
+
+    def _tags(self, outputs: Outputs, targets: Targets) -> list[list[str]]:
+        return [self._read(target.words, lines)[0] for target, lines in zip(targets, outputs, strict=True)]
+
     def _measure(self, outputs: Outputs, targets: Targets) -> float:
-        given = [target.tags for target in targets]
-        found = [self._read(target.words, lines)[0] for target, lines in zip(targets, outputs, strict=True)]
         if self.goal.metric == "accuracy":
-            return float(np.mean(np.concatenate(given) == np.concatenate(found)))
-        wanted, got = (
-            {(*entity, row) for row, tags in enumerate(side) for entity in entities(tags)} for side in (given, found)
-        )
+            given = np.concatenate([target.tags for target in targets])
+            return float(np.mean(given == np.concatenate(self._tags(outputs, targets))))
+        wanted, got = self.findings(outputs, targets)
 
         def f1(kind: str | None) -> float:
             ours, theirs = ({each for each in side if kind in (None, each[0])} for side in (got, wanted))

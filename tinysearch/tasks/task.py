@@ -16,6 +16,8 @@ from tinysearch.goal import Goal
 from tinysearch.predictions import AnyPrediction
 
 Texts: TypeAlias = Sequence[tuple[str, ...]]
+# A class, and where it is: a row, or more.
+Finding: TypeAlias = tuple[str, *tuple[int, ...]]
 
 # The target of a row whose label is absent, or is not among the model's classes.
 NO_TARGET = -1
@@ -74,6 +76,10 @@ class Task(ABC):
         if self.goal.labelled:
             return self.goal.metric
         return "agreement" if self.goal.metric == self.metrics[0] else f"agreement_{self.goal.metric}"
+
+    def findings(self, outputs: Outputs, targets: Targets) -> tuple[set[Finding], set[Finding]]:
+        """What is there to find, and what the outputs find. Both are empty for a task with no classes."""
+        return set(), set()
 
     def salience(self, outputs: Floats) -> Floats:
         """How strongly each window speaks for its row: for each output, or in one column for all."""

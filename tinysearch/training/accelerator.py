@@ -63,7 +63,9 @@ class Accelerator:
         if self.bf16:
             # Autocast would repeat these casts for every batch.
             weights |= {
-                name: w.bfloat16() for name, w in weights.items() if name.endswith(("/qkv", "/in", "/gate", "/out"))
+                name: w.bfloat16()
+                for name, w in weights.items()
+                if name.endswith(("/qkv", "/glu", "/in", "/gate", "/out"))
             }
         forward = Forward(encoder.spec, weights)
 

@@ -31,12 +31,12 @@ class Check:
 
 @dataclass(frozen=True)
 class History:
+    """Training stops early when its loss is not finite."""
+
     checks: tuple[Check, ...]
+    steps: int
+    stayed_finite: bool = True
 
     @property
     def best(self) -> Check:
         return max(self.checks, key=lambda check: check.merit)
-
-    @property
-    def steps(self) -> int:
-        return self.checks[-1].step

@@ -1,49 +1,92 @@
-"""The one training loop, for teachers, supernets and subnets alike."""
+"""The one training loop, for teachers, supernets and subnets alike, whatever they learn."""
 
 import random
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import ClassVar, TypeAlias
 
 import numpy as np
-import torch
 
 from tinysearch.architecture import Architecture
-from tinysearch.clock import Allowance
+from tinysearch.clock import CHECKPOINT_SECONDS, Allowance
+from tinysearch.graph.runtime import Runner
 from tinysearch.model.encoder import Encoder
-from tinysearch.model.forward import Forward
-from tinysearch.progress import Progress, warn
-from tinysearch.readers.batches import Batch, shuffled_batches
+from tinysearch.progress import Progress, say, warn
+from tinysearch.ranks import team_size
+from tinysearch.readers.batches import Batch, Tokens
 from tinysearch.training.accelerator import Accelerator
+from tinysearch.training.checkpoints import Checkpoint, Position
 from tinysearch.training.history import Assessment, Check, History
-from tinysearch.training.objectives import Lessons
 from tinysearch.training.optimizer import SliceAdam
+from tinysearch.training.steps import Exercise, Part, Stepper, in_chunks
+from tinysearch.training.team import lead
+from tinysearch.training.watch import Watch
 from tinysearch.weights import WORDS
 
+Draw: TypeAlias = Callable[[random.Random], Architecture]
+
 _WARM_UP = 0.06
-_MOST_CHECKS = 8
-# Validation may take about this share of the time, and reads at most this many tokens.
-_CHECKING_SHARE = 0.08
 _CHECK_TOKENS = 12_000
 _NEW_HEAD_RATE_FACTOR = 20.0
 # The layers' distance biases must stay alike for a stock model to share them.
 _FIXED = ("/centre", "/distance_bias")
 
 
-@dataclass(frozen=True)
-class Trainer:
-    """Trains encoders on `lessons`, watching `validation`."""
+@dataclass(frozen=True, kw_only=True)
+class Trainer(ABC):
+    """A step's batch has `chunks` of about `token_budget` tokens. In a supernet, each trains `draws` subnets."""
 
     accelerator: Accelerator
-    lessons: Lessons
-    validation: Lessons
     token_budget: int
     seed: int
     # The word embeddings' rate, as a multiple of the rest's. Frozen, the words that training never sees still fit in.
     word_rate: float = 0.0
+    chunks: int = 1
+    draws: int = 1
+    checkpoint_seconds: float = CHECKPOINT_SECONDS
+
+    decay: ClassVar[float] = 0.0
+
+    @property
+    @abstractmethod
+    def tokens_in_epoch(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def validation_tokens(self) -> Tokens: ...
+
+    @abstractmethod
+    def batches(self, skipped: int) -> Iterator[Batch]:
+        """The same endless batches for the same seed, less the first."""
+
+    @abstractmethod
+    def exercise(self, encoder: Encoder, architecture: Architecture, batch: Batch) -> Exercise: ...
+
+    @abstractmethod
+    def assess(
+        self, encoder: Encoder, architecture: Architecture, tokens: int | None = None, rows: int = 1
+    ) -> Assessment:
+        """On all validation rows, or on the leading ones that hold about this many `tokens` and `rows`."""
+
+    @abstractmethod
+    def assess_graph(self, subnet: Encoder, runner: Runner, batch_size: int) -> Assessment:
+        """On all validation rows, through the subnet's graph."""
+
+    def shipped(self, encoder: Encoder) -> Encoder:
+        """Without whatever serves only its training."""
+        return encoder
 
     def steps_in(self, epochs: float) -> int:
-        return max(1, round(epochs * self.lessons.tokens.lengths.sum() / self.token_budget))
+        return max(1, round(epochs * self.tokens_in_epoch / self.token_budget / self.chunks))
+
+    def check(self, encoder: Encoder, watched: Sequence[Architecture], step: int = 0) -> Check:
+        """The subnets' mean on the leading validation rows, fewer the more subnets there are."""
+        tokens = _CHECK_TOKENS * 2 // (1 + len(watched))
+        score, loss = np.mean([self.assess(encoder, each, tokens) for each in watched], axis=0)
+        return Check(step, float(score), float(loss))
 
     def fit(
         self,
@@ -52,118 +95,95 @@ class Trainer:
         allowance: Allowance,
         *,
         rate: float,
-        draw: Callable[[random.Random], Architecture] | None = None,
-        watched: Sequence[Architecture] = (),
+        draw: Draw | None = None,
+        watched: Sequence[Architecture] | None = (),
         new_head: bool = False,
+        checkpoint: Path | None = None,
     ) -> History:
-        """Train `encoder` in place, and leave it at its best checkpoint, which may be its first.
+        """Train `encoder` in place, and leave it as it was at its best validation, which may be its first.
 
-        Each step trains the subnet that `draw` gives, or else the whole encoder.
+        Each step trains the subnets that `draw` gives, or else the whole encoder. With `watched` None, nothing is
+        validated and the last weights stand. It carries on from the `checkpoint` file, and keeps that up to date.
         """
-        watched = watched or [encoder.architecture]
         frozen = _FIXED if self.word_rate else (*_FIXED, WORDS)
         trained = {name: weight for name, weight in encoder.weights.items() if not name.endswith(frozen)}
-        optimizer = SliceAdam(trained, {WORDS: self.word_rate, "head/out": _NEW_HEAD_RATE_FACTOR if new_head else 1})
-        batches = shuffled_batches(self.lessons.first_windows, self.token_budget, np.random.default_rng(self.seed))
-        rng = random.Random(self.seed)
+        factors = {WORDS: self.word_rate, "head/out": _NEW_HEAD_RATE_FACTOR if new_head else 1}
+        optimizer = SliceAdam(trained, factors, self.decay)
+        watch = Watch(
+            lambda at: self.check(encoder, watched or [encoder.architecture], at), {} if watched is None else trained
+        )
+        best = {f"best/{name}": weight for name, weight in watch.best.items()}
+        saved = Checkpoint(checkpoint, optimizer.tensors() | best, self.checkpoint_seconds)
+        step, started, allowance = _begin(title, saved.restore(), watch if watched is not None else None, allowance)
+        stepper, batches, is_finite = Stepper(self, encoder, optimizer), self.batches(step), True
+        take_step = lead(stepper).step if team_size() > 1 else stepper.step
 
-        checkpoints = _Checkpoints(self, encoder, trained, watched, allowance)
-        allowance = allowance.reserving(checkpoints.seconds_each)
-        started, step = time.monotonic(), 0
+        def position() -> Position:
+            span = None if allowance.deadline is None else allowance.deadline - started
+            return Position(step, time.monotonic() - started, span, tuple(watch.checks), watch.count)
+
         with Progress(title) as progress:
             while (used := allowance.fraction_used(started, step)) < 1:
-                checkpoints.check_if_due(step, used)
-                architecture = draw(rng) if draw else encoder.architecture
-                if not self._step(encoder, architecture, next(batches), optimizer, rate * _schedule(used)):
-                    warn("The loss is no longer finite, so the last good checkpoint stands. Lower --learning-rate.")
+                if saved.is_due():
+                    saved.save(position())
+                watch.check_if_due(step, used)
+                parts = self._parts(next(batches), step, draw, encoder.architecture)
+                if not (is_finite := take_step(parts, rate * _schedule(used))):
                     break
                 step += 1
-                progress.update(used, f"step {step}, validation {checkpoints.checks[-1].score:.3f}")
-            if step == 0:
-                warn(f"{title}: there was no time for a single step. Give more --time.")
-            return checkpoints.finish(step)
+                progress.update(
+                    used, f"step {step}" + "".join(f", validation {c.score:.3f}" for c in watch.checks[-1:])
+                )
+        if watched is None:
+            return History((), step, is_finite)
+        if not is_finite:
+            warn("The loss is no longer finite, so the last good checkpoint stands. Lower --learning-rate.")
+        elif step == 0:
+            warn(f"{title}: there was no time for a single step. Give more --time.")
+        watch.check(step)
+        # What follows may take a while before its result is stored.
+        if saved.is_due(1 / 4):
+            saved.save(position())
+        watch.restore_best()
+        return History(tuple(watch.checks), step, is_finite)
 
-    def assess(self, encoder: Encoder, architecture: Architecture, rows: Lessons) -> Assessment:
-        return rows.assess(self.accelerator.outputs(encoder, architecture, rows.tokens))
-
-    def check(self, encoder: Encoder, watched: Sequence[Architecture], step: int = 0) -> Check:
-        """The subnets' mean on the leading validation rows, fewer the more subnets there are."""
-        rows = self.validation.leading(_CHECK_TOKENS * 2 // (1 + len(watched)))
-        score, loss = np.mean([self.assess(encoder, each, rows) for each in watched], axis=0)
-        return Check(step, float(score), float(loss))
-
-    def _step(
-        self, encoder: Encoder, architecture: Architecture, batch: Batch, optimizer: SliceAdam, rate: float
-    ) -> bool:
-        windows, deciding = self._deciding_windows(encoder, architecture, batch)
-        weights, inputs, rows = encoder.slices(architecture), self.accelerator.inputs(windows), {}
-        if optimizer.trains(WORDS):
-            rows[WORDS], inputs["input_ids"] = inputs["input_ids"].unique(return_inverse=True)
-            weights[WORDS] = weights[WORDS][rows[WORDS]]
-        # Gradients are taken at the slices, so none is ever as large as the supernet.
-        leaves = {name: view.detach().requires_grad_() for name, view in weights.items() if optimizer.trains(name)}
-        with self.accelerator.autocast():
-            outputs = Forward(encoder.spec, weights | leaves)(inputs, architecture)
-        outputs = outputs if deciding is None else outputs.gather(0, deciding)
-        gradients = torch.autograd.grad(self.lessons.loss(outputs, batch.rows), list(leaves.values()))
-        return optimizer.step(dict(zip(leaves, gradients, strict=True)), rate, rows)
-
-    def _deciding_windows(
-        self, encoder: Encoder, architecture: Architecture, batch: Batch
-    ) -> tuple[Batch, torch.Tensor | None]:
-        """A long row learns through the windows that decide its outputs. The tensor says which decides each."""
-        if self.lessons.encoded.counts[batch.rows].max() == 1:
-            return batch, None
-        rows = self.lessons.encoded.take(batch.rows)
-        deciding = rows.deciding(self.accelerator.outputs(encoder, architecture, rows.windows))
-        windows, places = np.unique(deciding, return_inverse=True)
-        return rows.windows.batch(windows), torch.from_numpy(places.reshape(deciding.shape)).to(self.accelerator.device)
-
-
-class _Checkpoints:
-    """Validation at even intervals, and a copy of the weights at the best one."""
-
-    def __init__(
-        self,
-        trainer: Trainer,
-        encoder: Encoder,
-        trained: dict[str, torch.Tensor],
-        watched: Sequence[Architecture],
-        allowance: Allowance,
-    ) -> None:
-        self._trainer, self._encoder, self._trained, self._watched = trainer, encoder, trained, watched
-        self._best = {name: weight.clone() for name, weight in trained.items()}
-        self.checks: list[Check] = []
-        started = time.monotonic()
-        self._check(0)
-        self.seconds_each = time.monotonic() - started
-        # With no deadline the count must not depend on the clock, or the run would not repeat.
-        left = allowance.seconds_left
-        affordable = _MOST_CHECKS if left is None else int(left * _CHECKING_SHARE / self.seconds_each)
-        self._count = max(1, min(affordable, _MOST_CHECKS, (allowance.steps or 10**6) // 25))
-
-    def check_if_due(self, step: int, used: float) -> None:
-        if used * self._count >= len(self.checks):
-            self._check(step)
-
-    def finish(self, step: int) -> History:
-        if step > self.checks[-1].step:
-            self._check(step)
-        for name, weight in self._trained.items():
-            weight.copy_(self._best[name])
-        return History(tuple(self.checks))
-
-    def _check(self, step: int) -> None:
-        check = self._trainer.check(self._encoder, self._watched, step)
-        if all(check.merit > earlier.merit for earlier in self.checks):
-            for name, weight in self._trained.items():
-                self._best[name].copy_(weight)
-        self.checks.append(check)
+    def _parts(self, batch: Batch, step: int, draw: Draw | None, whole: Architecture) -> list[Part]:
+        """Each draw has a seed of its own, so that neither a restart nor the number of ranks changes it."""
+        chunks = in_chunks(batch, self.chunks)
+        if draw is None:
+            return [(chunk, whole) for chunk in chunks]
+        return [
+            (chunk, draw(random.Random(f"{self.seed} {step} {at}"))) for at, chunk in enumerate(chunks * self.draws)
+        ]
 
 
 def usual_rate(hidden: int) -> float:
     """A peak learning rate that suits a pretrained model of this width."""
     return min(1e-4 * 768 / hidden, 2e-3)
+
+
+def _begin(
+    title: str, resumed: Position | None, watch: Watch | None, allowance: Allowance
+) -> tuple[int, float, Allowance]:
+    """The first step, the moment from which the schedule runs, and the allowance for the steps."""
+    if resumed is None:
+        if watch:
+            checking = time.monotonic()
+            watch.check(0)
+            seconds_each = time.monotonic() - checking
+            watch.plan(allowance, seconds_each)
+            allowance = allowance.reserving(seconds_each)
+        return 0, time.monotonic(), allowance
+    say(f"{title}: carrying on from step {resumed.step:,}.")
+    if watch:
+        watch.checks, watch.count = list(resumed.checks), resumed.check_count
+    now, left = time.monotonic(), allowance.seconds_left
+    if resumed.span is None or left is None:
+        return resumed.step, now, allowance
+    # The rest of the schedule takes the time that it had left, or is squeezed into what there is now.
+    had_left = max(resumed.span - resumed.seconds, 1e-9)
+    left = min(left, had_left)
+    return resumed.step, now - resumed.seconds * left / had_left, replace(allowance, deadline=now + left)
 
 
 def _schedule(used: float) -> float:

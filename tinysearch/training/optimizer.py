@@ -17,13 +17,20 @@ _CLIP_NORM = 1.0
 class SliceAdam:
     """Moments for whole weights, of which each step updates a leading corner."""
 
-    def __init__(self, weights: Mapping[str, Tensor], rate_factors: Mapping[str, float]) -> None:
-        self._rate_factors = rate_factors
+    def __init__(self, weights: Mapping[str, Tensor], rate_factors: Mapping[str, float], decay: float = 0.0) -> None:
+        """The `decay` is AdamW's, and spares biases and norms."""
+        self._rate_factors, self._decay = rate_factors, decay
         self._state = {name: (w, torch.zeros_like(w), torch.zeros_like(w)) for name, w in weights.items()}
         self._steps = {name: torch.zeros((), device=weight.device) for name, weight in weights.items()}
 
     def trains(self, name: str) -> bool:
         return name in self._state
+
+    def tensors(self) -> dict[str, Tensor]:
+        """The weights and all that it knows of them. Writing into these restores it."""
+        parts = {name: (*state, self._steps[name]) for name, state in self._state.items()}
+        roles = ("weight", "mean", "square", "steps")
+        return {f"{role}/{name}": part for name, each in parts.items() for role, part in zip(roles, each, strict=True)}
 
     def step(self, gradients: Mapping[str, Tensor], rate: float, rows: Mapping[str, Tensor] | None = None) -> bool:
         """Apply clipped gradients, or return False and change nothing if they are not finite.
@@ -43,6 +50,8 @@ class SliceAdam:
     def _update(self, name: str, place: tuple[Tensor | slice, ...], gradient: Tensor, rate: float) -> None:
         # The fused kernel needs dense tensors. An FFN's corner at full hidden width already is one.
         weight, mean, square = dense = [tensor[place].contiguous() for tensor in self._state[name]]
+        if self._decay and not name.endswith(("_bias", "_gain", "_map")):
+            weight.mul_(1 - rate * self._decay)
         adam(
             [weight], [gradient], [mean], [square], [], [self._steps[name]], fused=True, lr=rate,
             beta1=_BETAS[0], beta2=_BETAS[1], eps=1e-8, weight_decay=0.0, amsgrad=False, maximize=False,

@@ -22,7 +22,7 @@ from tinysearch.model.forward import Forward
 from tinysearch.model.pretrained import Pretrained, can_be_cut, load_pretrained, trained_tasks
 from tinysearch.model.sentence import read_embedder
 from tinysearch.progress import Progress
-from tinysearch.readers.batches import Batch, Tokens, group_by_length, in_row_order
+from tinysearch.readers.batches import Batch, Tokens, group_by_length, in_row_order, leading
 from tinysearch.readers.tokens import cutting_at, lower_casing
 from tinysearch.readers.windows import encode
 from tinysearch.tasks import Task, Texts
@@ -30,7 +30,7 @@ from tinysearch.training.accelerator import Accelerator
 
 # Rows are answered in chunks: large ones batch with little padding, and small ones stop near a deadline.
 _FIRST_CHUNK_ROWS = 32
-_MOST_CHUNK_ROWS = 2048
+_MOST_CHUNK_ROWS, _MOST_CHUNK_CHARACTERS = 2048, 60_000
 # An int8 teacher stands in if its outputs shift by less than this. For classes, that is in probability.
 _MOST_INT8_SHIFT = 0.02
 
@@ -181,16 +181,21 @@ def load_trained(
     )
 
 
-def answer_in_time(title: str, teacher: Teacher, texts: Texts, allowance: Allowance) -> Outputs:
-    """The teacher's outputs for as many leading rows as time allows, and at least a few."""
-    answers, done, chunk, seconds = [], 0, _FIRST_CHUNK_ROWS, allowance.seconds_left
+def answer_in_time(title: str, teacher: Teacher, texts: Texts, first: int, allowance: Allowance) -> Iterator[Outputs]:
+    """The teacher's outputs from row `first` on, for as long as time allows, and at least a few.
+
+    Without a deadline a chunk depends only on where it starts, so a restart repeats the outputs exactly.
+    """
+    done, seconds = first, allowance.seconds_left
+    most = _MOST_CHUNK_ROWS if seconds is None else _FIRST_CHUNK_ROWS
     with Progress(title) as progress:
-        while done < len(texts) and chunk > 0:
-            answers.append(teacher.answer(texts[done : done + chunk]))
-            done += len(answers[-1])
-            chunk, used, left = min(4 * chunk, _MOST_CHUNK_ROWS), done / len(texts), allowance.seconds_left
+        while done < len(texts) and most > 0:
+            chunk = texts[done : done + most]
+            chunk = chunk[: len(leading(np.array([sum(map(len, row)) for row in chunk]), _MOST_CHUNK_CHARACTERS, 1))]
+            yield teacher.answer(chunk)
+            done += len(chunk)
+            used, left = (done - first) / (len(texts) - first), allowance.seconds_left
             if seconds is not None and left is not None:
-                chunk = min(chunk, int(done * left / max(seconds - left, 1e-9)))
+                most = min(4 * most, _MOST_CHUNK_ROWS, int((done - first) * left / max(seconds - left, 1e-9)))
                 used = max(used, 1 - left / max(seconds, 1e-9))
             progress.update(used, f"{done:,} rows")
-    return np.concatenate(answers)

@@ -1,0 +1,99 @@
+"""OP-NAS, and `evolve` through to an export."""
+
+import random
+from collections import Counter
+
+import optuna
+import pytest
+from optuna.storages import JournalStorage
+from optuna.storages.journal import JournalFileBackend
+
+import tinysearch
+from support import call
+from tinysearch import Architecture, Attention, GraphAttention, Layer, parse_formula
+from tinysearch.model.branches import Branches
+from tinysearch.study.op_nas import Evolution, Priorities
+
+START = Architecture.uniform(2, 32, 32, 2, 16)
+
+
+def single(text):
+    return Architecture(8, (Layer(0, GraphAttention(1, 8, parse_formula(text)), 8),))
+
+
+def test_priority_takes_unseen_operations_first_and_then_favours_the_better():
+    history = [(single("softsign(Q + K)"), 0.9), (single("logsigmoid(Q + K)"), 0.2), (single("-(Q + K)"), None)] * 3
+    priorities, rng, seen = Priorities(history), random.Random(0), ["softsign", "logsigmoid", "neg"]
+    assert {priorities.choose(0, (), [*seen, "scale"], rng) for _ in range(20)} == {"scale"}
+    assert Counter(priorities.choose(0, (), seen, rng) for _ in range(100))["softsign"] > 90
+
+
+def test_children_are_new_seeded_of_one_size_and_of_every_kind():
+    evolution, history = Evolution(START, seed=1), []
+    for number in range(40):
+        arguments = number, history[: number // 8 * 8], {START, *dict(history)}
+        history.append((evolution.child(*arguments), random.Random(number).random()))
+        assert history[-1][0] == evolution.child(*arguments)
+    mixers = [layer.mixer for child, _ in history for layer in child.layers]
+    assert len(dict(history)) == 40
+    assert {(type(each).__name__, each.width) for each in mixers} == {
+        (kind, 16) for kind in ("Attention", "GraphAttention", "Convolution")
+    }
+
+
+def test_it_starts_from_the_searchs_winner_keeps_its_budget_and_goes_on_to_an_export(workdir, exported, capsys):
+    code, result, err = call(
+        capsys, "evolve", "--workdir", workdir, "--trials", 10, "--steps", 3, "--probes", 12, "--json"
+    )
+    assert code == 0, err
+    assert f"Evolving the mixers of {exported.arch}" in err
+    assert (result["candidates"], result["budget_ms"]) == (10, 50)
+    assert result["measured_ms"] <= 50
+    assert result["score"] in (result["baseline_score"], result["finalists"][0]["score"])
+    assert all(
+        isinstance(layer.mixer, Attention | None) for layer in Architecture.from_json(result["baseline_arch"]).layers
+    )
+    assert tinysearch.finetune(workdir=workdir, steps=3).inherited_score == result["score"]
+    assert tinysearch.export(workdir=workdir).arch.to_json() == result["arch"]
+    assert tinysearch.bench(
+        arch=result["finalists"][0]["arch"], workdir=workdir, precision=result["precision"]
+    ).predicted_ms
+
+
+def test_a_child_that_is_not_finite_costs_one_trial(plain_bert, corpus, tmp_path, monkeypatch):
+    usual, made = Branches.child, []
+
+    def second_is_broken(store, architecture):
+        made.append(child := usual(store, architecture))
+        if len(made) == 2:
+            child.weights["0/ffn/in"].fill_(float("inf"))
+        return child
+
+    monkeypatch.setattr(Branches, "child", second_is_broken)
+    options = {"objective": "mlm", "init": "random", "max_length": 16, "token_budget": 128}
+    result = tinysearch.evolve(model=plain_bert, data=corpus, arch=START, trials=9, steps=2, **options)
+    (journal,) = tmp_path.rglob("evolve-*.journal")
+    trials = optuna.load_study(study_name="evolve", storage=JournalStorage(JournalFileBackend(str(journal)))).trials
+    assert [trial.user_attrs["finite"] for trial in trials] == [True, False, *[True] * 7]
+    assert (result.candidates, result.metric, result.budget_ms) == (9, "negative_loss", None)
+    assert tinysearch.finetune(steps=2).arch == result.arch
+
+
+def test_the_published_backbone_trains_from_random_weights_and_exports(plain_bert, reviews):
+    options = {"arch": "autobert-zero-16", "token_budget": 256}
+    tinysearch.finetune(model=plain_bert, data=reviews, init="random", steps=40, **options)
+    result = tinysearch.export(arch="autobert-zero-16", precision="fp32")
+    assert len(result.arch.layers) == 12
+    assert tinysearch.predict(result.path, ["a great film"]).predictions[0].label in "01"
+
+
+@pytest.mark.parametrize(
+    ("flags", "phrase"),
+    [
+        (["--latency", "5ms,9ms"], "one budget"),
+        (["--objective", "kd"], "attention scores"),
+        (["--arch", "autobert-zero"], "--init random"),
+    ],
+)
+def test_what_cannot_be_evolved_is_refused(workdir, refused, flags, phrase):
+    refused(["evolve", "--workdir", workdir, *flags], phrase)

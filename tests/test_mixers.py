@@ -1,0 +1,159 @@
+"""Formulas and convolutions: their notation, torch against ONNX, padding, and the store that they start from."""
+
+import random
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from support import as_tensors, random_encoder, random_tokens
+from tinysearch import Architecture, Attention, Convolution, GraphAttention, InputError, Layer, parse_formula
+from tinysearch.architecture import KERNELS
+from tinysearch.backbone import Backbone, Head, ModelSpec
+from tinysearch.formula import BINARY, STANDARD, UNARY
+from tinysearch.graph.builder import build_graph, estimate_file_bytes
+from tinysearch.graph.dialect import Dialect
+from tinysearch.graph.runtime import Runner
+from tinysearch.model.branches import Branches
+from tinysearch.model.importance import order_by_importance
+from tinysearch.model.mixers import convolve
+from tinysearch.notation import read_architecture
+from tinysearch.study.op_nas import random_formula
+
+BERT = Backbone(20, 80, source_head_size=6)
+BACKBONES = [
+    BERT,
+    replace(BERT, scales_by_kept_size=True, distance_buckets=(2, 1, 0, 3, 4)),
+    replace(BERT, pre_norm=True, gated=True, rotary_bases=(100.0,), windows=(0, 2)),
+]
+# One row is as long as a head is wide, which would hide a swap of the two axes.
+TOKENS = random_tokens([9, 6, 2], 20, 0)
+FORMULAS = [random_formula(random.Random(seed)) for seed in range(200)]
+
+
+def stack(*mixers, hidden=12):
+    return Architecture(hidden, tuple(Layer(source, mixer, 8) for source, mixer in enumerate(mixers)))
+
+
+def check_everywhere(spec, architecture, seed, tokens=TOKENS):
+    encoder, rows = random_encoder(spec, architecture, seed), np.arange(len(tokens))
+    runner = Runner(build_graph(spec, architecture, encoder.arrays(), "fp32", Dialect(portable=seed % 2)).model)
+    padded = tokens.batch(rows)
+    alone = np.vstack([encoder.forward(as_tensors(tokens.batch(rows[at : at + 1]))) for at in rows])
+    padded.inputs["input_ids"][padded.inputs["attention_mask"] == 0] = 7
+    for outputs in (encoder.forward(as_tensors(padded)).numpy(), runner.run(padded)):
+        np.testing.assert_allclose(outputs, alone, atol=3e-4, err_msg=str(architecture))
+
+
+def test_random_graphs_agree_in_torch_and_onnx_and_ignore_padding():
+    assert {node.op for formula in FORMULAS for node in formula.nodes} == {*UNARY, *BINARY, *"QKVP"}
+    for seed, formula in enumerate(FORMULAS):
+        spec = ModelSpec(BACKBONES[seed % 3], Head(3, ("first", "mean")[seed // 3 % 2]))
+        check_everywhere(spec, stack(Attention(1, 6), GraphAttention(2, 6, formula)), seed)
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize("pooling", ["first", "mean"])
+def test_every_kernel_agrees_in_torch_and_onnx_and_ignores_padding(kernel, pooling):
+    spec = ModelSpec(BACKBONES[kernel % 3], Head(3, pooling))
+    check_everywhere(
+        spec, stack(Convolution(3, 5, kernel), Convolution(2, 8, kernel)), kernel, random_tokens([70, 4], 20, 0)
+    )
+
+
+def test_a_kernel_is_the_softmax_of_its_taps_with_the_centre_stored_first():
+    impulse = torch.eye(5)[2].reshape(1, 5, 1, 1)
+    spread = convolve(impulse, torch.tensor([[0.5, 0.2, 0.3]]).log(), torch.ones(1, 5))
+    torch.testing.assert_close(spread.flatten(), torch.tensor([0, 0.3, 0.5, 0.2, 0]))
+
+
+@pytest.mark.parametrize("backbone", BACKBONES)
+@pytest.mark.parametrize("pooling", ["first", "mean"])
+def test_standard_attention_as_a_graph_is_the_built_in_one(backbone, pooling):
+    built_in = random_encoder(ModelSpec(backbone, Head(3, pooling)), stack(*[Attention(2, 4)] * 2), 0)
+    as_graph = Branches.of(built_in).child(stack(*[GraphAttention(2, 4, STANDARD)] * 2))
+    inputs = as_tensors(TOKENS.batch(np.arange(3)))
+    torch.testing.assert_close(as_graph.forward(inputs), built_in.forward(inputs), atol=1e-5, rtol=0)
+
+
+def test_evolved_mixers_slice_sort_and_quantise_like_the_rest():
+    formula, spec = parse_formula("softmax(cosine(Q, P)) @ Q"), ModelSpec(BERT, Head(3))
+    whole = random_encoder(spec, stack(Convolution(3, 6, 7), GraphAttention(3, 6, formula)), 0)
+    part, batch = stack(Convolution(2, 4, 7), GraphAttention(1, 5, formula), hidden=8), TOKENS.batch(np.arange(3))
+    inputs = as_tensors(batch)
+    torch.testing.assert_close(whole.forward(inputs, part), whole.extract(part).forward(inputs))
+    torch.testing.assert_close(
+        order_by_importance(whole, [inputs]).forward(inputs), whole.forward(inputs), atol=1e-4, rtol=0
+    )
+    assert not {"1/mixer/K", "1/mixer/V"} & whole.weights.keys()
+    small = build_graph(spec, whole.architecture, whole.arrays(), "int8").model
+    np.testing.assert_allclose(Runner(small).run(batch), whole.forward(inputs), atol=0.15)
+    assert len(small) <= estimate_file_bytes(spec, whole.architecture, "int8")
+
+
+def test_the_store_lends_central_taps_and_takes_back_only_what_a_child_had():
+    store = Branches.of(random_encoder(ModelSpec(BERT), stack(Attention(2, 6), Attention(2, 6)), 0))
+    child = store.child(stack(Convolution(2, 6, 5), GraphAttention(2, 6, parse_formula("P + Q"))))
+    for weight in child.weights.values():
+        weight += 1
+    after = store.with_child(child)
+    changed = {
+        name for name in store.weights if "mixer" in name and not torch.equal(store.weights[name], after.weights[name])
+    }
+    assert {"0/mixer/glu", "0/mixer/taps5_map", "1/mixer/P", "1/mixer/Q"} <= changed
+    assert not changed & {"0/mixer/V", "0/mixer/taps3_map", "1/mixer/V", "1/mixer/glu"}
+    narrower, wider = (after.child(stack(Convolution(2, 6, kernel))).weights["0/mixer/taps"] for kernel in (3, 9))
+    assert torch.equal(narrower, child.weights["0/mixer/taps"][:, :3])
+    assert torch.equal(wider[:, 5:], store.weights["0/mixer/taps"][:, 5:9])
+
+
+def test_formulas_print_as_they_read_and_have_one_form():
+    assert str(STANDARD) == "softmax(Q @ K.T / s) @ V"
+    assert all(parse_formula(str(each)) == each for each in FORMULAS)
+    assert parse_formula("(V + --K) + Q.T.T") == parse_formula("Q + (K + V)")
+    assert parse_formula("Q - K") == parse_formula("-K + Q") != parse_formula("K - Q")
+    shape = stack(GraphAttention(2, 6, FORMULAS[0]), Convolution(1, 4, 31))
+    assert read_architecture(shape.written) == shape
+
+
+@pytest.mark.parametrize(
+    ("text", "fault"),
+    [
+        ("softmax(Q @ K) @ V", "matmul cannot take n x d and n x d in 'Q @ K', at character 9"),
+        ("V + Q @ K.T", "add cannot take n x d and n x n in 'V + Q @ K.T', at character 1"),
+        ("Q @ K.T", "result is n x n"),
+        ("softsign(Q)", "at least two"),
+        ("Q + X", "'X', at character 5"),
+        ("Q + K / 8", "'K / 8', at character 5"),
+        ("Q + (K", "at character 5"),
+        ("Q + " + "softsign(" * 12 + "K" + ")" * 12, "13 operations, and passes 12 at Q + softsign("),
+        ("Q + " + "-" * 20 + "K", "nested more than 16 deep in '----K', at character 21"),
+        ("Q + K" + " + V" * 120, "too long, from character 401"),
+        ("Q + K # + V", "'#' at character 7"),
+        ("Q + open('made', 'w')", "is no input or operation"),
+    ],
+)
+def test_a_faulty_formula_is_refused_with_its_place(text, fault, tmp_path):
+    with pytest.raises(InputError) as caught:
+        parse_formula(text)
+    assert fault in str(caught.value)
+    assert not (tmp_path / "made").exists()
+
+
+@given(st.text() | st.lists(st.sampled_from([*"QKVPs+-@/(),1 ", ".T", "softmax(", "cosine(", "/ s"])).map("".join))
+def test_any_text_is_a_formula_or_our_own_error(text):
+    try:
+        assert parse_formula(text).shape == "nd"
+    except InputError as error:
+        assert "Cannot use the formula" in str(error)
+
+
+@pytest.mark.parametrize(("name", "sizes"), [("autobert-zero", (768, 12, 64)), ("autobert-zero-312", (312, 6, 52))])
+def test_the_published_backbone_comes_at_any_width(name, sizes):
+    shape = read_architecture(name)
+    assert [layer.mixer.kernel for layer in shape.layers[::2]] == [65, 9, 3, 7, 7, 3]
+    assert ["".join(layer.mixer.formula.inputs) for layer in shape.layers[1::2]] == ["QK"] * 4 + ["QKV"] * 2
+    assert {(shape.hidden, layer.mixer.heads, layer.mixer.head_size) for layer in shape.layers} == {sizes}

@@ -1,0 +1,55 @@
+"""Checkpoints in the layout of AutoTinyBERT's authors: BERT's, but with a Q/K/V width of its own and other names."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from tinysearch.architecture import Architecture
+from tinysearch.backbone import NO_HEAD, ModelSpec
+from tinysearch.errors import InputError
+from tinysearch.model.encoder import Encoder
+from tinysearch.model.families import bert
+from tinysearch.model.layout import from_state
+
+_RENAMED = {
+    "encoder.layers.": "encoder.layer.",
+    "embeddings.embedding.": "embeddings.",
+    "LayerNorm.gamma": "LayerNorm.weight",
+    "LayerNorm.beta": "LayerNorm.bias",
+}
+
+
+def read_settings(path: Path | None) -> dict[str, Any] | None:
+    """The config in this file, if it is one of theirs."""
+    try:
+        settings = json.loads(path.read_bytes()) if path else None
+    except (OSError, ValueError):
+        return None
+    return settings if isinstance(settings, dict) and "qkv_size" in settings and "model_type" not in settings else None
+
+
+def load_encoder(config: Any, path: Path) -> Encoder:
+    backbone, stock = bert.describe(config)
+    sizes = (config.intermediate_size, config.num_attention_heads, config.qkv_size)
+    architecture = Architecture.uniform(len(stock.layers), stock.hidden, *sizes)
+    spec = ModelSpec(replace(backbone, source_head_size=sizes[2] // sizes[1], scales_by_kept_size=True), NO_HEAD)
+    try:
+        # Tensors alone are read, so a pickle that holds code is refused.
+        state = {_as_bert(name): weight for name, weight in torch.load(path, "cpu", weights_only=True).items()}
+    except Exception as error:  # a damaged pickle can raise anything
+        raise InputError(f"{path} is damaged, or holds more than tensors. Fetch it again.") from error
+    try:
+        return from_state(bert.FAMILY, spec, architecture, state)
+    except (KeyError, RuntimeError) as error:
+        raise InputError(
+            f"{path} does not hold the {architecture} that its config.json describes ({error}). Use a whole checkpoint."
+        ) from error
+
+
+def _as_bert(name: str) -> str:
+    for theirs, usual in _RENAMED.items():
+        name = name.replace(theirs, usual)
+    return f"bert.{name.removeprefix('bert.')}"

@@ -1,0 +1,28 @@
+"""Our own general checkpoints: a folder that works as --model."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tinysearch.backbone import ModelSpec
+from tinysearch.results import Arch
+from tinysearch.workdir import read_record
+
+DESCRIPTION = "encoder.json"
+CURE = "Make it again with the `train`, `finetune` or `export` command that wrote it."
+
+
+@dataclass(frozen=True)
+class Description:
+    """Of the weights beside it. `model_settings` is the config of the model that it descends from."""
+
+    spec: ModelSpec
+    arch: Arch
+    model_settings: dict[str, Any]
+    # Its subnets were trained as they lie, so sorting would undo that.
+    is_supernet: bool
+
+
+def read_description(name: str) -> Description | None:
+    path = Path(name) / DESCRIPTION
+    return read_record(path, Description, CURE) if Path(name).is_dir() and path.exists() else None

@@ -1,0 +1,243 @@
+"""`tinysearch evolve`: AutoBERT-Zero's search over what each layer computes."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+
+from tinysearch.architecture import Architecture
+from tinysearch.clock import Allowance
+from tinysearch.errors import BudgetError, InputError, TinysearchError
+from tinysearch.model.branches import Branches
+from tinysearch.model.encoder import Encoder
+from tinysearch.progress import say
+from tinysearch.results import Candidate, Evolved, EvolveResult, SearchResult
+from tinysearch.settings import DEVICE_SETTINGS, Settings
+from tinysearch.stages.budgets import budget_names, read_budgets
+from tinysearch.stages.choices import check_architecture
+from tinysearch.stages.devices import open_fleet, shape_of
+from tinysearch.stages.finetune import further_rate
+from tinysearch.stages.materials import Materials
+from tinysearch.stages.records import Supernet, Winners
+from tinysearch.stages.search import search_result
+from tinysearch.stages.text_materials import open_materials
+from tinysearch.stages.train import supernet_or_model
+from tinysearch.study.budget import Budget, PricedSpace
+from tinysearch.study.finalists import Timer
+from tinysearch.study.nursery import Nursery
+from tinysearch.study.op_nas import Evolution, Scored, attention_like
+from tinysearch.study.pricing import profile_key
+from tinysearch.study.storage import open_journal
+from tinysearch.study.thinning import Thinner
+from tinysearch.training.history import Assessment
+from tinysearch.workdir import Workdir
+
+_USUAL_CANDIDATES, _USUAL_STEPS, _FEWEST_STEPS = 40, 40, 3
+_FINALISTS, _FINAL_FACTOR = 3, 3
+_PREPARING_SHARE, _PROFILE_SHARE, _EVOLVING_SHARE = 0.35, 0.1, 0.78
+# Evolved layers train more slowly than the start, by which the steps are planned.
+_PLANNED_SHARE = 0.8
+_TIMED_STEPS = 4
+_DECIDING = {"time", "steps", "trials", "learning_rate", "token_budget", "seed", "max_size", "precision"}
+
+
+def evolve(workdir: Workdir, settings: Settings, allowance: Allowance) -> EvolveResult:
+    if len(budget_names(settings)) > 1:
+        raise InputError("`evolve` takes one budget. Give --latency or --speedup one value.")
+    if settings.objective == "kd":
+        raise InputError("--objective kd needs attention scores, which evolved layers may lack. Use mlm, or a task.")
+    preparing = Allowance(
+        allowance.share(_PREPARING_SHARE).deadline, settings.steps and _USUAL_CANDIDATES * settings.steps // 4
+    )
+    supernet = supernet_or_model(workdir, settings, preparing, may_skip=True)
+    materials, searched = open_materials(supernet, settings), _searched(supernet, settings)
+    with _limits(materials, searched, allowance.share(_PROFILE_SHARE)) as thinner:
+        where = thinner and (
+            thinner.budget.name,
+            [profile_key(each.profile.table) for each in thinner.timer.priced.fleet],
+        )
+        how = settings.model_dump(include=_DECIDING), settings.chunk_count
+        unfinished = workdir.unfinished("evolve", supernet.key, settings.arch, searched and searched.arch, where, how)
+        start = Architecture.from_written(
+            unfinished.once("start", lambda: _start(materials, searched, thinner).written)
+        )
+        say(f"Evolving the mixers of {start}, on {materials.accelerator}.")
+        store = Branches.of(materials.best_weights(start)[0])
+        nursery = Nursery(
+            materials.trainer, lambda each: settings.learning_rate or further_rate(materials, each), unfinished
+        )
+        count = settings.trials if settings.states("trials") else _USUAL_CANDIDATES
+        evolving, journal = (
+            allowance.share(_EVOLVING_SHARE),
+            supernet.folder / "searches" / f"{unfinished.folder.name}.journal",
+        )
+        # An earlier evolution's journal is of weights that are gone.
+        unfinished.once("begun", lambda: journal.unlink(missing_ok=True))
+        steps = unfinished.once(
+            "steps", lambda: settings.steps or _affordable_steps(nursery, store, start, count, evolving)
+        )
+        evolution = Evolution(start, settings.seed, thinner.predicted_to_fit if thinner else lambda each: each)
+        history = nursery.evolve(open_journal(journal, "evolve", "maximize"), evolution, store, steps, count, evolving)
+
+        # Later children inherit more, so the finalists all start again from the first store.
+        compete = partial(_compete, nursery, store, _FINAL_FACTOR * steps)
+        shapes = unfinished.once("finalists", lambda: [each.written for each in _finalists(history, thinner)])
+        finalists = sorted(map(compete, map(Architecture.from_written, shapes)), key=_merit, reverse=True)
+        baseline = compete(_with_attention(finalists[0].arch if finalists else start))
+        if baseline.score is None:
+            raise TinysearchError("Even standard attention's loss did not stay finite. Lower --learning-rate.")
+        timed = (
+            {each.arch: thinner.timer.measure(each.arch, thinner.precision) for each in (*finalists, baseline)}
+            if thinner
+            else {}
+        )
+        fits = not thinner or thinner.budget.admits(
+            thinner.budget.tightest(timed[baseline.arch][1]), timed[baseline.arch][0].size_bytes
+        )
+        winner = max([*finalists, *[baseline] * fits], key=_merit, default=None)
+        if winner is None or winner.score is None:
+            raise BudgetError("No candidate measured within the budget. Raise it, or start from a smaller --arch.")
+        if winner is baseline:
+            say("No candidate did better than standard attention, so that stands.")
+        path = unfinished.checkpoint(f"finalist-{winner.arch.key}-done")
+        Encoder.load(path, store.spec, winner.arch, "Delete its folder and repeat the command.").save(
+            supernet.evolved(winner.arch)
+        )
+        _save_winner(materials, winner, thinner, timed[winner.arch][0] if thinner else None)
+    unfinished.end()
+    ms = {arch: candidate.measured_ms for arch, (candidate, _) in timed.items()}
+    return EvolveResult(
+        arch=winner.arch,
+        metric=supernet.record.metric,
+        score=winner.score,
+        baseline_arch=baseline.arch,
+        baseline_score=baseline.score,
+        candidates=len(history),
+        steps=steps,
+        precision=thinner.precision if thinner else None,
+        budget_ms=thinner.budget.ms if thinner else None,
+        measured_ms=ms.get(winner.arch),
+        baseline_ms=ms.get(baseline.arch),
+        finalists=tuple(replace(each, measured_ms=ms.get(each.arch)) for each in finalists),
+    )
+
+
+def _has_budget(settings: Settings) -> bool:
+    return bool(settings.latency or settings.speedup or settings.max_size)
+
+
+def _searched(supernet: Supernet, settings: Settings) -> SearchResult | None:
+    """The last search's winner, unless another start or another budget is asked for."""
+    winners = supernet.winners().results if supernet.has_winners and not settings.arch else ()
+    return next(
+        (each for each in winners if not _has_budget(settings) or each.budget == budget_names(settings)[0]), None
+    )
+
+
+@contextmanager
+def _limits(materials: Materials, searched: SearchResult | None, allowance: Allowance) -> Iterator[Thinner | None]:
+    """The budget that is given, or else the search's, with its devices ready to time."""
+    settings, supernet = materials.settings, materials.supernet
+    if not (searched or _has_budget(settings)):
+        yield None
+        return
+    settings = settings.defaulting_to(shape_of(searched.serving) if searched else {})
+    with open_fleet(settings, materials.served, remember=True) as fleet:
+        if _has_budget(settings) or not searched:
+            budget = read_budgets(settings, supernet.teacher.teacher_shape, fleet)[0]
+        elif len(searched.devices) == len(fleet):
+            multiples = tuple((each.budget_ms or 1) / (searched.budget_ms or 1) for each in searched.devices)
+            budget = Budget(searched.budget, searched.budget_ms, searched.max_size_bytes, multiples)
+        else:
+            raise InputError(f"The search's budget, {searched.budget}, was for other devices. Give --latency.")
+        space = supernet.space_for(None, materials.spec)
+        fleet.cover(space.spec, space.largest, settings.probes, allowance)
+        priced = PricedSpace(space.spec, space, fleet)
+        precision = (
+            searched.precision
+            if searched and searched.precision in fleet.precisions
+            else priced.roomiest_precision(budget)
+        )
+        fleet.cover_evolved(space.spec, precision, settings.probes, allowance)
+        yield Thinner(Timer(priced), budget, precision)
+
+
+def _start(materials: Materials, searched: SearchResult | None, thinner: Thinner | None) -> Architecture:
+    if given := materials.settings.arch:
+        check_architecture(materials.supernet.teacher, given)
+        if thinner and not thinner.predicted_to_fit(given):
+            raise BudgetError(f"{given} is far over {thinner.budget.name}. Give a smaller --arch, or leave it out.")
+        return given
+    if searched or not thinner:
+        return searched.arch if searched else materials.supernet.space.largest
+    priced, smallest = thinner.timer.priced, thinner.timer.smallest_within(thinner.budget)
+    usual = priced.space.usual_recipe
+    recipes = (
+        replace(usual, depth=depth, hidden=hidden)
+        for hidden in priced.space.hidden_sizes
+        for depth in range(usual.depth, 0, -1)
+    )
+    filled = (priced.fill(recipe, thinner.precision, thinner.budget) for recipe in recipes)
+    whole = (each for each in filled if all(layer.mixer and layer.ffn for layer in each.arch.layers))
+    return next((each for each in whole if priced.fits(each, thinner.budget)), smallest).arch
+
+
+def _affordable_steps(nursery: Nursery, store: Branches, start: Architecture, count: int, allowance: Allowance) -> int:
+    """For each candidate, so that all of them fit the time."""
+    if allowance.deadline is None:
+        return _USUAL_STEPS
+    seconds = []
+    for steps in (1, 1, 1 + _TIMED_STEPS):
+        started = time.monotonic()
+        nursery.assess(nursery.raise_child(store, start, steps, "the start") or store.child(start))
+        seconds.append(time.monotonic() - started)
+    each_step, each_child = (
+        max(seconds[2] - seconds[1], 1e-3) / _TIMED_STEPS,
+        _PLANNED_SHARE * (allowance.seconds_left or 0) / count,
+    )
+    return max(
+        _FEWEST_STEPS,
+        min(1 + int((each_child - seconds[1]) / each_step), max(_USUAL_STEPS, nursery.trainer.steps_in(2))),
+    )
+
+
+def _finalists(history: Sequence[Scored], thinner: Thinner | None) -> list[Architecture]:
+    best: dict[Architecture, None] = {}
+    finite = {architecture: merit for architecture, merit in history if merit is not None}
+    for architecture in sorted(finite, key=finite.__getitem__, reverse=True)[: 3 * _FINALISTS]:
+        if len(best) < _FINALISTS and architecture != _with_attention(architecture):
+            measured = thinner.measured_to_fit(architecture) if thinner else None
+            best |= {measured.arch: None} if measured else {} if thinner else {architecture: None}
+    return list(best)
+
+
+def _compete(nursery: Nursery, store: Branches, steps: int, architecture: Architecture) -> Evolved:
+    def train() -> list[float] | None:
+        if child := nursery.raise_child(store, architecture, steps, "a finalist"):
+            child.save(nursery.unfinished.checkpoint(f"finalist-{architecture.key}-done"))
+        return list(nursery.trainer.assess(child, architecture)) if child else None
+
+    assessed = nursery.unfinished.once(f"finalist-{architecture.key}", train)
+    return Evolved(architecture, assessed[0], assessed[1]) if assessed else Evolved(architecture, None, None)
+
+
+def _merit(each: Evolved) -> float:
+    return float("-inf") if each.score is None or each.loss is None else Assessment(each.score, each.loss).merit
+
+
+def _with_attention(architecture: Architecture) -> Architecture:
+    layers = (replace(each, mixer=each.mixer and attention_like(each.mixer)) for each in architecture.layers)
+    return replace(architecture, layers=tuple(layers))
+
+
+def _save_winner(materials: Materials, winner: Evolved, thinner: Thinner | None, timed: Candidate | None) -> None:
+    """As a search would, for `finetune` and `export` to follow."""
+    supernet, settings = materials.supernet, materials.settings
+    if thinner is None or timed is None:
+        supernet.save_winners(Winners((), {}, winner.arch))
+        return
+    finalist = replace(timed, score=winner.score, loss=winner.loss)
+    result = search_result(thinner.budget, [finalist], [], settings, thinner.timer.priced)
+    result = replace(result, metric=supernet.record.metric, teacher_score=materials.teacher_score("valid"))
+    supernet.save_winners(Winners((result,), settings.remembered(DEVICE_SETTINGS)))

@@ -1,0 +1,121 @@
+"""Rounds of children that start from a shared store of weights, recorded in an Optuna study."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import optuna
+import torch
+
+from tinysearch.architecture import Architecture, Convolution
+from tinysearch.clock import Allowance
+from tinysearch.model.branches import Branches
+from tinysearch.model.encoder import Encoder
+from tinysearch.progress import Progress
+from tinysearch.study.op_nas import Evolution, Scored, formula_of
+from tinysearch.study.scoring import TRIAL_ROWS, TRIAL_TOKENS
+from tinysearch.tensor_files import load_arrays, save_arrays
+from tinysearch.training.history import Assessment
+from tinysearch.training.loop import Trainer
+from tinysearch.workdir import Unfinished
+
+ROUND = 8
+
+_WORST_MERIT = -1e6
+
+
+@dataclass(frozen=True)
+class Nursery:
+    """Trains children from a store, all on the same batches."""
+
+    trainer: Trainer
+    rate: Callable[[Architecture], float]
+    unfinished: Unfinished
+
+    def raise_child(self, store: Branches, architecture: Architecture, steps: int, name: str) -> Encoder | None:
+        """None if its loss does not stay finite."""
+        child, checkpoint = store.child(architecture), self.unfinished.checkpoint(f"{name}-{architecture.key}")
+        allowance, rate = Allowance(steps=steps), self.rate(architecture)
+        history = self.trainer.fit(f"Training {name}", child, allowance, rate=rate, watched=None, checkpoint=checkpoint)
+        checkpoint.unlink(missing_ok=True)
+        return child if history.stayed_finite else None
+
+    def assess(self, child: Encoder) -> Assessment:
+        return self.trainer.assess(child, child.architecture, TRIAL_TOKENS, TRIAL_ROWS)
+
+    def evolve(
+        self, study: optuna.Study, evolution: Evolution, store: Branches, steps: int, count: int, allowance: Allowance
+    ) -> list[Scored]:
+        """Until there are `count`. A round's children share one snapshot, and its best is written back."""
+        history = [_scored(trial) for trial in study.trials]
+        store, stored_rounds = self._stored(store)
+        with Progress("Evolving") as progress:
+            while (number := len(history)) < count and not (history and allowance.expired):
+                rounds = number // ROUND
+                if rounds > stored_rounds:
+                    store, stored_rounds = self._written_back(store, history, rounds), rounds
+                architecture = evolution.child(number, history[: rounds * ROUND], {evolution.start, *dict(history)})
+                if architecture is None:
+                    break
+                # Each round has new batches.
+                nursery = replace(self, trainer=replace(self.trainer, seed=self.trainer.seed + 1 + rounds))
+                child = nursery.raise_child(store, architecture, steps, f"candidate {number}")
+                assessed = self.assess(child) if child else None
+                merit = assessed.merit if assessed and assessed.merit > _WORST_MERIT else None
+                if (
+                    child
+                    and merit is not None
+                    and all(merit > other for _, other in history[rounds * ROUND :] if other is not None)
+                ):
+                    child.save(self._child_path(number))
+                study.add_trial(_trial(architecture, assessed, merit))
+                history.append((architecture, merit))
+                progress.update(len(history) / count, f"{len(history)} candidates")
+        return history
+
+    def _stored(self, first: Branches) -> tuple[Branches, int]:
+        if not (path := self.unfinished.checkpoint("store")).exists():
+            return first, 0
+        arrays, notes = load_arrays(path, self._cure)
+        weights = {name: torch.from_numpy(array).to(self.trainer.accelerator.device) for name, array in arrays.items()}
+        return Branches(first.spec, weights), notes["rounds"]
+
+    def _written_back(self, store: Branches, history: list[Scored], rounds: int) -> Branches:
+        numbers = range((rounds - 1) * ROUND, rounds * ROUND)
+        if finite := [(merit, -number) for number in numbers if (merit := history[number][1]) is not None]:
+            best = -max(finite)[1]
+            child = Encoder.load(self._child_path(best), store.spec, history[best][0], self._cure)
+            store = store.with_child(child.to(self.trainer.accelerator.device))
+        arrays = {name: weight.cpu().numpy() for name, weight in store.weights.items()}
+        save_arrays(self.unfinished.checkpoint("store"), arrays, {"rounds": rounds})
+        for number in numbers:
+            self._child_path(number).unlink(missing_ok=True)
+        return store
+
+    def _child_path(self, number: int) -> Path:
+        return self.unfinished.checkpoint(f"child-{number}")
+
+    @property
+    def _cure(self) -> str:
+        return f"Delete {self.unfinished.folder} and repeat the command, which starts the evolution again."
+
+
+def _trial(architecture: Architecture, assessed: Assessment | None, merit: float | None) -> optuna.trial.FrozenTrial:
+    mixers = {
+        f"layer {layer.source}": f"convolution {mixer.kernel}"
+        if isinstance(mixer, Convolution)
+        else str(formula_of(mixer))
+        for layer in architecture.layers
+        if (mixer := layer.mixer)
+    }
+    shown = {
+        "arch": architecture.written,
+        "finite": merit is not None,
+        **mixers,
+        **(assessed._asdict() if assessed else {}),
+    }
+    return optuna.trial.create_trial(value=_WORST_MERIT if merit is None else merit, user_attrs=shown)
+
+
+def _scored(trial: optuna.trial.FrozenTrial) -> Scored:
+    return Architecture.from_written(trial.user_attrs["arch"]), trial.value if trial.user_attrs["finite"] else None

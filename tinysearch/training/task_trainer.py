@@ -1,0 +1,68 @@
+"""Training for a task: from labels and a teacher's answers."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tinysearch.architecture import Architecture
+from tinysearch.graph.runtime import Runner
+from tinysearch.model.encoder import Encoder
+from tinysearch.model.forward import Forward, Inputs
+from tinysearch.readers.batches import Batch, Tokens, shuffled_batches
+from tinysearch.training.history import Assessment
+from tinysearch.training.loop import Trainer
+from tinysearch.training.objectives import Lessons
+from tinysearch.training.steps import Exercise
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskTrainer(Trainer):
+    lessons: Lessons
+    validation: Lessons
+
+    @property
+    def tokens_in_epoch(self) -> int:
+        return int(self.lessons.tokens.lengths.sum())
+
+    @property
+    def validation_tokens(self) -> Tokens:
+        return self.validation.tokens
+
+    def batches(self, skipped: int) -> Iterator[Batch]:
+        rng = np.random.default_rng(self.seed)
+        batches = shuffled_batches(self.lessons.first_windows, self.token_budget * self.chunks, rng)
+        return itertools.islice(batches, skipped, None)
+
+    def exercise(self, encoder: Encoder, architecture: Architecture, batch: Batch) -> Exercise:
+        windows, deciding = self._deciding_windows(encoder, architecture, batch)
+
+        def loss(forward: Forward, inputs: Inputs) -> Tensor:
+            outputs = forward(inputs, architecture)
+            with torch.autocast(outputs.device.type, enabled=False):
+                return self.lessons.loss(outputs if deciding is None else outputs.gather(0, deciding), batch.rows)
+
+        return Exercise(self.accelerator.inputs(windows), loss)
+
+    def assess(
+        self, encoder: Encoder, architecture: Architecture, tokens: int | None = None, rows: int = 1
+    ) -> Assessment:
+        lessons = self.validation.leading(tokens, rows) if tokens else self.validation
+        return lessons.assess(self.accelerator.outputs(encoder, architecture, lessons.tokens))
+
+    def assess_graph(self, subnet: Encoder, runner: Runner, batch_size: int) -> Assessment:
+        return self.validation.assess(runner.run_all(self.validation.tokens, batch_size))
+
+    def _deciding_windows(
+        self, encoder: Encoder, architecture: Architecture, batch: Batch
+    ) -> tuple[Batch, Tensor | None]:
+        """A long row learns through the windows that decide its outputs. The tensor says which decides each."""
+        if self.lessons.encoded.counts[batch.rows].max() == 1:
+            return batch, None
+        rows = self.lessons.encoded.take(batch.rows)
+        deciding = rows.deciding(self.accelerator.outputs(encoder, architecture, rows.windows))
+        windows, places = np.unique(deciding, return_inverse=True)
+        return rows.windows.batch(windows), torch.from_numpy(places.reshape(deciding.shape)).to(self.accelerator.device)
