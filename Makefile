@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet
 TORCH := 2.13.0
 
-.PHONY: install demo test lint runtimes
+.PHONY: install demo test test-system lint runtimes wheel oldest
 
 install: $(VENV)/.package
 
@@ -13,7 +13,21 @@ demo: $(VENV)/.demo
 	$(BIN)/python benchmarks/demo.py
 
 test: $(VENV)/.dev
-	$(BIN)/pytest
+	$(BIN)/pytest -m "not system"
+
+# With other programs: servers, a browser, torchrun, other runtimes and loaders. Also the kills and the manual.
+test-system: $(VENV)/.dev runtimes
+	$(BIN)/pytest -m system
+
+wheel: $(VENV)/.dev
+	rm -rf dist
+	$(BIN)/python -m build --quiet
+	.ci/check-install $(BIN)/python --constraint constraints.txt dist/*.whl
+
+# The main job with every dependency but torch at its declared lower bound, from the last commit.
+oldest: $(VENV)/.dev
+	.ci/check-install $(BIN)/python "git+file://$(CURDIR)" \
+		$$(sed -n '/^dependencies/,/^]/s/^ *"\(.*\)>=\(.*\)",/\1==\2/p' pyproject.toml | grep -v '^torch=')
 
 # Other builds of onnxruntime, and the libraries that load an export. Without them, their tests are skipped.
 runtimes: $(VENV)/runtimes/oldest/.done $(VENV)/runtimes/openvino/.done

@@ -5,6 +5,7 @@ import json
 import os
 import random
 import shlex
+import socket
 import string
 from pathlib import Path
 
@@ -155,6 +156,11 @@ def worker_with(folder, code):
     (folder / "site").mkdir()
     (folder / "site" / "sitecustomize.py").write_text(f"import os, time, onnxruntime\n{code}")
     return shlex.join(["env", f"PYTHONPATH={folder / 'site'}"])
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
 
 
 def required(path, cure):

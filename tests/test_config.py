@@ -1,17 +1,20 @@
 """Settings, and the quantities and architectures that people write."""
 
 import json
+from contextlib import suppress
 from importlib import resources
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from support import call
 from tinysearch import Architecture, Attention, InputError, Layer, units
 from tinysearch.backbone import Backbone
 from tinysearch.config import resolve_settings
+from tinysearch.notation import read_architecture
 from tinysearch.options import RunOptions, SearchOptions
-from tinysearch.settings import Settings, read_architecture
+from tinysearch.settings import Settings
 from tinysearch.weights import count_parameters
 from tinysearch.workdir import Workdir
 
@@ -124,3 +127,38 @@ def test_presets_have_the_papers_parameter_counts():
         "kd-s1": 29_585_252, "kd-s2": 14_222_712, "kd-s3": 11_763_620, "kd-s4": 9_791_360,
     }  # fmt: skip
     assert {name: count_parameters(Backbone(), read_architecture(name)) for name in published} == published
+
+
+JSON = st.recursive(
+    st.none() | st.integers(-1, 70) | st.sampled_from(["Q + K", "x", 1.5, True]),
+    lambda inner: (
+        st.lists(inner, max_size=2)
+        | st.dictionaries(st.sampled_from(["hidden", "layers", "arch", "sample_layer_num", "sample_qkv_sizes"]), inner)
+        | st.fixed_dictionaries(
+            dict.fromkeys(["source", "heads", "head_size", "ffn"], inner), optional={"kernel": inner, "formula": inner}
+        )
+    ),
+    max_leaves=12,
+)
+
+
+@given(JSON)
+def test_any_json_gives_an_architecture_or_our_own_error(value):
+    for written in (value, json.dumps(value), repr(value), {"hidden": 8, "layers": [value]}):
+        with suppress(InputError):
+            assert isinstance(read_architecture(written), Architecture)
+
+
+def test_a_password_in_a_broken_config_file_is_not_shown(tmp_path):
+    (tmp_path / "my.yaml").write_text("storage: 'postgresql://user:hunter@host/db")
+    with pytest.raises(InputError, match="line 1") as caught:
+        resolve(config="my.yaml")
+    assert "hunter" not in str(caught.value)
+
+
+def test_the_shell_completes_verbs_and_flags(capsys, monkeypatch):
+    monkeypatch.setenv("_TINYSEARCH_COMPLETE", "bash_complete")
+    for words, completed in (("tinysearch ev", ["evolve", "eval"]), ("tinysearch search --lat", ["--latency"])):
+        monkeypatch.setenv("COMP_WORDS", words)
+        monkeypatch.setenv("COMP_CWORD", str(words.count(" ")))
+        assert [line.partition(",")[2] for line in call(capsys)[1].split()] == completed

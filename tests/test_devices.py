@@ -22,6 +22,8 @@ from tinysearch.backbone import Backbone, ModelSpec
 from tinysearch.graph.builder import build_probe
 from tinysearch_latency import Device, DeviceError, Graph, Route, Serving, parse_device
 
+pytestmark = pytest.mark.system
+
 TINY = ("--arch", "1-8-8-1-8", "--seq-len", 4)
 
 

@@ -20,6 +20,8 @@ from support import call
 from tinysearch import InputError
 from tinysearch.workdir import Workdir, atomic
 
+pytestmark = pytest.mark.system
+
 
 def appearing(folder, pattern):
     def wait():

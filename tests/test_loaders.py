@@ -12,6 +12,8 @@ import pytest
 import tinysearch
 from support import make_rows, required, save_checkpoint, save_embedder, write_csv
 
+pytestmark = pytest.mark.system
+
 LOADERS = Path(sys.prefix, "loaders")
 TEXTS = ["A great film", "the plot was quite dull and so boring"]
 PAIR = ["was the film fine", "the music and cast is superb"]

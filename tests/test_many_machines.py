@@ -19,8 +19,10 @@ import pytest
 
 import faults
 import tinysearch
-from support import call, required
+from support import call, free_port, required
 from tinysearch.tensor_files import load_arrays
+
+pytestmark = pytest.mark.system
 
 PASSWORD = "hunter-seven"
 
@@ -42,11 +44,6 @@ results = tinysearch.train(workdir="text", **text), tinysearch.finetune(workdir=
 with open(f"rank{os.environ['RANK']}.json", "w") as file:
     json.dump([each.to_json() for each in results], file)
 """
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 def test_two_ranks_give_one_processs_weights_even_after_one_is_killed(

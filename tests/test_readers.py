@@ -3,12 +3,14 @@
 import csv
 import io
 import json
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import tinysearch
 from tinysearch.errors import InputError
 from tinysearch.readers.columns import Columns
 from tinysearch.readers.dataset import ReadOptions, read_dataset, require_learnable
@@ -302,3 +304,26 @@ def test_any_text_is_read_or_refused(tmp_path_factory, pieces, is_labelled):
         assert len(read_dataset(path, ReadOptions(labelled=is_labelled)).examples) > 0
     except InputError as error:
         assert path.name in str(error)
+
+
+PIECES = [
+    *(each.encode() for each in ",;\t\n\r\"'[]{}: 01"),
+    b"text",
+    b"label",
+    b"a b c",
+    b"B-X",
+    b"\xff",
+    b"\0",
+    b"\x1f\x8b",
+    b"PK\x03\x04",
+]
+
+
+@given(
+    st.lists(st.sampled_from(PIECES), max_size=40).map(b"".join) | st.binary(max_size=60),
+    st.sampled_from(["csv", "tsv", "jsonl", "txt", "conll"]),
+)
+def test_any_bytes_give_rows_or_our_own_error(tmp_path_factory, content, suffix):
+    (path := tmp_path_factory.mktemp("any") / f"rows.{suffix}").write_bytes(content)
+    with suppress(InputError):
+        assert tinysearch.data(path).rows > 0

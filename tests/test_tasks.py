@@ -123,7 +123,9 @@ def check_teaching_without_labels(task, export, data):
     """The export is a transformers checkpoint, and so can teach."""
     options = {"workdir": data.parent / "again", "model": export, "data": data, "label": "none", "augment": False}
     depth = json.loads((export / "config.json").read_text())["num_hidden_layers"]
-    result = tinysearch.run(**options, arch=f"{depth}{WHOLE[1:]}", steps=4, out=data.parent / "second", precision="fp32")
+    result = tinysearch.run(
+        **options, arch=f"{depth}{WHOLE[1:]}", steps=4, out=data.parent / "second", precision="fp32"
+    )
     assert (result.task, result.metric, result.teacher_score) == (task, "agreement", pytest.approx(1))
     assert result.score > 0.9
 

@@ -139,7 +139,7 @@ class Settings(BaseModel):
     )
 
     workdir: Place = _option(Path("tinysearch-run"), "DIR", "Where all state is kept.")
-    config: Path | None = _option(None, "FILE|PRESET", "A YAML file of options, or a preset: quick, thorough.")
+    config: Path | None = _option(None, "FILE|PRESET", "A YAML file of options, or a preset such as quick or thorough.")
     seed: Annotated[int, Field(ge=0, lt=2**32), Number] = _option(0, "N", "Fixes every random choice.")
 
     model: Model | None = _option(None, "MODEL", "A Hugging Face encoder: a Hub name or a folder.")
