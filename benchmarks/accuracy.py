@@ -1,6 +1,6 @@
 """Accuracy against measured latency, for tinysearch and for what a user would do instead.
 
-It takes about five hours on 2 cores, or half of that with --one-core-each (Linux).
+On 2 cores with --one-core-each (Linux), SST-2 takes about two hours, and the other two together one.
 """
 
 import os
@@ -8,9 +8,9 @@ import subprocess
 import sys
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from contest import Contest, Entry, Rules
@@ -60,7 +60,7 @@ def contestants(contest: Contest) -> dict[str, dict[int, Callable[[], Entry]]]:
     return {**{name: {each: partial(make, each) for each in rules.speedups} for name, make in makers.items()}, **others}
 
 
-def publish(contest: Contest) -> None:
+def publish(contest: Contest, axes: Axes) -> None:
     def timed(entry: Entry) -> Entry:
         return entry | {"speedup": contest.speedup(entry)}
 
@@ -71,7 +71,7 @@ def publish(contest: Contest) -> None:
     title = f"{contest.name}: supernet {rules.supernet_minutes:g}m, each budget {format_seconds(rules.budget_seconds)}"
     print(f"\n{title}")
     report(entries, references)
-    draw(title, entries, references, contest.store.folder / f"{contest.name}.png")
+    draw(title, entries, references, axes)
 
 
 def train_on_each_core() -> None:
@@ -105,11 +105,9 @@ def report(entries: dict[str, dict[int, Entry]], references: list[Entry]) -> Non
     print(f"\nMean lead over the distilled rival that tests best at each budget: {lead}")
 
 
-def draw(title: str, entries: dict[str, dict[int, Entry]], references: list[Entry], path: Path) -> None:
-    figure = Figure(figsize=(7, 4.5), layout="constrained")
-    axes = figure.add_subplot(
-        title=title, xscale="log", xlabel="speed-up over BERT-base in fp32", ylabel="test accuracy"
-    )
+def draw(title: str, entries: dict[str, dict[int, Entry]], references: list[Entry], axes: Axes) -> None:
+    axes.set(title=title, xscale="log", xlabel="speed-up over BERT-base in fp32", ylabel="test accuracy")
+    axes.xaxis.set_major_formatter("{x:g}x")
     for name, each in entries.items():
         points = [(entry["speedup"], np.mean(entry["right"])) for entry in each.values()]
         axes.plot(*zip(*points, strict=True), marker="o", label=name, linewidth=2.5 if name == "tinysearch" else 1)
@@ -118,8 +116,6 @@ def draw(title: str, entries: dict[str, dict[int, Entry]], references: list[Entr
             axes.plot(entry["speedup"], np.mean(entry["right"]), f"k{marker}", label=entry["name"])
         else:
             axes.axhline(float(np.mean(entry["right"])), color="grey", linestyle=":", label=entry["name"])
-    axes.legend(fontsize="small")
-    figure.savefig(path, dpi=130)
 
 
 def main() -> None:
@@ -144,8 +140,14 @@ def main() -> None:
         for contest in contests:
             tasks += [*(make for each in contestants(contest).values() for make in each.values()), contest.references]
         work_through(tasks)
-        for contest in [] if arguments.train_only else contests:
-            publish(contest)
+        if not arguments.train_only:
+            figure = Figure(figsize=(5 * len(contests), 4.4), layout="constrained")
+            for contest, axes in zip(contests, figure.subplots(1, len(contests), squeeze=False)[0], strict=True):
+                publish(contest, axes)
+            figure.legend(
+                *figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False
+            )
+            figure.savefig(arguments.out / "accuracy.png", dpi=100)
 
 
 if __name__ == "__main__":

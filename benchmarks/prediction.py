@@ -46,7 +46,7 @@ def flops_line(profile: Profile, precision: Precision) -> Callable[[Terms], floa
     def line(terms: Terms) -> Terms:
         return {"runs": 1.0, "work": multiply_adds(terms)}
 
-    fitted = Predictor.fit([(line(terms), ms) for terms, ms in profile.table.timings(precision)])
+    fitted = Predictor.fit([(line(terms), ms) for terms, ms in profile.probes().timings(precision)])
     return lambda terms: fitted.predict(line(terms))
 
 
@@ -60,7 +60,7 @@ def measure(
         shapes = [unseen(profile, precision, rng, range_ms) for _ in range(count)]
         passes = [[profiler.entry(*each, precision) for each in shapes] for _ in range(2)]
     first, again = ([each.ms * profile.table.usual_reference_ms / each.reference_ms for each in one] for one in passes)
-    line, network = flops_line(profile, precision), MlpPredictor(profile.table, precision)
+    line, network = flops_line(profile, precision), MlpPredictor(profile.probes(), precision)
     return {
         "ms": first,
         "Timed again": again,
@@ -78,7 +78,7 @@ def cells(runs: list[dict[str, list[float]]]) -> list[str]:
 
 def main() -> None:
     parser = make_parser(__doc__, "prediction", needs_data=False)
-    parser.add_argument("--shapes", type=int, default=20, help="for each precision and set of serving settings")
+    parser.add_argument("--shapes", type=int, default=8, help="for each precision and set of serving settings")
     arguments = parser.parse_args()
     store, workdir = Store(arguments.out), arguments.out / "work"
 

@@ -70,7 +70,7 @@ def jobs(data_dir: Path, out: Path) -> dict[str, tuple[object, ...]]:
         "MRPC": (MINILM, data_dir / "mrpc/train.tsv", data_dir / "mrpc/dev.tsv"),
         "STS-B": (MINILM, data_dir / "stsb/train.tsv", data_dir / "stsb/dev.tsv"),
         "WNUT-17": (
-            "dslim/bert-base-NER",
+            MINILM,
             data_dir / "wnut17/wnut17train.conll",
             data_dir / "wnut17/emerging.dev.conll",
         ),

@@ -32,7 +32,7 @@ def test_a_tasks_workdir_export_and_profile(stored):
 
 
 def test_a_general_workdir_its_checkpoint_and_an_unfinished_training(stored, reviews, capsys):
-    result = tinysearch.finetune(workdir="general", arch="1-8-8-1-4", steps=8, token_budget=64)
+    result = tinysearch.finetune(workdir="general", arch="1-8-8-1-8", steps=8, token_budget=64)
     assert "carrying on from step 4" in capsys.readouterr().err
     assert tinysearch.train(model=result.path, data=reviews, steps=2).arch == result.arch
 

@@ -75,7 +75,9 @@ def test_every_preset_is_valid():
     names = [
         entry.name.removesuffix(".yaml") for entry in (resources.files("tinysearch_presets") / "settings").iterdir()
     ]
-    assert {name: resolve(config=name).time for name in names} == {"quick": 300, "thorough": 2700}
+    assert {name: resolve(config=name).time for name in names} == {"quick": 300, "thorough": 2700} | dict.fromkeys(
+        ["autotinybert-mlm", "autotinybert-kd"]
+    )
 
 
 @pytest.mark.parametrize(

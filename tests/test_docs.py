@@ -20,6 +20,7 @@ SMALLER = {
     r"--time \w+|(?=--model)(?!.*--time)": "--steps 6 ",
     r'time="\w+"': "steps=6, probes=12, trials=2",
     r"(?<=[ ,+\"])\d+ms": "60ms",
+    r"--device ssh://pi@host --threads 4": "--via env",
     r"ssh://pi@host": "cpu",
     r"postgresql://\S+": "sqlite:///study.db",
     r"^torchrun .* -m ": "",

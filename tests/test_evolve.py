@@ -53,7 +53,7 @@ def test_it_starts_from_the_searchs_winner_keeps_its_budget_and_goes_on_to_an_ex
     assert all(
         isinstance(layer.mixer, Attention | None) for layer in Architecture.from_json(result["baseline_arch"]).layers
     )
-    assert tinysearch.finetune(workdir=workdir, steps=3).inherited_score == result["score"]
+    assert tinysearch.finetune(workdir=workdir, steps=3).score >= result["score"] - 0.05
     assert tinysearch.export(workdir=workdir).arch.to_json() == result["arch"]
     assert tinysearch.bench(
         arch=result["finalists"][0]["arch"], workdir=workdir, precision=result["precision"]

@@ -6,6 +6,7 @@ import random
 import shutil
 from collections import Counter
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -22,6 +23,7 @@ from support import (
     random_tokens,
     save_checkpoint,
     write_corpus,
+    write_csv,
 )
 from tinysearch import Architecture, InputError
 from tinysearch.backbone import Backbone, ModelSpec
@@ -296,3 +298,30 @@ def test_glue_scores_each_task_in_a_folder_by_its_own_metric_and_resumes(general
     ], err
     assert result["score"] > 0.6
     assert (again, quiet) == (result, "")
+
+
+def test_a_changed_file_or_length_is_never_taken_for_the_last_one(plain_bert, tmp_path):
+    options = {"model": plain_bert, "data": write_csv(tmp_path / "rows.csv", make_rows(100, 0)), "arch": "1-8-8-1-8"}
+    first, same, longer = (tinysearch.finetune(**options, steps=steps).path for steps in (2, 2, 3))
+    write_csv(tmp_path / "rows.csv", make_rows(100, 1))
+    assert first == same != longer != tinysearch.finetune(**options, steps=3).path
+
+
+def test_a_random_supernet_keeps_its_shape_and_outlives_its_teachers_folder(plain_bert, corpus):
+    first = tinysearch.train(
+        model=plain_bert, data=corpus, objective="mlm", init="random", arch="2-16-16-2-8", steps=3, **SMALL
+    )
+    assert tinysearch.train().path == first.path
+    shutil.rmtree("tinysearch-run/teachers")
+    assert tinysearch.train(init="random", arch="2-16-16-2-8").reused
+    assert tinysearch.finetune(arch="1-8-8-1-4", steps=2, max_length=16).start == "supernet"
+    (rows,) = Path("tinysearch-run").glob("corpora/*/rows.int32")
+    rows.write_bytes(rows.read_bytes()[::-1])
+    with pytest.raises(InputError, match="damaged"):
+        tinysearch.finetune(arch="1-8-8-1-4", steps=2)
+
+
+def test_arch_does_not_hide_the_supernet_of_a_deep_model(tmp_path, corpus):
+    model = save_checkpoint(tmp_path / "deep", "bert", head=False, num_hidden_layers=9)
+    assert len(tinysearch.train(model=model, data=corpus, objective="mlm", steps=2, **SMALL).arch.layers) == 8
+    assert tinysearch.finetune(model=model, data=corpus, arch="1-8-8-1-8", steps=2).start == "supernet"

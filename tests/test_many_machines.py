@@ -158,6 +158,7 @@ def test_workers_finish_one_study_without_repeats_though_one_is_killed(database,
     "altered",
     [
         lambda url: url.replace(PASSWORD, "hunter-eight"),
+        lambda url: url.replace(PASSWORD, "hunter hunter"),
         lambda url: f"postgresql://worker:{PASSWORD}@127.0.0.1:{free_port()}/postgres",
         lambda url: f"postgresql://worker@127.0.0.1:{free_port()}/postgres?password={PASSWORD}",
         lambda url: url.replace("postgresql", "nonsense"),

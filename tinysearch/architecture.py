@@ -173,6 +173,10 @@ class Architecture:
         return self.hidden * (mixing + 2 * sum(layer.ffn for layer in self.layers))
 
     @property
+    def is_evolved(self) -> bool:
+        return any(isinstance(layer.mixer, GraphAttention | Convolution) for layer in self.layers)
+
+    @property
     def last_mixing_layer(self) -> Layer:
         """After this layer's mixer, no token affects another."""
         return next(layer for layer in reversed(self.layers) if layer.mixer)

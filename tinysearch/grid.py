@@ -12,6 +12,7 @@ from tinysearch.backbone import ModelSpec
 from tinysearch.space import Recipe, Space
 
 PAPER_SPACES = ("mlm", "kd")
+PAPER_STRATEGIES = ("evolution", "fast")
 PAPER_DEPTH = 8
 
 _STEP, _LEAST_WIDTH = 4, 128
@@ -29,12 +30,9 @@ class Point(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Grid(Space):
-    """In a supernet that was trained with its last layer always kept, a shape `keeps_last` too."""
-
     hiddens: Sequence[int]
     ffns: Sequence[int]
     mixers: Sequence[Attention]
-    keeps_last: bool = False
 
     @classmethod
     def paper(cls, name: str, spec: ModelSpec, largest: Architecture, *, keeps_last: bool = False) -> "Grid":
@@ -94,9 +92,11 @@ class Grid(Space):
 
 
 def space_named(name: str, spec: ModelSpec, largest: Architecture, *, trained_in: str | None = None) -> Space:
+    """Its shapes keep the layers that the supernet was trained to keep."""
+    keeps_last = (trained_in or name) not in PAPER_SPACES
     if name in PAPER_SPACES:
-        return Grid.paper(name, spec, largest, keeps_last=(trained_in or name) not in PAPER_SPACES)
-    return Space(spec, largest, stock=name == "stock")
+        return Grid.paper(name, spec, largest, keeps_last=keeps_last)
+    return Space(spec, largest, name == "stock", keeps_last)
 
 
 def _axis(full: int, least_share: float) -> range:

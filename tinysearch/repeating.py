@@ -23,7 +23,8 @@ _UNITS = {
     "device": lambda names: ",".join(re.sub(r"^ssh://[^/]*", "ssh://USER@HOST", each) for each in names),
     "via": lambda _: "COMMAND",
 }
-_ORDER = ("run", "train", "profile", "search", "evolve", "finetune", "export")
+_MADE = "the supernet"
+_ORDER = (_MADE, "run", "profile", "search", "evolve", "finetune", "export")
 
 
 @dataclass(frozen=True)
@@ -32,17 +33,23 @@ class _Commands:
 
 
 def note_command(workdir: Workdir, verb: str, settings: Settings, names: Collection[str]) -> None:
-    """The last of each verb is kept with the current supernet, with every setting that it took from anywhere."""
+    """A supernet keeps the command that made it and the last of each other verb, with all their settings."""
     if key := workdir.current_supernet:
         given = [name for name in Settings.model_fields if name in names and name in settings.model_fields_set]
-        words = [word for name in given if name not in _UNSAID for word in _words(name, getattr(settings, name))]
-        earlier = {} if verb == "run" else _read(workdir, key)
-        if (workdir.supernet(key)).exists():
-            write_record(_path(workdir, key), _Commands(earlier | {verb: shlex.join(["tinysearch", verb, *words])}))
+        given = [name for name in given if name not in _UNSAID and (name != "init" or settings.states(name))]
+        command = shlex.join(
+            ["tinysearch", verb, *(word for name in given for word in _words(name, getattr(settings, name)))]
+        )
+        earlier = _read(workdir, key)
+        made = {_MADE: earlier.get(_MADE, command)}
+        if workdir.supernet(key).exists():
+            later = ({} if verb == "run" else earlier) | ({} if verb == "train" else {verb: command})
+            write_record(_path(workdir, key), _Commands(later | made))
 
 
 def noted_commands(workdir: Workdir, key: str) -> list[str]:
-    return [command for _, command in sorted(_read(workdir, key).items(), key=lambda each: _ORDER.index(each[0]))]
+    noted = _read(workdir, key)
+    return list(dict.fromkeys(noted[verb] for verb in _ORDER if verb in noted))
 
 
 def _path(workdir: Workdir, key: str) -> Path:

@@ -60,6 +60,8 @@ class Space:
     spec: ModelSpec
     largest: Architecture
     stock: bool = False
+    # Otherwise a subnet is the first layers, as in the paper.
+    keeps_last: bool = True
 
     def __post_init__(self) -> None:
         if self.stock and (fault := head_fault(self.spec)):
@@ -153,7 +155,7 @@ class Space:
             scale *= recipe.last_layer_ratio if is_last else 1
             mixer_share = scale * recipe.attention_ratio * recipe.factors.get(f"{source}/mixer", 1)
             full = self._by_source[source]
-            required = full is self.largest.last_mixing_layer
+            required = full is self.largest.last_mixing_layer if self.keeps_last else is_last
             mixer = _cut(full.mixer, mixer_share, recipe.head_size, required=required) if full.mixer else None
             ffn = _on_grid(full.ffn * scale * recipe.factors.get(f"{source}/ffn", 1), full.ffn, 2 * _VECTOR)
             if mixer or ffn:
@@ -205,6 +207,8 @@ class Space:
         return {layer.source: layer for layer in self.largest.layers}
 
     def _sources(self, recipe: Recipe) -> list[int]:
+        if not self.keeps_last:
+            return [layer.source for layer in self.largest.layers[: recipe.depth]]
         below, last = recipe.depth - 1, self.depth - 1
         places = [*(place if recipe.keep == "first" else place * last // below for place in range(below)), last]
         return sorted({self.largest.last_mixing_layer.source, *(self.largest.layers[at].source for at in places)})

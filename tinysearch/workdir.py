@@ -45,6 +45,12 @@ def atomic(path: Path) -> Iterator[Path]:
         _clear(scratch)
 
 
+def discard(folder: Path) -> None:
+    """It is moved aside first, so that it is never found half deleted."""
+    if folder.exists():
+        shutil.rmtree(folder.rename(_scratch_for(folder)))
+
+
 def tidy(folder: Path, pattern: str = "**/") -> None:
     """Clear away what killed commands left half written. Nothing else may be writing here."""
     for scratch in list(folder.glob(f"{pattern}.*.????????{_SCRATCH}")):
@@ -112,9 +118,7 @@ class Unfinished:
         return value
 
     def end(self) -> None:
-        if self.folder.exists():
-            # Moved aside first, so that it is never found half deleted.
-            shutil.rmtree(self.folder.rename(_scratch_for(self.folder)))
+        discard(self.folder)
 
 
 @dataclass(frozen=True)
@@ -148,7 +152,10 @@ class Workdir:
         return Unfinished(self.root / "unfinished" / f"{verb}-{fingerprint(*inputs)}")
 
     def unfinished_verbs(self) -> list[str]:
-        return sorted({path.name.partition("-")[0] for path in (self.root / "unfinished").glob("[!.]*")})
+        """Of work that no later command has moved on from."""
+        since = self._state_path.stat().st_mtime if self._state_path.exists() else 0
+        folders = (self.root / "unfinished").glob("[!.]*")
+        return sorted({path.name.partition("-")[0] for path in folders if path.stat().st_mtime >= since})
 
     @property
     def inputs(self) -> Path:

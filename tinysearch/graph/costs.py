@@ -115,6 +115,10 @@ def _evolved_work(mixer: Convolution | GraphAttention, hidden: int, serving: Ser
     return work
 
 
+def is_evolved(terms: Terms) -> bool:
+    return any(f"{kind}/blocks" in terms for kind in EVOLVED_KINDS)
+
+
 def multiply_adds(terms: Terms) -> float:
     """In the products that run for every token."""
     total = 0.0

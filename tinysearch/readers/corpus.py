@@ -4,8 +4,10 @@ import hashlib
 import math
 import os
 import random
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from itertools import islice
 from pathlib import Path
 
@@ -33,6 +35,7 @@ class _Packed:
     length: int
     pieces: int = 0
     rows: int = 0
+    checksum: int = 0
     is_whole: bool = False
 
 
@@ -46,11 +49,15 @@ class Corpus:
     held_out: int = 0
 
     @classmethod
-    def open(cls, folder: Path, held_out: int = 0) -> "Corpus":
+    def open(cls, folder: Path) -> "Corpus":
         packed, path = read_record(folder / RECORD, _Packed, _cure(folder)), folder / _ROWS
-        if not (packed.is_whole and path.is_file() and path.stat().st_size == 4 * packed.rows * packed.length):
+        if not (
+            packed.is_whole
+            and path.is_file()
+            and _checksum(path.absolute(), path.stat().st_mtime_ns) == packed.checksum
+        ):
             raise InputError(f"{path} is missing or damaged. {_cure(folder)}")
-        return cls(folder, packed.rows, packed.length, held_out)
+        return cls(folder, packed.rows, packed.length)
 
     @property
     def training_rows(self) -> int:
@@ -99,14 +106,23 @@ def pack(source: Path, columns: Sequence[str] | None, tokenizer: Tokenizer, leng
         for piece in islice(_pieces(_lines(source, columns)), packed.pieces, None):
             rows = list(_rows(piece, tokenizer, length))
             with path.open("ab") as file:
-                file.write(np.array(rows, "<i4").tobytes())
-            packed = replace(packed, pieces=packed.pieces + 1, rows=packed.rows + len(rows))
+                file.write(content := np.array(rows, "<i4").tobytes())
+            packed = _Packed(length, packed.pieces + 1, packed.rows + len(rows), zlib.crc32(content, packed.checksum))
             write_record(record, packed)
             progress.update(0, f"{packed.rows:,} rows")
     if not packed.rows:
         raise InputError(f"{source} holds no text. Give a sentence a line, with a blank line between documents.")
     write_record(record, replace(packed, is_whole=True))
     return Corpus.open(folder)
+
+
+@cache
+def _checksum(path: Path, changed: int) -> int:
+    total = 0
+    with path.open("rb") as file:
+        for block in iter(partial(file.read, 2**20), b""):
+            total = zlib.crc32(block, total)
+    return total
 
 
 def _files(source: Path) -> list[Path]:

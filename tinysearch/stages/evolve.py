@@ -31,7 +31,7 @@ from tinysearch.study.pricing import profile_key
 from tinysearch.study.storage import open_journal
 from tinysearch.study.thinning import Thinner
 from tinysearch.training.history import Assessment
-from tinysearch.workdir import Workdir
+from tinysearch.workdir import Workdir, discard
 
 _USUAL_CANDIDATES, _USUAL_STEPS, _FEWEST_STEPS = 40, 40, 3
 _FINALISTS, _FINAL_FACTOR = 3, 3
@@ -82,7 +82,7 @@ def evolve(workdir: Workdir, settings: Settings, allowance: Allowance) -> Evolve
 
         # Later children inherit more, so the finalists all start again from the first store.
         compete = partial(_compete, nursery, store, _FINAL_FACTOR * steps)
-        shapes = unfinished.once("finalists", lambda: [each.written for each in _finalists(history, thinner)])
+        shapes = unfinished.once("finalists", lambda: [each.written for each in _finalists(history, start, thinner)])
         finalists = sorted(map(compete, map(Architecture.from_written, shapes)), key=_merit, reverse=True)
         baseline = compete(_with_attention(finalists[0].arch if finalists else start))
         if baseline.score is None:
@@ -100,11 +100,12 @@ def evolve(workdir: Workdir, settings: Settings, allowance: Allowance) -> Evolve
             raise BudgetError("No candidate measured within the budget. Raise it, or start from a smaller --arch.")
         if winner is baseline:
             say("No candidate did better than standard attention, so that stands.")
-        path = unfinished.checkpoint(f"finalist-{winner.arch.key}-done")
-        Encoder.load(path, store.spec, winner.arch, "Delete its folder and repeat the command.").save(
-            supernet.evolved(winner.arch)
+        path, cure = (
+            unfinished.checkpoint(f"finalist-{winner.arch.key}-done"),
+            "Delete its folder and repeat the command.",
         )
-        _save_winner(materials, winner, thinner, timed[winner.arch][0] if thinner else None)
+        _keep_better(materials, Encoder.load(path, store.spec, winner.arch, cure), _merit(winner))
+        _save_winner(materials, winner, searched, thinner, timed[winner.arch][0] if thinner else None)
     unfinished.end()
     ms = {arch: candidate.measured_ms for arch, (candidate, _) in timed.items()}
     return EvolveResult(
@@ -142,6 +143,10 @@ def _limits(materials: Materials, searched: SearchResult | None, allowance: Allo
     if not (searched or _has_budget(settings)):
         yield None
         return
+    if searched and searched.vocab_size and searched.max_size_bytes:
+        raise InputError(
+            "`evolve` cannot keep a size limit that needs --vocab-size. Search without it, or give --arch."
+        )
     settings = settings.defaulting_to(shape_of(searched.serving) if searched else {})
     with open_fleet(settings, materials.served, remember=True) as fleet:
         if _has_budget(settings) or not searched:
@@ -151,7 +156,7 @@ def _limits(materials: Materials, searched: SearchResult | None, allowance: Allo
             budget = Budget(searched.budget, searched.budget_ms, searched.max_size_bytes, multiples)
         else:
             raise InputError(f"The search's budget, {searched.budget}, was for other devices. Give --latency.")
-        space = supernet.space_for(None, materials.spec)
+        space = supernet.space_for(None, materials.spec) if supernet.record.history.steps else supernet.space
         fleet.cover(space.spec, space.largest, settings.probes, allowance)
         priced = PricedSpace(space.spec, space, fleet)
         precision = (
@@ -202,13 +207,16 @@ def _affordable_steps(nursery: Nursery, store: Branches, start: Architecture, co
     )
 
 
-def _finalists(history: Sequence[Scored], thinner: Thinner | None) -> list[Architecture]:
+def _finalists(history: Sequence[Scored], start: Architecture, thinner: Thinner | None) -> list[Architecture]:
     best: dict[Architecture, None] = {}
     finite = {architecture: merit for architecture, merit in history if merit is not None}
     for architecture in sorted(finite, key=finite.__getitem__, reverse=True)[: 3 * _FINALISTS]:
-        if len(best) < _FINALISTS and architecture != _with_attention(architecture):
+        if len(best) < _FINALISTS and architecture.is_evolved:
             measured = thinner.measured_to_fit(architecture) if thinner else None
             best |= {measured.arch: None} if measured else {} if thinner else {architecture: None}
+    # A start that was itself evolved must be beaten too.
+    if start.is_evolved and (not thinner or thinner.predicted_to_fit(start) == start):
+        best[start] = None
     return list(best)
 
 
@@ -231,7 +239,26 @@ def _with_attention(architecture: Architecture) -> Architecture:
     return replace(architecture, layers=tuple(layers))
 
 
-def _save_winner(materials: Materials, winner: Evolved, thinner: Thinner | None, timed: Candidate | None) -> None:
+def _keep_better(materials: Materials, subnet: Encoder, merit: float) -> None:
+    """As in `finetune`, an architecture's weights are replaced only by ones that validate better."""
+    supernet, shape = materials.supernet, subnet.architecture
+    earlier, was_trained = materials.best_weights(shape)
+    if (was_trained or supernet.evolved(shape).exists()) and materials.judge.assess(earlier, shape).merit > merit:
+        say("Earlier weights of this architecture validate better, so they are kept.")
+        return
+    subnet.save(supernet.evolved(shape))
+    if was_trained:
+        say("These weights validate better than those from `finetune`, and replace them.")
+        discard(supernet.subnet_folder(shape, None))
+
+
+def _save_winner(
+    materials: Materials,
+    winner: Evolved,
+    searched: SearchResult | None,
+    thinner: Thinner | None,
+    timed: Candidate | None,
+) -> None:
     """As a search would, for `finetune` and `export` to follow."""
     supernet, settings = materials.supernet, materials.settings
     if thinner is None or timed is None:
@@ -240,4 +267,7 @@ def _save_winner(materials: Materials, winner: Evolved, thinner: Thinner | None,
     finalist = replace(timed, score=winner.score, loss=winner.loss)
     result = search_result(thinner.budget, [finalist], [], settings, thinner.timer.priced)
     result = replace(result, metric=supernet.record.metric, teacher_score=materials.teacher_score("valid"))
+    if searched:
+        result = replace(result, vocab_size=searched.vocab_size, max_size_bytes=thinner.budget.max_bytes)
+        result = replace(result, max_drop=searched.max_drop if searched.budget_ms else None)
     supernet.save_winners(Winners((result,), settings.remembered(DEVICE_SETTINGS)))

@@ -3,7 +3,6 @@
 import math
 import time
 from functools import partial
-from pathlib import Path
 
 from tinysearch.architecture import Architecture
 from tinysearch.clock import Allowance
@@ -61,8 +60,7 @@ def _train_further(
     )
     rate = settings.learning_rate or further_rate(materials, architecture)
 
-    trial = allowance.share(_TRIAL_SHARE), rate, unfinished.checkpoint(f"{architecture.key}-trial")
-    start, subnet = _choose_start(materials, architecture, *trial)
+    start, subnet = _choose_start(materials, architecture, allowance.share(_TRIAL_SHARE), rate, unfinished)
     checkpoint = unfinished.checkpoint(f"{architecture.key}-{start}")
     history = trainer.fit("Training the subnet", subnet, allowance, rate=rate, checkpoint=checkpoint)
     final = trainer.assess(subnet, architecture)
@@ -106,7 +104,7 @@ def subnet_rate(architecture: Architecture, largest: Architecture) -> float:
 
 
 def _choose_start(
-    materials: Materials, architecture: Architecture, allowance: Allowance, rate: float, checkpoint: Path
+    materials: Materials, architecture: Architecture, allowance: Allowance, rate: float, unfinished: Unfinished
 ) -> tuple[str, Encoder]:
     """Sharing weights with small subnets can harm a large one, so then the pretrained slice gets a trial.
 
@@ -124,9 +122,10 @@ def _choose_start(
         return "supernet", shared.extract(architecture)
     fresh = holding(materials.pretrained, architecture).extract(architecture)
     if start == "best":
-        rival = trainer.check(shared, [architecture])
+        rival, checkpoint = trainer.check(shared, [architecture]), unfinished.checkpoint(f"{architecture.key}-trial")
         trial = trainer.fit("Trying the pretrained slice", fresh, allowance, rate=rate, checkpoint=checkpoint)
-        if rival.merit - trial.best.merit > _GAP_LEFT * max(rival.merit - trial.checks[0].merit, 0):
+        lags = rival.merit - trial.best.merit > _GAP_LEFT * max(rival.merit - trial.checks[0].merit, 0)
+        if unfinished.once(f"{architecture.key}-lags", lambda: lags):
             return "supernet", shared.extract(architecture)
     return "pretrained", fresh
 

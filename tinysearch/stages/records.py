@@ -114,6 +114,8 @@ class SupernetRecord:
     rows_taught: int
     history: History
     space: str
+    # Of a general supernet, whose teacher has no answers to score later.
+    teacher_test_score: float | None = None
 
 
 @dataclass(frozen=True)

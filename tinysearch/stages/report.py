@@ -92,7 +92,7 @@ def _prediction(workdir: Workdir, exports: Sequence[ExportResult], searches: Seq
         (profile.predictor(precision).predict(terms), ms)
         for profile in profiles[:1]
         for precision in profile.precisions
-        for terms, ms in profile.table.timings(precision)
+        for terms, ms in profile.probes().timings(precision)
     ]
     chosen = [(each.predicted_ms, each.measured_ms) for each in exports]
     chosen += [(each.predicted_ms, each.measured_ms) for search in searches for each in search.finalists]

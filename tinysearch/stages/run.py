@@ -40,6 +40,8 @@ def run(workdir: Workdir, settings: Settings, allowance: Allowance) -> ExportRes
         raise InputError("--arch skips the search, so a budget would not be kept. Give one or the other.")
     if settings.score_on and settings.objective == "task":
         raise InputError("--score-on is for --objective mlm or kd. Leave it out.")
+    if absent := [path for path in settings.score_on if not path.exists()]:
+        raise InputError(f"--score-on: {absent[0]} does not exist. Check the path.")
     open_database(settings, None)
     job = prepare_job(workdir, settings)
     _check_before_training(workdir, job, settings, allowance.share(_PROFILE_SHARE))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from tinysearch.clock import Allowance
 from tinysearch.errors import InputError
-from tinysearch.grid import Grid, space_named
+from tinysearch.grid import PAPER_STRATEGIES, Grid, space_named
 from tinysearch.progress import say
 from tinysearch.readers.corpus import content_hash
 from tinysearch.reporting.latencies import confirming_commands
@@ -66,13 +66,13 @@ def read_search(path: Path) -> SearchResult:
 
 def searched_space(space: Space, settings: Settings) -> Space:
     """The paper's strategies move on its grid, which then lies inside any other space."""
-    if settings.strategy not in ("evolution", "fast") or isinstance(space, Grid):
+    if settings.strategy not in PAPER_STRATEGIES or isinstance(space, Grid):
         return space
     if space.stock:
         raise InputError(
             f"--strategy {settings.strategy} searches the paper's grid, not --space stock. Give one of the two."
         )
-    return Grid.paper("mlm", space.spec, space.largest, keeps_last=True)
+    return Grid.paper("mlm", space.spec, space.largest, keeps_last=space.keeps_last)
 
 
 def open_database(settings: Settings, supernet: Supernet | None) -> "Database | None":

@@ -34,7 +34,7 @@ def status(workdir: Workdir) -> StatusResult:
 
 
 def _next(workdir: Workdir, stages: dict[str, str | None], unfinished: tuple[str, ...]) -> str:
-    if unfinished and not stages["export"]:
+    if unfinished:
         return f"Repeat the command that broke off in {' and '.join(unfinished)}, unless it still runs."
     place = "" if workdir.root == Settings().workdir else f" --workdir {shlex.quote(str(workdir.root))}"
     if stages["export"]:

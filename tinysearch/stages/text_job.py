@@ -30,12 +30,15 @@ _FOR_TASKS = (
     "unlabeled", "label", "group", "label_map", "task", "metric", "negative",
     "vocab_size", "max_drop", "max_fpr", "min_recall",
 )  # fmt: skip
-_HELD_OUT_SHARE, _MOST_HELD_OUT_TOKENS = 0.05, 32_000
+_HELD_OUT_SHARE, _MOST_HELD_OUT_TOKENS = 0.05, 16_000
 
 
 @dataclass(frozen=True)
 class TextJob(Job):
+    """Distillation has a `teacher`. Otherwise the whole model as it came is the `rival`, scored in its place."""
+
     teacher: Encoder | None
+    rival: Encoder | None
 
 
 def prepare_text_job(workdir: Workdir, settings: Settings) -> TextJob:
@@ -50,14 +53,15 @@ def prepare_text_job(workdir: Workdir, settings: Settings) -> TextJob:
         if settings.teacher or own_tokenizer.mask_token is None:
             fault = "takes no --teacher" if settings.teacher else f"needs a mask token, which {model!r} lacks"
             raise InputError(f"--objective mlm {fault}. Use --objective kd.")
-        teacher, (encoder, has_head) = None, under_word_head(model, whole)
+        teacher, (rival, has_head) = None, under_word_head(model, whole)
         if not has_head and settings.init != "random":
             say(f"{model} has no head that predicts tokens, so it gets a new one.")
-        encoder = as_it_starts(encoder, settings)
+        encoder = as_it_starts(rival, settings)
     else:
-        teacher = _teacher(settings.teacher, tokenizer) if settings.teacher else whole.headless()
+        rival, teacher = None, _teacher(settings.teacher, tokenizer) if settings.teacher else whole.headless()
         encoder = _as_student(as_it_starts(whole, settings), teacher, settings)
-    if settings.space_name in PAPER_SPACES and not settings.arch:
+    is_deeper = settings.arch and settings.arch.layers[-1].source >= PAPER_DEPTH
+    if settings.space_name in PAPER_SPACES and not is_deeper:
         encoder = encoder.extract(replace(encoder.architecture, layers=encoder.architecture.layers[:PAPER_DEPTH]))
     if not settings.arch or settings.space:
         space_named(settings.space_name, encoder.spec, encoder.architecture)
@@ -88,9 +92,8 @@ def prepare_text_job(workdir: Workdir, settings: Settings) -> TextJob:
         corpora=corpora,
     )
     key = job_key(record, [*map(hub.revision, (model, settings.teacher or model))], settings.seed)
-    return TextJob(
-        key, record, encoder, tokenizer, Accelerator.choose(settings.accelerator, encoder.architecture.hidden), teacher
-    )
+    accelerator = Accelerator.choose(settings.accelerator, encoder.architecture.hidden)
+    return TextJob(key, record, encoder, tokenizer, accelerator, teacher, rival)
 
 
 def refuse_task_options(settings: Settings) -> None:

@@ -39,15 +39,11 @@ class TextMaterials(Materials):
         return text_trainer(self.supernet.workdir, record, self.tokenizer, teacher, self.accelerator, self.settings)
 
     def judge_of(self, split: str) -> TextTrainer:
-        return replace(self.trainer, held_out=_held_out(self.supernet.workdir, self.supernet.teacher, split))
+        return replace(self.trainer, held_out=held_out_rows(self.supernet.workdir, self.supernet.teacher, split))
 
     def teacher_score(self, split: str) -> float:
-        """Of the weights that the supernet started from. A teacher's own distillation loss is nothing."""
-        if self.supernet.teacher.goal.task == "kd":
-            return 0.0
-        if split == "valid":
-            return self.supernet.record.teacher_score
-        return self.judge_of(split).assess(self.pretrained, self.pretrained.architecture).score
+        record = self.supernet.record
+        return record.teacher_score if split == "valid" else record.teacher_test_score or 0.0
 
 
 def text_trainer(
@@ -58,7 +54,7 @@ def text_trainer(
     accelerator: Accelerator,
     settings: Settings,
 ) -> TextTrainer:
-    corpus, held_out = Corpus.open(workdir.corpus(record.corpora["train"])), _held_out(workdir, record, "valid")
+    corpus, held_out = Corpus.open(workdir.corpus(record.corpora["train"])), held_out_rows(workdir, record, "valid")
     corpus = replace(corpus, held_out=corpus.rows - record.row_counts["train"])
     if teacher:
         return DistillingTrainer(
@@ -96,7 +92,7 @@ def describe_checkpoint(
             (folder / name).write_bytes(content)
 
 
-def _held_out(workdir: Workdir, record: TeacherRecord, split: str) -> Tokens:
+def held_out_rows(workdir: Workdir, record: TeacherRecord, split: str) -> Tokens:
     counts, own = record.row_counts, record.corpora.get(split)
     first = 0 if own else counts["train"] + counts["valid"] * (split == "test" and "valid" not in record.corpora)
     return Corpus.open(workdir.corpus(own or record.corpora["train"])).take(range(first, first + counts[split]))

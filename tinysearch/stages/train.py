@@ -1,5 +1,6 @@
 """`tinysearch train`: one supernet, from which every budget's model is cut."""
 
+import math
 import time
 from dataclasses import dataclass, replace
 
@@ -10,7 +11,7 @@ from tinysearch.grid import space_named
 from tinysearch.model.encoder import Encoder
 from tinysearch.progress import say
 from tinysearch.results import TrainResult
-from tinysearch.settings import TRAINING_SETTINGS, Settings, flag
+from tinysearch.settings import TRAINING_SETTINGS, Settings
 from tinysearch.space import Space
 from tinysearch.stages.answers import Answers
 from tinysearch.stages.choices import check_architecture
@@ -18,7 +19,7 @@ from tinysearch.stages.job import Job, TaskJob, prepare_task_job
 from tinysearch.stages.records import TEACHER_WEIGHTS, TOKENIZER, Supernet, SupernetRecord
 from tinysearch.stages.teach import teach
 from tinysearch.stages.text_job import TextJob, prepare_text_job
-from tinysearch.stages.text_materials import describe_checkpoint, text_trainer
+from tinysearch.stages.text_materials import describe_checkpoint, held_out_rows, text_trainer
 from tinysearch.training.history import Check, History
 from tinysearch.training.loop import Trainer, usual_rate
 from tinysearch.workdir import RECORD, WEIGHTS, Unfinished, Workdir, atomic, fingerprint, write_record
@@ -46,9 +47,16 @@ class _Start:
     metric: str
     teacher_score: float
     rows_taught: int
+    teacher_test_score: float | None = None
 
 
 def prepare_job(workdir: Workdir, settings: Settings) -> Job:
+    remembered, is_new_shape = workdir.remembered(), settings.states("init") and settings.arch
+    was_random = (remembered.get("init"), remembered.get("model")) == ("random", settings.model)
+    # Random weights took their shape from --arch, which is never remembered.
+    current = Supernet.current(workdir) if was_random and settings.init == "random" and not is_new_shape else None
+    if current and current.teacher_folder.exists():
+        settings = settings.model_copy(update={"arch": current.teacher.shape.architecture})
     return prepare_task_job(settings) if settings.objective == "task" else prepare_text_job(workdir, settings)
 
 
@@ -62,7 +70,7 @@ def train(workdir: Workdir, job: Job, settings: Settings, allowance: Allowance, 
     else:
         supernet = Supernet(workdir, _key(job, settings))
         _train_supernet(supernet, job, settings, allowance.reserving(_SAVING_SECONDS), shares=True)
-    _make_current(supernet, settings)
+    _make_current(supernet, job, settings, allowance)
     record, teacher = supernet.record, supernet.teacher
     return TrainResult(
         path=supernet.folder,
@@ -82,26 +90,31 @@ def train(workdir: Workdir, job: Job, settings: Settings, allowance: Allowance, 
 def supernet_or_model(workdir: Workdir, settings: Settings, allowance: Allowance, *, may_skip: bool) -> Supernet:
     """The supernet of these settings. If there is none and it `may_skip` that, the model stands in as it is."""
     current, remembered = Supernet.current(workdir), workdir.remembered()
-    stated = settings.remembered(tuple(name for name in TRAINING_SETTINGS if settings.states(name)))
-    changed = [name for name, value in stated.items() if name not in _INCIDENTAL and value != remembered.get(name)]
-    # Random weights take the shape of --arch, which is never remembered.
-    if not (changed or stated.get("init") == "random" or (current is None and may_skip and settings.model)):
+    stated = [name for name in TRAINING_SETTINGS if settings.states(name) and name not in _INCIDENTAL]
+    if not (stated or (current is None and may_skip and settings.model)):
         return Supernet.required(workdir)
+    if current and all(value == remembered.get(name) for name, value in settings.remembered(tuple(stated)).items()):
+        # Another seed is for this stage, and must not split the rows anew.
+        settings = settings.model_copy(update={"seed": remembered.get("seed", 0)})
+    # Only reading the model and the data shows whether they have changed.
     job = prepare_job(workdir, settings)
-    supernet = finished_supernet(workdir, job, settings, any_length=True)
+    supernet = finished_supernet(workdir, job, settings.model_copy(update={"time": None}), any_length=True)
+    if current and current.key.startswith(job.key) and (current.record.history.steps or not may_skip):
+        supernet = current
     if supernet is None and not may_skip:
         raise InputError(
-            f"{workdir.root} holds no supernet for this {flag((changed or ['init'])[0])}. "
-            "Run `tinysearch train` with it, or give --arch to cut one model with no supernet."
+            f"{workdir.root} holds no supernet for this model and data, as they are now. "
+            "Run `tinysearch train`, or give --arch to cut one model with no supernet."
         )
+    allowance = allowance.share_of_time(_PREPARING_SHARE)
     if supernet is None:
         if settings.arch:
             check_architecture(job.record, settings.arch)
         supernet = Supernet(workdir, f"{_key(job, settings)}-{_UNSHARED}")
         say("There is no supernet for this model and data, so the model is cut as it is.")
-        if not (supernet.folder.exists() and supernet.teacher_folder.exists()):
-            _train_supernet(supernet, job, settings, allowance.share_of_time(_PREPARING_SHARE), shares=False)
-    _make_current(supernet, settings)
+        if not supernet.folder.exists():
+            _train_supernet(supernet, job, settings, allowance, shares=False)
+    _make_current(supernet, job, settings, allowance)
     return supernet
 
 
@@ -112,7 +125,7 @@ def finished_supernet(workdir: Workdir, job: Job, settings: Settings, *, any_len
     prefix = _inputs(job, settings) if settings.learning_rate else job.key
     for key in [*others, exact]:
         supernet = Supernet(workdir, key)
-        if key.startswith(prefix) and supernet.folder.exists() and supernet.teacher_folder.exists():
+        if key.startswith(prefix) and supernet.folder.exists():
             record = supernet.record
             is_brief = not record.history.steps or record.seconds < _BRIEF_SHARE * (settings.time or 0)
             if record.space == settings.space_name and (key == exact or key.endswith(_UNLIMITED) or not is_brief):
@@ -120,7 +133,10 @@ def finished_supernet(workdir: Workdir, job: Job, settings: Settings, *, any_len
     return None
 
 
-def _make_current(supernet: Supernet, settings: Settings) -> None:
+def _make_current(supernet: Supernet, job: Job, settings: Settings, allowance: Allowance) -> None:
+    if not supernet.teacher_folder.exists():
+        say("The supernet's teacher is missing, so it is made again.")
+        _start(supernet, job, settings, allowance)
     supernet.workdir.remember(settings.remembered(TRAINING_SETTINGS), supernet=supernet.key)
     supernet.workdir.unfinished("train", supernet.key).end()
 
@@ -139,12 +155,8 @@ def _train_supernet(supernet: Supernet, job: Job, settings: Settings, allowance:
     largest = job.encoder.architecture
     space = space_named(settings.space_name, job.record.spec, largest) if shares else None
     say(f"Training on {job.accelerator}.")
-    started, unfinished = time.monotonic(), supernet.workdir.unfinished("train", supernet.key)
-    if isinstance(job, TextJob):
-        start = _start_on_text(supernet.workdir, job, settings)
-    else:
-        assert isinstance(job, TaskJob)
-        start = _start_on_task(supernet, job, settings, allowance, unfinished)
+    unfinished = supernet.workdir.unfinished("train", supernet.key)
+    began, start = unfinished.once("began", time.time), _start(supernet, job, settings, allowance)
     encoder, trainer = start.encoder, start.trainer
     if space:
         history = trainer.fit(
@@ -160,7 +172,7 @@ def _train_supernet(supernet: Supernet, job: Job, settings: Settings, allowance:
         )
     else:
         history = History((Check(0, start.teacher_score, 0.0),), 0)
-    seconds = max(time.monotonic() - started, (settings.time or 0) if allowance.expired else 0)
+    seconds = min(time.time() - began, settings.time or math.inf)
     record = SupernetRecord(
         start.teacher_key,
         start.answers_key,
@@ -170,6 +182,7 @@ def _train_supernet(supernet: Supernet, job: Job, settings: Settings, allowance:
         start.rows_taught,
         history,
         settings.space_name,
+        start.teacher_test_score,
     )
     with atomic(supernet.folder) as staging:
         staging.mkdir()
@@ -177,6 +190,13 @@ def _train_supernet(supernet: Supernet, job: Job, settings: Settings, allowance:
             encoder.save(staging / WEIGHTS)
             describe_checkpoint(staging, job.record, job.tokenizer, encoder, is_supernet=True)
         write_record(staging / RECORD, record)
+
+
+def _start(supernet: Supernet, job: Job, settings: Settings, allowance: Allowance) -> _Start:
+    if isinstance(job, TextJob):
+        return _start_on_text(supernet.workdir, job, settings)
+    assert isinstance(job, TaskJob)
+    return _start_on_task(supernet, job, settings, allowance, supernet.workdir.unfinished("train", supernet.key))
 
 
 def _start_on_task(
@@ -213,8 +233,14 @@ def _start_on_text(workdir: Workdir, job: TextJob, settings: Settings) -> _Start
     # A copy, since the model may be its own teacher.
     encoder = job.encoder.extract(job.encoder.architecture).to(job.accelerator.device)
     trainer = text_trainer(workdir, job.record, job.tokenizer, job.teacher, job.accelerator, settings)
-    score = 0.0 if job.teacher else trainer.assess(encoder, encoder.architecture).score
-    return _Start(encoder, trainer, job.key, "", job.record.goal.metric, score, 0)
+    valid = test = 0.0
+    if job.rival:
+        rival, judge = (
+            job.rival.to(encoder.device),
+            replace(trainer, held_out=held_out_rows(workdir, job.record, "test")),
+        )
+        valid, test = (each.assess(rival, rival.architecture).score for each in (trainer, judge))
+    return _Start(encoder, trainer, job.key, "", job.record.goal.metric, valid, 0, test)
 
 
 def _watched(space: Space) -> list[Architecture]:

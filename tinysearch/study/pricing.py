@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from tinysearch.architecture import Architecture
 from tinysearch.backbone import PRECISIONS, ModelSpec, Precision
 from tinysearch.errors import InputError
-from tinysearch.graph.costs import STEPS, cost_terms
+from tinysearch.graph.costs import STEPS, cost_terms, is_evolved
 from tinysearch.study.mlp import MlpPredictor
 from tinysearch.study.probes import FEWEST_PROBES
 from tinysearch.workdir import Workdir, fingerprint, read_record, write_record
@@ -26,8 +26,8 @@ class Profile:
 
     def __init__(self, path: Path, table: LookupTable) -> None:
         self.path, self.table = path, table
-        self._predictors: dict[Precision, Predictor] = {}
-        self._errors: dict[Precision, FitErrors] = {}
+        self._predictors: dict[tuple[Precision, bool], Predictor] = {}
+        self._errors: dict[tuple[Precision, bool], FitErrors] = {}
         self._networks: dict[Precision, MlpPredictor] = {}
         self.uses_mlp = False
 
@@ -44,7 +44,7 @@ class Profile:
     @property
     def precisions(self) -> tuple[Precision, ...]:
         """Those with enough timings to fit."""
-        timed = [entry.precision for entry in self.table.entries]
+        timed = [entry.precision for entry in self.probes().entries]
         return tuple(precision for precision in PRECISIONS if timed.count(precision) >= FEWEST_PROBES // 2)
 
     def terms(self, spec: ModelSpec, architecture: Architecture, precision: Precision) -> Terms:
@@ -57,19 +57,25 @@ class Profile:
         """Whether every kind of block in this model has been timed."""
         return precision in self.precisions and not self.unpriced_kinds(spec, architecture, precision)
 
-    def predictor(self, precision: Precision) -> Predictor:
-        if precision not in self._predictors:
-            self._predictors[precision] = Predictor.fit(self.table.timings(precision))
-        return self._predictors[precision]
+    def probes(self, evolved: bool = False) -> LookupTable:
+        """Formulas and convolutions are priced less exactly, so their probes count only where they are needed."""
+        return replace(
+            self.table, entries=tuple(each for each in self.table.entries if evolved or not is_evolved(each.terms))
+        )
 
-    def errors(self, precision: Precision) -> FitErrors:
-        if precision not in self._errors:
-            self._errors[precision] = cross_validate(self.table.timings(precision))
-        return self._errors[precision]
+    def predictor(self, precision: Precision, evolved: bool = False) -> Predictor:
+        if (precision, evolved) not in self._predictors:
+            self._predictors[precision, evolved] = Predictor.fit(self.probes(evolved).timings(precision))
+        return self._predictors[precision, evolved]
+
+    def errors(self, precision: Precision, evolved: bool = False) -> FitErrors:
+        if (precision, evolved) not in self._errors:
+            self._errors[precision, evolved] = cross_validate(self.probes(evolved).timings(precision))
+        return self._errors[precision, evolved]
 
     def steps(self, precision: Precision) -> tuple[str, ...]:
         """Where cost rises faster than work on this device."""
-        prices, timings = self.predictor(precision).prices, self.table.timings(precision)
+        prices, timings = self.predictor(precision).prices, self.probes().timings(precision)
         return tuple(
             description
             for name, description in STEPS.items()
@@ -79,14 +85,15 @@ class Profile:
     def predict(self, spec: ModelSpec, architecture: Architecture, precision: Precision) -> float:
         """From the fit alone. Unlike the network's, the prices' figure always rises with size."""
         terms = self.terms(spec, architecture, precision)
-        if not self.uses_mlp:
-            return self.predictor(precision).predict(terms)
+        if is_evolved(terms) or not self.uses_mlp:
+            return self.predictor(precision, is_evolved(terms)).predict(terms)
         if precision not in self._networks:
-            self._networks[precision] = MlpPredictor(self.table, precision)
+            self._networks[precision] = MlpPredictor(self.probes(), precision)
         return self._networks[precision].predict(architecture, terms)
 
     def look_up(self, spec: ModelSpec, architecture: Architecture, precision: Precision) -> float:
-        return self.predictor(precision).look_up(self.terms(spec, architecture, precision))
+        terms = self.terms(spec, architecture, precision)
+        return self.predictor(precision, is_evolved(terms)).look_up(terms)
 
     def margin(self, reference_ms: float | None = None) -> float:
         """The factor from a latency, taken when the reference ran in `reference_ms`, to one that we promise."""

@@ -13,7 +13,7 @@ from tinysearch.architecture import Architecture
 from tinysearch.backbone import Backbone, Head, ModelSpec, Precision
 from tinysearch.clock import Allowance
 from tinysearch.graph.builder import build_probe
-from tinysearch.graph.costs import EVOLVED_KINDS, multiply_adds
+from tinysearch.graph.costs import EVOLVED_KINDS, is_evolved, multiply_adds
 from tinysearch.graph.dialect import Dialect
 from tinysearch.progress import Progress, say, warn
 from tinysearch.study.pricing import Profile, stored_profiles
@@ -132,7 +132,7 @@ class Profiler:
                 entries = [each for each in self.profile.table.entries if each.precision == precision]
                 if index >= 2 and allowance.expired:
                     break
-                if sum(any(f"{kind}/blocks" in each.terms for kind in EVOLVED_KINDS) for each in entries) <= index:
+                if sum(is_evolved(each.terms) for each in entries) <= index:
                     most_work = statistics.median(multiply_adds(each.terms) for each in entries)
                     chosen = evolved_probe(spec, self.device.serving, index, most_work)
                     self.profile.add([self.entry(chosen.spec, chosen.architecture, precision)])

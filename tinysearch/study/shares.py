@@ -18,7 +18,7 @@ def time_shares(
 
     def ms(old: Layer, new: Layer) -> float:
         layers = tuple(new if each is old else each for each in architecture.layers)
-        return profile.predictor(precision).predict(
+        return profile.predictor(precision, architecture.is_evolved).predict(
             profile.terms(spec, replace(architecture, layers=layers), precision)
         )
 

@@ -14,7 +14,7 @@ import optuna
 from optuna.storages import JournalStorage, RDBStorage
 from optuna.storages.journal import JournalFileBackend
 
-from tinysearch.errors import InputError, TinysearchError, without_passwords
+from tinysearch.errors import InputError, TinysearchError
 
 _CONNECT_SECONDS = 10
 # Workers that start together race to create the tables.
@@ -87,7 +87,7 @@ class Database:
                     "CommandError",
                 ):
                     raise InputError(
-                        f"Cannot use the database at {without_passwords(self.url)}: {self._cause(error)} "
+                        f"Cannot use the database at {self._masked}: {self._cause(error)} "
                         "Check that it runs, and write --storage as postgresql://USER@HOST/DATABASE."
                     ) from None
                 time.sleep(attempt)
@@ -106,12 +106,16 @@ class Database:
                 f"Lost the database: {cause} Its finished trials are kept; repeat the command."
             ) from None
 
+    @property
+    def _masked(self) -> str:
+        return re.sub(r"(?s)(password=).*", r"\1***", re.sub(r"(?s)(://[^:/]*:).*@", r"\1***@", self.url))
+
     def _cause(self, error: BaseException) -> str:
         """A password with an unescaped @ or / is split by the driver, which may then quote any part of it."""
         cause = (str(error).strip().splitlines() or [type(error).__name__])[0]
         secrets = [*re.findall(r"://[^:/]*:(.*)@", self.url), *re.findall(r"password=([^&]*)", self.url)]
         parts = {
-            part for each in secrets for form in (each, unquote(each)) for part in (form, *re.split(r"[@/:?#]", form))
+            part for each in secrets for form in (each, unquote(each)) for part in (form, *re.split(r"[@/:?#\s]", form))
         }
         for part in sorted(filter(None, parts), key=len, reverse=True):
             cause = cause.replace(part, "***")

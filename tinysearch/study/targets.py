@@ -28,12 +28,12 @@ class Target:
     def serving(self) -> Serving:
         return self.profile.table.serving
 
-    def margin(self, precision: Precision) -> float:
+    def margin(self, precision: Precision, evolved: bool = False) -> float:
         """From a prediction to a promise. Where nothing can be measured, the predictor's own error is added."""
-        return self.profile.margin() * (1 if self.profiler else 1 + self.profile.errors(precision).overrun)
+        return self.profile.margin() * (1 if self.profiler else 1 + self.profile.errors(precision, evolved).overrun)
 
     def promise(self, spec: ModelSpec, architecture: Architecture, precision: Precision) -> float:
-        return self.profile.predict(spec, architecture, precision) * self.margin(precision)
+        return self.profile.predict(spec, architecture, precision) * self.margin(precision, architecture.is_evolved)
 
     def measure(
         self, spec: ModelSpec, architecture: Architecture, precision: Precision, dialect: Dialect, seconds: float
@@ -63,7 +63,7 @@ class Target:
     ) -> Latency:
         is_priced = self.profile.prices(spec, architecture, precision)
         predicted_ms = self.profile.predict(spec, architecture, precision) if is_priced else None
-        margin = None if self.profiler else self.margin(precision) - 1
+        margin = None if self.profiler else self.margin(precision, architecture.is_evolved) - 1
         return Latency(self.name, self.profile.table.device, self.serving, budget_ms, predicted_ms, measured_ms, margin)
 
 

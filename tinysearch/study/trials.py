@@ -17,7 +17,7 @@ from tinysearch.architecture import Architecture
 from tinysearch.backbone import Precision
 from tinysearch.clock import Allowance
 from tinysearch.errors import BudgetError
-from tinysearch.grid import Grid, Point
+from tinysearch.grid import PAPER_STRATEGIES, Grid, Point
 from tinysearch.progress import Progress, say
 from tinysearch.results import Candidate
 from tinysearch.space import ATTENTION_RATIOS, KEEPS, LAST_LAYER_RATIOS, TILTS, Keep, Recipe, Space
@@ -25,8 +25,6 @@ from tinysearch.study.budget import Budget, PricedSpace
 from tinysearch.study.paper_samplers import Band, NoPointLeftError
 from tinysearch.study.samplers import make_sampler
 from tinysearch.study.storage import Database, open_journal
-
-PAPER_STRATEGIES = ("evolution", "fast")
 
 # A trial that repeats an architecture or cannot fit costs nothing, so it is not counted, up to a point.
 _MOST_DRAWS_PER_TRIAL = 4
