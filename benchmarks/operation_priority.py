@@ -12,10 +12,10 @@ from tinysearch.formula import parse_formula
 from tinysearch.study.nursery import ROUND
 from tinysearch.study.op_nas import Evolution, Scored, formula_of, places, random_formula
 
-# Layers 2 and 12 of AutoBERT-Zero's backbone.
-TARGETS = ("softmax(Q @ (-logsigmoid(-K)).T / s) @ (Q + K)", "softmax(Q @ (K / s + V).T / s) @ V")
+# Three changes from standard attention, and layer 12 of AutoBERT-Zero's backbone.
+TARGETS = ("softsign(P @ logsigmoid(K).T / s) @ V", "softmax(Q @ (K / s + V).T / s) @ V")
 METHODS = ("operation priority", "plain evolution", "random search")
-SEEDS, MOST = 20, 400
+SEEDS, MOST = 20, 1000
 START = Architecture.uniform(1, 8, 8, 1, 8)
 
 
@@ -26,13 +26,15 @@ def evaluations(target: str, method: str, seed: int) -> int:
         return next((count for count in range(1, MOST + 1) if random_formula(rng) == best), MOST + 1)
     wanted = {(place, node.op) for place, node in places(best)}
     history: list[Scored] = []
+    seen = {START}
     evolution = Evolution(START, seed, prioritises=method == METHODS[0], kind_change_chance=0)
     for number in range(MOST):
-        child = evolution.child(number, history[: number // ROUND * ROUND], {START, *dict(history)})
+        child = evolution.child(number, history[: number // ROUND * ROUND], seen)
         formula = formula_of(child.layers[0].mixer) if child else None
         if child is None or formula is None or formula == best:
             return number + 1 if formula else MOST + 1
         own = {(place, node.op) for place, node in places(formula)}
+        seen.add(child)
         history.append((child, len(own & wanted) / len(own | wanted)))
     return MOST + 1
 

@@ -118,6 +118,7 @@ def pack(source: Path, columns: Sequence[str] | None, tokenizer: Tokenizer, leng
 
 @cache
 def _checksum(path: Path, changed: int) -> int:
+    """The time of its last change keeps the cache fresh."""
     total = 0
     with path.open("rb") as file:
         for block in iter(partial(file.read, 2**20), b""):

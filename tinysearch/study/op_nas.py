@@ -6,7 +6,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 from tinysearch.architecture import KERNELS, Architecture, Attention, Convolution, GraphAttention, Mixer
@@ -60,6 +60,8 @@ class Evolution:
     admit: Callable[[Architecture], Architecture | None] = lambda each: each
     prioritises: bool = True
     kind_change_chance: float = _KIND_CHANGE_CHANCE
+    # Of the history, which only grows, at its latest length.
+    _priorities: dict[int, Priorities] = field(default_factory=dict, init=False, compare=False)
 
     def child(self, number: int, history: Sequence[Scored], seen: Collection[Architecture]) -> Architecture | None:
         """An unseen one, fixed by these arguments. With no history, it is a random change to the start."""
@@ -67,7 +69,10 @@ class Evolution:
             random.Random(f"{self.seed} {number}"),
             sorted(history, key=lambda each: -math.inf if each[1] is None else each[1]),
         )
-        priorities = Priorities(history if self.prioritises else ())
+        if self._priorities.keys() != {len(history)}:
+            self._priorities.clear()
+            self._priorities[len(history)] = Priorities(history if self.prioritises else ())
+        priorities = self._priorities[len(history)]
         for _ in range(_ATTEMPTS):
             mixers = [layer.mixer for layer in (rng.choice(ranked[-_PARENTS:])[0] if ranked else self.start).layers]
             for _ in range(1 if ranked else rng.randint(1, _MOST_FIRST_MUTATIONS)):
@@ -105,16 +110,18 @@ def places(node: Formula, place: Place = ()) -> Iterator[tuple[Place, Formula]]:
 
 
 def mutant(formula: Formula, rng: random.Random, choose: Choose) -> Formula:
-    """With one node replaced, inserted, deleted or rewired. `choose` picks among the legal operations."""
+    """With one node replaced, inserted, deleted or rewired. `choose` picks operations until one is legal."""
     while True:
         place, node = rng.choice(list(places(formula)))
         options = defaultdict(list)
         for op, operands in _edits(node, rng.choice([*map(Formula, INPUTS), *formula.nodes[:-1]])):
-            with suppress(InputError):
-                if (whole := _with(formula, place, Formula(op, operands)).as_attention()) != formula:
-                    options[op].append(whole)
-        if options:
-            return rng.choice(options[choose(place, list(options))])
+            options[op].append(operands)
+        while options:
+            variants = options.pop(op := choose(place, list(options)))
+            for operands in rng.sample(variants, len(variants)):
+                with suppress(InputError):
+                    if (whole := _with(formula, place, Formula(op, operands)).as_attention()) != formula:
+                        return whole
 
 
 def random_formula(rng: random.Random) -> Formula:

@@ -5,6 +5,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 import torch
@@ -20,6 +21,8 @@ from tinysearch.readers.corpus import Corpus
 from tinysearch.training.history import Assessment
 from tinysearch.training.loop import Trainer
 from tinysearch.training.steps import Exercise
+
+Wanted: TypeAlias = tuple[Tensor, ...]
 
 _PREDICTED_SHARE = 0.15
 # Of the tokens to predict, these shares are masked, and masked or replaced. The rest are left as they are.
@@ -93,16 +96,11 @@ class TextTrainer(Trainer):
         return int(batch.inputs["attention_mask"].sum())
 
     @abstractmethod
-    def _wanted(self, batch: Batch) -> tuple[Tensor, ...]: ...
+    def _wanted(self, batch: Batch) -> Wanted: ...
 
     @abstractmethod
     def _loss(
-        self,
-        architecture: Architecture,
-        wanted: tuple[Tensor, ...],
-        states: Tensor | None,
-        forward: Forward,
-        inputs: Inputs,
+        self, shape: Architecture, wanted: Wanted, states: Tensor | None, forward: Forward, inputs: Inputs
     ) -> Tensor:
         """`states` stand in for the model's own, if they are given."""
 
@@ -130,18 +128,13 @@ class MaskingTrainer(TextTrainer):
     def _evidence(self, batch: Batch) -> int:
         return max(1, int((batch.inputs["labels"] != _UNASKED).sum()))
 
-    def _wanted(self, batch: Batch) -> tuple[Tensor, ...]:
+    def _wanted(self, batch: Batch) -> Wanted:
         return (torch.from_numpy(batch.inputs["labels"]).to(self.accelerator.device),)
 
     def _loss(
-        self,
-        architecture: Architecture,
-        wanted: tuple[Tensor, ...],
-        states: Tensor | None,
-        forward: Forward,
-        inputs: Inputs,
+        self, shape: Architecture, wanted: Wanted, states: Tensor | None, forward: Forward, inputs: Inputs
     ) -> Tensor:
-        states, asked = forward.states(inputs, architecture) if states is None else states, wanted[0] != _UNASKED
+        states, asked = forward.states(inputs, shape) if states is None else states, wanted[0] != _UNASKED
         logits = forward.conclude(states[asked], asked)
         return functional.cross_entropy(logits, wanted[0][asked], reduction="sum") / max(len(logits), 1)
 
@@ -152,20 +145,15 @@ class DistillingTrainer(TextTrainer):
 
     teacher: Encoder
 
-    def _wanted(self, batch: Batch) -> tuple[Tensor, ...]:
+    def _wanted(self, batch: Batch) -> Wanted:
         forward = Forward(self.teacher.spec, self.teacher.weights)
         with torch.no_grad(), self.accelerator.autocast():
             return _states_and_scores(forward, self.accelerator.inputs(batch), self.teacher.architecture)
 
     def _loss(
-        self,
-        architecture: Architecture,
-        wanted: tuple[Tensor, ...],
-        states: Tensor | None,
-        forward: Forward,
-        inputs: Inputs,
+        self, shape: Architecture, wanted: Wanted, states: Tensor | None, forward: Forward, inputs: Inputs
     ) -> Tensor:
-        own_states, scores = _states_and_scores(forward, inputs, architecture)
+        own_states, scores = _states_and_scores(forward, inputs, shape)
         real = inputs["attention_mask"].bool()
         projected = forward.conclude((own_states if states is None else states)[real], real)
         pairs = real[:, :, None] & real[:, None]
