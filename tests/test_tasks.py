@@ -122,10 +122,10 @@ def check_embedder(export, root):
 def check_teaching_without_labels(task, export, data):
     """The export is a transformers checkpoint, and so can teach."""
     options = {"workdir": data.parent / "again", "model": export, "data": data, "label": "none", "augment": False}
-    depth = json.loads((export / "config.json").read_text())["num_hidden_layers"]
-    result = tinysearch.run(
-        **options, arch=f"{depth}{WHOLE[1:]}", steps=4, out=data.parent / "second", precision="fp32"
-    )
+    shape = tinysearch.Architecture.from_json(json.loads((export / "tinysearch.json").read_text())["arch"])
+    layer = shape.layers[0]
+    whole = f"{len(shape.layers)}-{shape.hidden}-{layer.ffn}-{layer.mixer.heads}-{layer.mixer.width}"
+    result = tinysearch.run(**options, arch=whole, steps=4, out=data.parent / "second", precision="fp32")
     assert (result.task, result.metric, result.teacher_score) == (task, "agreement", pytest.approx(1))
     assert result.score > 0.9
 

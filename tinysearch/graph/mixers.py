@@ -27,8 +27,10 @@ def write_formula(
 ) -> str:
     """On inputs of (B, H, N, S). `attend` is attention's softmax, which knows of padding and distance."""
 
-    def with_number(kind: str, value: str, number: float) -> str:
-        return graph.op(kind, value, graph.constant(np.float32(number)))
+    def times(value: str, number: float) -> str:
+        # No constant: ONNX Runtime folds those into products, which breaks a graph that uses the result twice.
+        one = graph.op("ReduceMax", places.mask, keepdims=0)
+        return graph.op("Mul", value, graph.op("Mul", one, graph.constant(np.float32(number))))
 
     def transposed(value: str) -> str:
         return graph.op("Transpose", value, perm=[0, 1, 3, 2])
@@ -37,7 +39,7 @@ def write_formula(
         return graph.op("ReduceSumSquare", rows, axes=[3])
 
     def root(value: str) -> str:
-        return graph.op("Sqrt", with_number("Add", value, EPSILON))
+        return graph.op("Sqrt", graph.op("Add", value, graph.constant(np.float32(EPSILON))))
 
     def write(node: Formula, operands: list[str]) -> str:
         match node.op, operands:
@@ -46,7 +48,7 @@ def write_formula(
             case "transpose", [value]:
                 return transposed(value)
             case "scale", [value]:
-                return with_number("Mul", value, scale)
+                return times(value, scale)
             case "softmax", [value] if node.shape == "nn":
                 return attend(value)
             case "softmax", [value]:
@@ -61,7 +63,7 @@ def write_formula(
                 left, right = (graph.op("Div", each, root(squares(each))) for each in operands)
                 return graph.op("MatMul", left, transposed(right))
             case "euclidean", [left, right]:
-                products = graph.op("MatMul", with_number("Mul", left, -2), transposed(right))
+                products = graph.op("MatMul", times(left, -2), transposed(right))
                 total = graph.op("Add", graph.op("Add", squares(left), transposed(squares(right))), products)
                 return root(graph.op("Relu", total))
         return graph.op(_PLAIN[node.op], *operands)
