@@ -187,7 +187,7 @@ def test_a_device_that_dies_or_hangs_midway_keeps_its_timings(capsys, tmp_path, 
     (tmp_path / "mended").touch()
     assert call(capsys, *flags)[0] == 0
     table = json.loads(path.read_text())
-    assert (table["entries"][:5], len(table["entries"]), table["pending"]) == (kept, 12, [])
+    assert (table["entries"][:5], len(table["entries"]), table["pending"]) == (kept, 12 + 12 // 3, [])
 
 
 def test_a_worker_that_is_only_busy_is_not_taken_for_hung():
