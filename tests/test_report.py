@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
 
@@ -14,6 +15,9 @@ import pytest
 
 import tinysearch
 from support import call, free_port, make_rows, required, write_csv
+from tinysearch.stages.records import Supernet, Winners
+from tinysearch.stages.task_materials import TaskMaterials
+from tinysearch.workdir import Workdir
 
 HOSTILE = "<script>document.title='owned'</script><img src=x onerror=alert(1)> &amp;"
 
@@ -30,6 +34,22 @@ def test_status_follows_the_stages_and_its_advice_runs(workdir, capsys):
         assert tinysearch.report(workdir=workdir).path.stat().st_size > 10_000
         assert call(capsys, *words[1:], *["--steps", 2] * (verb == "finetune"))[0] == 0
     assert "test accuracy" in call(capsys, "status", "--workdir", workdir)[1]
+
+
+def test_a_report_says_when_a_later_winner_is_not_exported(workdir):
+    assert "not exported yet" not in tinysearch.report(workdir=workdir).path.read_text("utf-8")
+    supernet = Supernet.required(Workdir(workdir))
+    (found,) = supernet.winners().results
+    other = next(each for each in (supernet.space.smallest, supernet.space.largest) if each != found.arch)
+    supernet.save_winners(Winners((replace(found, arch=other),), {}))
+    assert "not exported yet" in tinysearch.report(workdir=workdir).path.read_text("utf-8")
+
+
+def test_a_search_that_finds_nothing_did_not_break_off(workdir, monkeypatch):
+    monkeypatch.setattr(TaskMaterials, "teacher_score", lambda *_: 2.0)
+    with pytest.raises(tinysearch.BudgetError, match="Nothing reaches"):
+        tinysearch.search(workdir=workdir, max_drop="1%", trials=1)
+    assert tinysearch.status(workdir=workdir).unfinished == ()
 
 
 def test_a_report_replaces_only_a_report(workdir, tmp_path, refused):

@@ -39,6 +39,7 @@ def report(workdir: Workdir, settings: Settings) -> ReportResult:
         "time": first and first.shares and ms and charts.time_spent(first.shares, ms),
         "curves": histories and charts.curves(histories, supernet.record.metric),
     }
+    standing = status(workdir)
     page = _template().render(
         model=teacher.model,
         task="any task" if teacher.goal.is_general else teacher.goal.task,
@@ -47,7 +48,7 @@ def report(workdir: Workdir, settings: Settings) -> ReportResult:
         charts=images,
         evidence=first and first.evidence,
         commands=noted_commands(workdir, supernet.key),
-        next=None if exports else status(workdir).next,
+        next=None if standing.stages["export"] else standing.next,
     )
     with atomic(out) as staging:
         staging.write_text(page, encoding="utf-8", errors="replace")

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tinysearch.clock import Allowance
-from tinysearch.errors import InputError
+from tinysearch.errors import BudgetError, InputError
 from tinysearch.grid import PAPER_STRATEGIES, Grid, space_named
 from tinysearch.progress import say
 from tinysearch.readers.corpus import content_hash
@@ -128,11 +128,16 @@ def _search_supernet(supernet: Supernet, settings: Settings, allowance: Allowanc
                 results.append(read_search(path))
                 continue
             journal, share = path.with_suffix(".journal"), allowance.share(1 / (len(budgets) - index))
-            if seeks_fastest(settings):
-                least_score = materials.teacher_score("valid") - (settings.max_drop or 0)
-                found = searcher.fastest_scoring(least_score, budget, journal, share)
-            else:
-                found = searcher.best_within(budget, journal, share)
+            try:
+                if seeks_fastest(settings):
+                    least_score = materials.teacher_score("valid") - (settings.max_drop or 0)
+                    found = searcher.fastest_scoring(least_score, budget, journal, share)
+                else:
+                    found = searcher.best_within(budget, journal, share)
+            except BudgetError:
+                # This is an answer, so nothing broke off. The journal keeps the trials.
+                unfinished.end()
+                raise
             result = search_result(budget, found.finalists, found.front, settings, priced)
             known = (
                 ("mean_task_score", None)
