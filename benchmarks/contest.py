@@ -38,6 +38,7 @@ Entry: TypeAlias = dict[str, Any]
 NEAR_ENOUGH = 0.9
 # As in `tinysearch run`.
 SEARCH_SHARE = 0.3
+BASE_TIMINGS = 5
 
 
 @dataclass(frozen=True)
@@ -136,17 +137,27 @@ class Contest:
         entry: Entry = self.once(f"train {rival} at {factor} for {seconds:g}s", train)
         return entry
 
+    def _base_timing(self) -> list[float]:
+        """BERT-base and the profiler's reference, at the quickest of several tries: a slow spell widens budgets."""
+
+        def quickest() -> list[float]:
+            profiler = Profiler(self.materials.supernet.workdir, self.device)
+            timings = (profiler.time(self.bert_base, 3.0, min_runs=8) for _ in range(BASE_TIMINGS))
+            return min([each.percentile(50), each.reference_ms] for each in timings)
+
+        return list(self.once("BERT-base", quickest))
+
     def _search(self, speedup: int, minutes: float) -> Plan:
         """The winner, and what is left of the budget's time."""
         workdir, seconds = self.workdir(minutes), self.rules.budget_seconds
+        base_ms, base_reference_ms = self._base_timing()
 
         def search() -> dict[str, Any]:
-            base = Profiler(Workdir(workdir), self.device).time(self.bert_base, 3.0, min_runs=8)
-            options = {"workdir": workdir, "latency": f"{base.percentile(50) / speedup:.3f}ms"}
+            options = {"workdir": workdir, "latency": f"{base_ms / speedup:.3f}ms"}
 
             def drift(profile: Profile, reference_ms: float | None = None) -> float:
                 """Like the rivals', our budget is a ratio to BERT-base, with no room kept for slow spells."""
-                return base.reference_ms / (reference_ms or profile.table.usual_reference_ms)
+                return base_reference_ms / (reference_ms or profile.table.usual_reference_ms)
 
             started, allowance = time.monotonic(), Allowance.starting_now(SEARCH_SHARE * seconds)
             with mock.patch.object(Profile, "drift", drift):
@@ -186,7 +197,7 @@ class Contest:
         materials, largest = self.materials, self.materials.supernet.space.largest
         size, last = materials.spec.backbone.source_head_size, len(largest.layers) - 1
         profiler = Profiler(materials.supernet.workdir, self.device)
-        base = profiler.time(self.bert_base, 3.0, min_runs=8)
+        base_ms, base_reference_ms = self._base_timing()
 
         def shape(hidden: int, lower: int) -> Architecture:
             sources = (*range(lower), last)
@@ -196,7 +207,7 @@ class Contest:
 
         def fits(each: Architecture) -> bool:
             timing = profiler.time(build_probe(materials.spec, each, "int8"), 0.2, min_runs=8)
-            return timing.percentile(50) / timing.reference_ms <= base.percentile(50) / base.reference_ms / speedup
+            return timing.percentile(50) / timing.reference_ms <= base_ms / base_reference_ms / speedup
 
         stacks = (
             list(itertools.takewhile(fits, (shape(hidden, lower) for lower in range(last + 1))))
