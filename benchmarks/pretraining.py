@@ -1,4 +1,4 @@
-"""AutoTinyBERT's three claims and the four strategies, on WikiText-2 from random weights. It takes over an hour."""
+"""AutoTinyBERT's three claims and the four strategies, on WikiText-2 from random weights. It takes an hour."""
 
 import itertools
 import random
@@ -118,9 +118,10 @@ def main() -> None:
     losses = {
         each: (materials.trainer.assess(materials.shared, each).loss, result(each, False)["loss"]) for each in shapes
     }
+    sorted_losses = sorted(losses.items(), key=lambda each: each[1])
     print_table(
-        ("Shape", "Inherited loss", "Loss trained alone"),
-        ((each, f"{a:.3f}", f"{b:.3f}") for each, (a, b) in losses.items()),
+        ("Shape", "Inherited loss", "Loss trained alone", "Steps alone"),
+        ((each, f"{a:.3f}", f"{b:.3f}", result(each, False)["steps"]) for each, (a, b) in sorted_losses),
     )
     agreements = [(one[0] < two[0]) == (one[1] < two[1]) for one, two in itertools.combinations(losses.values(), 2)]
     print(f"\nThe supernet orders {sum(agreements)} of {len(agreements)} pairs as training alone does.")
