@@ -144,9 +144,8 @@ def main() -> None:
             figure = Figure(figsize=(5 * len(contests), 4.4), layout="constrained")
             for contest, axes in zip(contests, figure.subplots(1, len(contests), squeeze=False)[0], strict=True):
                 publish(contest, axes)
-            figure.legend(
-                *figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False
-            )
+            legend, columns = figure.axes[0].get_legend_handles_labels(), min(2 * len(contests), 4)
+            figure.legend(*legend, loc="outside lower center", ncols=columns, frameon=False)
             figure.savefig(arguments.out / "accuracy.png", dpi=100)
 
 
