@@ -12,7 +12,7 @@ import tinysearch
 from support import call
 from tinysearch import Architecture, Attention, GraphAttention, Layer, parse_formula
 from tinysearch.model.branches import Branches
-from tinysearch.study.op_nas import Evolution, Priorities
+from tinysearch.study.op_nas import Draw, Evolution, Priorities, Scored
 
 START = Architecture.uniform(2, 32, 32, 2, 16)
 
@@ -21,21 +21,34 @@ def single(text):
     return Architecture(8, (Layer(0, GraphAttention(1, 8, parse_formula(text)), 8),))
 
 
-def test_priority_takes_unseen_operations_first_and_then_favours_the_better():
-    history = [(single("softsign(Q + K)"), 0.9), (single("logsigmoid(Q + K)"), 0.2), (single("-(Q + K)"), None)] * 3
-    priorities, rng, seen = Priorities(history), random.Random(0), ["softsign", "logsigmoid", "neg"]
-    assert {priorities.choose(0, (), [*seen, "scale"], rng) for _ in range(20)} == {"scale"}
-    assert Counter(priorities.choose(0, (), seen, rng) for _ in range(100))["softsign"] > 90
+def test_priority_takes_operations_not_yet_drawn_first_and_then_favours_the_better():
+    # Of parent and child. The highest score is not the greatest gain.
+    scores = {"softsign": (0.1, 0.4), "logsigmoid": (0.9, 0.8), "neg": (0.5, None)}
+    history = [Scored(single("softsign(Q + K) / s"), (Draw(0, (), op),), *pair) for op, pair in scores.items()] * 3
+    priorities, rng = Priorities(history), random.Random(0)
+    # Every one of them has inherited the scaling there.
+    assert {priorities.choose(0, (), [*scores, "scale"], rng) for _ in range(20)} == {"scale"}
+    assert Counter(priorities.choose(0, (), list(scores), rng) for _ in range(100))["softsign"] > 90
+
+
+def test_a_child_names_the_layer_and_the_operation_that_were_drawn():
+    evolution, parent = Evolution(START, seed=0, kind_change_chance=0), Scored(START, (), None, 0.7)
+    for number in range(50):
+        child = evolution.child(number, [parent], {START})
+        ((source, _, op),) = child.draws
+        (changed,) = set(child.architecture.layers) - set(START.layers)
+        assert (changed.source, child.parent_score) == (source, 0.7)
+        assert op in {node.op for node in changed.mixer.formula.nodes} | {"transpose"}
 
 
 def test_children_are_new_seeded_of_one_size_and_of_every_kind():
     evolution, history = Evolution(START, seed=1), []
     for number in range(40):
-        arguments = number, history[: number // 8 * 8], {START, *dict(history)}
-        history.append((evolution.child(*arguments), random.Random(number).random()))
-        assert history[-1][0] == evolution.child(*arguments)
-    mixers = [layer.mixer for child, _ in history for layer in child.layers]
-    assert len(dict(history)) == 40
+        arguments = number, history[: number // 8 * 8], {START, *(each.architecture for each in history)}
+        history.append(Scored(*evolution.child(*arguments), random.Random(number).random()))
+        assert history[-1][:3] == evolution.child(*arguments)
+    mixers = [layer.mixer for each in history for layer in each.architecture.layers]
+    assert len({each.architecture for each in history}) == 40
     assert {(type(each).__name__, each.width) for each in mixers} == {
         (kind, 16) for kind in ("Attention", "GraphAttention", "Convolution")
     }

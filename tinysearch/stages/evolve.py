@@ -209,7 +209,7 @@ def _affordable_steps(nursery: Nursery, store: Branches, start: Architecture, co
 
 def _finalists(history: Sequence[Scored], start: Architecture, thinner: Thinner | None) -> list[Architecture]:
     best: dict[Architecture, None] = {}
-    finite = {architecture: merit for architecture, merit in history if merit is not None}
+    finite = {each.architecture: each.score for each in history if each.score is not None}
     for architecture in sorted(finite, key=finite.__getitem__, reverse=True)[: 3 * _FINALISTS]:
         if len(best) < _FINALISTS and architecture.is_evolved:
             measured = thinner.measured_to_fit(architecture) if thinner else None

@@ -12,7 +12,7 @@ from tinysearch.clock import Allowance
 from tinysearch.model.branches import Branches
 from tinysearch.model.encoder import Encoder
 from tinysearch.progress import Progress
-from tinysearch.study.op_nas import Evolution, Scored, formula_of
+from tinysearch.study.op_nas import Child, Draw, Evolution, Scored, formula_of
 from tinysearch.study.scoring import TRIAL_ROWS, TRIAL_TOKENS
 from tinysearch.tensor_files import load_arrays, save_arrays
 from tinysearch.training.history import Assessment
@@ -54,22 +54,19 @@ class Nursery:
                 rounds = number // ROUND
                 if rounds > stored_rounds:
                     store, stored_rounds = self._written_back(store, history, rounds), rounds
-                architecture = evolution.child(number, history[: rounds * ROUND], {evolution.start, *dict(history)})
-                if architecture is None:
+                seen = {evolution.start, *(each.architecture for each in history)}
+                if (born := evolution.child(number, history[: rounds * ROUND], seen)) is None:
                     break
                 # Each round has new batches.
                 nursery = replace(self, trainer=replace(self.trainer, seed=self.trainer.seed + 1 + rounds))
-                child = nursery.raise_child(store, architecture, steps, f"candidate {number}")
+                child = nursery.raise_child(store, born.architecture, steps, f"candidate {number}")
                 assessed = self.assess(child) if child else None
                 merit = assessed.merit if assessed and assessed.merit > _WORST_MERIT else None
-                if (
-                    child
-                    and merit is not None
-                    and all(merit > other for _, other in history[rounds * ROUND :] if other is not None)
-                ):
+                others = [each.score for each in history[rounds * ROUND :] if each.score is not None]
+                if child and merit is not None and all(merit > other for other in others):
                     child.save(self._child_path(number))
-                study.add_trial(_trial(architecture, assessed, merit))
-                history.append((architecture, merit))
+                study.add_trial(_trial(born, assessed, merit))
+                history.append(Scored(*born, merit))
                 progress.update(len(history) / count, f"{len(history)} candidates")
         return history
 
@@ -82,9 +79,9 @@ class Nursery:
 
     def _written_back(self, store: Branches, history: list[Scored], rounds: int) -> Branches:
         numbers = range((rounds - 1) * ROUND, rounds * ROUND)
-        if finite := [(merit, -number) for number in numbers if (merit := history[number][1]) is not None]:
+        if finite := [(merit, -number) for number in numbers if (merit := history[number].score) is not None]:
             best = -max(finite)[1]
-            child = Encoder.load(self._child_path(best), store.spec, history[best][0], self._cure)
+            child = Encoder.load(self._child_path(best), store.spec, history[best].architecture, self._cure)
             store = store.with_child(child.to(self.trainer.accelerator.device))
         arrays = {name: weight.cpu().numpy() for name, weight in store.weights.items()}
         save_arrays(self.unfinished.checkpoint("store"), arrays, {"rounds": rounds})
@@ -100,16 +97,18 @@ class Nursery:
         return f"Delete {self.unfinished.folder} and repeat the command, which starts the evolution again."
 
 
-def _trial(architecture: Architecture, assessed: Assessment | None, merit: float | None) -> optuna.trial.FrozenTrial:
+def _trial(child: Child, assessed: Assessment | None, merit: float | None) -> optuna.trial.FrozenTrial:
     mixers = {
         f"layer {layer.source}": f"convolution {mixer.kernel}"
         if isinstance(mixer, Convolution)
         else str(formula_of(mixer))
-        for layer in architecture.layers
+        for layer in child.architecture.layers
         if (mixer := layer.mixer)
     }
     shown = {
-        "arch": architecture.written,
+        "arch": child.architecture.written,
+        "draws": child.draws,
+        "parent_score": child.parent_score,
         "finite": merit is not None,
         **mixers,
         **(assessed._asdict() if assessed else {}),
@@ -118,4 +117,7 @@ def _trial(architecture: Architecture, assessed: Assessment | None, merit: float
 
 
 def _scored(trial: optuna.trial.FrozenTrial) -> Scored:
-    return Architecture.from_written(trial.user_attrs["arch"]), trial.value if trial.user_attrs["finite"] else None
+    shown = trial.user_attrs
+    draws = tuple(Draw(source, tuple(place), op) for source, place, op in shown["draws"])
+    score = trial.value if shown["finite"] else None
+    return Scored(Architecture.from_written(shown["arch"]), draws, shown["parent_score"], score)

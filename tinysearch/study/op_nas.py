@@ -6,8 +6,8 @@ import statistics
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from typing import TypeAlias
+from dataclasses import dataclass, replace
+from typing import NamedTuple, TypeAlias
 
 from tinysearch.architecture import KERNELS, Architecture, Attention, Convolution, GraphAttention, Mixer
 from tinysearch.errors import InputError
@@ -15,37 +15,69 @@ from tinysearch.formula import BINARY, INPUTS, STANDARD, UNARY, Formula
 
 # The operands to follow from the result to one node.
 Place: TypeAlias = tuple[int, ...]
-# A candidate whose loss was not finite has no score.
-Scored: TypeAlias = tuple[Architecture, float | None]
 Choose: TypeAlias = Callable[[Place, list[str]], str]
 
 _PARENTS = 5
-_ALPHA, _TEMPERATURE = 0.5, 0.1
+_ALPHA, _TEMPERATURE = 0.2, 0.1
 _KIND_CHANGE_CHANCE = 0.3
 _MOST_FIRST_MUTATIONS = 3
 _ATTEMPTS = 200
 
 
+class Draw(NamedTuple):
+    """The operation that a mutation put at a place in a layer's formula."""
+
+    source: int
+    place: Place
+    op: str
+
+
+class Child(NamedTuple):
+    """The start has no score, so the first round's children have no `parent_score`."""
+
+    architecture: Architecture
+    draws: tuple[Draw, ...]
+    parent_score: float | None
+
+
+class Scored(NamedTuple):
+    """A child whose loss was not finite has no score."""
+
+    architecture: Architecture
+    draws: tuple[Draw, ...]
+    parent_score: float | None
+    score: float | None
+
+
 class Priorities:
-    """For each layer, place and operation, the scores of the candidates that had it there, scaled from 0 to 1."""
+    """For each layer, place and operation, what drawing it gained over the parent each time, scaled from 0 to 1.
+
+    Inherited operations do not count: they would look well tried at places where no mutation has ever put them.
+    Plain scores rise as the evolution goes on, so they would favour whatever was drawn last.
+    """
 
     def __init__(self, history: Sequence[Scored]) -> None:
-        known = [score for _, score in history if score is not None] or [0.0]
+        first_scores = [each.score for each in history if each.parent_score is None and each.score is not None]
+        usual = statistics.fmean(first_scores or [0.0])
+        gains = [
+            None if score is None else score - (usual if parent_score is None else parent_score)
+            for _, _, parent_score, score in history
+        ]
+        known = [gain for gain in gains if gain is not None] or [0.0]
         low, span = min(known), max(known) - min(known) or 1.0
-        self._scores: dict[tuple[int, Place], dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-        for architecture, score in history:
-            for layer in architecture.layers:
-                for place, node in places(formula) if (formula := formula_of(layer.mixer)) else ():
-                    self._scores[layer.source, place][node.op].append(0.0 if score is None else (score - low) / span)
+        self._gains: dict[tuple[int, Place], dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+        for child, gain in zip(history, gains, strict=True):
+            for source, place, op in child.draws:
+                self._gains[source, place][op].append(0.0 if gain is None else (gain - low) / span)
 
     def choose(self, source: int, place: Place, operations: list[str], rng: random.Random) -> str:
         """An unseen one first. Otherwise by the softmax of each one's upper confidence bound."""
-        scores = self._scores[source, place]
-        if unseen := [each for each in operations if each not in scores]:
+        gains = self._gains[source, place]
+        if unseen := [each for each in operations if each not in gains]:
             return rng.choice(unseen)
-        draws = sum(map(len, scores.values()))
+        draws = sum(map(len, gains.values()))
         bounds = [
-            statistics.fmean(scores[each]) + _ALPHA * math.sqrt(2 * math.log(draws) / len(scores[each]))
+            statistics.fmean(gains[each]) + _ALPHA * math.sqrt(2 * math.log(draws) / len(gains[each]))
             for each in operations
         ]
         return rng.choices(operations, [math.exp((each - max(bounds)) / _TEMPERATURE) for each in bounds])[0]
@@ -60,37 +92,35 @@ class Evolution:
     admit: Callable[[Architecture], Architecture | None] = lambda each: each
     prioritises: bool = True
     kind_change_chance: float = _KIND_CHANGE_CHANCE
-    # Of the history, which only grows, at its latest length.
-    _priorities: dict[int, Priorities] = field(default_factory=dict, init=False, compare=False)
 
-    def child(self, number: int, history: Sequence[Scored], seen: Collection[Architecture]) -> Architecture | None:
+    def child(self, number: int, history: Sequence[Scored], seen: Collection[Architecture]) -> Child | None:
         """An unseen one, fixed by these arguments. With no history, it is a random change to the start."""
-        rng, ranked = (
-            random.Random(f"{self.seed} {number}"),
-            sorted(history, key=lambda each: -math.inf if each[1] is None else each[1]),
-        )
-        if self._priorities.keys() != {len(history)}:
-            self._priorities.clear()
-            self._priorities[len(history)] = Priorities(history if self.prioritises else ())
-        priorities = self._priorities[len(history)]
+        rng, priorities = random.Random(f"{self.seed} {number}"), Priorities(history if self.prioritises else ())
+        parents = sorted(history, key=lambda each: -math.inf if each.score is None else each.score)[-_PARENTS:]
         for _ in range(_ATTEMPTS):
-            mixers = [layer.mixer for layer in (rng.choice(ranked[-_PARENTS:])[0] if ranked else self.start).layers]
-            for _ in range(1 if ranked else rng.randint(1, _MOST_FIRST_MUTATIONS)):
+            parent = rng.choice(parents) if parents else Scored(self.start, (), None, None)
+            mixers = [layer.mixer for layer in parent.architecture.layers]
+            draws: list[Draw] = []
+            for _ in range(1 if parents else rng.randint(1, _MOST_FIRST_MUTATIONS)):
                 at = rng.choice([index for index, mixer in enumerate(mixers) if mixer])
-                mixers[at] = self._mutant(mixers[at], self.start.layers[at].source, priorities, rng)
+                mixers[at], drawn = self._mutant(mixers[at], self.start.layers[at].source, priorities, rng)
+                draws += drawn
             layers = tuple(replace(layer, mixer=mixer) for layer, mixer in zip(self.start.layers, mixers, strict=True))
-            if (child := self.admit(replace(self.start, layers=layers))) and child not in seen:
-                return child
+            if (admitted := self.admit(replace(self.start, layers=layers))) and admitted not in seen:
+                return Child(admitted, tuple(draws), parent.score)
         return None
 
-    def _mutant(self, mixer: Mixer | None, source: int, priorities: Priorities, rng: random.Random) -> Mixer:
+    def _mutant(
+        self, mixer: Mixer | None, source: int, priorities: Priorities, rng: random.Random
+    ) -> tuple[Mixer, list[Draw]]:
         assert mixer
         formula, changes_kind = formula_of(mixer), rng.random() < self.kind_change_chance
         if (formula is None) != changes_kind:
-            return Convolution(mixer.heads, mixer.head_size, rng.choice(KERNELS))
-        if formula:
-            formula = mutant(formula, rng, lambda place, operations: priorities.choose(source, place, operations, rng))
-        return attention_like(mixer, formula or STANDARD)
+            return Convolution(mixer.heads, mixer.head_size, rng.choice(KERNELS)), []
+        if formula is None:
+            return attention_like(mixer), []
+        formula, place, op = mutant(formula, rng, lambda at, operations: priorities.choose(source, at, operations, rng))
+        return attention_like(mixer, formula), [Draw(source, place, op)]
 
 
 def formula_of(mixer: Mixer | None) -> Formula | None:
@@ -109,8 +139,8 @@ def places(node: Formula, place: Place = ()) -> Iterator[tuple[Place, Formula]]:
         yield from places(operand, (*place, index))
 
 
-def mutant(formula: Formula, rng: random.Random, choose: Choose) -> Formula:
-    """With one node replaced, inserted, deleted or rewired. `choose` picks operations until one is legal."""
+def mutant(formula: Formula, rng: random.Random, choose: Choose) -> tuple[Formula, Place, str]:
+    """With one node replaced, inserted, deleted or rewired, and that draw. `choose` picks until one is legal."""
     while True:
         place, node = rng.choice(list(places(formula)))
         options = defaultdict(list)
@@ -121,13 +151,13 @@ def mutant(formula: Formula, rng: random.Random, choose: Choose) -> Formula:
             for operands in rng.sample(variants, len(variants)):
                 with suppress(InputError):
                     if (whole := _with(formula, place, Formula(op, operands)).as_attention()) != formula:
-                        return whole
+                        return whole, place, op
 
 
-def random_formula(rng: random.Random) -> Formula:
+def random_formula(rng: random.Random, mutations: int | None = None) -> Formula:
     formula = STANDARD
-    for _ in range(rng.randint(1, 12)):
-        formula = mutant(formula, rng, lambda _, operations: rng.choice(operations))
+    for _ in range(mutations or rng.randint(1, 12)):
+        formula, _, _ = mutant(formula, rng, lambda _, operations: rng.choice(operations))
     return formula
 
 
