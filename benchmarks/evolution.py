@@ -1,176 +1,233 @@
 """`evolve` against standard attention at equal measured latency and training, and what its store of weights saves.
 
-It takes about 45 minutes for each job.
+It takes about 40 minutes for each job. Once every job has been timed, several processes can share the trainings.
 """
 
 import random
 import statistics
-from dataclasses import replace
+from bisect import bisect_left
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-import tinysearch
-from harness import MINILM, SST2_TEACHER, Store, command, data_flags, make_parser, open_materials, print_table
-from intervals import in_points
+from harness import BERT_TINY, MINILM, SST2_TEACHER, Store, command, data_flags, make_parser, print_table, work_through
+from intervals import in_points, paired_difference
 from tinysearch.architecture import Architecture
 from tinysearch.clock import Allowance
 from tinysearch.graph.builder import build_graph
 from tinysearch.graph.runtime import Runner
 from tinysearch.model.branches import Branches
+from tinysearch.model.encoder import Encoder
 from tinysearch.readers.tokens import tokenize
+from tinysearch.settings import Settings
 from tinysearch.stages.finetune import further_rate
+from tinysearch.stages.materials import Materials
+from tinysearch.stages.records import Supernet
 from tinysearch.stages.task_materials import TaskMaterials
+from tinysearch.stages.text_materials import TextMaterials, open_materials
 from tinysearch.study.op_nas import Evolution, attention_like
+from tinysearch.workdir import Workdir
+from tinysearch_latency import Device, Graph, Serving
 
-# The data, the model, the budget and the tokens that are timed.
+
+class Rules(NamedTuple):
+    model: str
+    budget: str
+    tokens: int
+    is_plain_text: bool = False
+
+
 JOBS = {
-    "sst2": ("sst2", SST2_TEACHER, "10ms", 128),
-    "mrpc": ("mrpc", MINILM, "8ms", 128),
-    "long": ("mrpc", MINILM, "40ms", 512),
+    "sst2": Rules(SST2_TEACHER, "6ms", 128),
+    "mrpc": Rules(MINILM, "8ms", 128),
+    "wikitext2": Rules(BERT_TINY, "8ms", 512, is_plain_text=True),
 }
-TRAIN_MINUTES, EVOLVE_MINUTES, FINAL_STEPS, SEEDS = 10, 20, 400, 3
+TRAIN_MINUTES, EVOLVE_MINUTES, PLAIN_TEXT_MINUTES, FINAL_STEPS, SEEDS = 10, 20, 10, 400, 3
 CHILDREN, CHILD_STEPS = 3, 200
+FFN_SCALES = [step / 16 for step in range(1, 33)]
+TURNS, WORTHWHILE_SPEEDUP = 9, 1.15
 
 
-def right_after_training(
-    materials: TaskMaterials, shape: Architecture, precision: Any, seed: int, steps: int
-) -> list[bool]:
-    """Both sides start from the supernet, so neither has the evolution's own training behind it."""
-    subnet, test = Branches.of(materials.shared).child(shape), materials.rows.test
-    replace(materials.trainer, seed=seed).fit(
-        str(shape), subnet, Allowance(steps=steps), rate=further_rate(materials, shape)
-    )
-    runner = Runner(build_graph(subnet.spec, shape, subnet.arrays(), precision).model)
-    outputs = runner.run_all(tokenize(materials.tokenizer, test.texts), 1)
-    right: list[bool] = (outputs.argmax(-1) == materials.answered("test").targets("test")).tolist()
-    return right
+@dataclass
+class Job:
+    name: str
+    store: Store
+    data_dir: Path
+    scale: float
 
+    @cached_property
+    def evolved(self) -> dict[str, Any]:
+        rules, workdir = JOBS[self.name], ("--workdir", self.store.folder / self.name)
+        budget = ("--latency", rules.budget, "--seq-len", rules.tokens)
+        flags: tuple[object, ...]
+        if rules.is_plain_text:
+            text = self.data_dir / self.name
+            flags = ("--model", rules.model, "--objective", "mlm", "--max-length", rules.tokens, *budget)
+            flags += ("--data", text / "valid.txt", "--test", text / "test.txt", *self._time(PLAIN_TEXT_MINUTES))
+        else:
+            source = ("--model", rules.model, *data_flags(self.data_dir, self.name))
+            self._once("supernet", command, "train", *workdir, *source, *self._time(TRAIN_MINUTES))
+            self._once("search", command, "search", *workdir, *budget, "--trials", 20)
+            flags = self._time(EVOLVE_MINUTES)
+        return dict(self._once("evolve", command, "evolve", *workdir, *flags))
 
-def equally_fast(shape: Architecture, workdir: Path, precision: str) -> list[tuple[object, float]]:
-    """The shape, and standard attention with its FFNs scaled to the nearest latency, each with its milliseconds."""
+    @cached_property
+    def materials(self) -> Materials:
+        workdir = self.store.folder / self.name
+        return open_materials(Supernet.required(Workdir(workdir)), Settings(workdir=workdir, accelerator="cpu"))
 
-    def timed(each: Architecture) -> tuple[object, float]:
-        return each.to_json(), tinysearch.bench(arch=each, workdir=workdir, precision=precision).measured_ms or 0.0
+    @cached_property
+    def shape(self) -> Architecture:
+        """The best evolved finalist, even where standard attention beat it on validation rows."""
+        shapes = (Architecture.from_json(each["arch"]) for each in self.evolved["finalists"])
+        return next(shape for shape in shapes if shape.is_evolved)
 
-    def standard(scale: float) -> Architecture:
+    @cached_property
+    def rivals(self) -> dict[str, tuple[Architecture, float]]:
+        """Each with its latency as a multiple of ours. One of our size counts too, if it is much slower."""
+        timed = self._once("rivals", self._timed_rivals)
+        return {
+            name: (Architecture.from_json(arch), ratio)
+            for name, (arch, ratio) in timed.items()
+            if name == "equal latency" or ratio >= WORTHWHILE_SPEEDUP
+        }
+
+    @cached_property
+    def children(self) -> list[Architecture]:
+        """Random ones, as in an evolution's first round."""
+        start = Architecture.from_json(self.evolved["baseline_arch"])
+        evolution = Evolution(start, random.Random(self.name).getrandbits(32))
+        return [born.architecture for number in range(CHILDREN) if (born := evolution.child(number, (), {start}))]
+
+    def tested(self, shape: Architecture, seed: int) -> list[float]:
+        """For each test row, whether it is right, or on plain text its loss."""
+        return list(self._once(f"{shape} {seed}", self._train_and_test, shape, seed))
+
+    def curve(self, shape: Architecture, *, is_fresh: bool) -> list[tuple[int, float]]:
+        """Steps and validation losses."""
+        return list(self._once(f"child {shape} {is_fresh}", self._train_child, shape, is_fresh))
+
+    def _timed_rivals(self) -> dict[str, tuple[object, float]]:
+        ours = self._graph(self._child(self.shape))
+        with Device(Serving(seq_len=JOBS[self.name].tokens)) as device:
+
+            @cache
+            def ratio(shape: Architecture) -> float:
+                # Short turns, so that the machine's drift reaches both alike.
+                theirs = self._graph(self._child(shape))
+                turns = ([device.time(each, 0.2).percentile(50) for each in (theirs, ours)] for _ in range(TURNS))
+                return statistics.median(their_ms / our_ms for their_ms, our_ms in turns)
+
+            shapes = list(dict.fromkeys(map(self._standard, FFN_SCALES)))
+            above = bisect_left(shapes, 1.0, key=ratio)
+            nearest = min(shapes[max(above - 1, 0) : above + 1], key=lambda each: abs(ratio(each) - 1))
+            rivals = {"equal latency": nearest, "equal size": self._standard(1)}
+            return {name: (shape.to_json(), ratio(shape)) for name, shape in rivals.items()}
+
+    def _standard(self, ffn_scale: float) -> Architecture:
+        most = self.materials.supernet.space.largest.layers[0].ffn
         layers = (
             replace(
-                each, mixer=each.mixer and attention_like(each.mixer), ffn=min(most, 16 * round(each.ffn * scale / 16))
+                each,
+                mixer=each.mixer and attention_like(each.mixer),
+                ffn=each.ffn and min(most, 16 * max(1, round(each.ffn * ffn_scale / 16))),
             )
-            for each in shape.layers
+            for each in self.shape.layers
         )
-        return replace(shape, layers=tuple(layers))
+        return replace(self.shape, layers=tuple(layers))
 
-    ours, most = timed(shape), open_materials(workdir).supernet.space.largest.layers[0].ffn
-    return [
-        ours,
-        min(
-            (timed(standard(scale)) for scale in (0.7, 0.85, 1, 1.15, 1.3, 1.5, 2)),
-            key=lambda each: abs(each[1] - ours[1]),
-        ),
-    ]
+    def _train_and_test(self, shape: Architecture, seed: int) -> list[float]:
+        """Both sides start from the supernet, so neither has the evolution's own training behind it."""
+        materials, subnet = self.materials, self._child(shape)
+        steps, rate = Allowance(steps=round(FINAL_STEPS * self.scale)), further_rate(materials, shape)
+        replace(materials.trainer, seed=seed).fit(str(shape), subnet, steps, rate=rate)
+        runner = Runner(self._graph(subnet).model)
+        if isinstance(materials, TextMaterials):
+            judge = materials.judge_of("test")
+            rows = (judge.held_out.take(np.array([row])) for row in range(len(judge.held_out)))
+            return [replace(judge, held_out=row).assess_graph(subnet, runner, 1).loss for row in rows]
+        assert isinstance(materials, TaskMaterials)
+        outputs = runner.run_all(tokenize(materials.tokenizer, materials.rows.test.texts), 1)
+        return [float(right) for right in outputs.argmax(-1) == materials.answered("test").targets("test")]
+
+    def _train_child(self, shape: Architecture, is_fresh: bool) -> list[tuple[int, float]]:
+        """A fresh child keeps the store's embeddings, FFNs and norms, and has random mixers."""
+        child = self._child(shape)
+        if is_fresh:
+            new = child.randomised(shape, 0).weights
+            mixers = {name: weight for name, weight in new.items() if "/mixer/" in name and "norm" not in name}
+            child = replace(child, weights=child.weights | mixers)
+        steps, rate = Allowance(steps=round(CHILD_STEPS * self.scale)), further_rate(self.materials, shape)
+        return [
+            (each.step, each.loss) for each in self.materials.trainer.fit("A child", child, steps, rate=rate).checks
+        ]
+
+    def _child(self, shape: Architecture) -> Encoder:
+        return Branches.of(self.materials.shared).child(shape)
+
+    def _graph(self, subnet: Encoder) -> Graph:
+        shipped = self.materials.trainer.shipped(subnet)
+        return build_graph(shipped.spec, shipped.architecture, shipped.arrays(), self.evolved["precision"])
+
+    def _time(self, minutes: float) -> tuple[object, ...]:
+        return "--time", f"{minutes * self.scale:g}m"
+
+    def _once(self, name: str, step: Any, *arguments: object) -> Any:
+        return self.store.once(f"{self.name} {name}", step, *arguments)
 
 
-def steps_to_match(materials: TaskMaterials, shape: Architecture, steps: int) -> int:
-    """The steps in which a child from the store reaches the best loss of one whose mixers start afresh."""
-    stored, rate = Branches.of(materials.shared).child(shape), further_rate(materials, shape)
-    new = {
-        name: weight
-        for name, weight in stored.randomised(shape, 0).weights.items()
-        if "/mixer/" in name and "norm" not in name
-    }
-    fresh = replace(stored, weights=stored.extract(shape).weights | new)
-    slow, quick = (
-        materials.trainer.fit("A child", each, Allowance(steps=steps), rate=rate) for each in (fresh, stored)
-    )
-    return next((each.step for each in quick.checks if each.loss <= min(one.loss for one in slow.checks)), steps + 1)
+def evolution_row(job: Job) -> tuple[object, ...]:
+    result = job.evolved
+    winner = "evolved" if Architecture.from_json(result["arch"]).is_evolved else "standard attention"
+    return job.name, f"{result['seconds'] / 60:.1f}", result["candidates"], result["steps"], winner, f"`{job.shape}`"
+
+
+def contest_row(job: Job, rival: str) -> tuple[object, ...]:
+    shape, ratio = job.rivals[rival]
+    ours, theirs = (np.array([job.tested(each, seed) for seed in range(SEEDS)]) for each in (job.shape, shape))
+    if JOBS[job.name].is_plain_text:
+        lead = "{:+.3f} ({:+.3f} to {:+.3f})".format(*paired_difference(theirs.mean(0), ours.mean(0)))
+    else:
+        lead = in_points(ours.mean(0), theirs.mean(0))
+    scores = (", ".join(f"{score:.3f}" for score in each.mean(1)) for each in (ours, theirs))
+    return job.name, rival, f"{ratio:.2f}x", *scores, lead
+
+
+def child_row(job: Job, shape: Architecture) -> tuple[object, ...]:
+    fresh, stored = (job.curve(shape, is_fresh=is_fresh) for is_fresh in (True, False))
+    steps, wanted = min(fresh, key=lambda check: check[1])
+    needed = next((step for step, loss in stored if loss <= wanted), "never")
+    return job.name, f"`{shape}`", f"{wanted:.3f}", steps, needed, f"{stored[0][1]:.3f}"
 
 
 def main() -> None:
     parser = make_parser(__doc__, "evolution")
     parser.add_argument("--only", choices=JOBS, nargs="+", default=list(JOBS))
     parser.add_argument("--scale", type=float, default=1.0, help="of every training, for a first look")
+    parser.add_argument("--evolve-only", action="store_true", help="stop before the trainings that can be shared")
     arguments = parser.parse_args()
-    store, scale, rows, children = Store(arguments.out), arguments.scale, [], []
-    for name in arguments.only:
-        data, model, budget, tokens = JOBS[name]
-        workdir = arguments.out / data
-        store.once(
-            f"{data} supernet",
-            command,
-            "train",
-            "--workdir",
-            workdir,
-            "--model",
-            model,
-            *data_flags(arguments.data_dir, data),
-            "--time",
-            f"{TRAIN_MINUTES * scale}m",
-        )
-        start = store.once(
-            f"{name} search",
-            command,
-            "search",
-            "--workdir",
-            workdir,
-            "--latency",
-            budget,
-            "--seq-len",
-            tokens,
-            "--trials",
-            20,
-        )
-        evolved = store.once(
-            f"{name} evolve", command, "evolve", "--workdir", workdir, "--time", f"{EVOLVE_MINUTES * scale}m"
-        )
-        materials, precision = open_materials(workdir), evolved["precision"]
-        # The best evolved finalist, even where standard attention beat it on validation rows.
-        pair = store.once(
-            f"{name} pair", equally_fast, Architecture.from_json(evolved["finalists"][0]["arch"]), workdir, precision
-        )
-        ours, theirs = (
-            np.mean(
-                [
-                    store.once(
-                        f"{name} {arch} {seed}",
-                        right_after_training,
-                        materials,
-                        Architecture.from_json(arch),
-                        precision,
-                        seed,
-                        round(FINAL_STEPS * scale),
-                    )
-                    for seed in range(SEEDS)
-                ],
-                0,
-            )
-            for arch, _ in pair
-        )
-        latencies = (f"{ms:.2f}" for _, ms in pair)
-        rows.append(
-            (
-                name,
-                evolved["candidates"],
-                Architecture.from_json(pair[0][0]),
-                *latencies,
-                f"{ours.mean():.3f}",
-                f"{theirs.mean():.3f}",
-                in_points(ours, theirs),
-            )
-        )
-        evolution, steps = (
-            Evolution(Architecture.from_json(start["arch"]), random.Random(name).getrandbits(32)),
-            round(CHILD_STEPS * scale),
-        )
-        shapes = (evolution.child(number, (), {evolution.start}) for number in range(CHILDREN))
-        needed = [store.once(f"{name} child {each}", steps_to_match, materials, each, steps) for each in shapes if each]
-        children.append((name, steps, f"{statistics.fmean(needed):.0f}"))
-    print_table(
-        ("Job", "Candidates", "Evolved", "Its ms", "Attention's ms", "Accuracy", "Attention's", "Lead in points"), rows
+    store = Store(arguments.out)
+    jobs = [Job(name, store, arguments.data_dir, arguments.scale) for name in arguments.only]
+    contestants = [(job, shape) for job in jobs for shape in (job.shape, *(each for each, _ in job.rivals.values()))]
+    print_table(("Job", "Minutes", "Candidates", "Steps each", "Winner", "Best evolved"), map(evolution_row, jobs))
+    if arguments.evolve_only:
+        return
+    children = [(job, shape) for job in jobs for shape in job.children]
+    work_through(
+        [partial(job.tested, shape, seed) for job, shape in contestants for seed in range(SEEDS)]
+        + [partial(job.curve, shape, is_fresh=is_fresh) for job, shape in children for is_fresh in (True, False)]
     )
-    print_table(("Job", "Steps with new mixers", "Steps from the store to the same loss"), children)
+    print_table(
+        ("Job", "Attention of", "Its latency", "Evolved, by seed", "Attention, by seed", "Evolved's lead"),
+        (contest_row(job, rival) for job in jobs for rival in job.rivals),
+    )
+    print_table(
+        ("Job", "Child", "Best loss afresh", "At step", "From the store, by step", "The store's loss at step 0"),
+        (child_row(*each) for each in children),
+    )
 
 
 if __name__ == "__main__":

@@ -21,6 +21,15 @@ def single(text):
     return Architecture(8, (Layer(0, GraphAttention(1, 8, parse_formula(text)), 8),))
 
 
+def trials_in(folder):
+    (journal,) = folder.rglob("evolve-*.journal")
+    return optuna.load_study(study_name="evolve", storage=JournalStorage(JournalFileBackend(str(journal)))).trials
+
+
+def arch_of(trial):
+    return Architecture.from_written(trial.user_attrs["arch"])
+
+
 def test_priority_takes_operations_not_yet_drawn_first_and_then_favours_the_better():
     # Of parent and child. The highest score is not the greatest gain.
     scores = {"softsign": (0.1, 0.4), "logsigmoid": (0.9, 0.8), "neg": (0.5, None)}
@@ -73,6 +82,14 @@ def test_it_starts_from_the_searchs_winner_keeps_its_budget_and_goes_on_to_an_ex
     ).predicted_ms
 
 
+def test_cheaper_mixers_get_wider_ffns_and_must_still_beat_the_start(plain_bert, corpus, tmp_path):
+    start, options = Architecture.uniform(2, 32, 62, 4, 32), {"objective": "mlm", "max_length": 16, "probes": 12}
+    result = tinysearch.evolve(model=plain_bert, data=corpus, arch=start, max_size="9MB", trials=16, steps=1, **options)
+    widths = {layer.ffn for trial in trials_in(tmp_path) for layer in arch_of(trial).layers}
+    assert widths == {62, 64}
+    assert result.score >= next(each.score for each in result.finalists if each.arch == start)
+
+
 def test_a_child_that_is_not_finite_costs_one_trial(plain_bert, corpus, tmp_path, monkeypatch):
     usual, made = Branches.child, []
 
@@ -85,9 +102,7 @@ def test_a_child_that_is_not_finite_costs_one_trial(plain_bert, corpus, tmp_path
     monkeypatch.setattr(Branches, "child", second_is_broken)
     options = {"objective": "mlm", "init": "random", "max_length": 16, "token_budget": 128}
     result = tinysearch.evolve(model=plain_bert, data=corpus, arch=START, trials=9, steps=2, **options)
-    (journal,) = tmp_path.rglob("evolve-*.journal")
-    trials = optuna.load_study(study_name="evolve", storage=JournalStorage(JournalFileBackend(str(journal)))).trials
-    assert [trial.user_attrs["finite"] for trial in trials] == [True, False, *[True] * 7]
+    assert [trial.user_attrs["finite"] for trial in trials_in(tmp_path)] == [True, False, *[True] * 7]
     assert (result.candidates, result.metric, result.budget_ms) == (9, "negative_loss", None)
     assert tinysearch.finetune(steps=2).arch == result.arch
 

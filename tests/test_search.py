@@ -23,6 +23,7 @@ from tinysearch.study.finalists import Timer
 from tinysearch.study.pricing import Profile
 from tinysearch.study.probes import next_probe
 from tinysearch.study.profiler import Profiler
+from tinysearch.study.resizing import Resizer
 from tinysearch.study.targets import Fleet, Target
 from tinysearch.study.trials import Study
 from tinysearch.workdir import Workdir
@@ -143,6 +144,17 @@ def test_every_strategy_keeps_to_the_limits_repeats_resumes_and_ranks_by_loss(pr
     longer = replace(study, trials=15).run(budget, "int8", tmp_path / "a", Allowance())
     assert {each.arch for each in candidates} < {trial.candidate.arch for trial in longer}
     assert len(scored) == 12 + 12 + 3
+
+
+@pytest.mark.parametrize(("heads", "change"), [(1, 1), (6, 0), (12, -1)])
+def test_a_childs_ffns_make_up_for_what_its_mixers_cost(priced, heads, change):
+    start, child = (Architecture.uniform(3, 384, 1024, each, 64 * each) for each in (6, heads))
+    budget = Budget("tight", 1.001 * priced.promise(start, "int8", Budget("")))
+    resizer = Resizer(Timer(priced), budget, "int8")
+    resized = resizer.in_place_of(start, LARGEST, child)
+    assert {(each.ffn > 1024) - (each.ffn < 1024) for each in resized.layers} == {change}
+    assert 0.95 < priced.use(resized, "int8", budget) <= 1
+    assert max(each.ffn for each in resizer.in_place_of(start, start, child).layers) <= 1024
 
 
 def test_evolution_breeds_near_the_best_of_earlier_generations(priced, tmp_path):

@@ -239,7 +239,8 @@ class Evolved:
 class EvolveResult(Result):
     """Scores are on validation rows, after the same training from the same start.
 
-    The baseline, standard attention at the size of the best of the `finalists`, wins if it is better.
+    The `finalists` include the start. The baseline, standard attention at the size of the best of them, wins if it is
+    better and within the budget.
     """
 
     arch: Arch

@@ -94,7 +94,7 @@ def _evolve(result: results.EvolveResult) -> None:
             "not finite" if each.score is None else f"{each.score:.3f}",
             format_ms(each.measured_ms) if each.measured_ms else "",
         )
-        for each in (*result.finalists, baseline)
+        for each in (*(each for each in result.finalists if each.arch != baseline.arch), baseline)
     )
     title = f"The best of {result.candidates} candidates, trained again from one start"
     _table(title, ("architecture", f"validation {result.metric}", "measured"), rows)

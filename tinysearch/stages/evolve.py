@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 
 from tinysearch.architecture import Architecture
 from tinysearch.clock import Allowance
@@ -28,14 +29,14 @@ from tinysearch.study.finalists import Timer
 from tinysearch.study.nursery import Nursery
 from tinysearch.study.op_nas import Evolution, Scored, attention_like
 from tinysearch.study.pricing import profile_key
+from tinysearch.study.resizing import Resizer, widened
 from tinysearch.study.storage import open_journal
-from tinysearch.study.thinning import Thinner
 from tinysearch.training.history import Assessment
 from tinysearch.workdir import Workdir, discard
 
 _USUAL_CANDIDATES, _USUAL_STEPS, _FEWEST_STEPS = 40, 40, 3
 _FINALISTS, _FINAL_FACTOR = 3, 3
-_PREPARING_SHARE, _PROFILE_SHARE, _EVOLVING_SHARE = 0.35, 0.1, 0.78
+_PREPARING_SHARE, _PROFILE_SHARE, _EVOLVING_SHARE = 0.35, 0.1, 0.74
 # Evolved layers train more slowly than the start, by which the steps are planned.
 _PLANNED_SHARE = 0.8
 _TIMED_STEPS = 4
@@ -52,18 +53,19 @@ def evolve(workdir: Workdir, settings: Settings, allowance: Allowance) -> Evolve
     )
     supernet = supernet_or_model(workdir, settings, preparing, may_skip=True)
     materials, searched = open_materials(supernet, settings), _searched(supernet, settings)
-    with _limits(materials, searched, allowance.share(_PROFILE_SHARE)) as thinner:
-        where = thinner and (
-            thinner.budget.name,
-            [profile_key(each.profile.table) for each in thinner.timer.priced.fleet],
+    with _limits(materials, searched, allowance.share(_PROFILE_SHARE)) as resizer:
+        where = resizer and (
+            resizer.budget.name,
+            [profile_key(each.profile.table) for each in resizer.timer.priced.fleet],
         )
         how = settings.model_dump(include=_DECIDING), settings.chunk_count
         unfinished = workdir.unfinished("evolve", supernet.key, settings.arch, searched and searched.arch, where, how)
         start = Architecture.from_written(
-            unfinished.once("start", lambda: _start(materials, searched, thinner).written)
+            unfinished.once("start", lambda: _start(materials, searched, resizer).written)
         )
         say(f"Evolving the mixers of {start}, on {materials.accelerator}.")
-        store = Branches.of(materials.best_weights(start)[0])
+        lender = _lender(materials, start, may_widen=resizer is not None)
+        store = Branches.of(lender)
         nursery = Nursery(
             materials.trainer, lambda each: settings.learning_rate or further_rate(materials, each), unfinished
         )
@@ -77,35 +79,36 @@ def evolve(workdir: Workdir, settings: Settings, allowance: Allowance) -> Evolve
         steps = unfinished.once(
             "steps", lambda: settings.steps or _affordable_steps(nursery, store, start, count, evolving)
         )
-        evolution = Evolution(start, settings.seed, thinner.predicted_to_fit if thinner else lambda each: each)
+        admit = partial(resizer.in_place_of, start, lender.architecture) if resizer else lambda each: each
+        evolution = Evolution(start, settings.seed, admit)
         history = nursery.evolve(open_journal(journal, "evolve", "maximize"), evolution, store, steps, count, evolving)
 
         # Later children inherit more, so the finalists all start again from the first store.
         compete = partial(_compete, nursery, store, _FINAL_FACTOR * steps)
-        shapes = unfinished.once("finalists", lambda: [each.written for each in _finalists(history, start, thinner)])
+        shapes = unfinished.once("finalists", lambda: [each.written for each in _finalists(history, start, resizer)])
         finalists = sorted(map(compete, map(Architecture.from_written, shapes)), key=_merit, reverse=True)
         baseline = compete(_with_attention(finalists[0].arch if finalists else start))
         if baseline.score is None:
             raise TinysearchError("Even standard attention's loss did not stay finite. Lower --learning-rate.")
         timed = (
-            {each.arch: thinner.timer.measure(each.arch, thinner.precision) for each in (*finalists, baseline)}
-            if thinner
+            {each.arch: resizer.timer.measure(each.arch, resizer.precision) for each in (*finalists, baseline)}
+            if resizer
             else {}
         )
-        fits = not thinner or thinner.budget.admits(
-            thinner.budget.tightest(timed[baseline.arch][1]), timed[baseline.arch][0].size_bytes
+        fits = not resizer or resizer.budget.admits(
+            resizer.budget.tightest(timed[baseline.arch][1]), timed[baseline.arch][0].size_bytes
         )
         winner = max([*finalists, *[baseline] * fits], key=_merit, default=None)
         if winner is None or winner.score is None:
             raise BudgetError("No candidate measured within the budget. Raise it, or start from a smaller --arch.")
-        if winner is baseline:
+        if not winner.arch.is_evolved:
             say("No candidate did better than standard attention, so that stands.")
         path, cure = (
             unfinished.checkpoint(f"finalist-{winner.arch.key}-done"),
             "Delete its folder and repeat the command.",
         )
         _keep_better(materials, Encoder.load(path, store.spec, winner.arch, cure), _merit(winner))
-        _save_winner(materials, winner, searched, thinner, timed[winner.arch][0] if thinner else None)
+        _save_winner(materials, winner, searched, resizer, timed[winner.arch][0] if resizer else None)
     unfinished.end()
     ms = {arch: candidate.measured_ms for arch, (candidate, _) in timed.items()}
     return EvolveResult(
@@ -116,8 +119,8 @@ def evolve(workdir: Workdir, settings: Settings, allowance: Allowance) -> Evolve
         baseline_score=baseline.score,
         candidates=len(history),
         steps=steps,
-        precision=thinner.precision if thinner else None,
-        budget_ms=thinner.budget.ms if thinner else None,
+        precision=resizer.precision if resizer else None,
+        budget_ms=resizer.budget.ms if resizer else None,
         measured_ms=ms.get(winner.arch),
         baseline_ms=ms.get(baseline.arch),
         finalists=tuple(replace(each, measured_ms=ms.get(each.arch)) for each in finalists),
@@ -137,7 +140,7 @@ def _searched(supernet: Supernet, settings: Settings) -> SearchResult | None:
 
 
 @contextmanager
-def _limits(materials: Materials, searched: SearchResult | None, allowance: Allowance) -> Iterator[Thinner | None]:
+def _limits(materials: Materials, searched: SearchResult | None, allowance: Allowance) -> Iterator[Resizer | None]:
     """The budget that is given, or else the search's, with its devices ready to time."""
     settings, supernet = materials.settings, materials.supernet
     if not (searched or _has_budget(settings)):
@@ -165,27 +168,36 @@ def _limits(materials: Materials, searched: SearchResult | None, allowance: Allo
             else priced.roomiest_precision(budget)
         )
         fleet.cover_evolved(space.spec, precision, settings.probes, allowance)
-        yield Thinner(Timer(priced), budget, precision)
+        yield Resizer(Timer(priced), budget, precision)
 
 
-def _start(materials: Materials, searched: SearchResult | None, thinner: Thinner | None) -> Architecture:
+def _start(materials: Materials, searched: SearchResult | None, resizer: Resizer | None) -> Architecture:
     if given := materials.settings.arch:
         check_architecture(materials.supernet.teacher, given)
-        if thinner and not thinner.predicted_to_fit(given):
-            raise BudgetError(f"{given} is far over {thinner.budget.name}. Give a smaller --arch, or leave it out.")
+        if resizer and not resizer.predicted_to_fit(given):
+            raise BudgetError(f"{given} is far over {resizer.budget.name}. Give a smaller --arch, or leave it out.")
         return given
-    if searched or not thinner:
+    if searched or not resizer:
         return searched.arch if searched else materials.supernet.space.largest
-    priced, smallest = thinner.timer.priced, thinner.timer.smallest_within(thinner.budget)
+    priced, smallest = resizer.timer.priced, resizer.timer.smallest_within(resizer.budget)
     usual = priced.space.usual_recipe
     recipes = (
         replace(usual, depth=depth, hidden=hidden)
         for hidden in priced.space.hidden_sizes
         for depth in range(usual.depth, 0, -1)
     )
-    filled = (priced.fill(recipe, thinner.precision, thinner.budget) for recipe in recipes)
+    filled = (priced.fill(recipe, resizer.precision, resizer.budget) for recipe in recipes)
     whole = (each for each in filled if all(layer.mixer and layer.ffn for layer in each.arch.layers))
-    return next((each for each in whole if priced.fits(each, thinner.budget)), smallest).arch
+    return next((each for each in whole if priced.fits(each, resizer.budget)), smallest).arch
+
+
+def _lender(materials: Materials, start: Architecture, *, may_widen: bool) -> Encoder:
+    """The start's best weights. If they are the supernet's, they include the FFN units that a child may add."""
+    subnet, was_trained = materials.best_weights(start)
+    if was_trained or not may_widen:
+        return subnet
+    source = materials.inherited(start)
+    return source.extract(widened(start, source.architecture))
 
 
 def _affordable_steps(nursery: Nursery, store: Branches, start: Architecture, count: int, allowance: Allowance) -> int:
@@ -207,17 +219,19 @@ def _affordable_steps(nursery: Nursery, store: Branches, start: Architecture, co
     )
 
 
-def _finalists(history: Sequence[Scored], start: Architecture, thinner: Thinner | None) -> list[Architecture]:
-    best: dict[Architecture, None] = {}
+def _finalists(history: Sequence[Scored], start: Architecture, resizer: Resizer | None) -> list[Architecture]:
+    """The best evolved ones that measure within the budget, and the start, which they must beat too."""
+
+    def fitted(architecture: Architecture) -> Architecture | None:
+        if resizer is None:
+            return architecture
+        measured = resizer.measured_to_fit(architecture)
+        return measured.arch if measured else None
+
     finite = {each.architecture: each.score for each in history if each.score is not None}
-    for architecture in sorted(finite, key=finite.__getitem__, reverse=True)[: 3 * _FINALISTS]:
-        if len(best) < _FINALISTS and architecture.is_evolved:
-            measured = thinner.measured_to_fit(architecture) if thinner else None
-            best |= {measured.arch: None} if measured else {} if thinner else {architecture: None}
-    # A start that was itself evolved must be beaten too.
-    if start.is_evolved and (not thinner or thinner.predicted_to_fit(start) == start):
-        best[start] = None
-    return list(best)
+    leaders = sorted(finite, key=finite.__getitem__, reverse=True)[: 3 * _FINALISTS]
+    best = islice(filter(None, (fitted(each) for each in leaders if each.is_evolved)), _FINALISTS)
+    return list(dict.fromkeys(filter(None, (*best, fitted(start)))))
 
 
 def _compete(nursery: Nursery, store: Branches, steps: int, architecture: Architecture) -> Evolved:
@@ -256,18 +270,18 @@ def _save_winner(
     materials: Materials,
     winner: Evolved,
     searched: SearchResult | None,
-    thinner: Thinner | None,
+    resizer: Resizer | None,
     timed: Candidate | None,
 ) -> None:
     """As a search would, for `finetune` and `export` to follow."""
     supernet, settings = materials.supernet, materials.settings
-    if thinner is None or timed is None:
+    if resizer is None or timed is None:
         supernet.save_winners(Winners((), {}, winner.arch))
         return
     finalist = replace(timed, score=winner.score, loss=winner.loss)
-    result = search_result(thinner.budget, [finalist], [], settings, thinner.timer.priced)
+    result = search_result(resizer.budget, [finalist], [], settings, resizer.timer.priced)
     result = replace(result, metric=supernet.record.metric, teacher_score=materials.teacher_score("valid"))
     if searched:
-        result = replace(result, vocab_size=searched.vocab_size, max_size_bytes=thinner.budget.max_bytes)
+        result = replace(result, vocab_size=searched.vocab_size, max_size_bytes=resizer.budget.max_bytes)
         result = replace(result, max_drop=searched.max_drop if searched.budget_ms else None)
     supernet.save_winners(Winners((result,), settings.remembered(DEVICE_SETTINGS)))
