@@ -5,6 +5,7 @@ It takes about 40 minutes for each job. Once every job has been timed, several p
 
 import random
 import statistics
+import sys
 from bisect import bisect_left
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
@@ -46,7 +47,7 @@ JOBS = {
     "wikitext2": Rules(BERT_TINY, "8ms", 512, is_plain_text=True),
 }
 TRAIN_MINUTES, EVOLVE_MINUTES, PLAIN_TEXT_MINUTES, FINAL_STEPS, SEEDS = 10, 20, 10, 400, 3
-CHILDREN, CHILD_STEPS = 3, 200
+CHILDREN, CHILD_STEPS, FRESH_MIXERS = 3, 200, ("none", "changed", "all")
 FFN_SCALES = [step / 16 for step in range(1, 33)]
 TURNS, WORTHWHILE_SPEEDUP = 9, 1.15
 
@@ -83,48 +84,52 @@ class Job:
     def shape(self) -> Architecture:
         """The best evolved finalist, even where standard attention beat it on validation rows."""
         shapes = (Architecture.from_json(each["arch"]) for each in self.evolved["finalists"])
-        return next(shape for shape in shapes if shape.is_evolved)
+        return next((each for each in shapes if each.is_evolved), None) or sys.exit(f"{self.name}: no finalist fits.")
+
+    @cached_property
+    def start(self) -> Architecture:
+        shapes = (Architecture.from_json(each["arch"]) for each in self.evolved["finalists"])
+        return next(each for each in shapes if not each.is_evolved)
 
     @cached_property
     def rivals(self) -> dict[str, tuple[Architecture, float]]:
-        """Each with its latency as a multiple of ours. One of our size counts too, if it is much slower."""
+        """Each with its latency as a multiple of ours. One of our size counts only if it is much slower."""
         timed = self._once("rivals", self._timed_rivals)
         return {
             name: (Architecture.from_json(arch), ratio)
             for name, (arch, ratio) in timed.items()
-            if name == "equal latency" or ratio >= WORTHWHILE_SPEEDUP
+            if name != "equal size" or ratio >= WORTHWHILE_SPEEDUP
         }
 
     @cached_property
     def children(self) -> list[Architecture]:
         """Random ones, as in an evolution's first round."""
-        start = Architecture.from_json(self.evolved["baseline_arch"])
-        evolution = Evolution(start, random.Random(self.name).getrandbits(32))
-        return [born.architecture for number in range(CHILDREN) if (born := evolution.child(number, (), {start}))]
+        evolution = Evolution(self.start, random.Random(self.name).getrandbits(32))
+        return [born.architecture for number in range(CHILDREN) if (born := evolution.child(number, (), {self.start}))]
 
     def tested(self, shape: Architecture, seed: int) -> list[float]:
         """For each test row, whether it is right, or on plain text its loss."""
         return list(self._once(f"{shape} {seed}", self._train_and_test, shape, seed))
 
-    def curve(self, shape: Architecture, *, is_fresh: bool) -> list[tuple[int, float]]:
+    def curve(self, shape: Architecture, fresh: str) -> list[tuple[int, float]]:
         """Steps and validation losses."""
-        return list(self._once(f"child {shape} {is_fresh}", self._train_child, shape, is_fresh))
+        return list(self._once(f"child {shape} {fresh}", self._train_child, shape, fresh))
 
     def _timed_rivals(self) -> dict[str, tuple[object, float]]:
         ours = self._graph(self._child(self.shape))
         with Device(Serving(seq_len=JOBS[self.name].tokens)) as device:
 
-            @cache
             def ratio(shape: Architecture) -> float:
                 # Short turns, so that the machine's drift reaches both alike.
                 theirs = self._graph(self._child(shape))
                 turns = ([device.time(each, 0.2).percentile(50) for each in (theirs, ours)] for _ in range(TURNS))
                 return statistics.median(their_ms / our_ms for their_ms, our_ms in turns)
 
-            shapes = list(dict.fromkeys(map(self._standard, FFN_SCALES)))
-            above = bisect_left(shapes, 1.0, key=ratio)
-            nearest = min(shapes[max(above - 1, 0) : above + 1], key=lambda each: abs(ratio(each) - 1))
-            rivals = {"equal latency": nearest, "equal size": self._standard(1)}
+            shapes, screened = list(dict.fromkeys(map(self._standard, FFN_SCALES))), cache(ratio)
+            above = bisect_left(shapes, 1.0, key=screened)
+            nearest = min(shapes[max(above - 1, 0) : above + 1], key=lambda each: abs(screened(each) - 1))
+            rivals = {"nearest latency": nearest, "equal size": self._standard(1), "the start": self.start}
+            # Timed again, since the nearest was chosen partly by noise.
             return {name: (shape.to_json(), ratio(shape)) for name, shape in rivals.items()}
 
     def _standard(self, ffn_scale: float) -> Architecture:
@@ -153,13 +158,13 @@ class Job:
         outputs = runner.run_all(tokenize(materials.tokenizer, materials.rows.test.texts), 1)
         return [float(right) for right in outputs.argmax(-1) == materials.answered("test").targets("test")]
 
-    def _train_child(self, shape: Architecture, is_fresh: bool) -> list[tuple[int, float]]:
-        """A fresh child keeps the store's embeddings, FFNs and norms, and has random mixers."""
-        child = self._child(shape)
-        if is_fresh:
-            new = child.randomised(shape, 0).weights
-            mixers = {name: weight for name, weight in new.items() if "/mixer/" in name and "norm" not in name}
-            child = replace(child, weights=child.weights | mixers)
+    def _train_child(self, shape: Architecture, fresh: str) -> list[tuple[int, float]]:
+        """These mixers are random. All else, with the embeddings, FFNs and norms, is from the first round's store."""
+        child, changed = self._child(shape), set(shape.layers) - set(self.start.layers)
+        layers = {"none": (), "changed": changed, "all": shape.layers}[fresh]
+        blocks, new = tuple(f"{each.source}/mixer/" for each in layers), child.randomised(shape, 0).weights
+        mixers = {name: weight for name, weight in new.items() if name.startswith(blocks) and "norm" not in name}
+        child = replace(child, weights=child.weights | mixers)
         steps, rate = Allowance(steps=round(CHILD_STEPS * self.scale)), further_rate(self.materials, shape)
         return [
             (each.step, each.loss) for each in self.materials.trainer.fit("A child", child, steps, rate=rate).checks
@@ -197,10 +202,11 @@ def contest_row(job: Job, rival: str) -> tuple[object, ...]:
 
 
 def child_row(job: Job, shape: Architecture) -> tuple[object, ...]:
-    fresh, stored = (job.curve(shape, is_fresh=is_fresh) for is_fresh in (True, False))
-    steps, wanted = min(fresh, key=lambda check: check[1])
-    needed = next((step for step, loss in stored if loss <= wanted), "never")
-    return job.name, f"`{shape}`", f"{wanted:.3f}", steps, needed, f"{stored[0][1]:.3f}"
+    def steps_to_best_loss(fresh: str) -> str:
+        steps, wanted = min(job.curve(shape, fresh), key=lambda check: check[1])
+        return f"{next((step for step, loss in job.curve(shape, 'none') if loss <= wanted), 'never')} against {steps}"
+
+    return job.name, f"`{shape}`", *map(steps_to_best_loss, FRESH_MIXERS[1:])
 
 
 def main() -> None:
@@ -209,7 +215,7 @@ def main() -> None:
     parser.add_argument("--scale", type=float, default=1.0, help="of every training, for a first look")
     parser.add_argument("--evolve-only", action="store_true", help="stop before the trainings that can be shared")
     arguments = parser.parse_args()
-    store = Store(arguments.out)
+    store = Store(arguments.out if arguments.scale == 1 else arguments.out / f"scale-{arguments.scale:g}")
     jobs = [Job(name, store, arguments.data_dir, arguments.scale) for name in arguments.only]
     contestants = [(job, shape) for job in jobs for shape in (job.shape, *(each for each, _ in job.rivals.values()))]
     print_table(("Job", "Minutes", "Candidates", "Steps each", "Winner", "Best evolved"), map(evolution_row, jobs))
@@ -218,14 +224,14 @@ def main() -> None:
     children = [(job, shape) for job in jobs for shape in job.children]
     work_through(
         [partial(job.tested, shape, seed) for job, shape in contestants for seed in range(SEEDS)]
-        + [partial(job.curve, shape, is_fresh=is_fresh) for job, shape in children for is_fresh in (True, False)]
+        + [partial(job.curve, shape, fresh) for job, shape in children for fresh in FRESH_MIXERS]
     )
     print_table(
-        ("Job", "Attention of", "Its latency", "Evolved, by seed", "Attention, by seed", "Evolved's lead"),
+        ("Job", "Attention", "Its latency", "Evolved, by seed", "Attention, by seed", "Evolved's lead"),
         (contest_row(job, rival) for job in jobs for rival in job.rivals),
     )
     print_table(
-        ("Job", "Child", "Best loss afresh", "At step", "From the store, by step", "The store's loss at step 0"),
+        ("Job", "Child", "Steps, against new changed mixers", "Steps, against all mixers new"),
         (child_row(*each) for each in children),
     )
 

@@ -12,7 +12,8 @@ import tinysearch
 from support import call
 from tinysearch import Architecture, Attention, GraphAttention, Layer, parse_formula
 from tinysearch.model.branches import Branches
-from tinysearch.study.op_nas import Draw, Evolution, Priorities, Scored
+from tinysearch.study.nursery import Nursery
+from tinysearch.study.op_nas import Draw, Evolution, Priorities, Scored, places
 
 START = Architecture.uniform(2, 32, 32, 2, 16)
 
@@ -40,14 +41,16 @@ def test_priority_takes_operations_not_yet_drawn_first_and_then_favours_the_bett
     assert Counter(priorities.choose(0, (), list(scores), rng) for _ in range(100))["softsign"] > 90
 
 
-def test_a_child_names_the_layer_and_the_operation_that_were_drawn():
-    evolution, parent = Evolution(START, seed=0, kind_change_chance=0), Scored(START, (), None, 0.7)
+def test_a_child_names_the_layer_the_place_and_the_operation_that_were_drawn():
+    evolution, parent, in_place = Evolution(START, seed=0, kind_change_chance=0), Scored(START, (), None, 0.7), 0
     for number in range(50):
         child = evolution.child(number, [parent], {START})
-        ((source, _, op),) = child.draws
+        ((source, place, op),) = child.draws
         (changed,) = set(child.architecture.layers) - set(START.layers)
         assert (changed.source, child.parent_score) == (source, 0.7)
-        assert op in {node.op for node in changed.mixer.formula.nodes} | {"transpose"}
+        in_place += (place, op) in {(at, node.op) for at, node in places(changed.mixer.formula)}
+    # The canonical form undoes a few, such as a second transpose.
+    assert in_place >= 45
 
 
 def test_children_are_new_seeded_of_one_size_and_of_every_kind():
@@ -82,12 +85,33 @@ def test_it_starts_from_the_searchs_winner_keeps_its_budget_and_goes_on_to_an_ex
     ).predicted_ms
 
 
-def test_cheaper_mixers_get_wider_ffns_and_must_still_beat_the_start(plain_bert, corpus, tmp_path):
-    start, options = Architecture.uniform(2, 32, 62, 4, 32), {"objective": "mlm", "max_length": 16, "probes": 12}
-    result = tinysearch.evolve(model=plain_bert, data=corpus, arch=start, max_size="9MB", trials=16, steps=1, **options)
-    widths = {layer.ffn for trial in trials_in(tmp_path) for layer in arch_of(trial).layers}
-    assert widths == {62, 64}
-    assert result.score >= next(each.score for each in result.finalists if each.arch == start)
+def test_cheaper_mixers_get_wider_ffns_even_when_the_start_is_trained_during_a_pause(
+    plain_bert, corpus, tmp_path, monkeypatch
+):
+    start = Architecture.uniform(2, 32, 62, 4, 32)
+    options = {"model": plain_bert, "data": corpus, "objective": "mlm", "max_length": 16, "arch": start}
+    limits = {"max_size": "9MB", "probes": 12, "trials": 16, "steps": 1}
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Nursery, "_written_back", lambda *_: 1 / 0)
+        tinysearch.evolve(**options, **limits)
+    first_round = [trial.value for trial in trials_in(tmp_path)]
+    tinysearch.finetune(**options, steps=3)
+    result = tinysearch.evolve(**options, **limits)
+    assert [trial.value for trial in trials_in(tmp_path)[:8]] == first_round
+    by_width = {62: set(), 64: set()}
+    for shape in map(arch_of, trials_in(tmp_path)):
+        by_width[shape.layers[0].ffn].add(sum(layer.mixer.projections for layer in shape.layers))
+    assert max(by_width[64]) < 6 <= max(by_width[62])
+    wider = next(arch_of(trial) for trial in trials_in(tmp_path) if arch_of(trial).layers[0].ffn == 64)
+    assert start in [each.arch for each in result.finalists]
+    tinysearch.finetune(arch=wider, steps=1)
+    assert tinysearch.export(arch=wider, precision="fp32").arch == wider
+
+
+def test_training_that_harms_cannot_leave_a_winner_worse_than_the_start(workdir):
+    before = tinysearch.finetune(workdir=workdir, steps=3)
+    result = tinysearch.evolve(workdir=workdir, trials=2, steps=5, probes=12, learning_rate=0.1)
+    assert next(each.score for each in result.finalists if each.arch == before.arch) == pytest.approx(before.score)
 
 
 def test_a_child_that_is_not_finite_costs_one_trial(plain_bert, corpus, tmp_path, monkeypatch):

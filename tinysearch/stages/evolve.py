@@ -11,7 +11,7 @@ from tinysearch.architecture import Architecture
 from tinysearch.clock import Allowance
 from tinysearch.errors import BudgetError, InputError, TinysearchError
 from tinysearch.model.branches import Branches
-from tinysearch.model.encoder import Encoder
+from tinysearch.model.encoder import Encoder, corner
 from tinysearch.progress import say
 from tinysearch.results import Candidate, Evolved, EvolveResult, SearchResult
 from tinysearch.settings import DEVICE_SETTINGS, Settings
@@ -19,7 +19,7 @@ from tinysearch.stages.budgets import budget_names, read_budgets
 from tinysearch.stages.choices import check_architecture
 from tinysearch.stages.devices import open_fleet, shape_of
 from tinysearch.stages.finetune import further_rate
-from tinysearch.stages.materials import Materials
+from tinysearch.stages.materials import Materials, holding
 from tinysearch.stages.records import Supernet, Winners
 from tinysearch.stages.search import search_result
 from tinysearch.stages.text_materials import open_materials
@@ -32,14 +32,17 @@ from tinysearch.study.pricing import profile_key
 from tinysearch.study.resizing import Resizer, widened
 from tinysearch.study.storage import open_journal
 from tinysearch.training.history import Assessment
-from tinysearch.workdir import Workdir, discard
+from tinysearch.workdir import Unfinished, Workdir, discard
 
 _USUAL_CANDIDATES, _USUAL_STEPS, _FEWEST_STEPS = 40, 40, 3
 _FINALISTS, _FINAL_FACTOR = 3, 3
-_PREPARING_SHARE, _PROFILE_SHARE, _EVOLVING_SHARE = 0.35, 0.1, 0.74
+# The finalists, the start and the baseline take as long as this many candidates.
+_FINAL_CANDIDATES = _FINAL_FACTOR * (_FINALISTS + 2)
+_PREPARING_SHARE, _PROFILE_SHARE = 0.35, 0.1
 # Evolved layers train more slowly than the start, by which the steps are planned.
 _PLANNED_SHARE = 0.8
 _TIMED_STEPS = 4
+_CURE = "Delete its folder and repeat the command."
 _DECIDING = {"time", "steps", "trials", "learning_rate", "token_budget", "seed", "max_size", "precision"}
 
 
@@ -64,14 +67,14 @@ def evolve(workdir: Workdir, settings: Settings, allowance: Allowance) -> Evolve
             unfinished.once("start", lambda: _start(materials, searched, resizer).written)
         )
         say(f"Evolving the mixers of {start}, on {materials.accelerator}.")
-        lender = _lender(materials, start, may_widen=resizer is not None)
+        lender = _first_weights(materials, start, unfinished, may_widen=resizer is not None)
         store = Branches.of(lender)
         nursery = Nursery(
             materials.trainer, lambda each: settings.learning_rate or further_rate(materials, each), unfinished
         )
         count = settings.trials if settings.states("trials") else _USUAL_CANDIDATES
         evolving, journal = (
-            allowance.share(_EVOLVING_SHARE),
+            allowance.share(count / (count + _FINAL_CANDIDATES)),
             supernet.folder / "searches" / f"{unfinished.folder.name}.journal",
         )
         # An earlier evolution's journal is of weights that are gone.
@@ -98,16 +101,15 @@ def evolve(workdir: Workdir, settings: Settings, allowance: Allowance) -> Evolve
         fits = not resizer or resizer.budget.admits(
             resizer.budget.tightest(timed[baseline.arch][1]), timed[baseline.arch][0].size_bytes
         )
+        if not fits:
+            say("At the best finalist's size, standard attention does not keep the budget, so it cannot win.")
         winner = max([*finalists, *[baseline] * fits], key=_merit, default=None)
         if winner is None or winner.score is None:
             raise BudgetError("No candidate measured within the budget. Raise it, or start from a smaller --arch.")
         if not winner.arch.is_evolved:
             say("No candidate did better than standard attention, so that stands.")
-        path, cure = (
-            unfinished.checkpoint(f"finalist-{winner.arch.key}-done"),
-            "Delete its folder and repeat the command.",
-        )
-        _keep_better(materials, Encoder.load(path, store.spec, winner.arch, cure), _merit(winner))
+        path = unfinished.checkpoint(f"finalist-{winner.arch.key}-done")
+        _keep_better(materials, Encoder.load(path, store.spec, winner.arch, _CURE), _merit(winner))
         _save_winner(materials, winner, searched, resizer, timed[winner.arch][0] if resizer else None)
     unfinished.end()
     ms = {arch: candidate.measured_ms for arch, (candidate, _) in timed.items()}
@@ -191,13 +193,19 @@ def _start(materials: Materials, searched: SearchResult | None, resizer: Resizer
     return next((each for each in whole if priced.fits(each, resizer.budget)), smallest).arch
 
 
-def _lender(materials: Materials, start: Architecture, *, may_widen: bool) -> Encoder:
-    """The start's best weights. If they are the supernet's, they include the FFN units that a child may add."""
-    subnet, was_trained = materials.best_weights(start)
-    if was_trained or not may_widen:
-        return subnet
-    source = materials.inherited(start)
-    return source.extract(widened(start, source.architecture))
+def _first_weights(materials: Materials, start: Architecture, unfinished: Unfinished, *, may_widen: bool) -> Encoder:
+    """The start's best weights, with the supernet's FFN units that a child may add.
+
+    They are saved, since other commands may change either before an interrupted evolution carries on.
+    """
+    shape, path = widened(start, materials.shared.architecture) if may_widen else start, unfinished.checkpoint("first")
+    if path.exists():
+        return Encoder.load(path, materials.shared.spec, shape, _CURE).to(materials.accelerator.device)
+    lender = holding(materials.shared, shape).extract(shape)
+    for name, weight in materials.best_weights(start)[0].weights.items():
+        corner(lender.weights[name], tuple(weight.shape)).copy_(weight)
+    lender.save(path)
+    return lender
 
 
 def _affordable_steps(nursery: Nursery, store: Branches, start: Architecture, count: int, allowance: Allowance) -> int:
@@ -236,9 +244,13 @@ def _finalists(history: Sequence[Scored], start: Architecture, resizer: Resizer 
 
 def _compete(nursery: Nursery, store: Branches, steps: int, architecture: Architecture) -> Evolved:
     def train() -> list[float] | None:
-        if child := nursery.raise_child(store, architecture, steps, "a finalist"):
-            child.save(nursery.unfinished.checkpoint(f"finalist-{architecture.key}-done"))
-        return list(nursery.trainer.assess(child, architecture)) if child else None
+        if (child := nursery.raise_child(store, architecture, steps, "a finalist")) is None:
+            return None
+        # More training can harm a start that is well trained, which would let a worse model beat it.
+        both = ((nursery.trainer.assess(each, architecture), each) for each in (child, store.child(architecture)))
+        assessment, better = max(both, key=lambda each: each[0].merit)
+        better.save(nursery.unfinished.checkpoint(f"finalist-{architecture.key}-done"))
+        return list(assessment)
 
     assessed = nursery.unfinished.once(f"finalist-{architecture.key}", train)
     return Evolved(architecture, assessed[0], assessed[1]) if assessed else Evolved(architecture, None, None)
