@@ -11,9 +11,11 @@ from optuna.storages.journal import JournalFileBackend
 import tinysearch
 from support import call
 from tinysearch import Architecture, Attention, GraphAttention, Layer, parse_formula
+from tinysearch.clock import Allowance
 from tinysearch.model.branches import Branches
 from tinysearch.study.nursery import Nursery
 from tinysearch.study.op_nas import Draw, Evolution, Priorities, Scored, places
+from tinysearch.study.pacing import Pacer
 
 START = Architecture.uniform(2, 32, 32, 2, 16)
 
@@ -51,6 +53,16 @@ def test_a_child_names_the_layer_the_place_and_the_operation_that_were_drawn():
         in_place += (place, op) in {(at, node.op) for at, node in places(changed.mixer.formula)}
     # The canonical form undoes a few, such as a second transpose.
     assert in_place >= 45
+
+
+def test_steps_shrink_only_when_children_prove_too_slow_for_the_time():
+    pacer, fixed, hour = Pacer(100), Pacer(100, are_fixed=True), Allowance.starting_now(3600)
+    assert pacer.steps_each(1000, hour) == 100
+    for each in (pacer, fixed):
+        each.record(100, seconds=200)
+    assert [pacer.steps_each(children, hour) for children in (10, 50, 5000)] == [100, 32, 3]
+    assert pacer.steps_each(5, hour, factor=3) == 300
+    assert fixed.steps_each(50, hour) == pacer.steps_each(50, Allowance()) == 100
 
 
 def test_children_are_new_seeded_of_one_size_and_of_every_kind():

@@ -28,16 +28,17 @@ from tinysearch.study.budget import Budget, PricedSpace
 from tinysearch.study.finalists import Timer
 from tinysearch.study.nursery import Nursery
 from tinysearch.study.op_nas import Evolution, Scored, attention_like
+from tinysearch.study.pacing import FEWEST_STEPS, Pacer
 from tinysearch.study.pricing import profile_key
 from tinysearch.study.resizing import Resizer, widened
 from tinysearch.study.storage import open_journal
 from tinysearch.training.history import Assessment
 from tinysearch.workdir import Unfinished, Workdir, discard
 
-_USUAL_CANDIDATES, _USUAL_STEPS, _FEWEST_STEPS = 40, 40, 3
+_USUAL_CANDIDATES, _USUAL_STEPS = 40, 40
 _FINALISTS, _FINAL_FACTOR = 3, 3
-# The finalists, the start and the baseline take as long as this many candidates.
-_FINAL_CANDIDATES = _FINAL_FACTOR * (_FINALISTS + 2)
+# With the start and the baseline.
+_FINAL_TRAININGS = _FINALISTS + 2
 _PREPARING_SHARE, _PROFILE_SHARE = 0.35, 0.1
 # Evolved layers train more slowly than the start, by which the steps are planned.
 _PLANNED_SHARE = 0.8
@@ -74,7 +75,7 @@ def evolve(workdir: Workdir, settings: Settings, allowance: Allowance) -> Evolve
         )
         count = settings.trials if settings.states("trials") else _USUAL_CANDIDATES
         evolving, journal = (
-            allowance.share(count / (count + _FINAL_CANDIDATES)),
+            allowance.share(count / (count + _FINAL_FACTOR * _FINAL_TRAININGS)),
             supernet.folder / "searches" / f"{unfinished.folder.name}.journal",
         )
         # An earlier evolution's journal is of weights that are gone.
@@ -83,12 +84,13 @@ def evolve(workdir: Workdir, settings: Settings, allowance: Allowance) -> Evolve
             "steps", lambda: settings.steps or _affordable_steps(nursery, store, start, count, evolving)
         )
         admit = partial(resizer.in_place_of, start, lender.architecture) if resizer else lambda each: each
-        evolution = Evolution(start, settings.seed, admit)
-        history = nursery.evolve(open_journal(journal, "evolve", "maximize"), evolution, store, steps, count, evolving)
+        evolution, pacer = Evolution(start, settings.seed, admit), Pacer(steps, are_fixed=bool(settings.steps))
+        history = nursery.evolve(open_journal(journal, "evolve", "maximize"), evolution, store, pacer, count, evolving)
 
-        # Later children inherit more, so the finalists all start again from the first store.
-        compete = partial(_compete, nursery, store, _FINAL_FACTOR * steps)
         shapes = unfinished.once("finalists", lambda: [each.written for each in _finalists(history, start, resizer)])
+        final_steps = partial(pacer.steps_each, _FINAL_TRAININGS, allowance, _FINAL_FACTOR)
+        # Later children inherit more, so the finalists all start again from the first store.
+        compete = partial(_compete, nursery, store, unfinished.once("final-steps", final_steps))
         finalists = sorted(map(compete, map(Architecture.from_written, shapes)), key=_merit, reverse=True)
         baseline = compete(_with_attention(finalists[0].arch if finalists else start))
         if baseline.score is None:
@@ -222,7 +224,7 @@ def _affordable_steps(nursery: Nursery, store: Branches, start: Architecture, co
         _PLANNED_SHARE * (allowance.seconds_left or 0) / count,
     )
     return max(
-        _FEWEST_STEPS,
+        FEWEST_STEPS,
         min(1 + int((each_child - seconds[1]) / each_step), max(_USUAL_STEPS, nursery.trainer.steps_in(2))),
     )
 

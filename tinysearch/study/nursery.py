@@ -1,7 +1,9 @@
 """Rounds of children that start from a shared store of weights, recorded in an Optuna study."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import optuna
@@ -13,6 +15,7 @@ from tinysearch.model.branches import Branches
 from tinysearch.model.encoder import Encoder
 from tinysearch.progress import Progress
 from tinysearch.study.op_nas import Child, Draw, Evolution, Scored, formula_of
+from tinysearch.study.pacing import Pacer
 from tinysearch.study.scoring import TRIAL_ROWS, TRIAL_TOKENS
 from tinysearch.tensor_files import load_arrays, save_arrays
 from tinysearch.training.history import Assessment
@@ -44,9 +47,9 @@ class Nursery:
         return self.trainer.assess(child, child.architecture, TRIAL_TOKENS, TRIAL_ROWS)
 
     def evolve(
-        self, study: optuna.Study, evolution: Evolution, store: Branches, steps: int, count: int, allowance: Allowance
+        self, study: optuna.Study, evolution: Evolution, store: Branches, pacer: Pacer, count: int, allowance: Allowance
     ) -> list[Scored]:
-        """Until there are `count`. A round's children share one snapshot, and its best is written back."""
+        """Until there are `count`. A round's children share a snapshot and a length, and its best is written back."""
         history = [_scored(trial) for trial in study.trials]
         store, stored_rounds = self._stored(store)
         with Progress("Evolving") as progress:
@@ -59,8 +62,12 @@ class Nursery:
                     break
                 # Each round has new batches.
                 nursery = replace(self, trainer=replace(self.trainer, seed=self.trainer.seed + 1 + rounds))
+                steps = self.unfinished.once(f"steps-{rounds}", partial(pacer.steps_each, count - number, allowance))
+                started = time.monotonic()
                 child = nursery.raise_child(store, born.architecture, steps, f"candidate {number}")
                 assessed = self.assess(child) if child else None
+                if child:
+                    pacer.record(steps, time.monotonic() - started)
                 merit = assessed.merit if assessed and assessed.merit > _WORST_MERIT else None
                 others = [each.score for each in history[rounds * ROUND :] if each.score is not None]
                 if child and merit is not None and all(merit > other for other in others):
