@@ -103,7 +103,7 @@ def evolve(workdir: Workdir, settings: Settings, allowance: Allowance) -> Evolve
         fits = not resizer or resizer.budget.admits(
             resizer.budget.tightest(timed[baseline.arch][1]), timed[baseline.arch][0].size_bytes
         )
-        if not fits:
+        if not fits and baseline not in finalists:
             say("At the best finalist's size, standard attention does not keep the budget, so it cannot win.")
         winner = max([*finalists, *[baseline] * fits], key=_merit, default=None)
         if winner is None or winner.score is None:
