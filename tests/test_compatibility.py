@@ -1,13 +1,19 @@
 """What each format version wrote still opens, whole and from another place."""
 
+import json
+import shlex
 import shutil
+import tarfile
 from pathlib import Path
 
 import pytest
 
 import tinysearch
+from support import call
 from tinysearch import InputError
-from tinysearch.workdir import FORMAT_VERSION
+from tinysearch.study.pricing import Profile
+from tinysearch.workdir import FORMAT_VERSION, Workdir
+from tinysearch_latency import LookupTable
 
 FIXTURES = Path(__file__).with_name("fixtures")
 
@@ -41,3 +47,49 @@ def test_a_newer_format_is_refused_by_name(stored):
     Path("task/state.json").write_text(f'{{"format": {FORMAT_VERSION + 1}}}')
     with pytest.raises(InputError, match=r"state\.json was written by a newer"):
         tinysearch.report(workdir="task")
+
+
+def stored_work(workdir):
+    """Each costly file, with what changes when it is written again."""
+    files = (path for path in Path(workdir).glob("*/**/*") if path.is_file() and path.parent.name != "exports")
+    costly = (path for path in files if path.name not in ("commands.json", "winners.json"))
+    return {path: (path.stat().st_ino, path.read_bytes()) for path in costly}
+
+
+def commands_in(fixture):
+    with tarfile.open(FIXTURES / fixture) as archive:
+        return [(fixture, *each) for each in json.load(archive.extractfile("commands.json")).items()]
+
+
+@pytest.mark.parametrize(
+    ("fixture", "workdir_name", "command"),
+    [each for path in sorted(FIXTURES.glob("*-with-inputs.tar.gz")) for each in commands_in(path.name)],
+    ids=lambda value: value.partition(" ")[0],
+)
+def test_repeating_a_stored_command_redoes_nothing(fixture, workdir_name, command, capsys):
+    """These fixtures hold the models and the data too, so every key is computed again and must come out the same."""
+    shutil.unpack_archive(FIXTURES / fixture)
+    before = stored_work(workdir_name)
+    again = ["--overwrite"] * command.startswith("run")
+    status, _, err = call(capsys, *shlex.split(command), "--workdir", workdir_name, *again)
+    assert status == 0, err
+    assert "Reusing the supernet" in err
+    assert ("Reusing the search" in err) == command.startswith("run")
+    assert stored_work(workdir_name) == before
+
+
+def test_later_stages_reuse_the_stored_teacher_outputs_and_supernet(stored):
+    before = stored_work("task")
+    tinysearch.finetune(workdir="task", arch="1-8-8-1-8", steps=2)
+    tinysearch.export(workdir="task", arch="1-8-8-1-8", out="again", profile="profile.json")
+    after = stored_work("task")
+    assert {path: after[path] for path in before} == before
+    assert {path.parts[3] for path in after.keys() - before.keys()} == {"subnets"}
+
+
+def test_a_stored_profile_is_found_for_its_device(stored):
+    (path,) = Path("task/profiles").glob("*.json")
+    timed = Profile.read(path).table
+    found = Profile.kept_in(Workdir(Path("task")), LookupTable(timed.device, timed.serving, timed.route))
+    assert found.path == path
+    assert found.precisions == ("fp32",)
