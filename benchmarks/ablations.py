@@ -11,8 +11,8 @@ import numpy as np
 
 from harness import SST2_TEACHER, Store, make_parser, open_materials, print_table
 from intervals import in_points
-from tinysearch.architecture import Architecture, Attention, Layer
-from tinysearch.clock import Allowance
+from tinysearch.architectures import Architecture, Attention, Layer
+from tinysearch.config.clock import Allowance
 from tinysearch.model.encoder import Encoder
 from tinysearch.model.pretrained import load_pretrained
 from tinysearch.training.task_trainer import TaskTrainer

@@ -18,7 +18,7 @@ from harness import MINILM, SST2_TEACHER, Store, make_parser, print_table, work_
 from intervals import in_points
 from rivals import BASES
 from stock import export_stock, untrained
-from tinysearch.backbone import Backbone
+from tinysearch.architectures import Backbone
 from tinysearch.study.unscored import BERT_BASE
 from tinysearch.units import format_seconds
 from tinysearch.workdir import atomic

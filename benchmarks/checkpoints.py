@@ -6,13 +6,13 @@ import numpy as np
 import torch
 
 from harness import Store, make_parser, print_table
-from tinysearch.backbone import Head
+from tinysearch.architectures import Head
 from tinysearch.graph.builder import build_graph
 from tinysearch.graph.runtime import Runner
 from tinysearch.model import hub
-from tinysearch.model.importance import order_by_importance
 from tinysearch.model.pretrained import load_pretrained
-from tinysearch.readers.tokens import cutting_at, tokenize
+from tinysearch.supernet.ordering import order_by_importance
+from tinysearch.tokenization.tokens import cutting_at, tokenize
 
 MODELS = (
     "FacebookAI/roberta-base",

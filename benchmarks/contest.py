@@ -17,17 +17,17 @@ import tinysearch
 from harness import Store, command, data_flags, open_materials
 from rivals import BASES, RATE_FACTORS, Rival, tfidf_right, whole_model
 from stock import export_stock
-from tinysearch.architecture import Architecture, Attention, Layer
-from tinysearch.backbone import PRECISIONS
-from tinysearch.clock import Allowance
-from tinysearch.config import resolve_settings
+from tinysearch.architectures import Architecture, Attention, Layer
+from tinysearch.architectures.backbone import PRECISIONS
+from tinysearch.config.clock import Allowance
+from tinysearch.config.resolve import resolve_settings
 from tinysearch.graph.builder import build_probe
 from tinysearch.graph.runtime import Runner
-from tinysearch.readers.tokens import tokenize
+from tinysearch.profiling.pricing import Profile
+from tinysearch.profiling.profiler import Profiler
 from tinysearch.stages.search import search as search_within
 from tinysearch.stages.task_materials import TaskMaterials
-from tinysearch.study.pricing import Profile
-from tinysearch.study.profiler import Profiler
+from tinysearch.tokenization.tokens import tokenize
 from tinysearch.workdir import Workdir, fingerprint
 from tinysearch_latency import Device, Graph
 

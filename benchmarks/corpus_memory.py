@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from harness import BERT_TINY, Store, command, make_parser, print_table
-from tinysearch.settings import Settings
+from tinysearch.config.settings import Settings
 from tinysearch.units import format_bytes
 
 COPIES = (3, 30)
@@ -34,11 +34,11 @@ def train(text: bytes, copies: int, out: Path) -> dict[str, float]:
 def preset_cost(objective: str, corpus: Path, out: Path) -> dict[str, float]:
     """From steps of one chunk of two rows. BERT-base stands in for the teacher of its size."""
     # Imported here: a child process's peak memory starts from its parent's, and these load torch.
-    from tinysearch.clock import Allowance
-    from tinysearch.config import resolve_settings
-    from tinysearch.grid import space_named
-    from tinysearch.stages.text_job import prepare_text_job
+    from tinysearch.architectures.grid import space_named
+    from tinysearch.config.clock import Allowance
+    from tinysearch.config.resolve import resolve_settings
     from tinysearch.stages.text_materials import text_trainer
+    from tinysearch.supernet.text_job import prepare_text_job
     from tinysearch.workdir import Workdir
 
     settings = resolve_settings(

@@ -16,20 +16,20 @@ import numpy as np
 
 from harness import BERT_TINY, MINILM, SST2_TEACHER, Store, command, data_flags, make_parser, print_table, work_through
 from intervals import in_points, paired_difference
-from tinysearch.architecture import Architecture
-from tinysearch.clock import Allowance
+from tinysearch.architectures import Architecture
+from tinysearch.config.clock import Allowance
+from tinysearch.config.settings import Settings
+from tinysearch.evolution.op_nas import Evolution, attention_like
 from tinysearch.graph.builder import build_graph
 from tinysearch.graph.runtime import Runner
 from tinysearch.model.branches import Branches
 from tinysearch.model.encoder import Encoder
-from tinysearch.readers.tokens import tokenize
-from tinysearch.settings import Settings
-from tinysearch.stages.finetune import further_rate
-from tinysearch.stages.materials import Materials
-from tinysearch.stages.records import Supernet
 from tinysearch.stages.task_materials import TaskMaterials
 from tinysearch.stages.text_materials import TextMaterials, open_materials
-from tinysearch.study.op_nas import Evolution, attention_like
+from tinysearch.supernet.finetuning import further_rate
+from tinysearch.supernet.loaded import Materials
+from tinysearch.supernet.records import Supernet
+from tinysearch.tokenization.tokens import tokenize
 from tinysearch.workdir import Workdir
 from tinysearch_latency import Device, Graph, Serving
 

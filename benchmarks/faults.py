@@ -20,8 +20,8 @@ import pytest
 
 from harness import Store, make_parser, print_table
 from tinysearch.cli import main as command_line
-from tinysearch.tensor_files import load_arrays
 from tinysearch.workdir import fingerprint
+from tinysearch.workdir.tensor_files import load_arrays
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 import support

@@ -7,13 +7,13 @@ from onnx import TensorProto, helper
 
 from harness import Store, make_parser, print_table
 from stock import export_stock, untrained
-from tinysearch.architecture import Architecture
-from tinysearch.backbone import PRECISIONS, ModelSpec, Precision
+from tinysearch.architectures import Architecture, ModelSpec, Precision
+from tinysearch.architectures.backbone import PRECISIONS
 from tinysearch.graph.builder import build_graph
 from tinysearch.graph.costs import cost_terms, multiply_adds
 from tinysearch.graph.runtime import Runner
 from tinysearch.graph.writer import GraphWriter
-from tinysearch.readers.batches import Tokens
+from tinysearch.tokenization.batches import Tokens
 from tinysearch.units import format_ms
 from tinysearch_latency import Device, Graph, Serving
 

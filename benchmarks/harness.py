@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock, Timeout
 
-from tinysearch.settings import Settings
-from tinysearch.stages.records import Supernet
+from tinysearch.config.settings import Settings
+from tinysearch.supernet.records import Supernet
 from tinysearch.workdir import Workdir, atomic, fingerprint
 from tinysearch_latency import Device, Serving
 

@@ -11,10 +11,11 @@ import numpy as np
 
 from harness import Store, make_parser, print_table
 from intervals import paired_difference
-from tinysearch.architecture import Architecture
-from tinysearch.formula import STANDARD, Formula, parse_formula
-from tinysearch.study.nursery import ROUND
-from tinysearch.study.op_nas import Evolution, Place, Scored, formula_of, places, random_formula
+from tinysearch.architectures import Architecture, Formula, parse_formula
+from tinysearch.architectures.formula import STANDARD
+from tinysearch.architectures.mutation import Place, places, random_formula
+from tinysearch.evolution.op_nas import Evolution, Scored, formula_of
+from tinysearch.evolution.rounds import ROUND
 
 # Three changes from standard attention, layer 12 of AutoBERT-Zero's backbone, and another graph for each seed.
 TARGETS = ("softsign(P @ logsigmoid(K).T / s) @ V", "softmax(Q @ (K / s + V).T / s) @ V", "drawn")

@@ -7,13 +7,13 @@ from collections.abc import Callable
 from pathlib import Path
 
 from harness import Store, command, make_parser, print_table
-from tinysearch.architecture import Architecture
-from tinysearch.backbone import PRECISIONS, Head, ModelSpec, Precision
+from tinysearch.architectures import Architecture, Head, ModelSpec, Precision, Recipe, Space
+from tinysearch.architectures.backbone import PRECISIONS
+from tinysearch.architectures.space import log_uniform
 from tinysearch.graph.costs import multiply_adds
-from tinysearch.space import Recipe, Space, log_uniform
-from tinysearch.study.mlp import MlpPredictor
-from tinysearch.study.pricing import Profile
-from tinysearch.study.profiler import Profiler
+from tinysearch.profiling.mlp import MlpPredictor
+from tinysearch.profiling.pricing import Profile
+from tinysearch.profiling.profiler import Profiler
 from tinysearch.study.unscored import BERT_BASE
 from tinysearch.workdir import Workdir
 from tinysearch_latency import Device, FitErrors, Predictor, Serving, Terms

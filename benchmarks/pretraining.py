@@ -10,15 +10,15 @@ from typing import Any
 
 import tinysearch
 from harness import BERT_TINY, Store, command, make_parser, print_table
-from tinysearch.architecture import Architecture
-from tinysearch.clock import Allowance
-from tinysearch.grid import Grid, Point
-from tinysearch.settings import Settings
-from tinysearch.stages.devices import open_fleet
-from tinysearch.stages.records import Supernet
+from tinysearch.architectures import Architecture
+from tinysearch.architectures.grid import Grid, Point
+from tinysearch.config.clock import Allowance
+from tinysearch.config.settings import Settings
+from tinysearch.profiling.devices import open_fleet
 from tinysearch.stages.text_materials import TextMaterials
 from tinysearch.study.budget import Budget, PricedSpace
 from tinysearch.study.trials import Study
+from tinysearch.supernet.records import Supernet
 from tinysearch.training.loop import usual_rate
 from tinysearch.workdir import Workdir
 

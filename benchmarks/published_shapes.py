@@ -1,11 +1,12 @@
 """AutoTinyBERT's eight shapes: their parameters, and their speed-up over BERT-base as ONNX beside the paper's."""
 
 from harness import Store, make_parser, print_table
-from tinysearch.backbone import NO_HEAD, PRECISIONS, Backbone, ModelSpec
+from tinysearch.architectures import NO_HEAD, Backbone, ModelSpec
+from tinysearch.architectures.backbone import PRECISIONS
+from tinysearch.architectures.notation import read_architecture
+from tinysearch.architectures.weights import count_parameters
 from tinysearch.graph.builder import build_probe
-from tinysearch.notation import read_architecture
 from tinysearch.study.unscored import BERT_BASE
-from tinysearch.weights import count_parameters
 from tinysearch_latency import Device, Serving
 
 # From the authors' README: PyTorch on their CPU.

@@ -8,14 +8,14 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline, make_union
 
 from harness import BERT_TINY, MINILM
-from tinysearch.architecture import Architecture
-from tinysearch.clock import Allowance
+from tinysearch.architectures import Architecture
+from tinysearch.config.clock import Allowance
+from tinysearch.dataset.examples import Examples
 from tinysearch.model.encoder import Encoder
 from tinysearch.model.hub import load_tokenizer
 from tinysearch.model.pretrained import load_pretrained
-from tinysearch.readers.examples import Examples
-from tinysearch.stages.records import Rows
 from tinysearch.stages.task_materials import TaskMaterials
+from tinysearch.supernet.records import Rows
 from tinysearch.training.loop import usual_rate
 
 TEACHER = "teacher"

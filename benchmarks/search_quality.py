@@ -14,14 +14,14 @@ import numpy as np
 
 from harness import Store, make_parser, open_materials, print_table
 from intervals import paired_difference
-from tinysearch.architecture import Architecture
-from tinysearch.clock import Allowance
-from tinysearch.stages.devices import open_fleet
-from tinysearch.stages.finetune import subnet_rate
+from tinysearch.architectures import Architecture
+from tinysearch.config.clock import Allowance
+from tinysearch.profiling.devices import open_fleet
 from tinysearch.stages.task_materials import TaskMaterials
 from tinysearch.study.budget import Budget, PricedSpace
 from tinysearch.study.scoring import TRIAL_ROWS, TRIAL_TOKENS, SubnetScorer
 from tinysearch.study.trials import Study
+from tinysearch.supernet.finetuning import subnet_rate
 
 BUDGET = Budget("2ms", 2.0)
 STRATEGIES, SEEDS, TRIALS = ("refine", "tpe", "random"), 3, 40

@@ -13,13 +13,11 @@ from onnxruntime.quantization import quantize_dynamic
 from onnxruntime.transformers.optimizer import optimize_model
 from torch import Tensor
 
-from tinysearch.architecture import Architecture
-from tinysearch.backbone import ModelSpec, Precision
+from tinysearch.architectures import Architecture, ModelSpec, Precision, weight_shapes
 from tinysearch.model.encoder import Encoder
 from tinysearch.model.families.bert import FAMILY
 from tinysearch.model.forward import ACTIVATIONS
 from tinysearch.model.layout import to_state
-from tinysearch.weights import weight_shapes
 from tinysearch_latency import Device, Graph
 
 

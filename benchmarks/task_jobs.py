@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from harness import MINILM, Store, command, make_parser, print_table
-from tinysearch.readers.dataset import ReadOptions, read_dataset
+from tinysearch.dataset.reading import ReadOptions, read_dataset
 from tinysearch.units import format_seconds
 
 TRAINING_QUESTIONS, TEST_QUESTIONS = 3000, 500
@@ -93,10 +93,10 @@ def embedder_scores(export: Path, data_dir: Path, out: Path) -> dict[str, tuple[
     from scipy.stats import spearmanr
 
     import tinysearch
-    from tinysearch.goal import Fit
+    from tinysearch.problem.teachers import load_trained
     from tinysearch.tasks.embedding import cosines, recall_at_10
+    from tinysearch.tasks.spec import Fit
     from tinysearch.training.accelerator import Accelerator
-    from tinysearch.training.teachers import load_trained
 
     student = tinysearch.load(export)
     teacher = load_trained(MINILM, "embedding", 256, Accelerator.choose("cpu", 0)).teacher(student.task, Fit())

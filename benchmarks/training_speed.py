@@ -12,18 +12,18 @@ import numpy as np
 import transformers
 
 from harness import FILES, MINILM, SST2_TEACHER, Store, make_parser, print_table
-from tinysearch.clock import Allowance
-from tinysearch.goal import Goal
+from tinysearch.config.clock import Allowance
+from tinysearch.dataset.examples import Examples
+from tinysearch.dataset.reading import ReadOptions, read_dataset
 from tinysearch.model.hub import load_tokenizer
 from tinysearch.model.pretrained import load_pretrained
-from tinysearch.readers.batches import group_by_length
-from tinysearch.readers.dataset import ReadOptions, read_dataset
-from tinysearch.readers.examples import Examples
-from tinysearch.readers.tokens import cutting_at
-from tinysearch.readers.windows import encode
 from tinysearch.tasks import task_for
+from tinysearch.tasks.spec import TaskSpec
+from tinysearch.tokenization.batches import group_by_length
+from tinysearch.tokenization.tokens import cutting_at
+from tinysearch.tokenization.windows import encode
 from tinysearch.training.accelerator import Accelerator
-from tinysearch.training.objectives import Lessons
+from tinysearch.training.objectives import LabelledRows
 from tinysearch.training.task_trainer import TaskTrainer
 
 ROWS = {MINILM: 2000, SST2_TEACHER: 1000}
@@ -31,11 +31,13 @@ ROUNDS = 2
 SAMPLINGS = ("random", "group_by_length")
 
 
-def ours(model: str, rows: Examples) -> tuple[float, Lessons, Accelerator, int]:
-    loaded, task = load_pretrained(model), task_for(Goal("classification", "accuracy", ("0", "1")))
+def ours(model: str, rows: Examples) -> tuple[float, LabelledRows, Accelerator, int]:
+    loaded, task = load_pretrained(model), task_for(TaskSpec("classification", "accuracy", ("0", "1")))
     accelerator = Accelerator.choose("cpu", loaded.encoder.architecture.hidden)
     encoded = encode(cutting_at(load_tokenizer(model).backend_tokenizer, 128), task, rows.texts)
-    lessons = Lessons(encoded, task.targets(rows.texts, rows.labels or ()), np.full((len(rows), 2), np.nan, np.float32))
+    lessons = LabelledRows(
+        encoded, task.targets(rows.texts, rows.labels or ()), np.full((len(rows), 2), np.nan, np.float32)
+    )
     steps = len(group_by_length(np.arange(len(rows)), encoded.windows.lengths, accelerator.token_budget))
     trainer = TaskTrainer(
         accelerator=accelerator,
@@ -49,7 +51,7 @@ def ours(model: str, rows: Examples) -> tuple[float, Lessons, Accelerator, int]:
     return time.perf_counter() - started, lessons, accelerator, steps
 
 
-def theirs(name: str, lessons: Lessons, bf16: bool, steps: int, sampling: str) -> float:
+def theirs(name: str, lessons: LabelledRows, bf16: bool, steps: int, sampling: str) -> float:
     model = transformers.AutoModelForSequenceClassification.from_pretrained(name)
     model.get_input_embeddings().requires_grad_(False)
     rows = [

@@ -15,13 +15,12 @@ import torch
 import transformers
 from safetensors.torch import save_file
 
-from tinysearch.architecture import Architecture, Attention, Layer
+from tinysearch.architectures import Architecture, Attention, Layer, weight_shapes
 from tinysearch.cli import main
-from tinysearch.goal import Goal
 from tinysearch.model.encoder import Encoder
-from tinysearch.readers.batches import Tokens
 from tinysearch.tasks import task_for
-from tinysearch.weights import weight_shapes
+from tinysearch.tasks.spec import TaskSpec
+from tinysearch.tokenization.batches import Tokens
 
 BAD = ["awful", "dull", "poor", "boring"]
 GOOD = ["great", "lovely", "fine", "superb"]
@@ -40,7 +39,7 @@ QUIRKS = {
     "modernbert": {"local_attention": 8, "global_attn_every_n_layers": 2}
     | {f"{role}_token_id": 0 for role in ("pad", "bos", "eos", "cls", "sep")},
 }
-TWO_CLASSES = task_for(Goal("classification", "accuracy", ("0", "1")))
+TWO_CLASSES = task_for(TaskSpec("classification", "accuracy", ("0", "1")))
 
 
 def make_rows(count, seed, labels=("0", "1")):
@@ -194,12 +193,12 @@ def write_corpus(path, documents, seed=0):
 
 def shorten_timings(patch):
     """Graphs are really timed, but nothing here depends on how precisely."""
-    patch.setattr("tinysearch.study.profiler._PROBE_SECONDS", 0.004)
-    patch.setattr("tinysearch.study.probes._MOST_WEIGHTS", 1e6)
+    patch.setattr("tinysearch.profiling.profiler._PROBE_SECONDS", 0.004)
+    patch.setattr("tinysearch.profiling.probes._MOST_WEIGHTS", 1e6)
     for name in (
         "study.finalists._TIMING",
         "stages.budgets._TEACHER",
         "stages.bench.TIMING",
-        "stages.export_checks.TIMING",
+        "exporting.checks.TIMING",
     ):
         patch.setattr(f"tinysearch.{name}_SECONDS", 0.02)

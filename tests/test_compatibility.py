@@ -11,8 +11,9 @@ import pytest
 import tinysearch
 from support import call
 from tinysearch import InputError
-from tinysearch.study.pricing import Profile
-from tinysearch.workdir import FORMAT_VERSION, Workdir
+from tinysearch.profiling.pricing import Profile
+from tinysearch.workdir import Workdir
+from tinysearch.workdir.records import FORMAT_VERSION
 from tinysearch_latency import LookupTable
 
 FIXTURES = Path(__file__).with_name("fixtures")

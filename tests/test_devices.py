@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 import tinysearch
 from support import call, required, worker_with
 from tinysearch import Architecture
-from tinysearch.backbone import Backbone, ModelSpec
+from tinysearch.architectures import Backbone, ModelSpec
 from tinysearch.graph.builder import build_probe
 from tinysearch_latency import Device, DeviceError, Graph, Route, Serving, parse_device
 

@@ -11,11 +11,12 @@ from optuna.storages.journal import JournalFileBackend
 import tinysearch
 from support import call
 from tinysearch import Architecture, Attention, GraphAttention, Layer, parse_formula
-from tinysearch.clock import Allowance
+from tinysearch.architectures.mutation import places
+from tinysearch.config.clock import Allowance
+from tinysearch.evolution.op_nas import Draw, Evolution, Priorities, Scored
+from tinysearch.evolution.pacing import Pacer
+from tinysearch.evolution.rounds import ChildTrainer
 from tinysearch.model.branches import Branches
-from tinysearch.study.nursery import Nursery
-from tinysearch.study.op_nas import Draw, Evolution, Priorities, Scored, places
-from tinysearch.study.pacing import Pacer
 
 START = Architecture.uniform(2, 32, 32, 2, 16)
 
@@ -104,7 +105,7 @@ def test_cheaper_mixers_get_wider_ffns_even_when_the_start_is_trained_during_a_p
     options = {"model": plain_bert, "data": corpus, "objective": "mlm", "max_length": 16, "arch": start}
     limits = {"max_size": "9MB", "probes": 12, "trials": 16, "steps": 1}
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(Nursery, "_written_back", lambda *_: 1 / 0)
+        patch.setattr(ChildTrainer, "_written_back", lambda *_: 1 / 0)
         tinysearch.evolve(**options, **limits)
     first_round = [trial.value for trial in trials_in(tmp_path)]
     tinysearch.finetune(**options, steps=3)

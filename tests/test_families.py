@@ -11,24 +11,22 @@ import transformers
 from safetensors.torch import load_file
 
 from support import VOCABULARY, as_tensors, random_architecture, random_tokens, save_checkpoint, save_embedder
-from tinysearch.architecture import Architecture
-from tinysearch.backbone import Head, ModelSpec
-from tinysearch.clock import Allowance
+from tinysearch.architectures import Architecture, Head, ModelSpec, Space
+from tinysearch.architectures.stock import stock_fault
+from tinysearch.config.clock import Allowance
 from tinysearch.errors import InputError
 from tinysearch.graph.builder import build_graph, estimate_file_bytes
 from tinysearch.graph.dialect import Dialect
 from tinysearch.graph.runtime import Runner
 from tinysearch.model import hub
 from tinysearch.model.families import FAMILIES
-from tinysearch.model.importance import order_by_importance
 from tinysearch.model.pretrained import load_pretrained
 from tinysearch.model.sentence import read_embedder
 from tinysearch.model.stock import stock_model
-from tinysearch.space import Space
-from tinysearch.stock import stock_fault
-from tinysearch.study.profiler import Profiler
+from tinysearch.problem.teachers import load_trained
+from tinysearch.profiling.profiler import Profiler
+from tinysearch.supernet.ordering import order_by_importance
 from tinysearch.training.accelerator import Accelerator
-from tinysearch.training.teachers import load_trained
 from tinysearch.workdir import Workdir
 from tinysearch_latency import Device, Serving
 

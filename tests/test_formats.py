@@ -16,8 +16,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from tinysearch.errors import InputError
-from tinysearch.readers import limits
-from tinysearch.readers.formats import read_table
+from tinysearch.files import limits
+from tinysearch.files.formats import read_table
 
 NAMES = {"text", "label", "question", "id"}
 ROWS = [["A fine, warm film", "good"], ['He said "never" at the café', "bad"], ["NA", "bad"], ["null", "good"]]

@@ -26,15 +26,15 @@ from support import (
     write_csv,
 )
 from tinysearch import Architecture, InputError
-from tinysearch.backbone import Backbone, ModelSpec
-from tinysearch.grid import Grid
+from tinysearch.architectures import Backbone, ModelSpec
+from tinysearch.architectures.grid import Grid
+from tinysearch.architectures.notation import as_authors_write, read_architecture
+from tinysearch.architectures.weights import count_parameters
+from tinysearch.config.settings import Settings
 from tinysearch.model.pretrained import load_pretrained, under_word_head
-from tinysearch.notation import as_authors_write, read_architecture
-from tinysearch.readers import corpus as corpora
-from tinysearch.settings import Settings
-from tinysearch.stages.records import Supernet
+from tinysearch.problem import corpus as corpora
 from tinysearch.stages.text_materials import open_materials
-from tinysearch.weights import count_parameters
+from tinysearch.supernet.records import Supernet
 from tinysearch.workdir import Workdir
 
 TOKENIZER = make_tokenizer().backend_tokenizer

@@ -7,11 +7,11 @@ import pytest
 
 import tinysearch
 from support import write_csv
+from tinysearch.dataset.examples import Examples
+from tinysearch.dataset.inference import learning_fault
+from tinysearch.dataset.reading import ReadOptions, read_dataset
+from tinysearch.dataset.splits import split_examples
 from tinysearch.errors import InputError
-from tinysearch.readers.dataset import ReadOptions, read_dataset
-from tinysearch.readers.examples import Examples
-from tinysearch.readers.inference import learning_fault
-from tinysearch.readers.splits import split_examples
 
 TEXTS = ["a fine and warm film", "never again, he said", "loved every minute of it", "the cast was rather dull"]
 CONTEXT = "Ada met Bob in Oslo and Bob left for Rome"

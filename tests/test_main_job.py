@@ -15,12 +15,12 @@ from safetensors.numpy import load_file, save_file
 
 import tinysearch
 from support import BAD, GOOD, TWO_CLASSES, VOCABULARY, call, make_rows, save_checkpoint, write_csv
-from tinysearch.goal import Fit
-from tinysearch.settings import Settings
-from tinysearch.stages.records import Supernet
+from tinysearch.config.settings import Settings
+from tinysearch.problem.teachers import load_trained
 from tinysearch.stages.task_materials import TaskMaterials
+from tinysearch.supernet.records import Supernet
+from tinysearch.tasks.spec import Fit
 from tinysearch.training.accelerator import Accelerator
-from tinysearch.training.teachers import load_trained
 from tinysearch.workdir import Workdir
 
 

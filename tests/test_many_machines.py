@@ -20,7 +20,7 @@ import pytest
 import faults
 import tinysearch
 from support import call, free_port, required
-from tinysearch.tensor_files import load_arrays
+from tinysearch.workdir.tensor_files import load_arrays
 
 pytestmark = pytest.mark.system
 
@@ -29,7 +29,7 @@ PASSWORD = "hunter-seven"
 # Each rank trains on text, is killed if it is rank 1 at its first try, and then runs a whole task.
 RANK = """
 import json, os, signal, sys, tinysearch
-from tinysearch.training.team import Replica
+from tinysearch.training.distributed import Replica
 
 usual, steps = Replica.step, []
 def step(*arguments):

@@ -12,18 +12,18 @@ from sklearn.metrics import ndcg_score, roc_curve
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
 from support import FILLER, TWO_CLASSES, make_rows, make_tokenizer
-from tinysearch.arrays import ragged
-from tinysearch.goal import Goal
-from tinysearch.readers.tokens import cutting_at
-from tinysearch.readers.vocabulary import trim_vocabulary
-from tinysearch.readers.windows import encode
-from tinysearch.stages.goals import negative_class
+from tinysearch.problem.definition import negative_class
 from tinysearch.tasks import task_for
+from tinysearch.tasks.arrays import ragged
 from tinysearch.tasks.embedding import recall_at_10
+from tinysearch.tasks.spec import TaskSpec
 from tinysearch.tasks.tagging import entities
+from tinysearch.tokenization.tokens import cutting_at
+from tinysearch.tokenization.vocabulary import trim_vocabulary
+from tinysearch.tokenization.windows import encode
 
 TOKENIZER = make_tokenizer().backend_tokenizer
-QA = task_for(Goal("qa", "f1", windows=True, abstains=True))
+QA = task_for(TaskSpec("qa", "f1", windows=True, abstains=True))
 
 
 def trained_tokenizer(kind):
@@ -70,7 +70,7 @@ def test_entities_in_each_scheme(tags, expected):
 
 
 def test_an_entity_counts_only_if_it_is_whole_and_unknown_kinds_are_missed():
-    task = task_for(Goal("tagging", "entity_f1", ("B-a", "I-a", "O"), windows=True))
+    task = task_for(TaskSpec("tagging", "entity_f1", ("B-a", "I-a", "O"), windows=True))
     targets = task.targets([("w w w w w",)], [json.dumps(["B-a", "I-a", "O", "B-a", "B-new"])])
     lines = np.array(
         [[0, 0, 0, 0, 0], *([2 * at, 2 * at + 1, *np.eye(3)[tag]] for at, tag in enumerate([0, 2, 2, 0, 2]))]
@@ -79,7 +79,7 @@ def test_an_entity_counts_only_if_it_is_whole_and_unknown_kinds_are_missed():
 
 
 def test_the_pieces_of_a_word_make_one_span_whatever_the_scheme():
-    task, text = task_for(Goal("tagging", "entity_f1", ("S-a", "O"), windows=True)), "U.S. or X Y"
+    task, text = task_for(TaskSpec("tagging", "entity_f1", ("S-a", "O"), windows=True)), "U.S. or X Y"
     tagged = [(0, 1, 0), (1, 2, 0), (2, 3, 0), (3, 4, 0), (5, 7, 1), (8, 9, 0), (10, 11, 0)]
     lines = np.array([[0] * 4, *([start, end, *np.eye(2)[tag]] for start, end, tag in tagged)])
     assert [span.text for span in task.decode([(text,)], ragged([lines]))[0].spans] == ["U.S.", "X", "Y"]
@@ -110,7 +110,7 @@ def test_answers_are_scored_as_squad_scores_them():
 
 
 def test_ndcg_matches_scikit_learn_and_a_constant_gains_nothing_from_the_files_order():
-    rng, task = np.random.default_rng(0), task_for(Goal("ranking", "ndcg@10"))
+    rng, task = np.random.default_rng(0), task_for(TaskSpec("ranking", "ndcg@10"))
     gains, scores = rng.integers(4, size=(5, 15)), rng.normal(size=(5, 15))
     targets = task.targets([(str(query), "") for _ in range(15) for query in range(5)], list(map(str, gains.T.ravel())))
     assert task.score(scores.T.reshape(-1, 1), targets) == pytest.approx(ndcg_score(gains, scores, k=10))
@@ -123,7 +123,7 @@ def test_recall_counts_the_ten_nearest():
 
 
 def test_labels_that_a_multilabel_model_lacks_count_as_missed():
-    task = task_for(Goal("multilabel", "micro_f1", ("a", "b")))
+    task = task_for(TaskSpec("multilabel", "micro_f1", ("a", "b")))
     targets = task.targets([("",)] * 2, ['["a", "c"]', "[]"])
     assert task.score(np.array([[1.0, -1], [-1, -1]]), targets) == pytest.approx(2 / 3)
 

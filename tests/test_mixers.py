@@ -11,17 +11,17 @@ from hypothesis import strategies as st
 
 from support import as_tensors, random_encoder, random_tokens
 from tinysearch import Architecture, Attention, Convolution, GraphAttention, InputError, Layer, parse_formula
-from tinysearch.architecture import KERNELS
-from tinysearch.backbone import Backbone, Head, ModelSpec
-from tinysearch.formula import BINARY, STANDARD, UNARY
+from tinysearch.architectures import Backbone, Head, ModelSpec
+from tinysearch.architectures.architecture import KERNELS
+from tinysearch.architectures.formula import BINARY, STANDARD, UNARY
+from tinysearch.architectures.mutation import random_formula
+from tinysearch.architectures.notation import read_architecture
 from tinysearch.graph.builder import build_graph, estimate_file_bytes
 from tinysearch.graph.dialect import Dialect
 from tinysearch.graph.runtime import Runner
 from tinysearch.model.branches import Branches
-from tinysearch.model.importance import order_by_importance
 from tinysearch.model.mixers import convolve
-from tinysearch.notation import read_architecture
-from tinysearch.study.op_nas import random_formula
+from tinysearch.supernet.ordering import order_by_importance
 
 BERT = Backbone(20, 80, source_head_size=6)
 BACKBONES = [

@@ -9,12 +9,11 @@ import torch
 from onnx.reference import ReferenceEvaluator
 
 from support import as_tensors, random_architecture, random_encoder, random_tokens
-from tinysearch.architecture import Architecture, Attention, Layer
-from tinysearch.backbone import Backbone, Head, ModelSpec
+from tinysearch.architectures import Architecture, Attention, Backbone, Head, Layer, ModelSpec
 from tinysearch.graph.builder import build_graph, build_probe, estimate_file_bytes
 from tinysearch.graph.dialect import Dialect
 from tinysearch.graph.runtime import Runner
-from tinysearch.model.importance import order_by_importance
+from tinysearch.supernet.ordering import order_by_importance
 
 LARGEST = Architecture.uniform(4, 48, 40, 4, 48)
 

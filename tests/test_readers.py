@@ -11,10 +11,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tinysearch
+from tinysearch.dataset.columns import Columns
+from tinysearch.dataset.examples import Examples, label_names
+from tinysearch.dataset.reading import ReadOptions, read_dataset, require_learnable
 from tinysearch.errors import InputError
-from tinysearch.readers.columns import Columns
-from tinysearch.readers.dataset import ReadOptions, read_dataset, require_learnable
-from tinysearch.readers.examples import Examples, label_names
 
 ROWS = [
     ("A fine, warm film", "good"),

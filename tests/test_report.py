@@ -15,8 +15,8 @@ import pytest
 
 import tinysearch
 from support import call, free_port, make_rows, required, write_csv
-from tinysearch.stages.records import Supernet, Winners
 from tinysearch.stages.task_materials import TaskMaterials
+from tinysearch.supernet.records import Supernet, Winners
 from tinysearch.workdir import Workdir
 
 HOSTILE = "<script>document.title='owned'</script><img src=x onerror=alert(1)> &amp;"

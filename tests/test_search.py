@@ -12,19 +12,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tinysearch import Architecture, BudgetError
-from tinysearch.backbone import Backbone, Head, ModelSpec
-from tinysearch.clock import Allowance
+from tinysearch.architectures import Backbone, Head, ModelSpec, Space
+from tinysearch.architectures.grid import space_named
+from tinysearch.config.clock import Allowance
+from tinysearch.evolution.resizing import Resizer
+from tinysearch.exporting.checks import time_within
 from tinysearch.graph.costs import cost_terms, multiply_adds
-from tinysearch.grid import space_named
-from tinysearch.space import Space
-from tinysearch.stages.export_checks import time_within
+from tinysearch.profiling.pricing import Profile
+from tinysearch.profiling.probes import next_probe
+from tinysearch.profiling.profiler import Profiler
+from tinysearch.profiling.targets import Fleet, Target
 from tinysearch.study.budget import Budget, PricedSpace
 from tinysearch.study.finalists import Timer
-from tinysearch.study.pricing import Profile
-from tinysearch.study.probes import next_probe
-from tinysearch.study.profiler import Profiler
-from tinysearch.study.resizing import Resizer
-from tinysearch.study.targets import Fleet, Target
 from tinysearch.study.trials import Study
 from tinysearch.workdir import Workdir
 from tinysearch_latency import DeviceInfo, Entry, LookupTable, Serving, Timing, cross_validate, doubts

@@ -9,9 +9,9 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
+from tinysearch.config.sources import as_file
 from tinysearch.errors import InputError
-from tinysearch.readers.formats import read_table
-from tinysearch.readers.sources import as_file
+from tinysearch.files.formats import read_table
 
 COLUMNS = {"text": ["NA", "two\r\nlines é"], "label": ["no", "yes"]}
 ROWS = [["NA", "no"], ["two\r\nlines é", "yes"]]

@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tinysearch.dataset.examples import Examples
+from tinysearch.dataset.overlap import group_rows
+from tinysearch.dataset.splits import split_examples
 from tinysearch.errors import InputError
-from tinysearch.readers.examples import Examples
-from tinysearch.readers.overlap import group_rows
-from tinysearch.readers.splits import split_examples
 
 QUICK = settings(derandomize=True, max_examples=50, deadline=None, database=None)
 
@@ -61,7 +61,7 @@ def test_a_tenth_of_each_class_is_held_out():
 
 
 def test_hold_outs_are_capped(monkeypatch):
-    monkeypatch.setattr("tinysearch.readers.splits.MOST_HELD_OUT", 20)
+    monkeypatch.setattr("tinysearch.dataset.splits.MOST_HELD_OUT", 20)
     assert [len(part) for part in parts(split(unrelated(["a", "b"] * 250)))] == [460, 20, 20]
 
 

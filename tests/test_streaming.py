@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tinysearch.errors import InputError
-from tinysearch.readers.formats import read_table, stream_table
+from tinysearch.files.formats import read_table, stream_table
 
 NAMES = {"text", "label"}
 QUICK = settings(derandomize=True, max_examples=150, deadline=None, database=None)

@@ -11,22 +11,21 @@ from hypothesis import strategies as st
 
 from support import TWO_CLASSES, make_rows, make_tokenizer, random_encoder, random_tokens
 from tinysearch import Architecture, InputError
-from tinysearch.backbone import Backbone, Head, ModelSpec
-from tinysearch.clock import Allowance
-from tinysearch.goal import Fit
-from tinysearch.readers.augment import augment
-from tinysearch.readers.batches import group_by_length
-from tinysearch.readers.tokens import cutting_at, tokenize
-from tinysearch.readers.vocabulary import trim_vocabulary
-from tinysearch.readers.windows import Encoded
+from tinysearch.architectures import WORDS, Backbone, Head, ModelSpec
+from tinysearch.config.clock import Allowance
+from tinysearch.dataset.augment import augment
+from tinysearch.problem.teachers import load_trained
 from tinysearch.tasks import NO_TARGET
 from tinysearch.tasks.class_matching import match_classes
+from tinysearch.tasks.spec import Fit
+from tinysearch.tokenization.batches import group_by_length
+from tinysearch.tokenization.tokens import cutting_at, tokenize
+from tinysearch.tokenization.vocabulary import trim_vocabulary
+from tinysearch.tokenization.windows import Encoded
 from tinysearch.training.accelerator import Accelerator
-from tinysearch.training.objectives import Lessons
+from tinysearch.training.objectives import LabelledRows
 from tinysearch.training.optimizer import SliceAdam
 from tinysearch.training.task_trainer import TaskTrainer
-from tinysearch.training.teachers import load_trained
-from tinysearch.weights import WORDS
 
 LARGEST = Architecture.uniform(2, 16, 16, 2, 16)
 
@@ -39,7 +38,7 @@ def encoder():
 def make_trainer(*, bf16=False, flip_validation=False):
     tokens = random_tokens([3] * 200, 5, 0)
     targets = np.array([row[1] % 2 for row in tokens.ids], dtype=np.int64)
-    lessons = Lessons(Encoded.whole(TWO_CLASSES, tokens), targets, np.full((200, 2), np.nan, np.float32))
+    lessons = LabelledRows(Encoded.whole(TWO_CLASSES, tokens), targets, np.full((200, 2), np.nan, np.float32))
     validation = replace(lessons, targets=1 - targets) if flip_validation else lessons
     return TaskTrainer(
         accelerator=Accelerator(torch.device("cpu"), bf16),
@@ -124,7 +123,9 @@ def test_a_loss_that_is_not_finite_stops_with_good_weights(encoder, capsys):
 
 def test_rows_learn_from_the_teacher_the_label_or_both():
     taught = np.array([[np.nan, np.nan], [2, 0], [2, 0]], dtype=np.float32)
-    lessons = Lessons(Encoded.whole(TWO_CLASSES, random_tokens([2] * 3, 5, 0)), np.array([1, NO_TARGET, 1]), taught)
+    lessons = LabelledRows(
+        Encoded.whole(TWO_CLASSES, random_tokens([2] * 3, 5, 0)), np.array([1, NO_TARGET, 1]), taught
+    )
     label_only, teacher_only, both = (
         float(lessons.loss(torch.tensor([[2.0, 0.0]]), np.array([row]))) for row in range(3)
     )

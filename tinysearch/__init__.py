@@ -21,11 +21,9 @@ if TYPE_CHECKING:
         status,
         train,
     )
-    from tinysearch.architecture import Architecture, Attention, Convolution, GraphAttention, Layer
+    from tinysearch.architectures.architecture import Architecture, Attention, Convolution, GraphAttention, Layer
+    from tinysearch.architectures.formula import Formula, parse_formula
     from tinysearch.errors import BudgetError, InputError, TinysearchError
-    from tinysearch.formula import Formula, parse_formula
-    from tinysearch.graph.serving import Model
-    from tinysearch.predictions import Answer, Embedding, Labels, Prediction, Score, Span, Spans
     from tinysearch.results import (
         BenchResult,
         Candidate,
@@ -43,6 +41,8 @@ if TYPE_CHECKING:
         StatusResult,
         TrainResult,
     )
+    from tinysearch.serving.model import Model
+    from tinysearch.tasks.predictions import Answer, Embedding, Labels, Prediction, Score, Span, Spans
 
 __all__ = [
     "Answer", "Architecture", "Attention", "BenchResult", "BudgetError", "Candidate", "Convolution", "DataResult",
@@ -66,6 +66,6 @@ if not TYPE_CHECKING:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         modules = (
             import_module(f"{__name__}.{each}")
-            for each in ("errors", "formula", "architecture", "predictions", "results", "api", "graph.serving")
+            for each in ("errors", "architectures", "tasks.predictions", "results", "api", "serving.model")
         )
         return next(getattr(module, name) for module in modules if hasattr(module, name))

@@ -9,18 +9,18 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack
 
-from tinysearch import options as opt
 from tinysearch import results
-from tinysearch.clock import Allowance
-from tinysearch.config import resolve_settings
+from tinysearch.config import options as opt
+from tinysearch.config.clock import Allowance
+from tinysearch.config.ranks import world_size
+from tinysearch.config.repeating import note_command
+from tinysearch.config.resolve import resolve_settings
+from tinysearch.config.settings import Settings
 from tinysearch.errors import InputError
-from tinysearch.ranks import team_size
-from tinysearch.repeating import note_command
-from tinysearch.settings import Settings
 from tinysearch.workdir import Workdir
 
 if TYPE_CHECKING:
-    from tinysearch.graph.serving import Model
+    from tinysearch.serving.model import Model
 
 _SPLITS = {"valid": "validation", "test": "test"}
 
@@ -42,7 +42,7 @@ def train(**options: Unpack[opt.TrainOptions]) -> results.TrainResult:
     """Train the supernet from which every budget's model is cut."""
 
     def stage(workdir: Workdir, settings: Settings, allowance: Allowance) -> results.TrainResult:
-        from tinysearch.stages.train import prepare_job, train
+        from tinysearch.supernet.training import prepare_job, train
 
         if settings.arch and settings.init != "random":
             if options.get("arch"):
@@ -93,7 +93,7 @@ def finetune(**options: Unpack[opt.FinetuneOptions]) -> results.FinetuneResult:
     """Copy the chosen subnet out of the supernet and train it further. With --arch, --model needs no supernet."""
 
     def stage(workdir: Workdir, settings: Settings, allowance: Allowance) -> results.FinetuneResult:
-        from tinysearch.stages.finetune import finetune
+        from tinysearch.supernet.finetuning import finetune
 
         return finetune(workdir, settings, allowance)
 
@@ -104,7 +104,7 @@ def export(**options: Unpack[opt.ExportOptions]) -> results.ExportResult:
     """Write the chosen subnet as ONNX, checked, timed and scored."""
 
     def stage(workdir: Workdir, settings: Settings, _: Allowance) -> results.ExportResult:
-        from tinysearch.stages.export import export
+        from tinysearch.exporting.exporter import export
 
         return export(workdir, settings)
 
@@ -125,7 +125,7 @@ def glue(**options: Unpack[opt.GlueOptions]) -> results.GlueResult:
 def report(**options: Unpack[opt.ReportOptions]) -> results.ReportResult:
     """Write one HTML page on the workdir's model, which needs no network."""
     settings = _settings(options, opt.ReportOptions, superseded=("out", "overwrite"))
-    from tinysearch.stages.report import report
+    from tinysearch.reporting.page import report
 
     return report(Workdir(settings.workdir), settings)
 
@@ -133,7 +133,7 @@ def report(**options: Unpack[opt.ReportOptions]) -> results.ReportResult:
 def status(**options: Unpack[opt.StatusOptions]) -> results.StatusResult:
     """Say what the workdir holds, and what to run next."""
     settings = _settings(options, opt.StatusOptions, remember=False)
-    from tinysearch.stages.status import status
+    from tinysearch.reporting.status import status
 
     return status(Workdir(settings.workdir))
 
@@ -175,7 +175,7 @@ def predict(
 def data(file: opt.Source, **options: Unpack[opt.DataOptions]) -> results.DataResult:
     """Show how a file will be read. No model is loaded."""
     settings = _settings(options, opt.DataOptions, remember=False)
-    from tinysearch.readers.sources import as_file
+    from tinysearch.config.sources import as_file
     from tinysearch.stages.data import describe_data
 
     with TemporaryDirectory() as scratch:
@@ -193,7 +193,7 @@ def _settings(
     options: Mapping[str, Any], kind: type, *, remember: bool = True, superseded: Sequence[str] = ()
 ) -> Settings:
     def locate(name: str, source: object, workdir: Path) -> Path:
-        from tinysearch.readers.sources import as_file
+        from tinysearch.config.sources import as_file
 
         return as_file(source, Workdir(workdir).inputs, split=_SPLITS.get(name, "train"))
 
@@ -206,7 +206,7 @@ def _reading(
     options: Mapping[str, Any], kind: type, *, split: str, superseded: Sequence[str] = ()
 ) -> Iterator[Settings]:
     """For verbs that leave nothing in a workdir."""
-    from tinysearch.readers.sources import as_file
+    from tinysearch.config.sources import as_file
 
     with TemporaryDirectory() as scratch:
         yield resolve_settings(
@@ -238,8 +238,8 @@ def _work(
                 note_command(workdir, verb, settings, kind.__annotations__)
             return result
 
-    if team_size() == 1:
+    if world_size() == 1:
         return work()
-    from tinysearch.training.team import as_team
+    from tinysearch.training.distributed import on_all_ranks
 
-    return as_team(work)
+    return on_all_ranks(work)

@@ -1,7 +1,7 @@
-"""The errors that tinysearch raises on purpose. Each message gives the cause and the cure."""
+"""The errors that tinysearch raises on purpose, and the phrases that they share. Each gives cause and cure."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
 
@@ -35,3 +35,21 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
 def without_passwords(text: str) -> str:
     """With the password of any address masked."""
     return re.sub(r"([?&]\w*password=)[^&\s]*", r"\1***", re.sub(r"(://[^\s:/]*:)\S*@", r"\1***@", text))
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def first_few(items: Sequence[object], limit: int = 5) -> str:
+    """The first items of a list that may be long, each cut to fit in a message."""
+    shown = [text if len(text) <= 40 else f"{text[:37]}..." for text in map(repr, items[:limit])]
+    return ", ".join(shown) + (f" and {len(items) - limit:,} more" if len(items) > limit else "")
+
+
+def on_lines(lines: Sequence[int]) -> str:
+    return f"line{'' if len(lines) == 1 else 's'} {first_few(lines)}"
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")

@@ -7,11 +7,10 @@ from typing import Annotated, Any, TypeAlias, TypeVar
 
 from pydantic import PlainSerializer, PlainValidator
 
-from tinysearch.architecture import Architecture
-from tinysearch.backbone import Precision
+from tinysearch.architectures import Architecture, Precision
 from tinysearch.errors import InputError
-from tinysearch.goal import Cutoff
-from tinysearch.predictions import AnyPrediction
+from tinysearch.tasks.predictions import AnyPrediction
+from tinysearch.tasks.spec import Cutoff
 from tinysearch_latency import DeviceInfo, FitErrors, Serving
 
 

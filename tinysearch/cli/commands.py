@@ -8,10 +8,12 @@ from typing import Any
 
 import click
 
-from tinysearch import api, options
-from tinysearch.ranks import own_rank
+from tinysearch import api
+from tinysearch.config import options
+from tinysearch.config.ranks import own_rank
+from tinysearch.config.settings import DEVICE_SETTINGS, Settings
+from tinysearch.errors import flag
 from tinysearch.results import Result
-from tinysearch.settings import DEVICE_SETTINGS, Settings, flag
 
 _FOLDER = click.Argument(["folder"], metavar="DIR")
 _ARGUMENTS = {

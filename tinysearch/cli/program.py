@@ -9,9 +9,9 @@ from typing import NoReturn
 
 import click
 
+from tinysearch.config.ranks import own_rank
 from tinysearch.errors import InputError, TinysearchError, did_you_mean, without_passwords
 from tinysearch.progress import say
-from tinysearch.ranks import own_rank
 
 _INTERRUPTED = 130
 # In the order of the work, not of the alphabet.

@@ -11,15 +11,23 @@ from math import prod
 import numpy as np
 from onnx import TensorProto, ValueInfoProto, helper
 
-from tinysearch.architecture import Architecture, Attention, Convolution, GraphAttention, Layer
-from tinysearch.arrays import Floats
-from tinysearch.backbone import ModelSpec, Precision
+from tinysearch.architectures import (
+    WORDS,
+    Architecture,
+    Attention,
+    Convolution,
+    GraphAttention,
+    Layer,
+    ModelSpec,
+    Precision,
+    weight_shapes,
+)
 from tinysearch.errors import InputError
 from tinysearch.graph.dialect import SAFE_DIALECT, Dialect
 from tinysearch.graph.mixers import write_convolution, write_formula
-from tinysearch.graph.places import Places
+from tinysearch.graph.positions import Positions
 from tinysearch.graph.writer import GraphWriter
-from tinysearch.weights import WORDS, weight_shapes
+from tinysearch.tasks.arrays import Floats
 from tinysearch_latency import Graph
 
 # Protocol buffers, and so single-file ONNX models, stop at 2 GiB.
@@ -80,7 +88,7 @@ class _Builder:
     weights: Mapping[str, Floats]
 
     def __post_init__(self) -> None:
-        self.places = Places(self.graph)
+        self.positions = Positions(self.graph)
 
     def build(self, architecture: Architecture) -> Graph:
         graph = self.graph
@@ -110,7 +118,7 @@ class _Builder:
         graph.scope = "embeddings"
         parts = [graph.look_up(self.weights[WORDS], "input_ids")]
         if not backbone.rotary_bases:
-            parts.append(graph.look_up(self._weight("positions"), self.places.each))
+            parts.append(graph.look_up(self._weight("positions"), self.positions.each))
         if backbone.segments > 1:
             parts.append(graph.look_up(self._weight("segments"), "token_type_ids"))
         elif backbone.segments:
@@ -152,7 +160,7 @@ class _Builder:
 
     def _convolve(self, mixer: Convolution, hidden: str, first_only: bool) -> str:
         graph, matrix, bias = self.graph, self._weight("glu").swapaxes(0, 1), self._weight("glu_bias").swapaxes(0, 1)
-        real = graph.op("Transpose", self.places.mask, perm=[0, 2, 1])
+        real = graph.op("Transpose", self.positions.mask, perm=[0, 2, 1])
         if first_only:
             reach = [graph.integers(each) for each in (0, mixer.kernel // 2 + 1, 1)]
             hidden, real = (graph.op("Slice", each, *reach) for each in (hidden, real))
@@ -168,9 +176,13 @@ class _Builder:
         parts = graph.op_with_outputs("Split", len(names), self._by_head(hidden, matrix, bias), axis=1)
         inputs = dict(zip(names, parts, strict=True))
         if base := backbone.rotary_base(source):
-            inputs |= {name: self.places.rotate(inputs[name], base, mixer.head_size) for name in names if name in "QK"}
+            inputs |= {
+                name: self.positions.rotate(inputs[name], base, mixer.head_size) for name in names if name in "QK"
+            }
         attend = partial(self._attention_weights, source, from_first=False)
-        mixed = write_formula(graph, self.places, mixer.formula, inputs, attend, backbone.score_scale(mixer.head_size))
+        mixed = write_formula(
+            graph, self.positions, mixer.formula, inputs, attend, backbone.score_scale(mixer.head_size)
+        )
         return self._merged(mixed, mixer.width)
 
     def _attend(self, source: int, hidden: str) -> str:
@@ -180,7 +192,7 @@ class _Builder:
         by_head = self._by_head(hidden, matrix.reshape(-1, size, width), bias)
         query, key, value = graph.op_with_outputs("Split", 3, by_head, axis=1)
         if base := self.spec.backbone.rotary_base(source):
-            query, key = (self.places.rotate(each, base, size) for each in (query, key))
+            query, key = (self.positions.rotate(each, base, size) for each in (query, key))
         scores = graph.op("MatMul", query, graph.op("Transpose", key, perm=[0, 1, 3, 2]))
         context = graph.op("MatMul", self._attention_weights(source, scores, from_first=False), value)
         return self._merged(context, heads * size)
@@ -197,7 +209,7 @@ class _Builder:
 
         query = graph.linear(self._first(hidden), to_query.reshape(-1, width).T, query_bias.ravel())
         if base := self.spec.backbone.rotary_base(source):
-            keys = self.places.rotate(self._by_head(hidden, to_key, key_bias), base, size)
+            keys = self.positions.rotate(self._by_head(hidden, to_key, key_bias), base, size)
             scores = graph.reshape(graph.op("MatMul", keys, graph.reshape(query, 0, heads, size, 1)), 0, 0, 0)
         else:
             seeking = each_head(graph.reshape(query, 0, heads, size), to_key)
@@ -212,9 +224,9 @@ class _Builder:
         graph, backbone = self.graph, self.spec.backbone
         if buckets := backbone.distance_buckets:
             by_distance = graph.constant(self._weight("distance_bias")[:, buckets])
-            index = self.places.distance_index(len(buckets) // 2, from_first)
+            index = self.positions.distance_index(len(buckets) // 2, from_first)
             scores = graph.op("Add", scores, graph.op("Gather", by_distance, index, axis=1))
-        masked = graph.op("Add", scores, self.places.penalty(backbone.window(source), from_first))
+        masked = graph.op("Add", scores, self.positions.penalty(backbone.window(source), from_first))
         return graph.op("Softmax", masked, axis=-1)
 
     def _project_in(self, name: str, hidden: str) -> str:
@@ -244,12 +256,12 @@ class _Builder:
         return self.graph.op("LayerNormalization", total, gain, bias, epsilon=self.spec.backbone.norm_epsilon)
 
     def _pool(self, hidden: str) -> str:
-        graph, mask = self.graph, self.places.mask
+        graph, mask = self.graph, self.positions.mask
         match self.spec.head.pooling:
             case "none":
                 return hidden
             case "max":
-                penalty = graph.op("Transpose", self.places.penalty(0, True), perm=[0, 2, 1])
+                penalty = graph.op("Transpose", self.positions.penalty(0, True), perm=[0, 2, 1])
                 return graph.op("ReduceMax", graph.op("Add", hidden, penalty), axes=[1], keepdims=0)
             case "mean":
                 shares = graph.op("Div", mask, graph.op("ReduceSum", mask, graph.integers(2)))

@@ -6,8 +6,7 @@ Stored profiles hold these amounts, so a term may be added but never redefined.
 
 from collections import defaultdict
 
-from tinysearch.architecture import Architecture, Convolution, GraphAttention
-from tinysearch.backbone import ModelSpec
+from tinysearch.architectures import Architecture, Convolution, GraphAttention, ModelSpec
 from tinysearch_latency import Serving, Terms
 
 # A device may have any of these steps in cost. The fit gives no price to those that it lacks.

@@ -8,7 +8,7 @@ from pathlib import Path
 import onnx
 from onnx import TensorProto
 
-from tinysearch.backbone import Precision
+from tinysearch.architectures import Precision
 from tinysearch.errors import InputError
 from tinysearch_latency import Graph
 

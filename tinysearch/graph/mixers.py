@@ -7,19 +7,20 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from tinysearch.arrays import Floats
-from tinysearch.formula import EPSILON, Formula
-from tinysearch.graph.places import Places
+from tinysearch.architectures import Formula
+from tinysearch.architectures.formula import EPSILON
+from tinysearch.architectures.weights import tap_places
+from tinysearch.graph.positions import Positions
 from tinysearch.graph.writer import GraphWriter
+from tinysearch.tasks.arrays import Floats
 from tinysearch.tasks.task import softmax
-from tinysearch.weights import tap_places
 
 _PLAIN = {"neg": "Neg", "softsign": "Softsign", "add": "Add", "matmul": "MatMul"}
 
 
 def write_formula(
     graph: GraphWriter,
-    places: Places,
+    positions: Positions,
     formula: Formula,
     inputs: Mapping[str, str],
     attend: Callable[[str], str],
@@ -29,7 +30,7 @@ def write_formula(
 
     def times(value: str, number: float) -> str:
         # No constant: ONNX Runtime folds those into products, which breaks a graph that uses the result twice.
-        one = graph.op("ReduceMax", places.mask, keepdims=0)
+        one = graph.op("ReduceMax", positions.mask, keepdims=0)
         return graph.op("Mul", value, graph.op("Mul", one, graph.constant(np.float32(number))))
 
     def transposed(value: str) -> str:
@@ -52,12 +53,12 @@ def write_formula(
             case "softmax", [value] if node.shape == "nn":
                 return attend(value)
             case "softmax", [value]:
-                masked = graph.op("Add", value, places.penalty(0, False)) if node.shape[1] == "n" else value
+                masked = graph.op("Add", value, positions.penalty(0, False)) if node.shape[1] == "n" else value
                 return graph.op("Softmax", masked, axis=-1)
             case "logsigmoid", [value]:
                 return graph.op("Neg", graph.op("Softplus", graph.op("Neg", value)))
             case "matmul", [left, right] if node.sums_padding:
-                real = graph.op("Unsqueeze", places.mask, graph.integers(1))
+                real = graph.op("Unsqueeze", positions.mask, graph.integers(1))
                 return graph.op("MatMul", graph.op("Mul", left, real), right)
             case "cosine", _:
                 left, right = (graph.op("Div", each, root(squares(each))) for each in operands)

@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import onnxruntime
 
-from tinysearch.arrays import Floats, Indices, Outputs
 from tinysearch.progress import Progress
-from tinysearch.readers.batches import Batch, Tokens, group_by_length, in_row_order
+from tinysearch.tasks.arrays import Floats, Indices, Outputs
+from tinysearch.tokenization.batches import Batch, Tokens, group_by_length, in_row_order
 
 _CHUNK_BATCHES = 256
 _TOKENS = 256

@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
-from tinysearch.arrays import Floats
-from tinysearch.backbone import Activation, Precision
+from tinysearch.architectures import Precision
+from tinysearch.architectures.backbone import Activation
 from tinysearch.graph.dialect import SAFE_DIALECT, Dialect
+from tinysearch.tasks.arrays import Floats
 from tinysearch_latency import Graph, MissingWeight
 
 # onnx's defaults are too new for the runtimes that other execution providers ship.

@@ -7,8 +7,7 @@ from typing import Any
 
 import torch
 
-from tinysearch.architecture import Architecture
-from tinysearch.backbone import NO_HEAD, ModelSpec
+from tinysearch.architectures import NO_HEAD, Architecture, ModelSpec
 from tinysearch.errors import InputError
 from tinysearch.model.encoder import Encoder
 from tinysearch.model.families import bert

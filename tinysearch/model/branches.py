@@ -9,10 +9,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from tinysearch.architecture import KERNELS, Architecture
-from tinysearch.backbone import ModelSpec
+from tinysearch.architectures import Architecture, ModelSpec, weight_shapes
+from tinysearch.architectures.architecture import KERNELS
 from tinysearch.model.encoder import Encoder, corner
-from tinysearch.weights import weight_shapes
 
 # A new kernel's logits fall by this much with each step from the centre, so that a wide one is no plain average.
 _FALL = 0.15

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tinysearch.backbone import ModelSpec
+from tinysearch.architectures import ModelSpec
 from tinysearch.results import Arch
 from tinysearch.workdir import read_record
 

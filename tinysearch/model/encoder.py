@@ -7,13 +7,11 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from tinysearch.architecture import Architecture
-from tinysearch.arrays import Floats, Indices
-from tinysearch.backbone import NO_HEAD, Head, ModelSpec
+from tinysearch.architectures import NO_HEAD, WORDS, Architecture, Head, ModelSpec, weight_shapes
 from tinysearch.errors import InputError
 from tinysearch.model.forward import Forward, Inputs
-from tinysearch.tensor_files import load_arrays, save_arrays
-from tinysearch.weights import WORDS, weight_shapes
+from tinysearch.tasks.arrays import Floats, Indices
+from tinysearch.workdir.tensor_files import load_arrays, save_arrays
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from tinysearch.architecture import Architecture, Attention, Convolution, GraphAttention, Layer
-from tinysearch.backbone import Activation, ModelSpec
+from tinysearch.architectures import WORDS, Architecture, Attention, Convolution, GraphAttention, Layer, ModelSpec
+from tinysearch.architectures.backbone import Activation
 from tinysearch.model.mixers import apply_formula, convolve
-from tinysearch.weights import WORDS
 
 Weights: TypeAlias = Mapping[str, Tensor]
 Inputs: TypeAlias = Mapping[str, Tensor]

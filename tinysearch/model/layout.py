@@ -5,11 +5,9 @@ from collections.abc import Iterator, Mapping
 import torch
 from torch import Tensor
 
-from tinysearch.architecture import Architecture
-from tinysearch.backbone import ModelSpec
+from tinysearch.architectures import Architecture, ModelSpec, weight_shapes
 from tinysearch.model.encoder import Encoder
 from tinysearch.model.families.family import Family
-from tinysearch.weights import weight_shapes
 
 _POSITIONS = "embeddings/positions"
 

@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from tinysearch.formula import EPSILON, Formula
-from tinysearch.weights import tap_places
+from tinysearch.architectures import Formula
+from tinysearch.architectures.formula import EPSILON
+from tinysearch.architectures.weights import tap_places
 
 
 def apply_formula(

@@ -6,15 +6,15 @@ from typing import Any
 
 import torch
 
-from tinysearch.backbone import Head, ModelSpec
+from tinysearch.architectures import Head, ModelSpec
 from tinysearch.errors import InputError
-from tinysearch.goal import TaskName
 from tinysearch.model import autotinybert, hub
 from tinysearch.model.checkpoint import CURE, read_description
 from tinysearch.model.encoder import Encoder
 from tinysearch.model.families import FAMILIES
 from tinysearch.model.layout import from_state
 from tinysearch.model.sentence import Embedder, is_embedder
+from tinysearch.tasks.spec import TaskName
 from tinysearch.workdir import WEIGHTS
 
 

@@ -9,7 +9,7 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
-from tinysearch.backbone import Head, Pooling
+from tinysearch.architectures import Head, Pooling
 from tinysearch.errors import InputError
 from tinysearch.model import hub
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 import transformers
 
-from tinysearch.backbone import Activation
+from tinysearch.architectures.backbone import Activation
 from tinysearch.model.encoder import Encoder
 from tinysearch.model.families import FAMILIES
 from tinysearch.model.layout import to_state

@@ -3,8 +3,8 @@
 import json
 import re
 
-from tinysearch.graph.folder import Manifest
-from tinysearch.reporting.latencies import describe_latency
+from tinysearch.profiling.latencies import describe_latency
+from tinysearch.serving.folder import Manifest
 from tinysearch.tasks import TASKS
 from tinysearch.units import format_bytes
 

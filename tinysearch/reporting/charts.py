@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
-from tinysearch.architecture import Architecture, Convolution, GraphAttention, Mixer
+from tinysearch.architectures import Architecture, Convolution, GraphAttention, Mixer
 from tinysearch.results import ExportResult, SearchResult
 from tinysearch.training.history import History
 

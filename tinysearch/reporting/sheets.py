@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tinysearch.errors import InputError
-from tinysearch.predictions import AnyPrediction
-from tinysearch.readers.tables import Table
+from tinysearch.table import Table
+from tinysearch.tasks.predictions import AnyPrediction
 from tinysearch.workdir import atomic
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t", ".jsonl": None}

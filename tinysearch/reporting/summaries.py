@@ -9,9 +9,10 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from tinysearch import predictions, results
+from tinysearch import results
+from tinysearch.profiling.latencies import describe_latency
 from tinysearch.progress import printable
-from tinysearch.reporting.latencies import describe_latency
+from tinysearch.tasks import predictions
 from tinysearch.units import format_bytes, format_ms
 
 _MOST_LABELS = 20

@@ -3,24 +3,23 @@
 from dataclasses import replace
 from pathlib import Path
 
-from tinysearch.architecture import Architecture
-from tinysearch.backbone import Backbone, ModelSpec, Precision
-from tinysearch.errors import BudgetError, InputError
+from tinysearch.architectures import Architecture, Backbone, ModelSpec, Precision
+from tinysearch.architectures.notation import as_authors_write
+from tinysearch.architectures.weights import count_parameters
+from tinysearch.config.settings import Settings
+from tinysearch.errors import BudgetError, InputError, flag
 from tinysearch.graph.builder import build_probe, require_fits_in_a_file
-from tinysearch.graph.folder import MANIFEST, Export
 from tinysearch.graph.foreign import read_foreign
-from tinysearch.notation import as_authors_write
+from tinysearch.profiling.agreement import disagreement, random_rows, require_on_provider
+from tinysearch.profiling.devices import open_fleet, shape_of
+from tinysearch.profiling.lengths import TextLengths, generic_spec
+from tinysearch.profiling.targets import Fleet
 from tinysearch.progress import say, warn
 from tinysearch.results import BenchResult, first_of_several
-from tinysearch.settings import Settings, flag
-from tinysearch.stages.agreement import disagreement, random_rows, require_on_provider
+from tinysearch.serving.folder import MANIFEST, Export
 from tinysearch.stages.budgets import read_budgets
-from tinysearch.stages.devices import open_fleet, shape_of
-from tinysearch.stages.records import Supernet
-from tinysearch.stages.serving import Served, generic_spec
-from tinysearch.study.targets import Fleet
+from tinysearch.supernet.records import Supernet
 from tinysearch.units import format_ms
-from tinysearch.weights import count_parameters
 from tinysearch.workdir import Workdir
 from tinysearch_latency import Graph, GraphError, Timing
 
@@ -34,7 +33,7 @@ def bench_path(path: Path, settings: Settings) -> BenchResult:
 def bench_architecture(architecture: Architecture, settings: Settings) -> BenchResult:
     """As a model of the workdir's family, or as a BERT if there is no supernet. In fp32 unless told."""
     supernet = Supernet.current(Workdir(settings.workdir))
-    with open_fleet(settings, supernet.teacher.served if supernet else Served()) as fleet:
+    with open_fleet(settings, supernet.teacher.served if supernet else TextLengths()) as fleet:
         spec = supernet.teacher.spec if supernet else generic_spec(max(t.serving.seq_len for t in fleet))
         precision = fleet.precisions[0]
         require_fits_in_a_file(spec, architecture, precision)
@@ -53,7 +52,7 @@ def _bench_export(folder: Path, settings: Settings) -> BenchResult:
     export = Export(folder)
     manifest, spec = export.manifest, export.manifest.spec
     settings = _in_precision(settings, manifest.precision, folder).defaulting_to(shape_of(manifest.serving))
-    with open_fleet(settings, Served(spec.backbone.positions, manifest.lengths)) as fleet:
+    with open_fleet(settings, TextLengths(spec.backbone.positions, manifest.lengths)) as fleet:
         for target in fleet:
             device, provider = target.profile.table.device, target.serving.device
             if not any((each.device, each.serving.device) == (device, provider) for each in manifest.devices):
@@ -75,7 +74,7 @@ def _bench_foreign(path: Path, settings: Settings) -> BenchResult:
     for name, size in model.fixed.items():
         if settings.states(name) and getattr(settings, name) != size:
             raise InputError(f"{path} takes only {flag(name)} {size}. Give that, or leave it out.")
-    with open_fleet(_in_precision(settings, model.precision, path).defaulting_to(model.fixed), Served()) as fleet:
+    with open_fleet(_in_precision(settings, model.precision, path).defaulting_to(model.fixed), TextLengths()) as fleet:
         try:
             return first_of_several(_bench(fleet, settings, model.graph, model.precision, model.parameters))
         except GraphError as error:

@@ -1,11 +1,11 @@
 """From the flags that state budgets to budgets in milliseconds and bytes."""
 
+from tinysearch.config.settings import Settings
 from tinysearch.errors import InputError
+from tinysearch.profiling.targets import Fleet, Target
 from tinysearch.progress import say
-from tinysearch.settings import Settings
-from tinysearch.stages.records import Shape
 from tinysearch.study.budget import Budget
-from tinysearch.study.targets import Fleet, Target
+from tinysearch.supernet.records import Shape
 from tinysearch.units import format_ms
 
 _TEACHER_SECONDS = 1.0

@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+from tinysearch.config.settings import Settings
+from tinysearch.dataset.examples import label_names
+from tinysearch.dataset.reading import Dataset, ReadOptions, read_dataset, require_learnable
 from tinysearch.errors import InputError, did_you_mean
 from tinysearch.progress import say, warn
-from tinysearch.readers.dataset import Dataset, ReadOptions, read_dataset, require_learnable
-from tinysearch.readers.examples import label_names
 from tinysearch.results import DataResult
-from tinysearch.settings import Settings
 from tinysearch.tasks import TASKS
 
 _PREVIEW_ROWS = 5

@@ -7,31 +7,31 @@ from dataclasses import replace
 from functools import partial
 from itertools import islice
 
-from tinysearch.architecture import Architecture
-from tinysearch.clock import Allowance
+from tinysearch.architectures import Architecture
+from tinysearch.config.clock import Allowance
+from tinysearch.config.settings import DEVICE_SETTINGS, Settings
 from tinysearch.errors import BudgetError, InputError, TinysearchError
+from tinysearch.evolution.op_nas import Evolution, Scored, attention_like
+from tinysearch.evolution.pacing import FEWEST_STEPS, Pacer
+from tinysearch.evolution.resizing import Resizer, widened
+from tinysearch.evolution.rounds import ChildTrainer
 from tinysearch.model.branches import Branches
 from tinysearch.model.encoder import Encoder, corner
+from tinysearch.profiling.devices import open_fleet, shape_of
+from tinysearch.profiling.pricing import profile_key
 from tinysearch.progress import say
 from tinysearch.results import Candidate, Evolved, EvolveResult, SearchResult
-from tinysearch.settings import DEVICE_SETTINGS, Settings
 from tinysearch.stages.budgets import budget_names, read_budgets
-from tinysearch.stages.choices import check_architecture
-from tinysearch.stages.devices import open_fleet, shape_of
-from tinysearch.stages.finetune import further_rate
-from tinysearch.stages.materials import Materials, holding
-from tinysearch.stages.records import Supernet, Winners
 from tinysearch.stages.search import search_result
 from tinysearch.stages.text_materials import open_materials
-from tinysearch.stages.train import supernet_or_model
 from tinysearch.study.budget import Budget, PricedSpace
 from tinysearch.study.finalists import Timer
-from tinysearch.study.nursery import Nursery
-from tinysearch.study.op_nas import Evolution, Scored, attention_like
-from tinysearch.study.pacing import FEWEST_STEPS, Pacer
-from tinysearch.study.pricing import profile_key
-from tinysearch.study.resizing import Resizer, widened
 from tinysearch.study.storage import open_journal
+from tinysearch.study.winners import check_architecture
+from tinysearch.supernet.finetuning import further_rate
+from tinysearch.supernet.loaded import Materials, holding
+from tinysearch.supernet.records import Supernet, Winners
+from tinysearch.supernet.training import supernet_or_model
 from tinysearch.training.history import Assessment
 from tinysearch.workdir import Unfinished, Workdir, discard
 
@@ -70,7 +70,7 @@ def evolve(workdir: Workdir, settings: Settings, allowance: Allowance) -> Evolve
         say(f"Evolving the mixers of {start}, on {materials.accelerator}.")
         lender = _first_weights(materials, start, unfinished, may_widen=resizer is not None)
         store = Branches.of(lender)
-        nursery = Nursery(
+        children = ChildTrainer(
             materials.trainer, lambda each: settings.learning_rate or further_rate(materials, each), unfinished
         )
         count = settings.trials if settings.states("trials") else _USUAL_CANDIDATES
@@ -81,16 +81,16 @@ def evolve(workdir: Workdir, settings: Settings, allowance: Allowance) -> Evolve
         # An earlier evolution's journal is of weights that are gone.
         unfinished.once("begun", lambda: journal.unlink(missing_ok=True))
         steps = unfinished.once(
-            "steps", lambda: settings.steps or _affordable_steps(nursery, store, start, count, evolving)
+            "steps", lambda: settings.steps or _affordable_steps(children, store, start, count, evolving)
         )
         admit = partial(resizer.in_place_of, start, lender.architecture) if resizer else lambda each: each
         evolution, pacer = Evolution(start, settings.seed, admit), Pacer(steps, are_fixed=bool(settings.steps))
-        history = nursery.evolve(open_journal(journal, "evolve", "maximize"), evolution, store, pacer, count, evolving)
+        history = children.evolve(open_journal(journal, "evolve", "maximize"), evolution, store, pacer, count, evolving)
 
         shapes = unfinished.once("finalists", lambda: [each.written for each in _finalists(history, start, resizer)])
         final_steps = partial(pacer.steps_each, _FINAL_TRAININGS, allowance, _FINAL_FACTOR)
         # Later children inherit more, so the finalists all start again from the first store.
-        compete = partial(_compete, nursery, store, unfinished.once("final-steps", final_steps))
+        compete = partial(_compete, children, store, unfinished.once("final-steps", final_steps))
         finalists = sorted(map(compete, map(Architecture.from_written, shapes)), key=_merit, reverse=True)
         baseline = compete(_with_attention(finalists[0].arch if finalists else start))
         if baseline.score is None:
@@ -210,14 +210,16 @@ def _first_weights(materials: Materials, start: Architecture, unfinished: Unfini
     return lender
 
 
-def _affordable_steps(nursery: Nursery, store: Branches, start: Architecture, count: int, allowance: Allowance) -> int:
+def _affordable_steps(
+    children: ChildTrainer, store: Branches, start: Architecture, count: int, allowance: Allowance
+) -> int:
     """For each candidate, so that all of them fit the time."""
     if allowance.deadline is None:
         return _USUAL_STEPS
     seconds = []
     for steps in (1, 1, 1 + _TIMED_STEPS):
         started = time.monotonic()
-        nursery.assess(nursery.raise_child(store, start, steps, "the start") or store.child(start))
+        children.assess(children.train_child(store, start, steps, "the start") or store.child(start))
         seconds.append(time.monotonic() - started)
     each_step, each_child = (
         max(seconds[2] - seconds[1], 1e-3) / _TIMED_STEPS,
@@ -225,7 +227,7 @@ def _affordable_steps(nursery: Nursery, store: Branches, start: Architecture, co
     )
     return max(
         FEWEST_STEPS,
-        min(1 + int((each_child - seconds[1]) / each_step), max(_USUAL_STEPS, nursery.trainer.steps_in(2))),
+        min(1 + int((each_child - seconds[1]) / each_step), max(_USUAL_STEPS, children.trainer.steps_in(2))),
     )
 
 
@@ -244,17 +246,17 @@ def _finalists(history: Sequence[Scored], start: Architecture, resizer: Resizer 
     return list(dict.fromkeys(filter(None, (*best, fitted(start)))))
 
 
-def _compete(nursery: Nursery, store: Branches, steps: int, architecture: Architecture) -> Evolved:
+def _compete(children: ChildTrainer, store: Branches, steps: int, architecture: Architecture) -> Evolved:
     def train() -> list[float] | None:
-        if (child := nursery.raise_child(store, architecture, steps, "a finalist")) is None:
+        if (child := children.train_child(store, architecture, steps, "a finalist")) is None:
             return None
         # More training can harm a start that is well trained, which would let a worse model beat it.
-        both = ((nursery.trainer.assess(each, architecture), each) for each in (child, store.child(architecture)))
+        both = ((children.trainer.assess(each, architecture), each) for each in (child, store.child(architecture)))
         assessment, better = max(both, key=lambda each: each[0].merit)
-        better.save(nursery.unfinished.checkpoint(f"finalist-{architecture.key}-done"))
+        better.save(children.unfinished.checkpoint(f"finalist-{architecture.key}-done"))
         return list(assessment)
 
-    assessed = nursery.unfinished.once(f"finalist-{architecture.key}", train)
+    assessed = children.unfinished.once(f"finalist-{architecture.key}", train)
     return Evolved(architecture, assessed[0], assessed[1]) if assessed else Evolved(architecture, None, None)
 
 

@@ -4,19 +4,19 @@ import re
 import statistics
 from pathlib import Path
 
-from tinysearch.clock import Allowance
+from tinysearch.config.clock import Allowance
+from tinysearch.config.settings import Settings
 from tinysearch.errors import InputError
 from tinysearch.model import hub
+from tinysearch.problem.corpus import content_hash
 from tinysearch.progress import say
-from tinysearch.readers.corpus import content_hash
-from tinysearch.readers.windows import encode
 from tinysearch.results import GlueResult, GlueScore
-from tinysearch.settings import Settings
-from tinysearch.stages.choices import check_architecture
-from tinysearch.stages.job import require_model_and_data
-from tinysearch.stages.materials import holding
 from tinysearch.stages.tuning import prepare_tuning
+from tinysearch.study.winners import check_architecture
+from tinysearch.supernet.job import require_model_and_data
+from tinysearch.supernet.loaded import holding
 from tinysearch.tasks import task_for
+from tinysearch.tokenization.windows import encode
 from tinysearch.training.loop import usual_rate
 from tinysearch.workdir import Unfinished, Workdir, fingerprint, read_record, write_record
 

@@ -2,7 +2,7 @@
 
 from typing import TypedDict
 
-from tinysearch.settings import Settings
+from tinysearch.config.settings import Settings
 from tinysearch.training.accelerator import Accelerator
 
 

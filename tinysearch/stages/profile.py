@@ -3,17 +3,17 @@
 import os
 from pathlib import Path
 
-from tinysearch.clock import Allowance
+from tinysearch.config.clock import Allowance
+from tinysearch.config.settings import SERVING_SETTINGS, Settings
 from tinysearch.errors import InputError
+from tinysearch.profiling.devices import open_fleet
+from tinysearch.profiling.lengths import TextLengths, generic_spec
+from tinysearch.profiling.pricing import Profile
+from tinysearch.profiling.profiler import SURVEY_SECONDS
+from tinysearch.profiling.targets import Fleet
 from tinysearch.progress import say, warn
 from tinysearch.results import ProfileResult, first_of_several
-from tinysearch.settings import SERVING_SETTINGS, Settings
-from tinysearch.stages.devices import open_fleet
-from tinysearch.stages.records import Supernet
-from tinysearch.stages.serving import Served, generic_spec
-from tinysearch.study.pricing import Profile
-from tinysearch.study.profiler import SURVEY_SECONDS
-from tinysearch.study.targets import Fleet
+from tinysearch.supernet.records import Supernet
 from tinysearch.workdir import Workdir, write_record
 
 _POOR_ERROR = 0.1
@@ -25,7 +25,7 @@ def profile(workdir: Workdir, settings: Settings, allowance: Allowance) -> Profi
     """Price the workdir's model, or BERT's kinds of block if it has none yet."""
     supernet, live = Supernet.current(workdir), settings.model_copy(update={"profile": ()})
     out, results = settings.out if settings.states("out") else None, []
-    with open_fleet(live, supernet.teacher.served if supernet else Served()) as fleet:
+    with open_fleet(live, supernet.teacher.served if supernet else TextLengths()) as fleet:
         if out:
             _check_out(out, fleet, settings)
         workdir.remember(settings.remembered(SERVING_SETTINGS))

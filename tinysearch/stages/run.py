@@ -1,29 +1,29 @@
 """`tinysearch run`: every stage in turn, inside one allowance of time, reusing what is finished."""
 
-from tinysearch.clock import Allowance
+from tinysearch.architectures.grid import space_named
+from tinysearch.config.clock import Allowance
+from tinysearch.config.settings import TRAINING_SETTINGS, Settings
 from tinysearch.errors import InputError
-from tinysearch.graph.folder import different_export, existing_manifest
-from tinysearch.grid import space_named
-from tinysearch.readers.tokens import tokenize
-from tinysearch.readers.vocabulary import trim_vocabulary
-from tinysearch.readers.windows import encode
+from tinysearch.exporting.exporter import export, export_folders
+from tinysearch.exporting.thresholds import wanted_detector
+from tinysearch.profiling.devices import open_fleet
+from tinysearch.profiling.targets import Fleet
 from tinysearch.results import ExportResult, SearchResult
-from tinysearch.settings import TRAINING_SETTINGS, Settings
+from tinysearch.serving.folder import different_export, existing_manifest
 from tinysearch.stages.budgets import budget_names, read_budgets, require_budget, seeks_fastest
-from tinysearch.stages.choices import check_architecture
-from tinysearch.stages.cutoffs import wanted_detector
-from tinysearch.stages.devices import open_fleet
-from tinysearch.stages.export import export, export_folders
-from tinysearch.stages.finetune import finetune
-from tinysearch.stages.job import Job, TaskJob
-from tinysearch.stages.records import Supernet
 from tinysearch.stages.search import open_database, read_search, search, search_path, searched_space
 from tinysearch.stages.text_materials import open_materials
-from tinysearch.stages.train import finished_supernet, prepare_job, train
 from tinysearch.study.budget import PricedSpace
 from tinysearch.study.finalists import Timer
-from tinysearch.study.targets import Fleet
+from tinysearch.study.winners import check_architecture
+from tinysearch.supernet.finetuning import finetune
+from tinysearch.supernet.job import Job, TaskJob
+from tinysearch.supernet.records import Supernet
+from tinysearch.supernet.training import finished_supernet, prepare_job, train
 from tinysearch.tasks import task_for
+from tinysearch.tokenization.tokens import tokenize
+from tinysearch.tokenization.vocabulary import trim_vocabulary
+from tinysearch.tokenization.windows import encode
 from tinysearch.workdir import Workdir
 
 # Shares of the time that is left when each stage begins.

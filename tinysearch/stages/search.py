@@ -5,30 +5,30 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tinysearch.clock import Allowance
-from tinysearch.errors import BudgetError, InputError
-from tinysearch.grid import PAPER_STRATEGIES, Grid, space_named
+from tinysearch.architectures import Space
+from tinysearch.architectures.grid import PAPER_STRATEGIES, Grid, space_named
+from tinysearch.config.clock import Allowance
+from tinysearch.config.settings import DEVICE_SETTINGS, Settings
+from tinysearch.errors import BudgetError, InputError, flag
+from tinysearch.problem.corpus import content_hash
+from tinysearch.profiling.devices import open_fleet
+from tinysearch.profiling.latencies import confirming_commands
+from tinysearch.profiling.lengths import TextLengths, generic_spec
+from tinysearch.profiling.pricing import profile_key
+from tinysearch.profiling.targets import Fleet
 from tinysearch.progress import say
-from tinysearch.readers.corpus import content_hash
-from tinysearch.reporting.latencies import confirming_commands
 from tinysearch.results import Candidate, SearchResult, first_of_several
-from tinysearch.settings import DEVICE_SETTINGS, Settings, flag
-from tinysearch.space import Space
 from tinysearch.stages.budgets import budget_names, read_budgets, require_budget, seeks_fastest
-from tinysearch.stages.devices import open_fleet
-from tinysearch.stages.records import TRAIN_COMMAND, Shape, Supernet, Winners
-from tinysearch.stages.serving import Served, generic_spec
 from tinysearch.study.budget import Budget, PricedSpace
 from tinysearch.study.finalists import Timer
-from tinysearch.study.pricing import profile_key
-from tinysearch.study.targets import Fleet
 from tinysearch.study.unscored import BERT_BASE, what_fits
+from tinysearch.supernet.records import TRAIN_COMMAND, Shape, Supernet, Winners
 from tinysearch.workdir import Workdir, fingerprint, read_record, write_record
 
 if TYPE_CHECKING:
-    from tinysearch.stages.materials import Materials
     from tinysearch.study.scoring import SubnetScorer, TuningScorer
     from tinysearch.study.storage import Database
+    from tinysearch.supernet.loaded import Materials
 
 _FAST_TRIALS = 25
 
@@ -176,7 +176,7 @@ def _what_fits(workdir: Workdir, settings: Settings) -> list[SearchResult]:
     if seeks_fastest(settings):
         raise InputError(f"--max-drop needs scores, and {workdir.root} holds no supernet. Run `{TRAIN_COMMAND}` first.")
     say(f"{workdir.root} holds no supernet, so BERT-base stands in for the teacher and nothing is scored.")
-    with open_fleet(settings, Served(), remember=True) as fleet:
+    with open_fleet(settings, TextLengths(), remember=True) as fleet:
         spec = generic_spec(max(target.serving.seq_len for target in fleet))
         spec = spec.with_vocabulary(settings.vocab_size) if settings.vocab_size else spec
         budgets = read_budgets(settings, Shape(spec, BERT_BASE), fleet)

@@ -6,20 +6,19 @@ from pathlib import Path
 
 import numpy as np
 
-from tinysearch.arrays import Outputs
-from tinysearch.errors import InputError
-from tinysearch.graph.folder import SUBNET, Export
-from tinysearch.graph.serving import Model
+from tinysearch.config.settings import Settings
+from tinysearch.dataset.examples import Examples, label_names
+from tinysearch.dataset.reading import ReadOptions, stream_texts
+from tinysearch.errors import InputError, first_few
 from tinysearch.progress import Progress, say, warn
-from tinysearch.readers.dataset import ReadOptions, stream_texts
-from tinysearch.readers.examples import Examples, label_names
-from tinysearch.readers.tables import Table
-from tinysearch.readers.wording import first_few
 from tinysearch.reporting.sheets import Piece, require_sheet, write_sheet
 from tinysearch.results import EvalResult, PredictResult
-from tinysearch.settings import Settings
+from tinysearch.serving.folder import SUBNET, Export
+from tinysearch.serving.model import Model
 from tinysearch.stages.data import checked_metric, read_rows, report_cut
+from tinysearch.table import Table
 from tinysearch.tasks import TASKS, Task, Texts, task_for
+from tinysearch.tasks.arrays import Outputs
 from tinysearch.tasks.embedding import cosines, recall_at_10
 from tinysearch.tasks.task import unknown_names
 from tinysearch.tasks.thresholds import Detector
@@ -32,8 +31,8 @@ def load(folder: Path, backend: str) -> Model:
     if backend != "torch" or SUBNET not in export.manifest.files:
         raise InputError(f"{folder} has no {backend!r} backend. Use onnx, or torch after `export --format onnx,hf`.")
     from tinysearch.model.encoder import Encoder
+    from tinysearch.problem.teachers import OwnNetwork
     from tinysearch.training.accelerator import Accelerator
-    from tinysearch.training.teachers import OwnNetwork
 
     encoder = Encoder.load(
         folder / SUBNET, export.manifest.spec, export.manifest.arch, "Export it again with --overwrite."

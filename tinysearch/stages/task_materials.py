@@ -5,23 +5,22 @@ from functools import cached_property
 
 from tokenizers import Tokenizer
 
-from tinysearch.architecture import Architecture
-from tinysearch.arrays import Indices
-from tinysearch.backbone import ModelSpec
-from tinysearch.clock import Allowance
+from tinysearch.architectures import Architecture, ModelSpec
+from tinysearch.config.clock import Allowance
 from tinysearch.model.encoder import Encoder
+from tinysearch.problem.teacher_outputs import TeacherOutputs
+from tinysearch.problem.teachers import OwnNetwork, Teacher, load_trained
+from tinysearch.profiling.lengths import TextLengths
 from tinysearch.progress import say
-from tinysearch.readers.tokens import tokenize
-from tinysearch.readers.vocabulary import trim_vocabulary
-from tinysearch.stages.answers import Answers
-from tinysearch.stages.materials import Materials
 from tinysearch.stages.pace import pace
-from tinysearch.stages.records import ROWS, Rows, retrain_cure
-from tinysearch.stages.serving import Served
+from tinysearch.supernet.loaded import Materials
+from tinysearch.supernet.records import ROWS, Rows, retrain_cure
 from tinysearch.tasks import task_for
-from tinysearch.training.objectives import Lessons
+from tinysearch.tasks.arrays import Indices
+from tinysearch.tokenization.tokens import tokenize
+from tinysearch.tokenization.vocabulary import trim_vocabulary
+from tinysearch.training.objectives import LabelledRows
 from tinysearch.training.task_trainer import TaskTrainer
-from tinysearch.training.teachers import OwnNetwork, Teacher, load_trained
 from tinysearch.workdir import read_record
 
 
@@ -41,12 +40,12 @@ class TaskMaterials(Materials):
         return super().spec.with_vocabulary(len(self._trimmed[1])) if self._trimmed else super().spec
 
     @cached_property
-    def served(self) -> Served:
+    def served(self) -> TextLengths:
         served = self.supernet.teacher.served
         return served.reading(tokenize(self.tokenizer, self.rows.train.texts)) if self._trimmed else served
 
     @cached_property
-    def validation(self) -> Lessons:
+    def validation(self) -> LabelledRows:
         return self.answered("valid").validation(self.tokenizer)
 
     @cached_property
@@ -63,7 +62,7 @@ class TaskMaterials(Materials):
     def teacher_score(self, split: str) -> float:
         return self.answered(split).score(split)
 
-    def answered(self, split: str) -> Answers:
+    def answered(self, split: str) -> TeacherOutputs:
         """The answers, with any in this split that `train` had no time for."""
         if not self._answers.is_complete(split):
             self._answers.extend(split, self._teacher(), Allowance(), every=self.settings.checkpoint_every)
@@ -82,8 +81,8 @@ class TaskMaterials(Materials):
         return Teacher(network, self._full_tokenizer, task)
 
     @cached_property
-    def _answers(self) -> Answers:
-        return Answers.load(
+    def _answers(self) -> TeacherOutputs:
+        return TeacherOutputs.load(
             self.supernet.workdir.answers(self.supernet.record.answers), self.supernet.teacher, self.rows
         )
 

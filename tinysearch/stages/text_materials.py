@@ -6,17 +6,17 @@ from pathlib import Path
 
 from tokenizers import Tokenizer
 
-from tinysearch.graph.descriptions import as_json
+from tinysearch.config.settings import Settings
+from tinysearch.exporting.descriptions import as_json
 from tinysearch.model.checkpoint import DESCRIPTION, Description
 from tinysearch.model.encoder import Encoder
-from tinysearch.readers.batches import Tokens
-from tinysearch.readers.corpus import Corpus
-from tinysearch.settings import Settings
-from tinysearch.stages.materials import Materials
+from tinysearch.problem.corpus import Corpus
 from tinysearch.stages.pace import pace
-from tinysearch.stages.records import TEACHER_WEIGHTS, TOKENIZER, Supernet, TeacherRecord, retrain_cure
 from tinysearch.stages.task_materials import TaskMaterials
-from tinysearch.stages.text_job import refuse_task_options
+from tinysearch.supernet.loaded import Materials
+from tinysearch.supernet.records import TEACHER_WEIGHTS, TOKENIZER, Supernet, TeacherRecord, retrain_cure
+from tinysearch.supernet.text_job import refuse_task_options
+from tinysearch.tokenization.batches import Tokens
 from tinysearch.training.accelerator import Accelerator
 from tinysearch.training.text_trainers import DistillingTrainer, MaskingTrainer, TextTrainer
 from tinysearch.workdir import Workdir, record_text

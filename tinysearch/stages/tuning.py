@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from tinysearch.settings import Settings
-from tinysearch.stages.answers import Answers
-from tinysearch.stages.job import TaskJob, prepare_task_job
+from tinysearch.config.settings import Settings
+from tinysearch.problem.teacher_outputs import TeacherOutputs
+from tinysearch.supernet.job import TaskJob, prepare_task_job
 from tinysearch.training.task_trainer import TaskTrainer
 
 _SHARED = {"seed", "accelerator", "token_budget", "chunks", "max_length", "pooling"}
@@ -16,4 +16,4 @@ def prepare_tuning(settings: Settings, **task: object) -> tuple[TaskJob, TaskTra
     own = Settings.model_validate(shared | task | {"new_head": True, "augment": False})
     own = own.model_copy(update={"checkpoint_every": settings.checkpoint_every})
     job = prepare_task_job(own)
-    return job, Answers.none_yet(Path(), job.record, job.rows).trainer(job.tokenizer, 0, job.accelerator, own)
+    return job, TeacherOutputs.none_yet(Path(), job.record, job.rows).trainer(job.tokenizer, 0, job.accelerator, own)

@@ -3,12 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tinysearch.architecture import Architecture
-from tinysearch.backbone import ModelSpec, Precision
+from tinysearch.architectures import Architecture, ModelSpec, Precision, Recipe, Space
 from tinysearch.graph.builder import MAX_FILE_BYTES, estimate_file_bytes
+from tinysearch.profiling.targets import Fleet
 from tinysearch.results import Candidate
-from tinysearch.space import Recipe, Space
-from tinysearch.study.targets import Fleet
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from tinysearch.architecture import Architecture
-from tinysearch.backbone import Precision
+from tinysearch.architectures import Architecture, Precision, Recipe
 from tinysearch.errors import BudgetError
 from tinysearch.results import Candidate
-from tinysearch.space import Recipe
 from tinysearch.study.budget import Budget, PricedSpace
 from tinysearch.units import format_bytes, format_ms
 

@@ -11,7 +11,7 @@ from optuna.distributions import BaseDistribution, IntDistribution
 from optuna.samplers import BaseSampler
 from optuna.trial import FrozenTrial, TrialState
 
-from tinysearch.grid import Grid, Point
+from tinysearch.architectures.grid import Grid, Point
 
 GENERATION = 25
 

@@ -4,9 +4,8 @@ import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
-from tinysearch.architecture import Architecture
-from tinysearch.backbone import Precision
-from tinysearch.clock import Allowance
+from tinysearch.architectures import Architecture, Precision
+from tinysearch.config.clock import Allowance
 from tinysearch.graph.builder import build_graph
 from tinysearch.graph.dialect import Dialect
 from tinysearch.graph.runtime import Runner

@@ -5,12 +5,11 @@ import math
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tinysearch.backbone import Precision
-from tinysearch.clock import Allowance
+from tinysearch.architectures import Precision, Recipe
+from tinysearch.config.clock import Allowance
 from tinysearch.errors import BudgetError
 from tinysearch.progress import Progress, warn
 from tinysearch.results import Candidate
-from tinysearch.space import Recipe
 from tinysearch.study.budget import Budget
 from tinysearch.study.finalists import Timer, pareto_front
 from tinysearch.study.scoring import SubnetScorer, TuningScorer

@@ -13,14 +13,13 @@ from typing import Any, cast
 import optuna
 from optuna.trial import TrialState
 
-from tinysearch.architecture import Architecture
-from tinysearch.backbone import Precision
-from tinysearch.clock import Allowance
+from tinysearch.architectures import Architecture, Precision, Recipe, Space
+from tinysearch.architectures.grid import PAPER_STRATEGIES, Grid, Point
+from tinysearch.architectures.space import ATTENTION_RATIOS, KEEPS, LAST_LAYER_RATIOS, TILTS, Keep
+from tinysearch.config.clock import Allowance
 from tinysearch.errors import BudgetError
-from tinysearch.grid import PAPER_STRATEGIES, Grid, Point
 from tinysearch.progress import Progress, say
 from tinysearch.results import Candidate
-from tinysearch.space import ATTENTION_RATIOS, KEEPS, LAST_LAYER_RATIOS, TILTS, Keep, Recipe, Space
 from tinysearch.study.budget import Budget, PricedSpace
 from tinysearch.study.paper_samplers import Band, NoPointLeftError
 from tinysearch.study.samplers import make_sampler

@@ -2,12 +2,11 @@
 
 from dataclasses import replace
 
-from tinysearch.architecture import Architecture
+from tinysearch.architectures import Architecture, Recipe
+from tinysearch.architectures.weights import count_parameters
 from tinysearch.results import Candidate
-from tinysearch.space import Recipe
 from tinysearch.study.budget import Budget
 from tinysearch.study.finalists import Timer
-from tinysearch.weights import count_parameters
 
 BERT_BASE = Architecture.uniform(12, 768, 3072, 12, 768)
 _WELL_KNOWN = {

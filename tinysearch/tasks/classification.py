@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from tinysearch.arrays import Floats, Indices, Outputs, Targets
-from tinysearch.backbone import Head, Pooling
-from tinysearch.predictions import Prediction
+from tinysearch.architectures import Head, Pooling
+from tinysearch.tasks.arrays import Floats, Indices, Outputs, Targets
+from tinysearch.tasks.predictions import Prediction
 from tinysearch.tasks.task import Finding, Texts, class_index, softmax
 from tinysearch.tasks.thresholds import Detector
 

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from tinysearch.arrays import Floats, Outputs, Targets
-from tinysearch.backbone import Head, Pooling
-from tinysearch.predictions import Labels
+from tinysearch.architectures import Head, Pooling
+from tinysearch.tasks.arrays import Floats, Outputs, Targets
+from tinysearch.tasks.predictions import Labels
 from tinysearch.tasks.task import Finding, Texts, class_index
 from tinysearch.tasks.thresholds import Detector
 

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tinysearch.arrays import Floats, Indices, Outputs, Targets, ragged
-from tinysearch.backbone import Head, Pooling
-from tinysearch.predictions import Answer
+from tinysearch.architectures import Head, Pooling
+from tinysearch.tasks.arrays import Floats, Indices, Outputs, Targets, ragged
+from tinysearch.tasks.predictions import Answer
 from tinysearch.tasks.task import NO_TARGET, Texts, TokenTask, covering, softmax
 
 _MOST_TOKENS = 30
@@ -51,7 +51,9 @@ class QuestionAnswering(TokenTask):
     def decode(self, texts: Texts, outputs: Outputs) -> list[Answer]:
         return [self._best(row[1], lines) for row, lines in zip(texts, outputs, strict=True)]
 
-    def align(self, spans: Indices, target: object, taught: Floats | None, heat: float) -> tuple[Indices, Floats]:
+    def align(
+        self, spans: Indices, target: object, taught: Floats | None, temperature: float
+    ) -> tuple[Indices, Floats]:
         def tokens(places: Floats | Indices) -> Indices:
             """Whatever lies outside this window goes to its first token."""
             if len(spans) == 1:
@@ -63,9 +65,9 @@ class QuestionAnswering(TokenTask):
             ends = tokens(np.array(target.answers[0]) - [0, 1]) if target.answers else np.zeros(2, np.int64)
             wanted = ends * ends.all()
         if taught is not None:
-            for side, shares in enumerate(softmax(taught[:, 2:] / heat, axis=0).T):
+            for side, shares in enumerate(softmax(taught[:, 2:] / temperature, axis=0).T):
                 moved = np.bincount([0, *tokens(taught[1:, side] - side)], shares, minlength=len(spans))
-                logits[:, side] = heat * np.log(moved + 1e-12)
+                logits[:, side] = temperature * np.log(moved + 1e-12)
         return wanted, logits
 
     def _best(self, context: str, lines: Floats) -> Answer:

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from tinysearch.arrays import Floats, Indices, Outputs, Targets
-from tinysearch.backbone import Head, Pooling
-from tinysearch.predictions import Score
+from tinysearch.architectures import Head, Pooling
+from tinysearch.tasks.arrays import Floats, Indices, Outputs, Targets
+from tinysearch.tasks.predictions import Score
 from tinysearch.tasks.task import Task, Texts
 
 _DEPTH = 10

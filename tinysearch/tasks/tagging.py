@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tinysearch.arrays import Floats, Indices, Outputs, Targets, ragged
-from tinysearch.backbone import Head, Pooling
-from tinysearch.predictions import Span, Spans
+from tinysearch.architectures import Head, Pooling
+from tinysearch.tasks.arrays import Floats, Indices, Outputs, Targets, ragged
+from tinysearch.tasks.predictions import Span, Spans
 from tinysearch.tasks.task import NO_TARGET, Finding, Texts, TokenTask, class_index, covering, softmax
 
 # Labelled text is its words joined by spaces. Other text is split at punctuation too, and between Chinese characters.
@@ -69,7 +69,9 @@ class Tagging(TokenTask):
 
         return [Spans(tuple(spans(row[0], lines))) for row, lines in zip(texts, outputs, strict=True)]
 
-    def align(self, spans: Indices, target: object, taught: Floats | None, heat: float) -> tuple[Indices, Floats]:
+    def align(
+        self, spans: Indices, target: object, taught: Floats | None, temperature: float
+    ) -> tuple[Indices, Floats]:
         classes, starts = self.goal.classes, spans[:, 0]
         wanted, logits = np.full(len(spans), NO_TARGET), np.full((len(spans), len(classes)), np.nan, np.float32)
         if isinstance(target, Tagged) and target.tags:

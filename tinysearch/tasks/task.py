@@ -10,10 +10,10 @@ from typing import Any, ClassVar, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from tinysearch.arrays import Floats, Indices, Outputs, Targets
-from tinysearch.backbone import Head, Pooling
-from tinysearch.goal import Goal
-from tinysearch.predictions import AnyPrediction
+from tinysearch.architectures import Head, Pooling
+from tinysearch.tasks.arrays import Floats, Indices, Outputs, Targets
+from tinysearch.tasks.predictions import AnyPrediction
+from tinysearch.tasks.spec import TaskSpec
 
 Texts: TypeAlias = Sequence[tuple[str, ...]]
 # A class, and where it is: a row, or more.
@@ -30,7 +30,7 @@ class Task(ABC):
     Labels arrive as text, in the form that `readers/labels.py` gives for the task.
     """
 
-    goal: Goal
+    goal: TaskSpec
 
     title: ClassVar[str]
     loss: ClassVar[str]
@@ -100,7 +100,9 @@ class TokenTask(Task):
     """
 
     @abstractmethod
-    def align(self, spans: Indices, target: object, taught: Floats | None, heat: float) -> tuple[Indices, Floats]:
+    def align(
+        self, spans: Indices, target: object, taught: Floats | None, temperature: float
+    ) -> tuple[Indices, Floats]:
         """A row's target and the teacher's logits (NaN if it gave none), for tokens at these places."""
 
     def shift(self, first: Outputs, second: Outputs) -> float:

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from tinysearch.arrays import Floats, Targets
 from tinysearch.errors import InputError
-from tinysearch.goal import Cutoff
 from tinysearch.progress import warn
+from tinysearch.tasks.arrays import Floats, Targets
+from tinysearch.tasks.spec import Cutoff
 from tinysearch.tasks.task import Task
 
 _TEMPERATURES = np.geomspace(0.25, 8, 101)

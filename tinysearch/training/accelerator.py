@@ -11,12 +11,12 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from tinysearch.architecture import Architecture
-from tinysearch.arrays import Floats, Outputs
+from tinysearch.architectures import Architecture
 from tinysearch.errors import InputError
 from tinysearch.model.encoder import Encoder
 from tinysearch.model.forward import Forward
-from tinysearch.readers.batches import Batch, Tokens, in_row_order
+from tinysearch.tasks.arrays import Floats, Outputs
+from tinysearch.tokenization.batches import Batch, Tokens, in_row_order
 
 # Casts and copies eat a small gain, and narrow models are all overhead.
 _LEAST_BF16_GAIN = 1.3

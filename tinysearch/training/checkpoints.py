@@ -10,8 +10,8 @@ from pydantic import TypeAdapter
 from torch import Tensor
 
 from tinysearch.errors import InputError
-from tinysearch.tensor_files import load_arrays, save_arrays
 from tinysearch.training.history import Check
+from tinysearch.workdir.tensor_files import load_arrays, save_arrays
 
 
 @dataclass(frozen=True)

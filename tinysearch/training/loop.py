@@ -10,21 +10,20 @@ from typing import ClassVar, TypeAlias
 
 import numpy as np
 
-from tinysearch.architecture import Architecture
-from tinysearch.clock import CHECKPOINT_SECONDS, Allowance
+from tinysearch.architectures import WORDS, Architecture
+from tinysearch.config.clock import CHECKPOINT_SECONDS, Allowance
+from tinysearch.config.ranks import world_size
 from tinysearch.graph.runtime import Runner
 from tinysearch.model.encoder import Encoder
 from tinysearch.progress import Progress, say, warn
-from tinysearch.ranks import team_size
-from tinysearch.readers.batches import Batch, Tokens
+from tinysearch.tokenization.batches import Batch, Tokens
 from tinysearch.training.accelerator import Accelerator
 from tinysearch.training.checkpoints import Checkpoint, Position
+from tinysearch.training.distributed import lead
 from tinysearch.training.history import Assessment, Check, History
 from tinysearch.training.optimizer import SliceAdam
-from tinysearch.training.steps import Exercise, Part, Stepper, in_chunks
-from tinysearch.training.team import lead
+from tinysearch.training.steps import Objective, Part, Stepper, in_chunks
 from tinysearch.training.watch import Watch
-from tinysearch.weights import WORDS
 
 Draw: TypeAlias = Callable[[random.Random], Architecture]
 
@@ -63,7 +62,7 @@ class Trainer(ABC):
         """The same endless batches for the same seed, less the first."""
 
     @abstractmethod
-    def exercise(self, encoder: Encoder, architecture: Architecture, batch: Batch) -> Exercise: ...
+    def objective(self, encoder: Encoder, architecture: Architecture, batch: Batch) -> Objective: ...
 
     @abstractmethod
     def assess(
@@ -116,7 +115,7 @@ class Trainer(ABC):
         saved = Checkpoint(checkpoint, optimizer.tensors() | best, self.checkpoint_seconds)
         step, started, allowance = _begin(title, saved.restore(), watch if watched is not None else None, allowance)
         stepper, batches, is_finite = Stepper(self, encoder, optimizer), self.batches(step), True
-        take_step = lead(stepper).step if team_size() > 1 else stepper.step
+        take_step = lead(stepper).step if world_size() > 1 else stepper.step
 
         def position() -> Position:
             span = None if allowance.deadline is None else allowance.deadline - started

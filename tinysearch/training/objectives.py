@@ -10,12 +10,12 @@ from torch import Tensor
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
-from tinysearch.arrays import Indices, Outputs, Targets
-from tinysearch.goal import Goal
-from tinysearch.readers.batches import Tokens
-from tinysearch.readers.windows import Encoded
 from tinysearch.tasks import NO_TARGET, Task
+from tinysearch.tasks.arrays import Indices, Outputs, Targets
+from tinysearch.tasks.spec import TaskSpec
 from tinysearch.tasks.task import TokenTask
+from tinysearch.tokenization.batches import Tokens
+from tinysearch.tokenization.windows import Encoded
 from tinysearch.training.history import Assessment
 
 _TEMPERATURE = 2.0
@@ -31,7 +31,7 @@ def _blend(taught: Tensor, soft: Tensor, hard: Tensor, label_weight: float = _LA
     return torch.where(taught[:, 0].isfinite(), soft + label_weight * hard, hard).mean()
 
 
-def _cross_entropy(goal: Goal, logits: Tensor, targets: Tensor, taught: Tensor) -> Tensor:
+def _cross_entropy(goal: TaskSpec, logits: Tensor, targets: Tensor, taught: Tensor) -> Tensor:
     soft_targets = (taught.nan_to_num(0.0) / _TEMPERATURE).softmax(-1)
     divergence = functional.kl_div((logits / _TEMPERATURE).log_softmax(-1), soft_targets, reduction="none").sum(-1)
     hard = functional.cross_entropy(logits, targets, ignore_index=NO_TARGET, reduction="none")
@@ -44,7 +44,7 @@ def _surprise(logits: Tensor, chances: Tensor) -> Tensor:
     return (each * chances.isfinite()).sum(-1)
 
 
-def _binary_cross_entropy(goal: Goal, logits: Tensor, targets: Tensor, taught: Tensor) -> Tensor:
+def _binary_cross_entropy(goal: TaskSpec, logits: Tensor, targets: Tensor, taught: Tensor) -> Tensor:
     softened = taught.nan_to_num(0.0) / _TEMPERATURE
     divergence = _surprise(logits / _TEMPERATURE, softened.sigmoid()) - _surprise(softened, softened.sigmoid())
     return _blend(taught, divergence * _TEMPERATURE**2, _surprise(logits, targets[:, :-1]))
@@ -54,27 +54,27 @@ def _squares(outputs: Tensor, wanted: Tensor, unit: float) -> Tensor:
     return ((outputs[:, 0] - wanted.nan_to_num(0.0)) / unit).square() * wanted.isfinite()
 
 
-def _squared_error(goal: Goal, outputs: Tensor, targets: Tensor, taught: Tensor) -> Tensor:
+def _squared_error(goal: TaskSpec, outputs: Tensor, targets: Tensor, taught: Tensor) -> Tensor:
     return _blend(taught, _squares(outputs, taught[:, 0], goal.spread), _squares(outputs, targets, goal.spread))
 
 
-def _relevance(goal: Goal, logits: Tensor, targets: Tensor, taught: Tensor) -> Tensor:
+def _relevance(goal: TaskSpec, logits: Tensor, targets: Tensor, taught: Tensor) -> Tensor:
     """Labels have no say beside the teacher, since they would pull the scores off its scale."""
     hard = _surprise(logits, (targets[:, :1] / goal.spread).clamp(max=1))
     return _blend(taught, _squares(logits, taught[:, 0], _RELEVANCE_SPREAD), hard, label_weight=0)
 
 
-def _distance(goal: Goal, vectors: Tensor, targets: Tensor, taught: Tensor) -> Tensor:
+def _distance(goal: TaskSpec, vectors: Tensor, targets: Tensor, taught: Tensor) -> Tensor:
     wanted = taught.nan_to_num(1.0)
     soft = (vectors - wanted).square().sum(-1) / wanted.square().sum(-1).clamp_min(1e-12)
     return _blend(taught, soft, torch.zeros_like(soft))
 
 
-def _token_cross_entropy(goal: Goal, *parts: Sequence[Tensor]) -> Tensor:
+def _token_cross_entropy(goal: TaskSpec, *parts: Sequence[Tensor]) -> Tensor:
     return _cross_entropy(goal, *(torch.cat(list(part)) for part in parts))
 
 
-def _span_cross_entropy(goal: Goal, *parts: Sequence[Tensor]) -> Tensor:
+def _span_cross_entropy(goal: TaskSpec, *parts: Sequence[Tensor]) -> Tensor:
     """Starts and ends are each a choice among the tokens."""
     logits, taught = (pad_sequence(list(part), True, _IMPOSSIBLE).mT.flatten(0, 1) for part in parts[::2])
     return _cross_entropy(goal, logits, torch.cat(list(parts[1])), taught)
@@ -93,7 +93,7 @@ LOSSES: dict[str, Callable[..., Tensor]] = {
 
 
 @dataclass(frozen=True)
-class Lessons:
+class LabelledRows:
     """Rows to learn from or be judged on. `taught` holds the teacher's outputs: NaN or None where it gave none."""
 
     encoded: Encoded
@@ -115,17 +115,17 @@ class Lessons:
     def first_windows(self) -> Tokens:
         return self.tokens if len(self.tokens) == len(self) else self.tokens.take(self.encoded.bounds[:-1])
 
-    def take(self, rows: Indices) -> "Lessons":
-        return Lessons(self.encoded.take(rows), self.targets[rows], self.taught[rows])
+    def take(self, rows: Indices) -> "LabelledRows":
+        return LabelledRows(self.encoded.take(rows), self.targets[rows], self.taught[rows])
 
-    def leading(self, tokens: int, fewest_rows: int = 1) -> "Lessons":
+    def leading(self, tokens: int, fewest_rows: int = 1) -> "LabelledRows":
         rows = self.encoded.leading(tokens, fewest_rows)
         if self.task.scored_by_group:
             # The last column numbers the groups in order, and each is scored whole.
             rows = np.flatnonzero(self.targets[:, -1] <= self.targets[rows[-1], -1])
         return self.take(rows)
 
-    def for_training(self) -> "Lessons":
+    def for_training(self) -> "LabelledRows":
         """Where every token has a target, each window is a lesson by itself."""
         if self.encoded.spans is None:
             return self

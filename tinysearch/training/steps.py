@@ -6,35 +6,35 @@ from typing import NamedTuple, Protocol, TypeAlias
 
 from torch import Tensor
 
-from tinysearch.architecture import Architecture
+from tinysearch.architectures import WORDS, Architecture, weight_shapes
+from tinysearch.architectures.weights import Shapes
 from tinysearch.model.encoder import Encoder, corner
 from tinysearch.model.forward import Forward, Inputs, Weights
-from tinysearch.readers.batches import Batch
+from tinysearch.tokenization.batches import Batch
 from tinysearch.training.accelerator import Accelerator
 from tinysearch.training.optimizer import SliceAdam
-from tinysearch.weights import WORDS, Shapes, weight_shapes
 
 Part: TypeAlias = tuple[Batch, Architecture]
 Loss: TypeAlias = Callable[[Weights], Tensor]
 
 
-class Exercise(NamedTuple):
+class Objective(NamedTuple):
     """The model's inputs, and the loss of a pass over them."""
 
     inputs: dict[str, Tensor]
     loss: Callable[[Forward, Inputs], Tensor]
 
 
-class Course(Protocol):
+class HasObjective(Protocol):
     @property
     def accelerator(self) -> Accelerator: ...
 
-    def exercise(self, encoder: Encoder, architecture: Architecture, batch: Batch) -> Exercise: ...
+    def objective(self, encoder: Encoder, architecture: Architecture, batch: Batch) -> Objective: ...
 
 
 @dataclass(frozen=True)
 class Stepper:
-    course: Course
+    trainer: HasObjective
     encoder: Encoder
     optimizer: SliceAdam
 
@@ -42,14 +42,14 @@ class Stepper:
         """Average the parts' gradients and apply them. False, with nothing changed, if they are not finite."""
         # Gradients are taken at the slices, so none is ever as large as the supernet.
         views = {name: corner(self.encoder.weights[name], shape) for name, shape in self.reach(parts).items()}
-        exercises, rows = [self.exercise(part) for part in parts], {}
+        objectives, rows = [self.objective(part) for part in parts], {}
         if WORDS in views and len(parts) == 1 and self.encoder.spec.head.output != "words":
-            inputs = exercises[0].inputs
+            inputs = objectives[0].inputs
             rows[WORDS], inputs["input_ids"] = inputs["input_ids"].unique(return_inverse=True)
             views[WORDS] = views[WORDS][rows[WORDS]]
         leaves = {name: view.detach().requires_grad_() for name, view in views.items()}
-        for (_, architecture), exercise in zip(parts, exercises, strict=True):
-            (self.loss(architecture, exercise, leaves) / len(parts)).backward()
+        for (_, architecture), objective in zip(parts, objectives, strict=True):
+            (self.loss(architecture, objective, leaves) / len(parts)).backward()
         gradients = {name: leaf.grad for name, leaf in leaves.items() if leaf.grad is not None}
         return self.optimizer.step(gradients, rate, rows)
 
@@ -62,16 +62,16 @@ class Stepper:
                     shapes[name] = tuple(map(max, shape, shapes.get(name, shape)))
         return shapes
 
-    def exercise(self, part: Part) -> Exercise:
-        return self.course.exercise(self.encoder, part[1], part[0])
+    def objective(self, part: Part) -> Objective:
+        return self.trainer.objective(self.encoder, part[1], part[0])
 
-    def loss(self, architecture: Architecture, exercise: Exercise, trained: Mapping[str, Tensor]) -> Tensor:
+    def loss(self, architecture: Architecture, objective: Objective, trained: Mapping[str, Tensor]) -> Tensor:
         whole = {**self.encoder.weights, **trained}
         shapes = weight_shapes(self.encoder.spec, architecture)
         shapes[WORDS] = (len(whole[WORDS]), shapes[WORDS][1])
         weights = {name: corner(whole[name], shape) for name, shape in shapes.items()}
-        with self.course.accelerator.autocast():
-            return exercise.loss(Forward(self.encoder.spec, weights), exercise.inputs)
+        with self.trainer.accelerator.autocast():
+            return objective.loss(Forward(self.encoder.spec, weights), objective.inputs)
 
 
 def in_chunks(batch: Batch, count: int) -> list[Batch]:

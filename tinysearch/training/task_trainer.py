@@ -8,21 +8,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tinysearch.architecture import Architecture
+from tinysearch.architectures import Architecture
 from tinysearch.graph.runtime import Runner
 from tinysearch.model.encoder import Encoder
 from tinysearch.model.forward import Forward, Inputs
-from tinysearch.readers.batches import Batch, Tokens, shuffled_batches
+from tinysearch.tokenization.batches import Batch, Tokens, shuffled_batches
 from tinysearch.training.history import Assessment
 from tinysearch.training.loop import Trainer
-from tinysearch.training.objectives import Lessons
-from tinysearch.training.steps import Exercise
+from tinysearch.training.objectives import LabelledRows
+from tinysearch.training.steps import Objective
 
 
 @dataclass(frozen=True, kw_only=True)
 class TaskTrainer(Trainer):
-    lessons: Lessons
-    validation: Lessons
+    lessons: LabelledRows
+    validation: LabelledRows
 
     @property
     def tokens_in_epoch(self) -> int:
@@ -37,7 +37,7 @@ class TaskTrainer(Trainer):
         batches = shuffled_batches(self.lessons.first_windows, self.token_budget * self.chunks, rng)
         return itertools.islice(batches, skipped, None)
 
-    def exercise(self, encoder: Encoder, architecture: Architecture, batch: Batch) -> Exercise:
+    def objective(self, encoder: Encoder, architecture: Architecture, batch: Batch) -> Objective:
         windows, deciding = self._deciding_windows(encoder, architecture, batch)
 
         def loss(forward: Forward, inputs: Inputs) -> Tensor:
@@ -45,7 +45,7 @@ class TaskTrainer(Trainer):
             with torch.autocast(outputs.device.type, enabled=False):
                 return self.lessons.loss(outputs if deciding is None else outputs.gather(0, deciding), batch.rows)
 
-        return Exercise(self.accelerator.inputs(windows), loss)
+        return Objective(self.accelerator.inputs(windows), loss)
 
     def assess(
         self, encoder: Encoder, architecture: Architecture, tokens: int | None = None, rows: int = 1

@@ -12,15 +12,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from tinysearch.architecture import Architecture
+from tinysearch.architectures import Architecture
 from tinysearch.graph.runtime import Runner
 from tinysearch.model.encoder import Encoder
 from tinysearch.model.forward import Forward, Inputs
-from tinysearch.readers.batches import Batch, Tokens
-from tinysearch.readers.corpus import Corpus
+from tinysearch.problem.corpus import Corpus
+from tinysearch.tokenization.batches import Batch, Tokens
 from tinysearch.training.history import Assessment
 from tinysearch.training.loop import Trainer
-from tinysearch.training.steps import Exercise
+from tinysearch.training.steps import Objective
 
 Wanted: TypeAlias = tuple[Tensor, ...]
 
@@ -58,8 +58,8 @@ class TextTrainer(Trainer):
             tokens = self.corpus.shuffled(step * size, size, self.seed)
             yield self._posed(tokens.batch(np.arange(size)), lambda row, step=step: (self.seed, step + 1, row))  # type: ignore[misc]
 
-    def exercise(self, encoder: Encoder, architecture: Architecture, batch: Batch) -> Exercise:
-        return Exercise(self.accelerator.inputs(batch), partial(self._loss, architecture, self._wanted(batch), None))
+    def objective(self, encoder: Encoder, architecture: Architecture, batch: Batch) -> Objective:
+        return Objective(self.accelerator.inputs(batch), partial(self._loss, architecture, self._wanted(batch), None))
 
     def assess(
         self, encoder: Encoder, architecture: Architecture, tokens: int | None = None, rows: int = 1

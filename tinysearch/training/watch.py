@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from torch import Tensor
 
-from tinysearch.clock import Allowance
+from tinysearch.config.clock import Allowance
 from tinysearch.training.history import Check
 
 _MOST_CHECKS = 8

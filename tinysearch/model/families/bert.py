@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from tinysearch.architecture import Architecture
-from tinysearch.backbone import Backbone, Head
+from tinysearch.architectures import Architecture, Backbone, Head
 from tinysearch.errors import InputError
 from tinysearch.model.families.family import Family, read_activation, read_architecture
 

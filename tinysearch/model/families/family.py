@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tinysearch.architecture import Architecture
-from tinysearch.backbone import Activation, Backbone, Head, ModelSpec
+from tinysearch.architectures import Architecture, Backbone, Head, ModelSpec
+from tinysearch.architectures.backbone import Activation
 from tinysearch.errors import InputError
 
 _ACTIVATIONS: dict[str, Activation] = {

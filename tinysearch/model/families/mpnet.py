@@ -6,8 +6,7 @@ All layers share one table of those biases. Ours each get a copy, which follows 
 from dataclasses import replace
 from typing import Any
 
-from tinysearch.architecture import Architecture
-from tinysearch.backbone import Backbone
+from tinysearch.architectures import Architecture, Backbone
 from tinysearch.model.families import bert, roberta
 
 # transformers fixes all of these, whatever the config says.

@@ -3,8 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from tinysearch.architecture import Architecture
-from tinysearch.backbone import Backbone
+from tinysearch.architectures import Architecture, Backbone
 from tinysearch.model.families import bert
 
 

@@ -1,0 +1,150 @@
+"""Reading a file of examples for a task."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from tinysearch.dataset.columns import HEADER_NAMES, Columns, choose_columns
+from tinysearch.dataset.examples import Examples
+from tinysearch.dataset.inference import infer_task, learning_fault
+from tinysearch.dataset.labels import LABEL_READERS, LabelColumn
+from tinysearch.dataset.layouts import Layout, recognise
+from tinysearch.errors import InputError, counted, first_few, on_lines
+from tinysearch.files.formats import read_table, stream_table
+from tinysearch.table import Table, holds_lists, name_key, read_list, sample_of
+from tinysearch.tasks import TASKS
+from tinysearch.tasks.spec import TaskName
+
+NO_LABEL = "none"
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """`notes` are warnings for the caller to print."""
+
+    examples: Examples
+    columns: Columns
+    task: TaskName
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """What is known of a file before it is read. Whatever is not is inferred.
+
+    `labelled` is None if labels are read where there are some. Without labels, no row is skipped. `like` is the
+    training file's columns, which are preferred where this file has them. `hints` are the model's own tasks.
+    """
+
+    text: Sequence[str] | None = None
+    label: str | None = None
+    group: str | None = None
+    task: TaskName | None = None
+    hints: Sequence[TaskName] = ()
+    labelled: bool | None = True
+    like: Columns | None = None
+
+    @property
+    def header_names(self) -> frozenset[str]:
+        like = (*self.like.text, self.like.label) if self.like else ()
+        expected = [*(self.text or ()), *(self.label or "").split(","), self.group, *like]
+        return (HEADER_NAMES | {name_key(name) for name in expected if name and not name.strip().isdecimal()}) - {""}
+
+
+def read_dataset(path: Path, reading: ReadOptions) -> Dataset:
+    return _interpret(read_table(path, header_names=reading.header_names), path, reading)
+
+
+def stream_texts(path: Path, reading: ReadOptions) -> Iterator[tuple[Table, Dataset]]:
+    """A file's texts in pieces, from the columns that are chosen in the first."""
+    for table in stream_table(path, header_names=reading.header_names):
+        piece = _interpret(table, path, reading)
+        reading = ReadOptions(piece.columns.text, task=piece.task, labelled=False)
+        yield table, piece
+
+
+def require_learnable(dataset: Dataset, path: Path) -> None:
+    if dataset.examples.labels and (found := learning_fault(dataset.task, dataset.examples)):
+        fault, cure = found
+        raise InputError(
+            f"{path}: the label column {dataset.columns.label!r} {fault}. {cure}, or choose another with --label."
+        )
+
+
+def _interpret(table: Table, path: Path, reading: ReadOptions) -> Dataset:
+    def named(column: str) -> str:
+        is_position = column not in table.names and column.isdecimal() and 1 <= int(column) <= len(table.names)
+        return table.names[int(column) - 1] if is_position else column
+
+    texts_stated, label_stated = tuple(map(named, reading.text or ())), reading.label and named(reading.label)
+    layout = Layout(table, texts_stated, label_stated, reading.task, reading.group)
+    if reading.like and table.has_header:
+        layout = _as_in_training(layout, reading.like)
+    is_declined = (reading.label or "").casefold() == NO_LABEL and not layout.find(NO_LABEL)
+    labelled = False if is_declined or reading.task == "embedding" else reading.labelled
+    if labelled is False:
+        tokens = None if layout.text or layout.find("text", "sentence") else layout.find("tokens", "words")
+        text = (tokens,) if tokens and holds_lists(layout.sample(tokens)) else layout.text
+        layout = replace(layout, label=None, text=text)
+    else:
+        layout = recognise(layout, path)
+    table = layout.table
+    columns, choices = choose_columns(
+        table, path, text=layout.text, label=layout.label, group=layout.group, labelled=labelled, like=reading.like
+    )
+    notes = [*table.notes, *choices, *_spill_notes(table, columns, path)]
+    texts = list(zip(*(_as_text(table.column(name)) for name in columns.text), strict=True))
+    cells = table.column(columns.label) if columns.label else None
+    task = layout.task or infer_task(texts, columns.text, cells, reading.hints)
+    if len(columns.text) not in TASKS[task].text_counts:
+        wanted = "one text column" if len(columns.text) == 2 else "two text columns, the question or query first"
+        raise InputError(f"{path}: {task} takes {wanted}, not {first_few(columns.text)}. Choose with --text or --task.")
+    group = columns.group or (columns.text[0] if TASKS[task].scored_by_group else None)
+    groups = table.column(group) if group else None
+
+    if cells is None:
+        if empty := [line for line, row in zip(table.lines, texts, strict=True) if not all(row)]:
+            rows = f"{counted(len(empty), 'row')} with an empty text ({on_lines(empty)})"
+            notes.append(f"{path} has {rows}. Training skips such rows, and predictions keep them.")
+        return Dataset(Examples(texts, None, groups), columns, task, tuple(notes))
+
+    column = LabelColumn(path, cells, table.column(columns.text[-1]), table.lines, notes)
+    labels = LABEL_READERS[task](column)
+    is_whole = [all(row) and bool(name) for row, name in zip(texts, labels, strict=True)]
+    if not any(is_whole):
+        raise InputError(
+            f"No row of {path} has both text in {first_few(columns.text)} and a label in {columns.label!r}. "
+            f"Fill them in, choose other columns with --text and --label, or give --label {NO_LABEL}."
+        )
+    examples = Examples(texts, labels, groups)
+    if skipped := [line for line, whole in zip(table.lines, is_whole, strict=True) if not whole]:
+        notes.append(f"{path}: skipped {counted(len(skipped), 'row')} with no text or no label ({on_lines(skipped)}).")
+        examples = examples.take(row for row, whole in enumerate(is_whole) if whole)
+    return Dataset(examples, columns, task, tuple(notes))
+
+
+def _as_in_training(layout: Layout, like: Columns) -> Layout:
+    """With the training file's label columns, if this file has them and no others are stated."""
+    parts = [like.label] if like.label in layout.table.names else (like.label or "").split(",")
+    is_there = all(part and layout.find(name_key(part)) and part not in layout.text for part in parts)
+    return replace(layout, label=like.label) if is_there and not layout.label else layout
+
+
+def _as_text(cells: list[str]) -> list[str]:
+    """A column of token lists reads as words with one space between them."""
+    if not holds_lists(sample_of(cells)):
+        return cells
+    return [cell if (tokens := read_list(cell)) is None else " ".join(" ".join(tokens).split()) for cell in cells]
+
+
+def _spill_notes(table: Table, columns: Columns, path: Path) -> list[str]:
+    if not table.spilled_lines:
+        return []
+    rows = f"{counted(len(table.spilled_lines), 'row')} ({on_lines(table.spilled_lines)})"
+    if table.names[-1] not in columns.text:
+        # If a text broke apart further left, every cell after it is in the wrong column.
+        raise InputError(
+            f"{path} has cells beyond its last named column in {rows}. "
+            "Put double quotes around text that holds the separator, or give those columns names."
+        )
+    return [f"{path}: joined cells in unnamed columns back onto {table.names[-1]!r} in {rows}."]

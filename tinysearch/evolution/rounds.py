@@ -1,0 +1,130 @@
+"""Rounds of children that start from a shared store of weights, recorded in an Optuna study."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import optuna
+import torch
+
+from tinysearch.architectures import Architecture, Convolution
+from tinysearch.config.clock import Allowance
+from tinysearch.evolution.op_nas import Child, Draw, Evolution, Scored, formula_of
+from tinysearch.evolution.pacing import Pacer
+from tinysearch.model.branches import Branches
+from tinysearch.model.encoder import Encoder
+from tinysearch.progress import Progress
+from tinysearch.study.scoring import TRIAL_ROWS, TRIAL_TOKENS
+from tinysearch.training.history import Assessment
+from tinysearch.training.loop import Trainer
+from tinysearch.workdir import Unfinished
+from tinysearch.workdir.tensor_files import load_arrays, save_arrays
+
+ROUND = 8
+
+_WORST_MERIT = -1e6
+
+
+@dataclass(frozen=True)
+class ChildTrainer:
+    """Trains children from a store, all on the same batches."""
+
+    trainer: Trainer
+    rate: Callable[[Architecture], float]
+    unfinished: Unfinished
+
+    def train_child(self, store: Branches, architecture: Architecture, steps: int, name: str) -> Encoder | None:
+        """None if its loss does not stay finite."""
+        child, checkpoint = store.child(architecture), self.unfinished.checkpoint(f"{name}-{architecture.key}")
+        allowance, rate = Allowance(steps=steps), self.rate(architecture)
+        history = self.trainer.fit(f"Training {name}", child, allowance, rate=rate, watched=None, checkpoint=checkpoint)
+        checkpoint.unlink(missing_ok=True)
+        return child if history.stayed_finite else None
+
+    def assess(self, child: Encoder) -> Assessment:
+        return self.trainer.assess(child, child.architecture, TRIAL_TOKENS, TRIAL_ROWS)
+
+    def evolve(
+        self, study: optuna.Study, evolution: Evolution, store: Branches, pacer: Pacer, count: int, allowance: Allowance
+    ) -> list[Scored]:
+        """Until there are `count`. A round's children share a snapshot and a length, and its best is written back."""
+        history = [_scored(trial) for trial in study.trials]
+        store, stored_rounds = self._stored(store)
+        with Progress("Evolving") as progress:
+            while (number := len(history)) < count and not (history and allowance.expired):
+                rounds = number // ROUND
+                if rounds > stored_rounds:
+                    store, stored_rounds = self._written_back(store, history, rounds), rounds
+                seen = {evolution.start, *(each.architecture for each in history)}
+                if (born := evolution.child(number, history[: rounds * ROUND], seen)) is None:
+                    break
+                # Each round has new batches.
+                children = replace(self, trainer=replace(self.trainer, seed=self.trainer.seed + 1 + rounds))
+                steps = self.unfinished.once(f"steps-{rounds}", partial(pacer.steps_each, count - number, allowance))
+                started = time.monotonic()
+                child = children.train_child(store, born.architecture, steps, f"candidate {number}")
+                assessed = self.assess(child) if child else None
+                if child:
+                    pacer.record(steps, time.monotonic() - started)
+                merit = assessed.merit if assessed and assessed.merit > _WORST_MERIT else None
+                others = [each.score for each in history[rounds * ROUND :] if each.score is not None]
+                if child and merit is not None and all(merit > other for other in others):
+                    child.save(self._child_path(number))
+                study.add_trial(_trial(born, assessed, merit))
+                history.append(Scored(*born, merit))
+                progress.update(len(history) / count, f"{len(history)} candidates")
+        return history
+
+    def _stored(self, first: Branches) -> tuple[Branches, int]:
+        if not (path := self.unfinished.checkpoint("store")).exists():
+            return first, 0
+        arrays, notes = load_arrays(path, self._cure)
+        weights = {name: torch.from_numpy(array).to(self.trainer.accelerator.device) for name, array in arrays.items()}
+        return Branches(first.spec, weights), notes["rounds"]
+
+    def _written_back(self, store: Branches, history: list[Scored], rounds: int) -> Branches:
+        numbers = range((rounds - 1) * ROUND, rounds * ROUND)
+        if finite := [(merit, -number) for number in numbers if (merit := history[number].score) is not None]:
+            best = -max(finite)[1]
+            child = Encoder.load(self._child_path(best), store.spec, history[best].architecture, self._cure)
+            store = store.with_child(child.to(self.trainer.accelerator.device))
+        arrays = {name: weight.cpu().numpy() for name, weight in store.weights.items()}
+        save_arrays(self.unfinished.checkpoint("store"), arrays, {"rounds": rounds})
+        for number in numbers:
+            self._child_path(number).unlink(missing_ok=True)
+        return store
+
+    def _child_path(self, number: int) -> Path:
+        return self.unfinished.checkpoint(f"child-{number}")
+
+    @property
+    def _cure(self) -> str:
+        return f"Delete {self.unfinished.folder} and repeat the command, which starts the evolution again."
+
+
+def _trial(child: Child, assessed: Assessment | None, merit: float | None) -> optuna.trial.FrozenTrial:
+    mixers = {
+        f"layer {layer.source}": f"convolution {mixer.kernel}"
+        if isinstance(mixer, Convolution)
+        else str(formula_of(mixer))
+        for layer in child.architecture.layers
+        if (mixer := layer.mixer)
+    }
+    shown = {
+        "arch": child.architecture.written,
+        "draws": child.draws,
+        "parent_score": child.parent_score,
+        "finite": merit is not None,
+        **mixers,
+        **(assessed._asdict() if assessed else {}),
+    }
+    return optuna.trial.create_trial(value=_WORST_MERIT if merit is None else merit, user_attrs=shown)
+
+
+def _scored(trial: optuna.trial.FrozenTrial) -> Scored:
+    shown = trial.user_attrs
+    draws = tuple(Draw(source, tuple(place), op) for source, place, op in shown["draws"])
+    score = trial.value if shown["finite"] else None
+    return Scored(Architecture.from_written(shown["arch"]), draws, shown["parent_score"], score)

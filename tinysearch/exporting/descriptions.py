@@ -1,0 +1,82 @@
+"""The small files from which other libraries learn how to run an export."""
+
+import json
+from typing import Any
+
+from tokenizers import Tokenizer
+
+from tinysearch.serving.folder import Manifest
+from tinysearch.tokenization.tokens import cutting_at
+
+_PROBLEMS = {
+    "classification": "single_label_classification",
+    "multilabel": "multi_label_classification",
+    "regression": "regression",
+    "ranking": "regression",
+}
+_TOKEN_IDS = ("pad", "bos", "eos", "cls", "sep")
+_POOLING_FLAGS = {"first": "cls_token", "mean": "mean_tokens", "max": "max_tokens"}
+
+
+def as_json(value: object) -> bytes:
+    return (json.dumps(value, indent=2) + "\n").encode()
+
+
+def tokenizer_files(manifest: Manifest, tokenizer: Tokenizer, settings: dict[str, Any]) -> dict[str, bytes]:
+    padded, pad_token = cutting_at(tokenizer, manifest.max_length), settings.get("pad_token", "[PAD]")
+    padded.enable_padding(pad_id=tokenizer.token_to_id(pad_token) or 0, pad_token=pad_token)
+    limits = {"model_max_length": manifest.max_length, "model_input_names": manifest.spec.input_names}
+    return {
+        "tokenizer.json": f"{padded.to_str()}\n".encode(),
+        "tokenizer_config.json": as_json(settings | limits),
+        "special_tokens_map.json": as_json({key: value for key, value in settings.items() if key.endswith("_token")}),
+    }
+
+
+def head_settings(manifest: Manifest, tokenizer: Tokenizer, tokenizer_settings: dict[str, Any]) -> dict[str, Any]:
+    """What any `config.json` says of the outputs and the special tokens."""
+    goal, head = manifest.goal, manifest.spec.head
+    tokens = {role: tokenizer_settings.get(f"{role}_token") for role in _TOKEN_IDS}
+    settings: dict[str, Any] = {
+        f"{role}_token_id": token and tokenizer.token_to_id(token) for role, token in tokens.items()
+    }
+    if head.output == "logits":
+        names = goal.classes or ("score",)
+        settings |= {"id2label": dict(enumerate(names)), "label2id": {name: index for index, name in enumerate(names)}}
+    if _PROBLEMS.get(goal.task) == "regression":
+        # Without this, CrossEncoder would put the scores through a sigmoid.
+        settings["sentence_transformers"] = {"activation_fn": "torch.nn.modules.linear.Identity"}
+    return settings | ({"problem_type": _PROBLEMS[goal.task]} if goal.task in _PROBLEMS else {})
+
+
+def graph_config(manifest: Manifest, model_type: str) -> dict[str, Any]:
+    """For loaders of `model.onnx`. An embedder's width is that of its vectors."""
+    head, backbone = manifest.spec.head, manifest.spec.backbone
+    return {
+        "model_type": model_type,
+        "vocab_size": backbone.vocabulary,
+        "max_position_embeddings": backbone.positions,
+        **({"hidden_size": head.outputs, "num_attention_heads": 1} if head.output == "embedding" else {}),
+    }
+
+
+def embedder_files(
+    manifest: Manifest, width: int, pooling: str, encoder: str = "", dense: tuple[str, ...] = ()
+) -> dict[str, bytes]:
+    """sentence-transformers' modules, over token vectors of this width. `encoder` and `dense` are folders."""
+    modules = [(encoder, "Transformer"), ("1_Pooling", "Pooling"), *((folder, "Dense") for folder in dense)]
+    modules += [(f"{len(modules)}_Normalize", "Normalize")] * manifest.spec.head.unit_length
+    prefixes = manifest.goal.prefixes
+    prompts = prefixes | ({"document": prefixes["passage"]} if "passage" in prefixes else {})
+    flags = {f"pooling_mode_{flag}": name == pooling for name, flag in _POOLING_FLAGS.items()}
+    return {
+        "modules.json": as_json(
+            [
+                {"idx": index, "name": str(index), "path": path, "type": f"sentence_transformers.models.{kind}"}
+                for index, (path, kind) in enumerate(modules)
+            ]
+        ),
+        "1_Pooling/config.json": as_json({"word_embedding_dimension": width} | flags),
+        "sentence_bert_config.json": as_json({"max_seq_length": manifest.max_length, "do_lower_case": False}),
+        "config_sentence_transformers.json": as_json({"prompts": prompts, "similarity_fn_name": "cosine"}),
+    }

@@ -1,0 +1,66 @@
+"""JSON Lines, and any other run of objects whose keys are the columns."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from tinysearch.errors import InputError
+from tinysearch.files.cells import cells_of, with_answers_aligned
+from tinysearch.files.limits import nested_too_deeply, require_few_columns
+from tinysearch.files.records import Reading, Record, distinct_names
+from tinysearch.files.text_files import TextFile
+
+EXAMPLE = '{"text": "a fine film", "label": "good"}'
+# Fractions keep their spelling. NaN is how Python writes a missing value.
+DECODER = json.JSONDecoder(parse_float=str, parse_constant=lambda _: None, strict=False)
+
+
+def read_json_lines(file: TextFile) -> Reading:
+    def values() -> Iterator[tuple[int, object]]:
+        for line, source in enumerate(file.lines(), start=1):
+            # Files that were joined end to end each bring their byte order mark.
+            if source := source.removeprefix("\ufeff").strip():
+                try:
+                    yield line, DECODER.decode(source)
+                except (ValueError, RecursionError) as error:
+                    raise invalid_json(error, file.path, line) from None
+
+    return read_objects(values, file.path)
+
+
+def read_objects(values: Callable[[], Iterable[tuple[int, Any]]], path: Path) -> Reading:
+    """Numbered objects, or strings, as rows. They are read twice, since the last may bring a new key."""
+    names: dict[str, str] = {}
+    kind: Any = None
+    for line, value in values():
+        kind = kind or (str if isinstance(value, str) else Mapping)
+        if not isinstance(value, kind) and not (kind is str and value is None):
+            wanted = "a string like the first" if kind is str else "a JSON object"
+            raise InputError(f"{path}, line {line} is not {wanted}. Make each row an object, such as {EXAMPLE}.")
+        if kind is not str and not value.keys() <= names.keys():
+            names.update({key: str(key).strip() for key in value})
+            require_few_columns(len(names), path)
+    if kind is str:
+        return Reading(("text",), ((line, cells_of([value], path, line)) for line, value in values()))
+    keys = list(dict.fromkeys(names.values()))
+    has_odd_keys = any(key != name for key, name in names.items())
+
+    def records() -> Iterator[Record]:
+        for line, value in values():
+            row = {names[key]: each for key, each in value.items()} if has_odd_keys else value
+            if len(row) < len(value):
+                raise InputError(f"{path}, line {line} has two keys that differ only in spaces. Rename one.")
+            yield line, cells_of(map(with_answers_aligned(row).get, keys), path, line)
+
+    return Reading(distinct_names(keys), records())
+
+
+def invalid_json(error: Exception, path: Path, line: int) -> InputError:
+    if isinstance(error, RecursionError):
+        return nested_too_deeply(f"{path}, line {line}")
+    cause = f"{error.msg}: column {error.colno}" if isinstance(error, json.JSONDecodeError) else "a number is too long"
+    return InputError(
+        f"{path}, line {line} is not valid JSON ({cause}). "
+        f"Write an array of objects, or one whole object on each line, such as {EXAMPLE}."
+    )

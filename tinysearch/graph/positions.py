@@ -1,0 +1,75 @@
+"""The parts of a graph that depend only on padding and position. Each is written once, for all layers."""
+
+from collections.abc import Callable
+from functools import cache, cached_property
+
+import numpy as np
+from onnx import TensorProto
+
+from tinysearch.graph.writer import GraphWriter
+
+_MASKED_SCORE = -1e30
+
+
+class Positions:
+    """Shapes: B rows, N tokens, H heads, S units in a head. `from_first` is for the first token's query alone."""
+
+    def __init__(self, graph: GraphWriter) -> None:
+        self._graph = graph
+        self.penalty: Callable[[int, bool], str] = cache(self._penalty)
+        self.distance_index: Callable[[int, bool], str] = cache(self._distance_index)
+        self._turns: Callable[[float, int], tuple[str, str]] = cache(self._cosines_and_sines)
+
+    @cached_property
+    def mask(self) -> str:
+        """(B, 1, N), as floats."""
+        graph = self._graph
+        return graph.op("Cast", graph.op("Unsqueeze", "attention_mask", graph.integers(1)), to=TensorProto.FLOAT)
+
+    @cached_property
+    def each(self) -> str:
+        """0 to N - 1."""
+        length = self._graph.op("Gather", self._graph.op("Shape", "input_ids"), self._integer(1))
+        return self._graph.op("Range", self._integer(0), length, self._integer(1))
+
+    def rotate(self, heads: str, base: float, size: int) -> str:
+        """Rotary positions on (B, H, N, S)."""
+        graph, (cosines, sines) = self._graph, self._turns(base, size)
+        swapped = graph.op("Concat", *reversed(graph.op_with_outputs("Split", 2, heads, axis=3)), axis=3)
+        return graph.op("Add", graph.op("Mul", heads, cosines), graph.op("Mul", swapped, sines))
+
+    def _cosines_and_sines(self, base: float, size: int) -> tuple[str, str]:
+        graph = self._graph
+        speeds = 1 / np.float32(base) ** (np.arange(0, size, 2, dtype=np.float32) / size)
+        places = graph.op("Unsqueeze", graph.op("Cast", self.each, to=TensorProto.FLOAT), graph.integers(1))
+        # The lower half turns backwards, which gives its sines their minus sign.
+        angles = graph.op("Mul", places, graph.constant(np.concatenate([-speeds, speeds])))
+        return graph.op("Cos", angles), graph.op("Sin", angles)
+
+    def _penalty(self, window: int, from_first: bool) -> str:
+        """What hides padding from the scores, and the tokens beyond a window."""
+        graph = self._graph
+        if window:
+            is_far = graph.op("Greater", graph.op("Abs", self._distances(from_first)), self._integer(window))
+            far = graph.op("Mul", graph.op("Cast", is_far, to=TensorProto.FLOAT), self._float(_MASKED_SCORE))
+            return graph.op("Add", self.penalty(0, from_first), far)
+        if from_first:
+            return graph.op("Mul", graph.op("Sub", self._float(1), self.mask), self._float(_MASKED_SCORE))
+        return graph.op("Unsqueeze", self.penalty(0, True), graph.integers(1))
+
+    def _distance_index(self, reach: int, from_first: bool) -> str:
+        """Into a table of the distances from -`reach` to `reach`."""
+        clipped = self._graph.op("Clip", self._distances(from_first), self._integer(-reach), self._integer(reach))
+        return self._graph.op("Add", clipped, self._integer(reach))
+
+    def _distances(self, from_first: bool) -> str:
+        """From query to key: (N,) or (N, N)."""
+        if from_first:
+            return self.each
+        return self._graph.op("Sub", self.each, self._graph.op("Unsqueeze", self.each, self._graph.integers(1)))
+
+    def _integer(self, value: int) -> str:
+        return self._graph.constant(np.int64(value))
+
+    def _float(self, value: float) -> str:
+        return self._graph.constant(np.float32(value))

@@ -1,0 +1,126 @@
+"""A device's profile: its stored timings, and what an architecture will cost there."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from tinysearch.architectures import Architecture, ModelSpec, Precision
+from tinysearch.architectures.backbone import PRECISIONS
+from tinysearch.errors import InputError
+from tinysearch.graph.costs import STEPS, cost_terms, is_evolved
+from tinysearch.profiling.mlp import MlpPredictor
+from tinysearch.profiling.probes import FEWEST_PROBES
+from tinysearch.workdir import Workdir, fingerprint, read_record, write_record
+from tinysearch_latency import Entry, FitErrors, LookupTable, Predictor, Terms, cross_validate
+
+# Room for the difference between one timing and the next, and the most that drift may add to it.
+_HEADROOM = 1.04
+_MOST_DRIFT = 1.4
+# A step in cost is worth naming if it makes up this much of some probe's time.
+_CLEAR_STEP = 0.05
+
+
+class Profile:
+    """The timings of one device at one set of serving settings, and the file that holds them."""
+
+    def __init__(self, path: Path, table: LookupTable) -> None:
+        self.path, self.table = path, table
+        self._predictors: dict[tuple[Precision, bool], Predictor] = {}
+        self._errors: dict[tuple[Precision, bool], FitErrors] = {}
+        self._networks: dict[Precision, MlpPredictor] = {}
+        self.uses_mlp = False
+
+    @classmethod
+    def read(cls, path: Path) -> "Profile":
+        return cls(path, read_record(path, LookupTable, "Make it again with `tinysearch profile`, or delete it."))
+
+    @classmethod
+    def kept_in(cls, workdir: Workdir, empty: LookupTable) -> "Profile":
+        """The workdir's profile of the device and settings that `empty` names."""
+        path = workdir.profile(profile_key(empty))
+        return cls.read(path) if path.exists() else cls(path, empty)
+
+    @property
+    def precisions(self) -> tuple[Precision, ...]:
+        """Those with enough timings to fit."""
+        timed = [entry.precision for entry in self.probes().entries]
+        return tuple(precision for precision in PRECISIONS if timed.count(precision) >= FEWEST_PROBES // 2)
+
+    def terms(self, spec: ModelSpec, architecture: Architecture, precision: Precision) -> Terms:
+        return cost_terms(spec, architecture, precision, self.table.serving)
+
+    def unpriced_kinds(self, spec: ModelSpec, architecture: Architecture, precision: Precision) -> set[str]:
+        return self.table.unpriced_kinds(precision, self.terms(spec, architecture, precision))
+
+    def prices(self, spec: ModelSpec, architecture: Architecture, precision: Precision) -> bool:
+        """Whether every kind of block in this model has been timed."""
+        return precision in self.precisions and not self.unpriced_kinds(spec, architecture, precision)
+
+    def probes(self, evolved: bool = False) -> LookupTable:
+        """Formulas and convolutions are priced less exactly, so their probes count only where they are needed."""
+        return replace(
+            self.table, entries=tuple(each for each in self.table.entries if evolved or not is_evolved(each.terms))
+        )
+
+    def predictor(self, precision: Precision, evolved: bool = False) -> Predictor:
+        if (precision, evolved) not in self._predictors:
+            self._predictors[precision, evolved] = Predictor.fit(self.probes(evolved).timings(precision))
+        return self._predictors[precision, evolved]
+
+    def errors(self, precision: Precision, evolved: bool = False) -> FitErrors:
+        if (precision, evolved) not in self._errors:
+            self._errors[precision, evolved] = cross_validate(self.probes(evolved).timings(precision))
+        return self._errors[precision, evolved]
+
+    def steps(self, precision: Precision) -> tuple[str, ...]:
+        """Where cost rises faster than work on this device."""
+        prices, timings = self.predictor(precision).prices, self.probes().timings(precision)
+        return tuple(
+            description
+            for name, description in STEPS.items()
+            if any(prices.get(name, 0) * terms.get(name, 0) >= _CLEAR_STEP * ms for terms, ms in timings)
+        )
+
+    def predict(self, spec: ModelSpec, architecture: Architecture, precision: Precision) -> float:
+        """From the fit alone. Unlike the network's, the prices' figure always rises with size."""
+        terms = self.terms(spec, architecture, precision)
+        if is_evolved(terms) or not self.uses_mlp:
+            return self.predictor(precision, is_evolved(terms)).predict(terms)
+        if precision not in self._networks:
+            self._networks[precision] = MlpPredictor(self.probes(), precision)
+        return self._networks[precision].predict(architecture, terms)
+
+    def look_up(self, spec: ModelSpec, architecture: Architecture, precision: Precision) -> float:
+        terms = self.terms(spec, architecture, precision)
+        return self.predictor(precision, is_evolved(terms)).look_up(terms)
+
+    def margin(self, reference_ms: float | None = None) -> float:
+        """The factor from a latency, taken when the reference ran in `reference_ms`, to one that we promise."""
+        return _HEADROOM * self.drift(reference_ms)
+
+    def drift(self, reference_ms: float | None = None) -> float:
+        """The part of the margin that is for the machine's slow spells."""
+        slower = self.table.slow_reference_ms / (reference_ms or self.table.usual_reference_ms)
+        return min(max(slower, 1.0), _MOST_DRIFT)
+
+    def add(self, entries: Iterable[Entry]) -> None:
+        self.store(self.table.with_entries(entries))
+
+    def store(self, table: LookupTable) -> None:
+        self.table = table
+        self._predictors.clear()
+        self._errors.clear()
+        self._networks.clear()
+        write_record(self.path, table, indent=None)
+
+
+def stored_profiles(workdir: Workdir) -> Iterator[Profile]:
+    """Those that can be read. A damaged one is reported when it is needed."""
+    for path in sorted(workdir.profile("").parent.glob("*.json")):
+        with suppress(InputError):
+            yield Profile.read(path)
+
+
+def profile_key(table: LookupTable) -> str:
+    return fingerprint(asdict(table.device), asdict(table.serving), table.route)

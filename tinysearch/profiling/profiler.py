@@ -1,0 +1,188 @@
+"""Timing graphs on a live device, each in turns with a reference graph, and keeping its profile up to date."""
+
+import itertools
+import math
+import statistics
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import onnx
+
+from tinysearch.architectures import Architecture, Backbone, Head, ModelSpec, Precision
+from tinysearch.config.clock import Allowance
+from tinysearch.graph.builder import build_probe
+from tinysearch.graph.costs import EVOLVED_KINDS, is_evolved, multiply_adds
+from tinysearch.graph.dialect import Dialect
+from tinysearch.profiling.pricing import Profile, stored_profiles
+from tinysearch.profiling.probes import FEWEST_PROBES, evolved_probe, next_probe
+from tinysearch.progress import Progress, say, warn
+from tinysearch.workdir import Workdir, fingerprint
+from tinysearch_latency import Device, Entry, Graph, GraphError, LookupTable, Route, Timing
+
+_REFERENCE = ModelSpec(head=Head(pooling="mean")), Architecture.uniform(2, 256, 512, 4, 256)
+_NOTHING = Architecture.uniform(1, 8, 8, 1, 8)
+_PROBE_SECONDS = 0.12
+# A probe that is disturbed by more than this factor is timed again.
+_CALM = 1.1
+_MOST_RETRIES = 2
+_TOO_NOISY = 0.5
+# Probes shrink so that this many fit the time. Most are far below the largest, which may take a few shares.
+_PROBES_IN_TIME, _MOST_SHARES = 40, 3.0
+SURVEY_SECONDS = 105.0
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """A timed graph. `promised_ms` adds room for noise and for the machine's slower moments."""
+
+    ms: float
+    promised_ms: float
+
+
+class Profiler:
+    """A live device and its profile."""
+
+    def __init__(self, workdir: Workdir, device: Device) -> None:
+        self.device, self._workdir = device, workdir
+        self.profile = Profile.kept_in(workdir, LookupTable(device.info, device.serving, self.route_key(device.route)))
+        self._dialect = Dialect.suiting([self.profile.table])
+
+    @staticmethod
+    def route_key(route: Route) -> str:
+        """A profile is made to be shared, so it holds no host name or command."""
+        return fingerprint(str(route)) if str(route) else ""
+
+    def precision_refusal(self, precision: Precision) -> str | None:
+        """Why the device's provider cannot serve our graphs in this precision, or None if it can."""
+        return self.refusal(self.probe(*_REFERENCE, precision), batch=1, seq_len=128)
+
+    def refusal(self, graph: Graph, **shape: int) -> str | None:
+        """Why the device's provider cannot serve this graph, or None if it takes most of the matrix products."""
+        if self.device.serving.device == "cpu":
+            return None
+        try:
+            left = self.device.operators_left_to_cpu(graph, **shape)
+        except GraphError as error:
+            return str(error)
+        every = [node.op_type for node in onnx.load_from_string(graph.model).graph.node]
+        if 2 * sum(map(_is_product, left)) > sum(map(_is_product, every)):
+            return f"{self.device.name} would leave the matrix products to the CPU."
+        return None
+
+    def reference_ms(self) -> float:
+        """The reference graph's time now."""
+        spec = ModelSpec(Backbone(positions=self.device.serving.seq_len))
+        return self.time(self.probe(spec, _NOTHING, "fp32"), _PROBE_SECONDS, min_runs=8).reference_ms
+
+    def probe(self, spec: ModelSpec, architecture: Architecture, precision: Precision) -> Graph:
+        return build_probe(spec, architecture, precision, self._dialect)
+
+    def survey(self, spec: ModelSpec, precisions: Sequence[Precision], probes: int, allowance: Allowance) -> None:
+        """Time shapes across the whole range. Each is stored at once, and a survey that broke off is carried on."""
+        profile, serving = self.profile, self.device.serving
+        allowance = allowance if allowance.deadline else Allowance.starting_now(SURVEY_SECONDS)
+        if profile.table.pending:
+            say(f"Carrying on from {len(profile.table.pending)} timings that were kept.")
+        else:
+            # How the machine drifted during an earlier survey says little about it now.
+            profile.table = replace(profile.table, references_ms=(self.reference_ms(),))
+        with Progress("Timing probes") as progress:
+            while True:
+                taken = {p: [each for each in profile.table.pending if each.precision == p] for p in precisions}
+                precision = min(precisions, key=lambda each: len(taken[each]))
+                done = len(taken[precision])
+                if done >= probes or (done >= FEWEST_PROBES and allowance.expired):
+                    break
+                shares = len(precisions) * max(min(probes, _PROBES_IN_TIME) - done, 2 * _MOST_SHARES) / _MOST_SHARES
+                most_ms = 1000 * (allowance.seconds_left or 0) / shares / (serving.fewest_runs + 2)
+                chosen = next_probe(spec, serving, taken[precision], most_ms)
+                entry = self.entry(chosen.spec, chosen.architecture, precision, most_ms)
+                profile.store(replace(profile.table, pending=(*profile.table.pending, entry)))
+                progress.update((done + 1) / probes)
+        profile.store(profile.table.with_survey_ended(precisions))
+        if done < probes:
+            say(f"Time allowed {done} of {probes} probes. `tinysearch profile --time 5m` takes more.")
+        if profile.table.noise > _TOO_NOISY:
+            warn(
+                f"{self.device.name} is too noisy to trust: one graph's time varied by {profile.table.noise:.0%}. "
+                "Stop its other work and profile it again."
+            )
+
+    def cover(
+        self, spec: ModelSpec, largest: Architecture, precisions: Sequence[Precision], probes: int, allowance: Allowance
+    ) -> None:
+        """Survey whichever precisions the profile cannot yet price this model in."""
+        lacks = {each: self.profile.unpriced_kinds(spec, largest, each) for each in precisions}
+        if lacking := [
+            each for each in precisions if lacks[each] - EVOLVED_KINDS or each not in self.profile.precisions
+        ]:
+            for other in stored_profiles(self._workdir):
+                if differences := other.table.differences(self.profile.table):
+                    say(f"A stored profile does not apply: it has {', '.join(differences)}.")
+            say(f"Profiling blocks in {' and '.join(lacking)}: {self.device.info} at {self.device.serving}.")
+            self.survey(spec, lacking, probes, allowance)
+        self.time_evolved(spec, [each for each in precisions if lacks[each] & EVOLVED_KINDS], probes, allowance)
+
+    def time_evolved(self, spec: ModelSpec, precisions: Sequence[Precision], probes: int, allowance: Allowance) -> None:
+        """After a survey, see that formulas and convolutions have a third as many probes as it had, time allowing."""
+        with Progress("Timing formulas and convolutions") as progress:
+            for index, precision in itertools.product(range(probes // 3), precisions):
+                entries = [each for each in self.profile.table.entries if each.precision == precision]
+                if index >= 2 and allowance.expired:
+                    break
+                if sum(is_evolved(each.terms) for each in entries) <= index:
+                    most_work = statistics.median(multiply_adds(each.terms) for each in entries)
+                    chosen = evolved_probe(spec, self.device.serving, index, most_work)
+                    self.profile.add([self.entry(chosen.spec, chosen.architecture, precision)])
+                progress.update((index + 1) / (probes // 3))
+
+    def sharpen(self, spec: ModelSpec, shapes: Iterable[Architecture], precision: Precision) -> None:
+        """Time these shapes too, so that predictions near them improve."""
+        for architecture in shapes:
+            self.profile.add([self.entry(spec, architecture, precision)])
+
+    def measure(self, graph: Graph, seconds: float) -> Measurement:
+        timing = self._recorded(graph, seconds, min_runs=12)
+        return Measurement(self.ms(timing), self.ms(timing) * self.profile.margin(timing.reference_ms))
+
+    def time(self, graph: Graph, seconds: float, min_runs: int) -> Timing:
+        return self.device.time(graph, seconds, min_runs=min_runs, reference=self._reference)
+
+    def ms(self, timing: Timing) -> float:
+        return timing.percentile(self.device.serving.percentile)
+
+    def is_busy(self, timing: Timing) -> bool:
+        """Whether the reference graph shows that the machine was slower than usual during this timing."""
+        table = self.profile.table
+        return bool(table.references_ms) and timing.reference_ms > _CALM * table.usual_reference_ms
+
+    @cached_property
+    def _reference(self) -> Graph:
+        return self.probe(*_REFERENCE, "fp32")
+
+    def entry(
+        self, spec: ModelSpec, architecture: Architecture, precision: Precision, most_ms: float = math.inf
+    ) -> Entry:
+        graph = self.probe(spec, architecture, precision)
+        timing = self._recorded(graph, _PROBE_SECONDS, min_runs=2)
+        for _ in range(_MOST_RETRIES):
+            if self._disturbance(timing) <= _CALM or self.ms(timing) > most_ms / 2:
+                break
+            timing = min(timing, self._recorded(graph, _PROBE_SECONDS, min_runs=2), key=self._disturbance)
+        terms = self.profile.terms(spec, architecture, precision)
+        return Entry(architecture.written, precision, terms, self.ms(timing), timing.reference_ms)
+
+    def _recorded(self, graph: Graph, seconds: float, min_runs: int) -> Timing:
+        timing = self.time(graph, seconds, min_runs)
+        self.profile.table = self.profile.table.with_reference(timing.reference_ms)
+        return timing
+
+    def _disturbance(self, timing: Timing) -> float:
+        """How unevenly the probe ran, or how slowly the reference did. A busy neighbour slows the two unequally."""
+        uneven = timing.percentile(50) / timing.percentile(0)
+        return max(uneven, timing.reference_ms / self.profile.table.usual_reference_ms)
+
+
+def _is_product(operator: str) -> bool:
+    return any(name in operator for name in ("MatMul", "Gemm", "Attention"))

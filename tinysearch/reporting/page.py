@@ -1,0 +1,101 @@
+"""`tinysearch report`: one HTML page on the current supernet and what was cut from it."""
+
+from collections.abc import Sequence
+from importlib import resources
+from pathlib import Path
+
+import jinja2
+
+from tinysearch.architectures import Architecture
+from tinysearch.config.repeating import noted_commands
+from tinysearch.config.settings import Settings
+from tinysearch.errors import InputError
+from tinysearch.profiling.pricing import stored_profiles
+from tinysearch.reporting import charts
+from tinysearch.reporting.status import status
+from tinysearch.results import ExportResult, ReportResult, SearchResult
+from tinysearch.supernet.records import Supernet
+from tinysearch.training.history import History
+from tinysearch.units import format_bytes, format_ms
+from tinysearch.workdir import Workdir, atomic
+
+_MARK = b'<meta name="generator" content="tinysearch">'
+
+
+def report(workdir: Workdir, settings: Settings) -> ReportResult:
+    supernet, out = Supernet.required(workdir), settings.out if settings.states("out") else workdir.root / "report.html"
+    _check_out(out, settings)
+    records, winners = supernet.exports(), supernet.winners() if supernet.has_winners else None
+    exports, first = [each.result for each in records], records[0] if records else None
+    searches = [each.search for each in records if each.search] if records else list(winners.results if winners else ())
+    winner = first.result.arch if first else searches[0].arch if searches else winners.unbudgeted if winners else None
+    teacher, ms = supernet.teacher, first and (first.result.measured_ms or first.result.predicted_ms)
+    source = (teacher.teacher_shape or teacher.shape).architecture, "teacher" if teacher.teacher_shape else "supernet"
+    histories = _histories(supernet, winner, first.vocab_size if first else None)
+    images = {
+        "front": (exports or searches) and charts.front(exports, searches),
+        "layers": winner and charts.layers(winner, *source),
+        "prediction": _prediction(workdir, exports, searches),
+        "time": first and first.shares and ms and charts.time_spent(first.shares, ms),
+        "curves": histories and charts.curves(histories, supernet.record.metric),
+    }
+    standing = status(workdir)
+    page = _template().render(
+        model=teacher.model,
+        task="any task" if teacher.goal.is_general else teacher.goal.task,
+        exports=exports,
+        winner=winner,
+        charts=images,
+        evidence=first and first.evidence,
+        commands=noted_commands(workdir, supernet.key),
+        next=None if standing.stages["export"] else standing.next,
+    )
+    with atomic(out) as staging:
+        staging.write_text(page, encoding="utf-8", errors="replace")
+    return ReportResult(out)
+
+
+def _check_out(out: Path, settings: Settings) -> None:
+    if out.is_dir():
+        raise InputError(f"{out} is a folder. Give --out a file name, such as report.html.")
+    if out.exists() and not settings.overwrite:
+        with out.open("rb") as file:
+            if _MARK not in file.read(500):
+                raise InputError(f"{out} holds something other than a report. Give --overwrite, or another --out.")
+
+
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True)
+    environment.filters |= {
+        "score": "{:.3f}".format,
+        "ms": lambda ms: format_ms(ms) if ms else "",
+        "bytes": format_bytes,
+    }
+    return environment.from_string((resources.files("tinysearch.reporting") / "report.html.jinja").read_text("utf-8"))
+
+
+def _histories(supernet: Supernet, winner: Architecture | None, vocab_size: int | None) -> dict[str, History]:
+    subnet = supernet.subnet(winner, vocab_size) if winner else None
+    named = {
+        "fine-tuning the model": supernet.teacher.tuning,
+        "supernet: mean of three subnets": supernet.record.history,
+        "winner, trained further": subnet.history if subnet else None,
+    }
+    return {name: history for name, history in named.items() if history and history.steps}
+
+
+def _prediction(workdir: Workdir, exports: Sequence[ExportResult], searches: Sequence[SearchResult]) -> str | None:
+    where = [(each.devices[0].device, each.serving) for each in exports or searches][:1]
+    profiles = [
+        each for each in stored_profiles(workdir) if not where or (each.table.device, each.table.serving) in where
+    ]
+    probes = [
+        (profile.predictor(precision).predict(terms), ms)
+        for profile in profiles[:1]
+        for precision in profile.precisions
+        for terms, ms in profile.probes().timings(precision)
+    ]
+    chosen = [(each.predicted_ms, each.measured_ms) for each in exports]
+    chosen += [(each.predicted_ms, each.measured_ms) for search in searches for each in search.finalists]
+    timed = [(predicted, measured) for predicted, measured in chosen if predicted and measured]
+    return charts.prediction(probes, timed) if probes or timed else None

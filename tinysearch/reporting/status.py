@@ -1,0 +1,114 @@
+"""`tinysearch status`: what a workdir holds, and what to run next. It only reads."""
+
+import shlex
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from tinysearch.architectures import Architecture
+from tinysearch.config.settings import Settings
+from tinysearch.errors import InputError
+from tinysearch.profiling.pricing import Profile
+from tinysearch.results import StatusResult
+from tinysearch.supernet.records import TRAIN_COMMAND, Supernet, refinetune_cure, retrain_cure
+from tinysearch.units import format_ms
+from tinysearch.workdir import WEIGHTS, Workdir
+from tinysearch.workdir.tensor_files import load_arrays
+
+
+def status(workdir: Workdir) -> StatusResult:
+    stages: dict[str, str | None] = {}
+    damaged: dict[str, None] = {}
+    describers: dict[str, Callable[[Supernet], str | None]] = {
+        "train": _trained, "search": _searched, "finetune": _finetuned, "export": _exported
+    }  # fmt: skip
+    for name in ("train", "profile", "search", "finetune", "export"):
+        try:
+            supernet = None if name == "profile" else Supernet.current(workdir)
+            stages[name] = _profiled(workdir) if name == "profile" else describers[name](supernet) if supernet else None
+        except InputError as error:
+            stages[name], damaged[str(error)] = "damaged", None
+    unfinished = tuple(workdir.unfinished_verbs())
+    following = next(iter(damaged), None) or _next(workdir, stages, unfinished)
+    return StatusResult(workdir.root, stages, unfinished, tuple(damaged), _size(workdir.root), following)
+
+
+def _next(workdir: Workdir, stages: dict[str, str | None], unfinished: tuple[str, ...]) -> str:
+    if unfinished:
+        return f"Repeat the command that broke off in {' and '.join(unfinished)}, unless it still runs."
+    place = "" if workdir.root == Settings().workdir else f" --workdir {shlex.quote(str(workdir.root))}"
+    if stages["export"]:
+        return f"tinysearch report{place}"
+    if stages["finetune"] and not stages["search"]:
+        return f"tinysearch export --arch {shlex.quote(_subnets(Supernet.required(workdir))[0][0].written)}{place}"
+    commands = {"train": TRAIN_COMMAND, "search": "tinysearch search --latency 20ms", "finetune": "tinysearch finetune"}
+    return next((command for name, command in commands.items() if not stages[name]), "tinysearch export") + place
+
+
+def _trained(supernet: Supernet) -> str:
+    record, teacher = supernet.record, supernet.teacher
+    for folder in (supernet.teacher_folder, *[supernet.folder] * bool(record.history.steps)):
+        load_arrays(folder / WEIGHTS, retrain_cure(folder))
+    what = f"{teacher.model} ({teacher.shape.architecture}) for {teacher.goal.task}"
+    others = len(supernet.workdir.supernets_newest_first()) - 1
+    scores = f"validation {record.metric} {record.history.best.score:.3f}, teacher {record.teacher_score:.3f}"
+    trained = f"{record.history.steps:,} steps, {scores}" if record.history.steps else "cut with no supernet"
+    return f"{what}: {trained}" + f"; {others} more are kept" * bool(others)
+
+
+def _profiled(workdir: Workdir) -> str | None:
+    profiles = map(Profile.read, sorted(workdir.profile("").parent.glob("*.json")))
+    return "\n".join(f"{each.table.device} at {each.table.serving}" for each in profiles if each.precisions) or None
+
+
+def _searched(supernet: Supernet) -> str | None:
+    if not supernet.has_winners:
+        return None
+    winners = supernet.winners()
+    lines = (
+        f"{each.budget}: {each.arch}, {each.precision}, {format_ms(each.measured_ms or each.predicted_ms)}"
+        for each in winners.results
+    )
+    return "\n".join(lines) or f"evolved: {winners.unbudgeted}"
+
+
+def _subnets(supernet: Supernet) -> list[tuple[Architecture, int | None]]:
+    """The winners, or with none, whatever was trained further."""
+    if not supernet.has_winners:
+        return [(record.result.arch, vocab_size) for record, vocab_size in supernet.subnets()]
+    winners = supernet.winners()
+    return (
+        [(winners.unbudgeted, None)]
+        if winners.unbudgeted
+        else [(each.arch, each.vocab_size) for each in winners.results]
+    )
+
+
+def _finetuned(supernet: Supernet) -> str | None:
+    results = [record.result for each in _subnets(supernet) if (record := supernet.subnet(*each))]
+    for each in results:
+        load_arrays(each.path / WEIGHTS, refinetune_cure(each.path))
+    return "\n".join(f"{each.arch}: {each.steps:,} steps, validation {each.score:.3f}" for each in results) or None
+
+
+def _exported(supernet: Supernet) -> str | None:
+    wanted = [architecture for architecture, _ in _subnets(supernet)]
+    results = [
+        each.result for each in supernet.exports() if not wanted or each.result.arch in wanted or not each.search
+    ]
+    return (
+        "\n".join(
+            f"{each.path}: test {each.metric} {each.score:.3f}, {format_ms(each.measured_ms or each.predicted_ms or 0)}"
+            for each in results
+        )
+        or None
+    )
+
+
+def _size(root: Path) -> int:
+    total = 0
+    for path in root.rglob("*"):
+        # Another command may be at work here.
+        with suppress(OSError):
+            total += path.stat().st_size if path.is_file() else 0
+    return total

@@ -1,0 +1,66 @@
+"""An export, loaded once and kept ready to predict."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from tinysearch.errors import InputError
+from tinysearch.graph.runtime import Runner
+from tinysearch.progress import Progress, warn
+from tinysearch.serving.folder import Export
+from tinysearch.tasks import Texts, task_for
+from tinysearch.tasks.arrays import Outputs
+from tinysearch.tasks.predictions import AnyPrediction
+from tinysearch.tokenization.batches import Tokens
+from tinysearch.tokenization.windows import encode
+
+
+class Engine(Protocol):
+    def run_all(self, tokens: Tokens, batch_size: int, progress: Progress | None = None) -> Outputs: ...
+
+
+class Model:
+    """What `tinysearch.load` gives. It reads long text, applies thresholds and adds prefixes as the export says."""
+
+    READ_MORE = "To read more, train with a higher --max-length, or with --long-text max."
+
+    def __init__(self, export: Export, engine: Engine | None = None) -> None:
+        self.export, self.task = export, task_for(export.manifest.goal)
+        self.engine = engine or Runner(export.model, export.manifest.serving.threads)
+        self._tokenizer = export.tokenizer
+
+    def predict(self, texts: str | Sequence[str | Sequence[str]], *, role: str = "query") -> list[AnyPrediction]:
+        """One prediction for each text or pair. An embedder with prefixes reads them as a query or a passage."""
+        rows = self.as_rows(texts)
+        if not rows:
+            return []
+        outputs, rows_cut = self.outputs(rows, role)
+        if rows_cut:
+            warn(f"The ends of {rows_cut:,} rows lie past {self.export.manifest.max_length} tokens. {self.READ_MORE}")
+        return list(self.task.decode(rows, outputs))
+
+    def outputs(self, rows: Texts, role: str = "query", progress: Progress | None = None) -> tuple[Outputs, int]:
+        """The model's outputs for each row, and how many rows were cut."""
+        if role not in ("query", "passage"):
+            raise InputError(f"The role is query or passage, not {role!r}.")
+        prefix = self.task.goal.prefixes.get(role)
+        encoded = encode(self._tokenizer, self.task, [(prefix + row[0],) for row in rows] if prefix else rows)
+        outputs = self.engine.run_all(encoded.windows, self.export.manifest.serving.batch, progress)
+        return encoded.gather(outputs), encoded.windows.rows_cut
+
+    def as_rows(self, texts: str | Sequence[str | Sequence[str]]) -> list[tuple[str, ...]]:
+        """A model of pairs takes tuples, or plain texts two at a time."""
+        given, width = [texts] if isinstance(texts, str) else list(texts), len(self.export.manifest.columns.text)
+        plain = [text for text in given if isinstance(text, str)]
+        if len(plain) == len(given):
+            rows = [tuple(plain[start : start + width]) for start in range(0, len(plain), width)]
+        else:
+            rows = [tuple(text) if isinstance(text, tuple | list) else (text,) for text in given]  # type: ignore[misc]
+        for row in rows:
+            if len(row) != width or not all(isinstance(text, str) for text in row):
+                kind = "pairs of texts" if width == 2 else "single texts"
+                raise InputError(f"This model reads {kind}, not {row!r:.80}.")
+            try:
+                "".join(row).encode()
+            except UnicodeEncodeError:
+                raise InputError(f"{row!r:.80} is not valid Unicode. Give the text as UTF-8.") from None
+        return rows

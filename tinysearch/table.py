@@ -1,0 +1,80 @@
+"""A file's cells under their column names, and what a cell can hold: a number, a list or an object."""
+
+import ast
+import json
+import re
+import warnings
+from dataclasses import dataclass
+from random import Random
+from typing import Any, TypeVar
+
+_Row = TypeVar("_Row")
+SAMPLE_ROWS = 2000
+# Stricter than float(), which would take the words "nan" and "infinity" for numbers.
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+_ITEM = re.compile(rf"{_QUOTED}|-?\d+(?:\.\d*)?")
+# NumPy leaves out the commas, and Python would then run neighbouring strings together.
+_FLAT_LIST = re.compile(rf"[\[(](?:\s*(?:{_ITEM.pattern})(?:\s*,|(?=[\s\])])))*\s*[\])]")
+
+
+@dataclass(frozen=True)
+class Table:
+    names: tuple[str, ...]
+    """Distinct names. A column without one is called by its position, from 1."""
+    rows: list[list[str]]
+    """One cell for each name, stripped of outer spaces; empty where the file has no value."""
+    lines: list[int]
+    """The line on which each row starts; its number from 1 where the format has no lines."""
+    has_header: bool = True
+    spilled_lines: tuple[int, ...] = ()
+    """Rows that ran on into unnamed columns, whose cells were joined to the last named one."""
+    notes: tuple[str, ...] = ()
+
+    def column(self, name: str) -> list[str]:
+        position = self.names.index(name)
+        return [row[position] for row in self.rows]
+
+
+def sample_of(rows: list[_Row]) -> list[_Row]:
+    """Enough rows to judge a column by. Random, since files are often sorted or take the classes in turn."""
+    return Random(0).sample(rows, min(len(rows), SAMPLE_ROWS))
+
+
+def name_key(name: str) -> str:
+    """A column name without letter case, spaces or punctuation."""
+    return re.sub(r"[\W_]+", "", name.casefold())
+
+
+def is_number(value: str) -> bool:
+    return _NUMBER.fullmatch(value) is not None
+
+
+def read_nested(cell: str) -> Any:
+    """The list or dict in a cell, or None if it holds neither. Nothing is evaluated."""
+    if not cell.startswith(("[", "{", "(")):
+        return None
+    try:
+        return json.loads(cell)
+    except (ValueError, RecursionError):
+        pass
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            if _FLAT_LIST.fullmatch(cell):
+                return [ast.literal_eval(item) for item in _ITEM.findall(cell)]
+            value = ast.literal_eval(cell)
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return None
+    return value if isinstance(value, list | dict) else None
+
+
+def read_list(cell: str) -> list[str] | None:
+    """A flat list's items as text, or None."""
+    value = read_nested(cell)
+    if not isinstance(value, list) or not all(isinstance(item, str | int | float) for item in value):
+        return None
+    return [str(int(item) if isinstance(item, bool) else item).strip() for item in value]
+
+
+def holds_lists(cells: list[str]) -> bool:
+    return any(cells) and all(read_list(cell) is not None for cell in cells if cell)

@@ -1,0 +1,57 @@
+"""Text to token ids, with `tokenizers` alone."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from tokenizers import Encoding, Tokenizer, normalizers
+
+from tinysearch.errors import InputError
+from tinysearch.tokenization.batches import Tokens
+
+# Encodings are bulky, so only this many exist at once.
+CHUNK_ROWS = 4096
+
+
+def read_tokenizer(path: Path, cure: str) -> Tokenizer:
+    try:
+        return Tokenizer.from_file(str(path))
+    except Exception as error:  # tokenizers raises nothing narrower
+        raise InputError(f"{path} is missing or damaged. {cure}") from error
+
+
+def cutting_at(tokenizer: Tokenizer, max_length: int | None) -> Tokenizer:
+    """A copy that cuts text at `max_length` tokens, if that is given, and never pads."""
+    copy = Tokenizer.from_str(tokenizer.to_str())
+    copy.no_padding()
+    copy.enable_truncation(max_length) if max_length else copy.no_truncation()
+    return copy
+
+
+def lower_casing(tokenizer: Tokenizer, wanted: bool) -> Tokenizer:
+    if not wanted:
+        return tokenizer
+    copy = cutting_at(tokenizer, None)
+    copy.normalizer = normalizers.Sequence([normalizers.Lowercase(), *filter(None, [copy.normalizer])])
+    return copy
+
+
+def second_start(encoding: Encoding) -> int:
+    types: list[int] = encoding.type_ids
+    return types.index(1) if 1 in types else len(types)
+
+
+def tokenize(tokenizer: Tokenizer, texts: Sequence[tuple[str, ...]]) -> Tokens:
+    """Encode single texts or pairs, counting the rows that the tokenizer cuts."""
+    ids, second_starts, rows_cut = [], [], 0
+    for start in range(0, len(texts), CHUNK_ROWS):
+        chunk = [row[0] if len(row) == 1 else row for row in texts[start : start + CHUNK_ROWS]]
+        encodings = tokenizer.encode_batch_fast(chunk)
+        ids += [np.array(encoding.ids, dtype=np.int32) for encoding in encodings]
+        second_starts += [second_start(encoding) for encoding in encodings]
+        limit = tokenizer.truncation["max_length"] if tokenizer.truncation else None
+        at_limit = [row for row, encoding in zip(chunk, encodings, strict=True) if len(encoding) == limit]
+        if limit and at_limit:
+            one_more = cutting_at(tokenizer, limit + 1).encode_batch_fast(at_limit)
+            rows_cut += sum(len(encoding) > limit for encoding in one_more)
+    return Tokens(ids, np.array(second_starts, dtype=np.int64), rows_cut)

@@ -1,0 +1,153 @@
+"""The workdir: where each artefact lives.
+
+Costly artefacts sit in folders named by a fingerprint of their inputs. Other inputs therefore
+never reuse them, and never destroy them.
+"""
+
+import hashlib
+import json
+import secrets
+import shutil
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from tinysearch.errors import InputError
+from tinysearch.workdir.records import read_record, write_record
+from tinysearch.workdir.writing import discard, tidy
+
+RECORD = "record.json"
+WEIGHTS = "weights.safetensors"
+
+T = TypeVar("T")
+
+
+def fingerprint(*inputs: object) -> str:
+    return hashlib.sha256(json.dumps(inputs, sort_keys=True, default=str).encode()).hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class _Decision:
+    value: Any
+
+
+@dataclass(frozen=True)
+class Unfinished:
+    """The checkpoints and decisions of one piece of work, which go when it ends."""
+
+    folder: Path
+
+    def checkpoint(self, name: str) -> Path:
+        return self.folder / f"{name}.safetensors"
+
+    def once(self, name: str, decide: Callable[[], T]) -> T:
+        """A plain value, decided now or before the work broke off."""
+        path = self.folder / f"{name}.json"
+        if not path.exists():
+            write_record(path, _Decision(decide()))
+        value: T = read_record(path, _Decision, f"Delete {self.folder} and repeat the command.").value
+        return value
+
+    def end(self) -> None:
+        discard(self.folder)
+
+
+@dataclass(frozen=True)
+class _State:
+    settings: dict[str, Any]
+    supernet: str | None = None
+
+
+@dataclass(frozen=True)
+class Workdir:
+    """Paths inside a workdir, and the little that it remembers between commands."""
+
+    root: Path
+
+    def teacher(self, key: str) -> Path:
+        return self.root / "teachers" / key
+
+    def answers(self, key: str) -> Path:
+        return self.root / "answers" / f"{key}.safetensors"
+
+    def supernet(self, key: str) -> Path:
+        return self.root / "supernets" / key
+
+    def profile(self, key: str) -> Path:
+        return self.root / "profiles" / f"{key}.json"
+
+    def corpus(self, key: str) -> Path:
+        return self.root / "corpora" / key
+
+    def unfinished(self, verb: str, *inputs: object) -> Unfinished:
+        return Unfinished(self.root / "unfinished" / f"{verb}-{fingerprint(*inputs)}")
+
+    def unfinished_verbs(self) -> list[str]:
+        """Of work that no later command has moved on from."""
+        since = self._state_path.stat().st_mtime if self._state_path.exists() else 0
+        folders = (self.root / "unfinished").glob("[!.]*")
+        return sorted({path.name.partition("-")[0] for path in folders if path.stat().st_mtime >= since})
+
+    @property
+    def inputs(self) -> Path:
+        """Where rows that came as an object are kept as a file."""
+        return self.root / "inputs"
+
+    @property
+    def current_supernet(self) -> str | None:
+        """The key of the supernet that `train` last made or reused."""
+        return self._state().supernet
+
+    def supernets_newest_first(self) -> list[str]:
+        records = (self.root / "supernets").glob(f"[!.]*/{RECORD}")
+        return [path.parent.name for path in sorted(records, key=lambda path: -path.stat().st_mtime)]
+
+    def remembered(self) -> dict[str, Any]:
+        return self._state().settings
+
+    def remember(self, settings: Mapping[str, Any], *, supernet: str | None = None) -> None:
+        state = self._state()
+        merged = {name: value for name, value in {**state.settings, **settings}.items() if value is not None}
+        write_record(self._state_path, _State(merged, supernet or state.supernet))
+
+    @contextmanager
+    def locked(self, *, shared: bool = False) -> Iterator[None]:
+        """Keep other commands from writing here. The workers of one study may have it `shared`."""
+        from filelock import FileLock, Timeout
+
+        workers = self.root / ".workers"
+        with ExitStack() as held:
+            try:
+                self.root.mkdir(parents=True, exist_ok=True)
+                with ExitStack() as entering:
+                    (entering if shared else held).enter_context(FileLock(self.root / ".lock", timeout=2 * shared))
+                    if shared:
+                        held.enter_context(FileLock(workers / secrets.token_hex(4)))
+                    else:
+                        for worker in workers.glob("*"):
+                            entering.enter_context(FileLock(worker, timeout=0))
+            except Timeout as error:
+                raise InputError(
+                    f"Another command is using {self.root}. Wait for it, or give another --workdir."
+                ) from error
+            except OSError as error:
+                raise InputError(
+                    f"Cannot use {self.root} as a workdir: {error.strerror}. Give another --workdir."
+                ) from error
+            if not shared:
+                shutil.rmtree(workers, ignore_errors=True)
+                tidy(self.root, "")
+                for name in ("teachers", "answers", "supernets", "profiles", "corpora", "unfinished", "glue"):
+                    tidy(self.root / name)
+            yield
+
+    @property
+    def _state_path(self) -> Path:
+        return self.root / "state.json"
+
+    def _state(self) -> _State:
+        if not self._state_path.is_file():
+            return _State({})
+        return read_record(self._state_path, _State, "Delete it and repeat `tinysearch train`, which reuses its work.")
