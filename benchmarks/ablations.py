@@ -36,8 +36,8 @@ def main() -> None:
     parser = make_parser(__doc__, "ablations", needs_data=False)
     parser.add_argument("--workdir", type=Path, default=Path("benchmark-runs/main-job/sst2"))
     arguments = parser.parse_args()
-    store, materials = Store(arguments.out), open_materials(arguments.workdir)
-    trainer, ordered = materials.trainer, materials.pretrained
+    store, loaded = Store(arguments.out), open_materials(arguments.workdir)
+    trainer, ordered = loaded.trainer, loaded.pretrained
     untaught = replace(trainer.lessons, taught=np.full_like(trainer.lessons.taught, np.nan))
     # These shapes all hold the same matrix weights below the last layer.
     usual, whole_heads = shape(768, 5, 6, 32, 512), shape(768, 5, 3, 64, 512)
@@ -51,7 +51,7 @@ def main() -> None:
         "Half the hidden width, twice the blocks": (trainer, ordered, narrow, 2 * RATE),
         "True labels only": (replace(trainer, lessons=untaught), ordered, usual),
         "Word embeddings trained too": (replace(trainer, word_rate=1.0), ordered, usual),
-        "Started from the supernet": (trainer, materials.shared, usual),
+        "Started from the supernet": (trainer, loaded.shared, usual),
     }
     results = {name: store.once(name, train, *run) for name, run in runs.items()}
     first = next(iter(results.values()))

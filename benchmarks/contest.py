@@ -26,7 +26,7 @@ from tinysearch.graph.runtime import Runner
 from tinysearch.profiling.pricing import Profile
 from tinysearch.profiling.profiler import Profiler
 from tinysearch.stages.search import search as search_within
-from tinysearch.stages.task_materials import TaskMaterials
+from tinysearch.stages.task_materials import TaskSupernet
 from tinysearch.tokenization.tokens import tokenize
 from tinysearch.workdir import Workdir, fingerprint
 from tinysearch_latency import Device, Graph
@@ -88,24 +88,24 @@ class Contest:
         return folder
 
     @cached_property
-    def materials(self) -> TaskMaterials:
+    def loaded(self) -> TaskSupernet:
         return open_materials(self.workdir(self.rules.supernet_minutes))
 
     def references(self) -> list[Entry]:
         """The teacher in each precision, and the floor, which has no graph to time."""
 
         def teachers() -> list[Entry]:
-            graphs = export_stock(self.materials.pretrained, PRECISIONS, self.device)
+            graphs = export_stock(self.loaded.pretrained, PRECISIONS, self.device)
             return [self._judge(f"teacher, {precision}", graph) for precision, graph in graphs.items()]
 
-        floor = self.once("TF-IDF", lambda: tfidf_right(self.materials.rows))
+        floor = self.once("TF-IDF", lambda: tfidf_right(self.loaded.rows))
         return [*self.once("teacher", teachers), {"name": "TF-IDF", "graph": None, "right": floor}]
 
     def speedup(self, entry: Entry) -> float | None:
         """Taken once all training is over, when the machine is quiet."""
         if entry["graph"] is None:
             return None
-        graph = Graph((self.store.folder / entry["graph"]).read_bytes(), self.materials.spec.backbone.vocabulary)
+        graph = Graph((self.store.folder / entry["graph"]).read_bytes(), self.loaded.spec.backbone.vocabulary)
         return float(self.once(f"time {entry['graph']}", self._speedup, graph, 2.0))
 
     def ours(self, speedup: int, minutes: float) -> Entry:
@@ -131,7 +131,7 @@ class Contest:
         seconds = self.rules.budget_seconds + self.rules.supernet_minutes * 60 / 3
 
         def train() -> Entry:
-            encoder = rival.distil(self.materials, seconds, factor, seed=0)
+            encoder = rival.distil(self.loaded, seconds, factor, seed=0)
             return self._judge(str(rival), export_stock(encoder, ("int8",), self.device)["int8"])
 
         entry: Entry = self.once(f"train {rival} at {factor} for {seconds:g}s", train)
@@ -141,7 +141,7 @@ class Contest:
         """BERT-base and the profiler's reference, at the quickest of several tries: a slow spell widens budgets."""
 
         def quickest() -> list[float]:
-            profiler = Profiler(self.materials.supernet.workdir, self.device)
+            profiler = Profiler(self.loaded.supernet.workdir, self.device)
             timings = (profiler.time(self.bert_base, 3.0, min_runs=8) for _ in range(BASE_TIMINGS))
             return min([each.percentile(50), each.reference_ms] for each in timings)
 
@@ -176,7 +176,7 @@ class Contest:
             )
             with tempfile.TemporaryDirectory() as out:
                 exported = tinysearch.export(workdir=workdir, arch=plan.arch, precision=plan.precision, out=out)
-                graph = Graph((exported.path / "model.onnx").read_bytes(), self.materials.spec.backbone.vocabulary)
+                graph = Graph((exported.path / "model.onnx").read_bytes(), self.loaded.spec.backbone.vocabulary)
             # Left in place, it would stand in for any later run of this shape that validates worse.
             shutil.rmtree(trained.path)
             return self._judge(name, graph) | {"validation": trained.score, "steps": trained.steps}
@@ -194,9 +194,9 @@ class Contest:
 
     def _uniform_shape(self, speedup: int) -> object:
         """FFN = 4 x hidden and Q/K/V = hidden: of each width's deepest stack that fits, the best as inherited."""
-        materials, largest = self.materials, self.materials.supernet.space.largest
-        size, last = materials.spec.backbone.source_head_size, len(largest.layers) - 1
-        profiler = Profiler(materials.supernet.workdir, self.device)
+        loaded, largest = self.loaded, self.loaded.supernet.space.largest
+        size, last = loaded.spec.backbone.source_head_size, len(largest.layers) - 1
+        profiler = Profiler(loaded.supernet.workdir, self.device)
         base_ms, base_reference_ms = self._base_timing()
 
         def shape(hidden: int, lower: int) -> Architecture:
@@ -206,7 +206,7 @@ class Contest:
             )
 
         def fits(each: Architecture) -> bool:
-            timing = profiler.time(build_probe(materials.spec, each, "int8"), 0.2, min_runs=8)
+            timing = profiler.time(build_probe(loaded.spec, each, "int8"), 0.2, min_runs=8)
             return timing.percentile(50) / timing.reference_ms <= base_ms / base_reference_ms / speedup
 
         stacks = (
@@ -214,13 +214,13 @@ class Contest:
             for hidden in range(largest.hidden, size - 1, -2 * size)
         )
         deepest = [stack[-1] for stack in stacks if stack]
-        return max(deepest, key=lambda each: materials.trainer.check(materials.shared, [each]).merit).to_json()
+        return max(deepest, key=lambda each: loaded.trainer.check(loaded.shared, [each]).merit).to_json()
 
     def _deepest(self, base: str, speedup: int) -> Rival | None:
         def stock_speedup(rival: Rival) -> float:
-            return self._speedup(export_stock(rival.untrained(self.materials), ("int8",), self.device)["int8"])
+            return self._speedup(export_stock(rival.untrained(self.loaded), ("int8",), self.device)["int8"])
 
-        depth = self.once(f"depth of {base}", lambda: len(whole_model(base, self.materials).architecture.layers))
+        depth = self.once(f"depth of {base}", lambda: len(whole_model(base, self.loaded).architecture.layers))
         cuts = (Rival(base, layers) for layers in range(1, depth + 1))
         fitting = itertools.takewhile(
             lambda each: self.once(f"time {each}", stock_speedup, each) >= NEAR_ENOUGH * speedup, cuts
@@ -228,8 +228,8 @@ class Contest:
         return max(fitting, key=lambda each: each.layers, default=None)
 
     def _screen(self, rival: Rival, factor: float) -> float:
-        encoder = rival.distil(self.materials, self.rules.screening_seconds / len(RATE_FACTORS), factor, seed=0)
-        return self.materials.trainer.assess(encoder, encoder.architecture).merit
+        encoder = rival.distil(self.loaded, self.rules.screening_seconds / len(RATE_FACTORS), factor, seed=0)
+        return self.loaded.trainer.assess(encoder, encoder.architecture).merit
 
     def _speedup(self, graph: Graph, seconds: float = 1.0) -> float:
         """Timed in turns with BERT-base."""
@@ -238,9 +238,9 @@ class Contest:
 
     def _judge(self, name: str, graph: Graph) -> Entry:
         """Score a file on the test rows, and keep it to be timed."""
-        materials, test = self.materials, self.materials.rows.test
-        outputs = Runner(graph.model).run_all(tokenize(materials.tokenizer, test.texts), batch_size=1)
-        targets = materials.answered("test").targets("test")
+        loaded, test = self.loaded, self.loaded.rows.test
+        outputs = Runner(graph.model).run_all(tokenize(loaded.tokenizer, test.texts), batch_size=1)
+        targets = loaded.answered("test").targets("test")
         file = f"{self.name}-{fingerprint(name, outputs.tolist())}.onnx"
         (self.store.folder / file).write_bytes(graph.model)
         return {"name": name, "graph": file, "right": (outputs.argmax(-1) == targets).tolist()}

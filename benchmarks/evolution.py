@@ -24,10 +24,10 @@ from tinysearch.graph.builder import build_graph
 from tinysearch.graph.runtime import Runner
 from tinysearch.model.branches import Branches
 from tinysearch.model.encoder import Encoder
-from tinysearch.stages.task_materials import TaskMaterials
-from tinysearch.stages.text_materials import TextMaterials, open_materials
+from tinysearch.stages.task_materials import TaskSupernet
+from tinysearch.stages.text_materials import GeneralSupernet, open_materials
 from tinysearch.supernet.finetuning import further_rate
-from tinysearch.supernet.loaded import Materials
+from tinysearch.supernet.loaded import LoadedSupernet
 from tinysearch.supernet.records import Supernet
 from tinysearch.tokenization.tokens import tokenize
 from tinysearch.workdir import Workdir
@@ -76,7 +76,7 @@ class Job:
         return dict(self._once("evolve", command, "evolve", *workdir, *flags))
 
     @cached_property
-    def materials(self) -> Materials:
+    def loaded(self) -> LoadedSupernet:
         workdir = self.store.folder / self.name
         return open_materials(Supernet.required(Workdir(workdir)), Settings(workdir=workdir, accelerator="cpu"))
 
@@ -133,7 +133,7 @@ class Job:
             return {name: (shape.to_json(), ratio(shape)) for name, shape in rivals.items()}
 
     def _standard(self, ffn_scale: float) -> Architecture:
-        most = self.materials.supernet.space.largest.layers[0].ffn
+        most = self.loaded.supernet.space.largest.layers[0].ffn
         layers = (
             replace(
                 each,
@@ -146,17 +146,17 @@ class Job:
 
     def _train_and_test(self, shape: Architecture, seed: int) -> list[float]:
         """Both sides start from the supernet, so neither has the evolution's own training behind it."""
-        materials, subnet = self.materials, self._child(shape)
-        steps, rate = Allowance(steps=round(FINAL_STEPS * self.scale)), further_rate(materials, shape)
-        replace(materials.trainer, seed=seed).fit(str(shape), subnet, steps, rate=rate)
+        loaded, subnet = self.loaded, self._child(shape)
+        steps, rate = Allowance(steps=round(FINAL_STEPS * self.scale)), further_rate(loaded, shape)
+        replace(loaded.trainer, seed=seed).fit(str(shape), subnet, steps, rate=rate)
         runner = Runner(self._graph(subnet).model)
-        if isinstance(materials, TextMaterials):
-            judge = materials.judge_of("test")
+        if isinstance(loaded, GeneralSupernet):
+            judge = loaded.judge_of("test")
             rows = (judge.held_out.take(np.array([row])) for row in range(len(judge.held_out)))
             return [replace(judge, held_out=row).assess_graph(subnet, runner, 1).loss for row in rows]
-        assert isinstance(materials, TaskMaterials)
-        outputs = runner.run_all(tokenize(materials.tokenizer, materials.rows.test.texts), 1)
-        return [float(right) for right in outputs.argmax(-1) == materials.answered("test").targets("test")]
+        assert isinstance(loaded, TaskSupernet)
+        outputs = runner.run_all(tokenize(loaded.tokenizer, loaded.rows.test.texts), 1)
+        return [float(right) for right in outputs.argmax(-1) == loaded.answered("test").targets("test")]
 
     def _train_child(self, shape: Architecture, fresh: str) -> list[tuple[int, float]]:
         """These mixers are random. All else, with the embeddings, FFNs and norms, is from the first round's store."""
@@ -165,16 +165,16 @@ class Job:
         blocks, new = tuple(f"{each.source}/mixer/" for each in layers), child.randomised(shape, 0).weights
         mixers = {name: weight for name, weight in new.items() if name.startswith(blocks) and "norm" not in name}
         child = replace(child, weights=child.weights | mixers)
-        steps, rate = Allowance(steps=round(CHILD_STEPS * self.scale)), further_rate(self.materials, shape)
+        steps, rate = Allowance(steps=round(CHILD_STEPS * self.scale)), further_rate(self.loaded, shape)
         return [
-            (each.step, each.loss) for each in self.materials.trainer.fit("A child", child, steps, rate=rate).checks
+            (each.step, each.loss) for each in self.loaded.trainer.fit("A child", child, steps, rate=rate).checks
         ]
 
     def _child(self, shape: Architecture) -> Encoder:
-        return Branches.of(self.materials.shared).child(shape)
+        return Branches.of(self.loaded.shared).child(shape)
 
     def _graph(self, subnet: Encoder) -> Graph:
-        shipped = self.materials.trainer.shipped(subnet)
+        shipped = self.loaded.trainer.shipped(subnet)
         return build_graph(shipped.spec, shipped.architecture, shipped.arrays(), self.evolved["precision"])
 
     def _time(self, minutes: float) -> tuple[object, ...]:

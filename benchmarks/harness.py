@@ -19,7 +19,7 @@ from tinysearch.workdir import Workdir, atomic, fingerprint
 from tinysearch_latency import Device, Serving
 
 if TYPE_CHECKING:
-    from tinysearch.stages.task_materials import TaskMaterials
+    from tinysearch.stages.task_materials import TaskSupernet
 
 SST2_TEACHER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
@@ -120,11 +120,11 @@ def data_flags(data_dir: Path, name: str) -> list[object]:
     return ["--data", data_dir / FILES[name][0], "--test", data_dir / FILES[name][1]]
 
 
-def open_materials(workdir: Path) -> "TaskMaterials":
+def open_materials(workdir: Path) -> "TaskSupernet":
     # Imported here: a child process's peak memory starts from its parent's, and this loads torch.
-    from tinysearch.stages.task_materials import TaskMaterials
+    from tinysearch.stages.task_materials import TaskSupernet
 
-    return TaskMaterials(
+    return TaskSupernet(
         Supernet.required(Workdir(workdir)), Settings(workdir=workdir, accelerator="cpu"), vocab_size=None
     )
 

@@ -15,7 +15,7 @@ from tinysearch.architectures.grid import Grid, Point
 from tinysearch.config.clock import Allowance
 from tinysearch.config.settings import Settings
 from tinysearch.profiling.devices import open_fleet
-from tinysearch.stages.text_materials import TextMaterials
+from tinysearch.stages.text_materials import GeneralSupernet
 from tinysearch.study.budget import Budget, PricedSpace
 from tinysearch.study.trials import Study
 from tinysearch.supernet.records import Supernet
@@ -28,13 +28,13 @@ STRATEGIES, SEEDS, TRIALS = ("refine", "evolution", "fast", "random"), 20, 24
 GRID_SHAPES, GRID_TOKENS = 300, 2000
 
 
-def trained(materials: TextMaterials, shape: Architecture, minutes: float, *, inherits: bool) -> dict[str, float]:
+def trained(loaded: GeneralSupernet, shape: Architecture, minutes: float, *, inherits: bool) -> dict[str, float]:
     """Its loss on test rows, and the steps that it had."""
-    subnet = materials.shared.extract(shape) if inherits else materials.pretrained.randomised(shape, 0)
-    history = materials.trainer.fit(
+    subnet = loaded.shared.extract(shape) if inherits else loaded.pretrained.randomised(shape, 0)
+    history = loaded.trainer.fit(
         str(shape), subnet, Allowance.starting_now(60 * minutes), rate=usual_rate(shape.hidden)
     )
-    return {"loss": materials.judge_of("test").assess(subnet, shape).loss, "steps": history.steps}
+    return {"loss": loaded.judge_of("test").assess(subnet, shape).loss, "steps": history.steps}
 
 
 def coarse_grid(priced: PricedSpace, budget: Budget) -> tuple[Grid, int]:
@@ -79,14 +79,14 @@ def main() -> None:
         f"{SUPERNET_MINUTES * arguments.scale}m",
     )
     settings, supernet = Settings(workdir=workdir, precision="fp32"), Supernet.required(Workdir(workdir))
-    materials = TextMaterials(supernet, settings, None)
+    loaded = GeneralSupernet(supernet, settings, None)
 
     def timed(shape: Architecture) -> float:
         return float(store.once(f"time {shape}", lambda: tinysearch.bench(arch=shape, workdir=workdir).measured_ms))
 
     def result(shape: Architecture, inherits: bool) -> Any:
         return store.once(
-            f"{shape} {inherits}", lambda: trained(materials, shape, SHAPE_MINUTES * arguments.scale, inherits=inherits)
+            f"{shape} {inherits}", lambda: trained(loaded, shape, SHAPE_MINUTES * arguments.scale, inherits=inherits)
         )
 
     budget = Budget("equal", 1.04 * timed(CONVENTIONAL))
@@ -113,10 +113,10 @@ def main() -> None:
         ],
     )
 
-    space = supernet.space_for(None, materials.spec)
+    space = supernet.space_for(None, loaded.spec)
     shapes = [space.draw(random.Random(index)) for index in range(ORDERED_SHAPES)]
     losses = {
-        each: (materials.trainer.assess(materials.shared, each).loss, result(each, False)["loss"]) for each in shapes
+        each: (loaded.trainer.assess(loaded.shared, each).loss, result(each, False)["loss"]) for each in shapes
     }
     sorted_losses = sorted(losses.items(), key=lambda each: each[1])
     print_table(
@@ -126,12 +126,12 @@ def main() -> None:
     agreements = [(one[0] < two[0]) == (one[1] < two[1]) for one, two in itertools.combinations(losses.values(), 2)]
     print(f"\nThe supernet orders {sum(agreements)} of {len(agreements)} pairs as training alone does.")
 
-    with open_fleet(settings, materials.served) as fleet:
-        priced = PricedSpace(materials.spec, space, fleet)
+    with open_fleet(settings, loaded.text_lengths) as fleet:
+        priced = PricedSpace(loaded.spec, space, fleet)
     grid, count = coarse_grid(priced, budget)
 
     def scored_once(shape: Architecture) -> tuple[float, float]:
-        score, loss = store.once(f"grid {shape}", materials.trainer.assess, materials.shared, shape, GRID_TOKENS)
+        score, loss = store.once(f"grid {shape}", loaded.trainer.assess, loaded.shared, shape, GRID_TOKENS)
         return score, loss
 
     def best_loss(strategy: str, seed: int) -> list[float]:

@@ -10,11 +10,11 @@ from sklearn.pipeline import make_pipeline, make_union
 from harness import BERT_TINY, MINILM
 from tinysearch.architectures import Architecture
 from tinysearch.config.clock import Allowance
-from tinysearch.dataset.examples import Examples
+from tinysearch.tasks.examples import Examples
 from tinysearch.model.encoder import Encoder
 from tinysearch.model.hub import load_tokenizer
 from tinysearch.model.pretrained import load_pretrained
-from tinysearch.stages.task_materials import TaskMaterials
+from tinysearch.stages.task_materials import TaskSupernet
 from tinysearch.supernet.records import Rows
 from tinysearch.training.loop import usual_rate
 
@@ -33,27 +33,27 @@ class Rival:
     def __str__(self) -> str:
         return f"{self.base.rpartition('/')[2]}, {self.layers} layers"
 
-    def untrained(self, materials: TaskMaterials) -> Encoder:
-        whole = whole_model(self.base, materials)
+    def untrained(self, loaded: TaskSupernet) -> Encoder:
+        whole = whole_model(self.base, loaded)
         return whole.extract(Architecture(whole.architecture.hidden, whole.architecture.layers[: self.layers]))
 
-    def distil(self, materials: TaskMaterials, seconds: float, rate_factor: float, seed: int) -> Encoder:
+    def distil(self, loaded: TaskSupernet, seconds: float, rate_factor: float, seed: int) -> Encoder:
         """With our own loop and the same teacher's answers, but every weight trained."""
-        encoder, trainer = self.untrained(materials), replace(materials.trainer, word_rate=1.0, seed=seed)
+        encoder, trainer = self.untrained(loaded), replace(loaded.trainer, word_rate=1.0, seed=seed)
         trainer = replace(trainer, accelerator=trainer.accelerator.choose("cpu", encoder.architecture.hidden))
         rate = rate_factor * usual_rate(encoder.architecture.hidden)
         trainer.fit(str(self), encoder, Allowance.starting_now(seconds), rate=rate, new_head=self.base != TEACHER)
         return encoder
 
 
-def whole_model(base: str, materials: TaskMaterials) -> Encoder:
+def whole_model(base: str, loaded: TaskSupernet) -> Encoder:
     if base == TEACHER:
-        return materials.pretrained
+        return loaded.pretrained
     loaded = load_pretrained(base)
-    assert load_tokenizer(base).get_vocab() == materials.tokenizer.get_vocab(), "rivals reuse the tokenised rows"
+    assert load_tokenizer(base).get_vocab() == loaded.tokenizer.get_vocab(), "rivals reuse the tokenised rows"
     # A stock export gains no speed from reading the first token, which only BERT's pretraining on pairs prepares.
-    reads_first = base == BERT_TINY and len(materials.rows.train.texts[0]) == 2
-    return loaded.with_new_head(materials.validation.task.new_head("first" if reads_first else "mean"))
+    reads_first = base == BERT_TINY and len(loaded.rows.train.texts[0]) == 2
+    return loaded.with_new_head(loaded.validation.task.new_head("first" if reads_first else "mean"))
 
 
 def tfidf_right(rows: Rows) -> list[bool]:

@@ -17,7 +17,7 @@ from intervals import paired_difference
 from tinysearch.architectures import Architecture
 from tinysearch.config.clock import Allowance
 from tinysearch.profiling.devices import open_fleet
-from tinysearch.stages.task_materials import TaskMaterials
+from tinysearch.stages.task_materials import TaskSupernet
 from tinysearch.study.budget import Budget, PricedSpace
 from tinysearch.study.scoring import TRIAL_ROWS, TRIAL_TOKENS, SubnetScorer
 from tinysearch.study.trials import Study
@@ -28,19 +28,19 @@ STRATEGIES, SEEDS, TRIALS = ("refine", "tpe", "random"), 3, 40
 SUBNETS, SUBNET_MS, STEPS = 12, (0.7, 4.0), 150
 
 
-def search(materials: TaskMaterials, priced: PricedSpace, strategy: str, seed: int, journal: Path) -> dict[str, float]:
+def search(loaded: TaskSupernet, priced: PricedSpace, strategy: str, seed: int, journal: Path) -> dict[str, float]:
     """The best trial, judged on the validation rows that the study did not read."""
-    rows = materials.validation
-    scorer = SubnetScorer(materials.inherited, materials.judge, 1, priced.fleet.dialect)
+    rows = loaded.validation
+    scorer = SubnetScorer(loaded.inherited, loaded.judge, 1, priced.fleet.dialect)
     best = Study(priced, scorer.quickly, strategy, TRIALS, seed).run(BUDGET, "int8", journal, Allowance())[0].candidate
     unread = rows.take(np.arange(len(rows.leading(TRIAL_TOKENS, TRIAL_ROWS)), len(rows)))
-    return replace(materials.judge, validation=unread).assess(materials.shared, best.arch)._asdict()
+    return replace(loaded.judge, validation=unread).assess(loaded.shared, best.arch)._asdict()
 
 
-def before_and_after(materials: TaskMaterials, architecture: Architecture) -> dict[str, Any]:
-    subnet, trainer, rows = materials.shared.extract(architecture), materials.trainer, materials.validation
+def before_and_after(loaded: TaskSupernet, architecture: Architecture) -> dict[str, Any]:
+    subnet, trainer, rows = loaded.shared.extract(architecture), loaded.trainer, loaded.validation
     before = trainer.assess(subnet, architecture)
-    rate = subnet_rate(architecture, materials.shared.architecture)
+    rate = subnet_rate(architecture, loaded.shared.architecture)
     replace(trainer, validation=rows.leading(1500)).fit("Training", subnet, Allowance(steps=STEPS), rate=rate)
     right = trainer.accelerator.outputs(subnet, architecture, rows.tokens).argmax(-1) == rows.targets
     return {"arch": str(architecture), "inherited": before.score, "right": right.tolist()}
@@ -50,9 +50,9 @@ def main() -> None:
     parser = make_parser(__doc__, "search-quality", needs_data=False)
     parser.add_argument("--workdir", type=Path, default=Path("benchmark-runs/accuracy/banking77-10m"))
     arguments = parser.parse_args()
-    store, materials = Store(arguments.out), open_materials(arguments.workdir)
-    with open_fleet(materials.settings, materials.supernet.teacher.served) as fleet:
-        priced = PricedSpace(materials.spec, materials.supernet.space, fleet)
+    store, loaded = Store(arguments.out), open_materials(arguments.workdir)
+    with open_fleet(loaded.settings, loaded.supernet.student.text_lengths) as fleet:
+        priced = PricedSpace(loaded.spec, loaded.supernet.space, fleet)
 
     rows = []
     for strategy in STRATEGIES:
@@ -60,7 +60,7 @@ def main() -> None:
             store.once(
                 f"{strategy} {seed}",
                 search,
-                materials,
+                loaded,
                 priced,
                 strategy,
                 seed,
@@ -82,7 +82,7 @@ def main() -> None:
     rng = random.Random(0)
     drawn = (priced.space.draw(rng) for _ in itertools.count())
     in_range = (each for each in drawn if SUBNET_MS[0] <= priced.price(each, "int8").predicted_ms <= SUBNET_MS[1])
-    subnets = [store.once(f"subnet {index}", before_and_after, materials, next(in_range)) for index in range(SUBNETS)]
+    subnets = [store.once(f"subnet {index}", before_and_after, loaded, next(in_range)) for index in range(SUBNETS)]
     agreements = []
     for first, second in itertools.combinations(subnets, 2):
         difference, low, high = paired_difference(first["right"], second["right"])

@@ -13,7 +13,7 @@ import transformers
 
 from harness import FILES, MINILM, SST2_TEACHER, Store, make_parser, print_table
 from tinysearch.config.clock import Allowance
-from tinysearch.dataset.examples import Examples
+from tinysearch.tasks.examples import Examples
 from tinysearch.dataset.reading import ReadOptions, read_dataset
 from tinysearch.model.hub import load_tokenizer
 from tinysearch.model.pretrained import load_pretrained

@@ -197,8 +197,8 @@ def shorten_timings(patch):
     patch.setattr("tinysearch.profiling.probes._MOST_WEIGHTS", 1e6)
     for name in (
         "study.finalists._TIMING",
-        "stages.budgets._TEACHER",
-        "stages.bench.TIMING",
+        "study.budget._TEACHER",
+        "profiling.benchmark.TIMING",
         "exporting.checks.TIMING",
     ):
         patch.setattr(f"tinysearch.{name}_SECONDS", 0.02)

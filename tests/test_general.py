@@ -169,10 +169,10 @@ def test_the_papers_searches(general, reviews, tmp_path, capsys, flags):
 def test_distillation_is_the_papers_loss_and_lowers_it(tmp_path, corpus):
     model = save_checkpoint(tmp_path / "model", "bert", head=False, randomise=True)
     tinysearch.train(model=model, data=corpus, objective="kd", steps=30, chunks=2, draws=2, **SMALL)
-    materials, shape = materials_of(Settings().workdir), Architecture.uniform(2, 32, 64, 4, 32)
-    history, trainer = materials.supernet.record.history, materials.trainer
+    loaded, shape = materials_of(Settings().workdir), Architecture.uniform(2, 32, 64, 4, 32)
+    history, trainer = loaded.supernet.record.history, loaded.trainer
     assert history.best.loss < history.checks[0].loss
-    assert trainer.assess(materials.pretrained, materials.pretrained.architecture).loss == pytest.approx(0, abs=1e-8)
+    assert trainer.assess(loaded.pretrained, loaded.pretrained.architecture).loss == pytest.approx(0, abs=1e-8)
 
     theirs, row = transformers.AutoModel.from_pretrained(model), trainer.held_out.take([0])
     states = theirs(torch.tensor(row.ids[0][None]), output_hidden_states=True).hidden_states
@@ -183,7 +183,7 @@ def test_distillation_is_the_papers_loss_and_lowers_it(tmp_path, corpus):
         return query @ key.mT / 8**0.5
 
     expected = (states[2] - states[3]).square().mean() + (scores(1) - scores(2)).square().mean()
-    assert replace(trainer, held_out=row).assess(materials.pretrained, shape).loss == pytest.approx(
+    assert replace(trainer, held_out=row).assess(loaded.pretrained, shape).loss == pytest.approx(
         expected.item(), rel=1e-4
     )
     with pytest.raises(InputError, match="head by head"):

@@ -7,7 +7,7 @@ import pytest
 
 import tinysearch
 from support import write_csv
-from tinysearch.dataset.examples import Examples
+from tinysearch.tasks.examples import Examples
 from tinysearch.dataset.inference import learning_fault
 from tinysearch.dataset.reading import ReadOptions, read_dataset
 from tinysearch.dataset.splits import split_examples

@@ -17,7 +17,7 @@ import tinysearch
 from support import BAD, GOOD, TWO_CLASSES, VOCABULARY, call, make_rows, save_checkpoint, write_csv
 from tinysearch.config.settings import Settings
 from tinysearch.problem.teachers import load_trained
-from tinysearch.stages.task_materials import TaskMaterials
+from tinysearch.stages.task_materials import TaskSupernet
 from tinysearch.supernet.records import Supernet
 from tinysearch.tasks.spec import Fit
 from tinysearch.training.accelerator import Accelerator
@@ -244,13 +244,13 @@ def test_unlabeled_rows_take_turns_with_labelled_ones_when_time_is_short(capsys,
     tinysearch.train(model=tuned_distilbert, data=reviews, unlabeled=extra, time="0.01s")
     assert "16 of 400 training rows, and 16 unlabeled" in capsys.readouterr().err
 
-    materials = TaskMaterials(Supernet.required(Workdir(tmp_path / "tinysearch-run")), Settings(), None)
-    lessons = materials.trainer.lessons
+    loaded = TaskSupernet(Supernet.required(Workdir(tmp_path / "tinysearch-run")), Settings(), None)
+    lessons = loaded.trainer.lessons
     answered = np.isfinite(lessons.taught[:, 0])
     assert (len(lessons), answered.sum(), (lessons.targets >= 0).sum()) == (416, 32, 400)
-    expected = materials.accelerator.outputs(materials.pretrained, materials.pretrained.architecture, lessons.tokens)
+    expected = loaded.accelerator.outputs(loaded.pretrained, loaded.pretrained.architecture, lessons.tokens)
     np.testing.assert_allclose(lessons.taught[answered], expected[answered], atol=1e-4)
-    assert np.isfinite(materials.validation.taught).all()
+    assert np.isfinite(loaded.validation.taught).all()
 
 
 def test_a_supernet_that_had_no_time_is_not_reused_and_a_deleted_one_is_forgotten(tuned_distilbert, reviews):
@@ -300,7 +300,7 @@ def test_the_fastest_model_ships_inherited_weights_if_further_training_strays(ca
 
 
 def test_real_rows_make_up_about_half_of_the_lessons(workdir):
-    lessons = TaskMaterials(Supernet.required(Workdir(workdir)), Settings(), None).trainer.lessons
+    lessons = TaskSupernet(Supernet.required(Workdir(workdir)), Settings(), None).trainer.lessons
     assert len(lessons) > 3 * 400
     assert (lessons.targets >= 0).mean() == pytest.approx(0.5, abs=0.07)
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import tinysearch
 from tinysearch.dataset.columns import Columns
-from tinysearch.dataset.examples import Examples, label_names
+from tinysearch.tasks.examples import Examples, label_names
 from tinysearch.dataset.reading import ReadOptions, read_dataset, require_learnable
 from tinysearch.errors import InputError
 

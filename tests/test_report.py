@@ -15,7 +15,7 @@ import pytest
 
 import tinysearch
 from support import call, free_port, make_rows, required, write_csv
-from tinysearch.stages.task_materials import TaskMaterials
+from tinysearch.stages.task_materials import TaskSupernet
 from tinysearch.supernet.records import Supernet, Winners
 from tinysearch.workdir import Workdir
 
@@ -46,7 +46,7 @@ def test_a_report_says_when_a_later_winner_is_not_exported(workdir):
 
 
 def test_a_search_that_finds_nothing_did_not_break_off(workdir, monkeypatch):
-    monkeypatch.setattr(TaskMaterials, "teacher_score", lambda *_: 2.0)
+    monkeypatch.setattr(TaskSupernet, "teacher_score", lambda *_: 2.0)
     with pytest.raises(tinysearch.BudgetError, match="Nothing reaches"):
         tinysearch.search(workdir=workdir, max_drop="1%", trials=1)
     assert tinysearch.status(workdir=workdir).unfinished == ()

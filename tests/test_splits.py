@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tinysearch.dataset.examples import Examples
+from tinysearch.tasks.examples import Examples
 from tinysearch.dataset.overlap import group_rows
 from tinysearch.dataset.splits import split_examples
 from tinysearch.errors import InputError

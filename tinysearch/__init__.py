@@ -21,7 +21,7 @@ if TYPE_CHECKING:
         status,
         train,
     )
-    from tinysearch.architectures.architecture import Architecture, Attention, Convolution, GraphAttention, Layer
+    from tinysearch.architectures import Architecture, Attention, Convolution, GraphAttention, Layer
     from tinysearch.architectures.formula import Formula, parse_formula
     from tinysearch.errors import BudgetError, InputError, TinysearchError
     from tinysearch.results import (

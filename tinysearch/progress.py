@@ -1,5 +1,6 @@
-"""Messages and progress, all on stderr: bars on a terminal, plain lines anywhere else."""
+"""Messages, through the logger `tinysearch`, and progress: bars on a terminal, plain messages anywhere else."""
 
+import logging
 import sys
 import time
 from typing import TYPE_CHECKING, Self
@@ -19,12 +20,27 @@ def printable(text: str) -> str:
     return text.translate(_CONTROL_CHARACTERS)
 
 
+class _Terminal(logging.Handler):
+    """Prints on whatever stderr now is, unless the program's own logging already does."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        theirs = logging.root.handlers if LOGGER.propagate else ()
+        if not any(getattr(each, "stream", None) is sys.stderr for each in theirs):
+            prefix = f"{record.levelname.title()}: " * (record.levelno > logging.INFO)
+            print(prefix + record.getMessage(), file=sys.stderr, flush=True)
+
+
+LOGGER = logging.getLogger("tinysearch")
+LOGGER.setLevel(LOGGER.level or logging.INFO)
+LOGGER.addHandler(_Terminal())
+
+
 def say(message: str) -> None:
-    print(printable(message), file=sys.stderr, flush=True)
+    LOGGER.info(printable(message))
 
 
 def warn(message: str) -> None:
-    say(f"Warning: {message}")
+    LOGGER.warning(printable(message))
 
 
 class Progress:
@@ -37,7 +53,7 @@ class Progress:
         self._bar: rich.progress.Progress | None = None
 
     def __enter__(self) -> Self:
-        if sys.stderr.isatty():
+        if sys.stderr.isatty() and LOGGER.isEnabledFor(logging.INFO):
             # Imported here, to keep --help quick.
             from rich import progress as bars
             from rich.console import Console

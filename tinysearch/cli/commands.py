@@ -4,12 +4,11 @@ import json
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
-from typing import Any
+from typing import Any, get_args
 
 import click
 
 from tinysearch import api
-from tinysearch.config import options
 from tinysearch.config.ranks import own_rank
 from tinysearch.config.settings import DEVICE_SETTINGS, Settings
 from tinysearch.errors import flag
@@ -42,7 +41,7 @@ def _option(name: str) -> click.Option:
 
 def command(name: str) -> click.Command:
     verb: Callable[..., Result] = getattr(api, name)
-    kind: type = getattr(options, f"{name.title()}Options")
+    (kind,) = get_args(verb.__annotations__["options"])
 
     def call(as_json: bool, **values: Any) -> None:
         with redirect_stdout(sys.stderr):

@@ -11,7 +11,7 @@ import click
 
 from tinysearch.config.ranks import own_rank
 from tinysearch.errors import InputError, TinysearchError, did_you_mean, without_passwords
-from tinysearch.progress import say
+from tinysearch.progress import LOGGER, printable
 
 _INTERRUPTED = 130
 # In the order of the work, not of the alphabet.
@@ -64,7 +64,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
 
     def fail(message: str, code: int) -> NoReturn:
         message = without_passwords(message)
-        say(f"Error: {message}")
+        LOGGER.error(printable(message))
         if "--json" in arguments and not own_rank():
             print(json.dumps({"error": message, "exit_code": code}))
         sys.exit(code)

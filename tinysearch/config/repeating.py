@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from tinysearch.config.parsers import as_percentage
 from tinysearch.config.settings import Settings
 from tinysearch.errors import InputError, flag
 from tinysearch.workdir import Workdir, read_record, write_record
@@ -17,7 +18,8 @@ _UNITS = {
     "latency": lambda budgets: ",".join("+".join(f"{ms:g}ms" for ms in each) for each in budgets),
     "speedup": lambda factors: ",".join(f"{each:g}x" for each in factors),
     "max_size": lambda size: f"{size / 1e6:g}MB",
-    "max_drop": lambda drop: f"{100 * drop:g}%",
+    "max_drop": as_percentage,
+    "headroom": as_percentage,
     "label_map": lambda names: ",".join(f"{label}={name}" for label, name in names.items()),
     "arch": lambda architecture: architecture.written,
     "device": lambda names: ",".join(re.sub(r"^ssh://[^/]*", "ssh://USER@HOST", each) for each in names),
@@ -36,7 +38,7 @@ def note_command(workdir: Workdir, verb: str, settings: Settings, names: Collect
     """A supernet keeps the command that made it and the last of each other verb, with all their settings."""
     if key := workdir.current_supernet:
         given = [name for name in Settings.model_fields if name in names and name in settings.model_fields_set]
-        given = [name for name in given if name not in _UNSAID and (name != "init" or settings.states(name))]
+        given = [name for name in given if name not in _UNSAID and (name != "init" or name in settings.stated)]
         command = shlex.join(
             ["tinysearch", verb, *(word for name in given for word in _words(name, getattr(settings, name)))]
         )

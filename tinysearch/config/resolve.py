@@ -55,7 +55,7 @@ def resolve_settings(
     workdir = Workdir(Settings.model_validate(_without_sources(stated)).workdir)
     stated |= {name: locate(name, stated[name], workdir.root) for name in FILE_SETTINGS if locate and name in stated}
     settings = Settings.model_validate((_still_relevant(workdir.remembered(), stated) if remember else {}) | stated)
-    settings._stated = frozenset(stated)
+    settings._flagged, settings._stated = frozenset(given), frozenset(stated)
     return settings
 
 

@@ -1,11 +1,10 @@
-"""Every option: its type, default and help, and how it is read from text."""
+"""Every option: its type, default and help, and the verbs that take it as a keyword, a flag or a config key."""
 
-import os
-import re
-import shlex
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import is_dataclass
+from os import PathLike
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal, TypeAlias, TypedDict, TypeVar, get_type_hints
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, SecretStr
 
@@ -13,118 +12,20 @@ from tinysearch import units
 from tinysearch.architectures import Architecture, Precision
 from tinysearch.architectures.backbone import PRECISIONS
 from tinysearch.architectures.notation import read_architecture
+from tinysearch.config import parsers
 from tinysearch.config.clock import CHECKPOINT_SECONDS
+from tinysearch.config.parsers import ColumnNames, Count, File, ModelName, Number, UserPath, as_percentage
 from tinysearch.config.ranks import world_size
-from tinysearch.errors import InputError, flag
-from tinysearch.tasks.spec import TaskName
-from tinysearch_latency import Route, parse_device
+from tinysearch.errors import InputError
+from tinysearch.tasks import TASKS
+from tinysearch.workdir import Workdir
+from tinysearch.workdir.paths import DEFAULT_WORKDIR
+from tinysearch_latency import Route
 
-
-def _checked(parse: Callable[[Any], Any]) -> BeforeValidator:
-    def validate(value: Any) -> Any:
-        try:
-            return parse(value)
-        except InputError as error:
-            raise ValueError(str(error)) from error
-
-    return BeforeValidator(validate)
-
-
-def _listed(value: Any) -> list[Any]:
-    if isinstance(value, list | tuple):
-        return list(value)
-    return [part.strip() for part in value.split(",")] if isinstance(value, str) else [value]
-
-
-def _each(parse: Callable[[Any], Any]) -> BeforeValidator:
-    return _checked(lambda value: tuple(dict.fromkeys(map(parse, _listed(value)))))
-
-
-def _read_label_map(value: Any) -> dict[str, str]:
-    if isinstance(value, Mapping):
-        # YAML turns an unquoted yes or no into a boolean, and the spelling is lost.
-        if any(isinstance(name, bool) for pair in value.items() for name in pair):
-            raise InputError("Put quotes around labels such as yes, no and true.")
-        return {str(label): str(name) for label, name in value.items()}
-    pairs = [str(part).partition("=") for part in _listed(value)]
-    mapping = {label.strip(): name.strip() for label, _, name in pairs if label.strip() and name.strip()}
-    if len(mapping) < len(pairs):
-        raise InputError(f"{value!r} is not a label map. Give each label once, as in 0=NEGATIVE,1=POSITIVE.")
-    return mapping
-
-
-def _model_name(value: Any) -> Any:
-    name = os.fspath(value) if isinstance(value, os.PathLike) else value
-    is_folder = isinstance(name, str) and name and os.path.isdir(os.path.expanduser(name))  # noqa: PTH111, PTH112
-    return str(Path(name).expanduser().resolve()) if is_folder else name
-
-
-def _each_given(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, list | tuple) else [value]
-
-
-def _read_devices(value: Any) -> tuple[str, ...]:
-    names = tuple(str(name) for given in _each_given(value) for name in _listed(given))
-    for name in names:
-        parse_device(name)
-    return names
-
-
-def _read_commands(value: Any) -> tuple[tuple[str, ...], ...]:
-    """Each is a line, split as a shell would split it, or else its words."""
-    lines = _each_given(value)
-    return tuple(tuple(map(str, line) if isinstance(line, list | tuple) else shlex.split(str(line))) for line in lines)
-
-
-def _read_files(value: Any) -> list[Any]:
-    """Commas separate names, unless a file has that very name."""
-    given = _each_given(value)
-    return [name for each in given for name in ([each] if os.path.isfile(str(each)) else _listed(each))]  # noqa: PTH113
-
-
-def _read_latency(value: Any) -> tuple[float, ...]:
-    """One limit for every device, or one for each, as in 5ms+80ms."""
-    return tuple(map(units.parse_latency, value.split("+") if isinstance(value, str) else [value]))
-
-
-def _read_seq_len(value: Any) -> Any:
-    if value != "auto" and not (str(value).isdecimal() and int(value) > 0):
-        raise InputError(f"Give a number of tokens, or auto, not {value!r}.")
-    return value
-
-
-def _metric_name(name: str) -> str:
-    plain = re.sub(r"[-\s]+", "_", name.strip().lower())
-    return {"mcc": "matthews", "f1_macro": "macro_f1", "f1_micro": "micro_f1", "em": "exact_match"}.get(plain, plain)
-
-
-def _read_rate(value: Any) -> Any:
-    """A percentage, or a fraction."""
-    return units.parse_percentage(value) if isinstance(value, str) and "%" in value else _not_boolean(value)
-
-
-def _read_address(value: Any) -> Any:
-    if not isinstance(value, SecretStr) and not (isinstance(value, str) and re.match(r"[\w+]+://", value)):
-        raise ValueError("Give a database's address, such as postgresql://USER@HOST/DATABASE.")
-    return value
-
-
-def _in_seconds(seconds: float) -> str:
-    return f"{seconds:f}s"
-
-
-def _not_boolean(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError(f"Give a number, not {value!r}.")
-    return value
-
-
-Number = BeforeValidator(_not_boolean)
-UserPath: TypeAlias = Annotated[Path, AfterValidator(Path.expanduser)]
-File: TypeAlias = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
-Model: TypeAlias = Annotated[str, BeforeValidator(_model_name), Field(min_length=1)]
-Count: TypeAlias = Annotated[int, Field(ge=1), Number]
-Columns: TypeAlias = Annotated[tuple[str, ...], BeforeValidator(_listed), Field(min_length=1, max_length=2)]
+PathName: TypeAlias = str | PathLike[str]
+# A path, a Hub dataset's name, a pandas DataFrame, a Hugging Face dataset, or a list of dicts or texts.
+Source: TypeAlias = object
+T = TypeVar("T")
 
 
 def _option(default: Any, placeholder: str, description: str) -> Any:
@@ -138,32 +39,30 @@ class Settings(BaseModel):
         extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False, defer_build=True
     )
 
-    workdir: UserPath = _option(Path("tinysearch-run"), "DIR", "Where all state is kept.")
+    workdir: UserPath = _option(DEFAULT_WORKDIR, "DIR", "Where all state is kept.")
     config: Path | None = _option(None, "FILE|PRESET", "A YAML file of options, or a preset such as quick or thorough.")
     seed: Annotated[int, Field(ge=0, lt=2**32), Number] = _option(0, "N", "Fixes every random choice.")
 
-    model: Model | None = _option(None, "MODEL", "A Hugging Face encoder: a Hub name or a folder.")
-    teacher: Model | None = _option(None, "MODEL", "Any fine-tuned model to learn from, in place of --model.")
+    model: ModelName | None = _option(None, "MODEL", "A Hugging Face encoder: a Hub name or a folder.")
+    teacher: ModelName | None = _option(None, "MODEL", "Any fine-tuned model to learn from, in place of --model.")
     data: File | None = _option(None, "FILE", "Rows of text: a file, a folder or a Hub dataset.")
     valid: File | None = _option(None, "FILE", "Rows that steer the search. Held out of --data if not given.")
     test: File | None = _option(None, "FILE", "Rows for the final score. Held out of --data if not given.")
     unlabeled: File | None = _option(None, "FILE", "More text, for the teacher to label.")
-    text: Columns | None = _option(None, "COL[,COL]", "The text column, or two for a pair. Inferred if not given.")
+    text: ColumnNames | None = _option(None, "COL[,COL]", "The text column, or two for a pair. Inferred if not given.")
     label: str | None = _option(None, "COL", "The label column, or none. Inferred if not given.")
     group: str | None = _option(None, "COL", "Rows that agree in this column stay in one split.")
-    label_map: Annotated[dict[str, str], _checked(_read_label_map)] | None = _option(
+    label_map: Annotated[dict[str, str], parsers.checked(parsers.read_label_map)] | None = _option(
         None, "LABEL=CLASS,...", "The teacher's class for each label, as in 0=NEGATIVE,1=POSITIVE."
     )
     new_head: bool = _option(False, "", "Discard the model's classifier and fine-tune a new one.")
     pooling: Literal["first", "mean"] = _option(
         "first", "NAME", "What a new head reads: the first token (faster) or the mean."
     )
-    task: TaskName | None = _option(
-        None,
-        "TASK",
-        "classification, multilabel, regression, ranking, tagging, qa or embedding. Inferred if not given.",
+    task: Literal[tuple(TASKS)] | None = _option(  # type: ignore[valid-type]
+        None, "TASK", f"One of {', '.join(TASKS)}. Inferred if not given."
     )
-    metric: Annotated[str, AfterValidator(_metric_name)] | None = _option(
+    metric: Annotated[str, AfterValidator(parsers.metric_name)] | None = _option(
         None, "NAME", "The score, such as macro_f1 or matthews. The task's usual one if not given."
     )
     long_text: Literal["cut", "max"] = _option(
@@ -187,7 +86,7 @@ class Settings(BaseModel):
     vocab_size: Count | None = _option(None, "N", "Trim the vocabulary to about this many tokens.")
 
     accelerator: Literal["auto", "cpu", "cuda", "mps"] = _option("auto", "NAME", "Train on: auto, cpu, cuda, mps.")
-    time: Annotated[float, _checked(units.parse_duration)] | None = _option(None, "10m", "Cap the wall time.")
+    time: Annotated[float, parsers.checked(units.parse_duration)] | None = _option(None, "10m", "Cap the wall time.")
     steps: Count | None = _option(None, "N", "Train for this many steps: the reproducible twin of --time.")
     learning_rate: Annotated[float, Field(gt=0), Number] | None = _option(
         None, "RATE", "The peak learning rate. Chosen from the model's width if not given."
@@ -197,46 +96,51 @@ class Settings(BaseModel):
         None, "N", "Batches in a step, each with its own subnet. One for each rank if not given."
     )
     draws: Count = _option(1, "N", "Subnets that each of those batches trains in a supernet.")
-    checkpoint_every: Annotated[float, _checked(units.parse_duration)] = _option(
+    checkpoint_every: Annotated[float, parsers.checked(units.parse_duration)] = _option(
         CHECKPOINT_SECONDS, "45s", "How often long work is saved, so that the same command can carry on."
     )
     start: Literal["best", "supernet", "pretrained"] = _option(
         "best", "NAME", "Start from the supernet's weights, the pretrained ones, or whichever suits the subnet."
     )
 
-    device: Annotated[tuple[str, ...], _checked(_read_devices)] = _option(
+    device: Annotated[tuple[str, ...], parsers.checked(parsers.read_devices)] = _option(
         (), "DEVICE[,...]", "Where it will be served: cpu (the default), cuda, another provider, or ssh://user@host."
     )
-    via: Annotated[tuple[tuple[str, ...], ...], _checked(_read_commands)] = _option(
+    via: Annotated[tuple[tuple[str, ...], ...], parsers.checked(parsers.read_commands)] = _option(
         (), "COMMAND", 'Reach the device through this command, as in "docker exec -i box".'
     )
-    python: Annotated[tuple[str, ...], BeforeValidator(lambda value: list(map(str, _each_given(value))))] = _option(
-        (), "PATH", "The device's Python, if it is not python3."
+    python: Annotated[tuple[str, ...], BeforeValidator(lambda value: list(map(str, parsers.each_given(value))))] = (
+        _option((), "PATH", "The device's Python, if it is not python3.")
     )
-    profile: Annotated[tuple[File, ...], BeforeValidator(_read_files)] = _option(
+    profile: Annotated[tuple[File, ...], BeforeValidator(parsers.read_files)] = _option(
         (), "FILE[,...]", "A device that is absent, as the file from `profile --out`."
     )
-    timeout: Annotated[float, _checked(units.parse_duration), Field(le=1e6), PlainSerializer(_in_seconds)] = _option(
-        Route.timeout, "45s", "Give up on a device that is silent for this long."
-    )
+    timeout: Annotated[
+        float, parsers.checked(units.parse_duration), Field(le=1e6), PlainSerializer(parsers.in_seconds)
+    ] = _option(Route.timeout, "45s", "Give up on a device that is silent for this long.")
     threads: Count = _option(1, "N", "Threads when serving.")
     batch: Count = _option(1, "N", "Rows in a batch when serving.")
-    seq_len: Annotated[int | Literal["auto"], _checked(_read_seq_len)] = _option(
+    seq_len: Annotated[int | Literal["auto"], parsers.checked(parsers.read_seq_len)] = _option(
         128, "N|auto", "Tokens in each row that is timed. auto is the 95th percentile of your text."
     )
     percentile: Annotated[float, Field(gt=0, le=100), Number] = _option(50.0, "P", "The latency that must fit.")
+    headroom: Annotated[float | None, parsers.checked(parsers.read_headroom), PlainSerializer(as_percentage)] = _option(
+        None, "auto|15%", "Room in a budget for the device's slow spells. auto, the default, is what profiling saw."
+    )
     precision: Literal["auto", "fp32", "int8"] = _option("auto", "NAME", "fp32, int8, or auto for the better.")
     predictor: Literal["prices", "mlp"] = _option("prices", "NAME", "prices for each kind of work, or the paper's mlp.")
     probes: Annotated[int, Field(ge=12), Number] = _option(64, "N", "Shapes to time in each precision.")
 
-    latency: Annotated[tuple[tuple[float, ...], ...], _each(_read_latency)] = _option(
+    latency: Annotated[tuple[tuple[float, ...], ...], parsers.each(parsers.read_latency)] = _option(
         (), "20ms[,...]", "Latency budgets, one model for each. 5ms+80ms is one budget for two devices."
     )
-    speedup: Annotated[tuple[float, ...], _each(units.parse_speedup)] = _option(
+    speedup: Annotated[tuple[float, ...], parsers.each(units.parse_speedup)] = _option(
         (), "10x[,...]", "Budgets as speed-ups over the teacher in fp32."
     )
-    max_size: Annotated[int, _checked(units.parse_size)] | None = _option(None, "20MB", "The largest model.onnx.")
-    max_drop: Annotated[float, _checked(units.parse_percentage)] | None = _option(
+    max_size: Annotated[int, parsers.checked(units.parse_size)] | None = _option(
+        None, "20MB", "The largest model.onnx."
+    )
+    max_drop: Annotated[float, parsers.checked(units.parse_percentage)] | None = _option(
         None, "2%", "Fail if the score is this many points below the teacher's. With no budget, find the fastest."
     )
     trials: Count = _option(60, "N", "Architectures to score for each budget. 25 with --strategy fast, 40 in evolve.")
@@ -248,16 +152,16 @@ class Settings(BaseModel):
     strategy: Literal["refine", "tpe", "random", "evolution", "fast"] = _option(
         "refine", "NAME", "Search by: refine, tpe, random, or the paper's evolution or fast."
     )
-    score_on: Annotated[tuple[File, ...], BeforeValidator(_read_files)] = _option(
+    score_on: Annotated[tuple[File, ...], BeforeValidator(parsers.read_files)] = _option(
         (), "FILE[,...]", "Score a general supernet's subnets by a short fine-tuning on these tasks."
     )
     score_steps: Count = _option(100, "N", "Steps in each of those fine-tunings.")
-    storage: Annotated[SecretStr, BeforeValidator(_read_address)] | None = _option(
+    storage: Annotated[SecretStr, BeforeValidator(parsers.read_address)] | None = _option(
         None, "URL", "Share the study with other workers, as in postgresql://user@host/db."
     )
     study: Annotated[str, Field(min_length=1, max_length=200)] = _option("tinysearch", "NAME", "Its name in --storage.")
 
-    arch: Annotated[Architecture, _checked(read_architecture)] | None = _option(
+    arch: Annotated[Architecture, parsers.checked(read_architecture)] | None = _option(
         None, "ARCH", "layers-hidden-ffn-heads-qkv, JSON, a file holding either, or a preset such as s1."
     )
     out: UserPath = _option(
@@ -267,18 +171,28 @@ class Settings(BaseModel):
     )
     overwrite: bool = _option(False, "", "Replace something different in --out.")
     portable: bool = _option(False, "", "Write only standard ONNX operators, for other runtimes.")
-    format: Annotated[tuple[Literal["onnx", "hf"], ...], BeforeValidator(_listed)] = _option(
+    format: Annotated[tuple[Literal["onnx", "hf"], ...], BeforeValidator(parsers.listed)] = _option(
         ("onnx",), "onnx[,hf]", "With hf, the weights are also written as safetensors."
     )
-    max_fpr: Annotated[float, _checked(_read_rate), Field(ge=0, lt=1)] | None = _option(
+    max_fpr: Annotated[float, parsers.checked(parsers.read_rate), Field(ge=0, lt=1)] | None = _option(
         None, "1%", "Set a threshold that keeps to this false-positive rate on validation rows."
     )
-    min_recall: Annotated[float, _checked(_read_rate), Field(gt=0, le=1)] | None = _option(
+    min_recall: Annotated[float, parsers.checked(parsers.read_rate), Field(gt=0, le=1)] | None = _option(
         None, "95%", "Set a threshold that reaches this recall on validation rows."
     )
 
-    # The names that this command or its config file gave, as against those that the workdir remembered.
     _stated: frozenset[str] = frozenset()
+    _flagged: frozenset[str] = frozenset()
+
+    def select(self, kind: type[T]) -> T:
+        """The few settings that some lower code uses: a dataclass with fields of their names, or of other such."""
+        fields = get_type_hints(kind).items()
+        return kind(
+            **{
+                n: self.select(of) if isinstance(of, type) and is_dataclass(of) else getattr(self, n)
+                for n, of in fields
+            }
+        )
 
     def defaulting_to(self, values: Mapping[str, Any]) -> "Settings":
         """With these values in place of any that were not stated."""
@@ -289,8 +203,26 @@ class Settings(BaseModel):
         copy._stated = self._stated.difference(names)
         return copy
 
-    def states(self, name: str) -> bool:
-        return name in self._stated
+    def for_tuning(self, **problem: object) -> "Settings":
+        """For plain fine-tuning, with no teacher and no altered row. `problem` names the model and the data."""
+        shared = self.model_dump(include=self.model_fields_set.intersection(_TUNING_SETTINGS))
+        own = Settings.model_validate(shared | problem | {"new_head": True, "augment": False})
+        return own.model_copy(update={"checkpoint_every": self.checkpoint_every})
+
+    @property
+    def flagged(self) -> frozenset[str]:
+        """The names that this command gave."""
+        return self._flagged
+
+    @property
+    def stated(self) -> frozenset[str]:
+        """Those, and the names that its config file gave."""
+        return self._stated
+
+    @property
+    def given(self) -> frozenset[str]:
+        """Those, and the names that the workdir remembered."""
+        return frozenset(self.model_fields_set)
 
     @property
     def precisions(self) -> tuple[Precision, ...]:
@@ -308,58 +240,174 @@ class Settings(BaseModel):
             )
         return self.chunks or world_size()
 
-    def within(self, name: Literal["max_length", "seq_len"], positions: int, usual: int | None = None) -> int:
-        """A length that the model has positions for. The default gives way; one that was stated is refused."""
-        length: int = usual if usual and name not in self.model_fields_set else getattr(self, name)
-        if length > positions and name in self.model_fields_set:
-            raise InputError(f"{flag(name)} is {length}, but the model reads at most {positions} tokens. Lower it.")
-        return min(length, positions)
-
     def remembered(self, names: tuple[str, ...]) -> dict[str, Any]:
         """These settings as a workdir stores them. None forgets one that was never stated."""
         stated = self.model_dump(mode="json", include=set(names) & self.model_fields_set)
         return {name: stated.get(name) for name in names}
 
+    def remember(self, names: tuple[str, ...], supernet: str | None = None) -> None:
+        Workdir(self.workdir).remember(self.remembered(names), supernet=supernet)
+
 
 # Naming devices afresh sets aside all that was said of the last ones. --via and --python alone only amend it.
 DEVICE_NAMES = ("device", "profile")
 DEVICE_SETTINGS = (*DEVICE_NAMES, "via", "python")
-SERVING_SETTINGS = (*DEVICE_SETTINGS, "timeout", "threads", "batch", "seq_len", "percentile", "precision")
-MODEL_SETTINGS = (
-    "model",
-    "teacher",
-    "label_map",
-    "new_head",
-    "pooling",
-    "query_prefix",
-    "passage_prefix",
-    "task",
-    "metric",
-    "objective",
-    "init",
-)
+
+
+# What a workdir remembers. Another model or data file sets aside its own group.
+SERVING_SETTINGS = (*DEVICE_SETTINGS, "timeout", "threads", "batch", "seq_len", "percentile", "precision", "headroom")
+_TASK_SETTINGS = ("label_map", "task", "metric", "objective")
+MODEL_SETTINGS = ("model", "teacher", "new_head", "pooling", "query_prefix", "passage_prefix", "init", *_TASK_SETTINGS)
 FILE_SETTINGS = ("data", "valid", "test", "unlabeled")
-DATA_SETTINGS = (
-    *FILE_SETTINGS,
-    "text",
-    "label",
-    "group",
-    "label_map",
-    "task",
-    "metric",
-    "negative",
-    "abstain",
-    "objective",
-)
-TRAINING_SETTINGS = (
-    *MODEL_SETTINGS,
-    *DATA_SETTINGS,
-    "long_text",
-    "space",
-    "draws",
-    "max_length",
-    "augment",
-    "seed",
-    "accelerator",
-    "token_budget",
-)
+DATA_SETTINGS = (*FILE_SETTINGS, "text", "label", "group", "negative", "abstain", *_TASK_SETTINGS)
+# These may differ from one verb to the next, for one supernet.
+INCIDENTAL_SETTINGS = ("seed", "accelerator", "token_budget", "draws", "space")
+TRAINING_SETTINGS = (*MODEL_SETTINGS, *DATA_SETTINGS, *INCIDENTAL_SETTINGS, "long_text", "max_length", "augment")
+_TUNING_SETTINGS = ("seed", "accelerator", "token_budget", "chunks", "max_length", "pooling")
+
+
+class CommonOptions(TypedDict, total=False):
+    workdir: PathName
+    config: PathName
+    seed: int
+
+
+class ColumnOptions(CommonOptions, total=False):
+    text: str | Sequence[str]
+    label: str
+
+
+class OutOptions(CommonOptions, total=False):
+    out: PathName
+    overwrite: bool
+
+
+class ArchOptions(CommonOptions, total=False):
+    arch: PathName | Architecture | Mapping[str, Any]
+
+
+class LengthOptions(ArchOptions, total=False):
+    accelerator: str
+    time: str
+    steps: int
+    learning_rate: float
+    token_budget: int
+    chunks: int
+    checkpoint_every: str
+
+
+class ServingOptions(CommonOptions, total=False):
+    device: str | Sequence[str]
+    via: str | Sequence[str]
+    python: PathName | Sequence[PathName]
+    timeout: str
+    threads: int
+    batch: int
+    seq_len: int | str
+    percentile: float
+    precision: str
+
+
+class TargetOptions(ServingOptions, total=False):
+    profile: PathName | Sequence[PathName]
+
+
+class BudgetOptions(TargetOptions, total=False):
+    headroom: str
+    probes: int
+    latency: str | Sequence[str]
+    speedup: str | Sequence[str]
+    max_size: str
+    trials: int
+    predictor: str
+
+
+class DataOptions(ColumnOptions, total=False):
+    group: str
+    task: str
+
+
+class TrainOptions(DataOptions, LengthOptions, total=False):
+    space: str
+    model: PathName
+    data: Source
+    valid: Source
+    test: Source
+    teacher: PathName
+    unlabeled: Source
+    metric: str
+    long_text: str
+    negative: str
+    abstain: bool
+    query_prefix: str
+    passage_prefix: str
+    objective: str
+    init: str
+    draws: int
+    label_map: str | Mapping[str, str]
+    new_head: bool
+    pooling: str
+    max_length: int
+    augment: bool
+
+
+class ProfileOptions(ServingOptions, OutOptions, total=False):
+    probes: int
+    time: str
+
+
+class SearchOptions(BudgetOptions, total=False):
+    accelerator: str
+    vocab_size: int
+    max_drop: str
+    space: str
+    strategy: str
+    score_on: PathName | Sequence[PathName]
+    score_steps: int
+    storage: str
+    study: str
+
+
+class FinetuneOptions(TrainOptions, total=False):
+    vocab_size: int
+    start: str
+
+
+class EvolveOptions(TrainOptions, BudgetOptions, total=False): ...
+
+
+class ExportOptions(ArchOptions, TargetOptions, OutOptions, total=False):
+    accelerator: str
+    vocab_size: int
+    max_drop: str
+    headroom: str
+    portable: bool
+    format: str | Sequence[str]
+    negative: str
+    max_fpr: str | float
+    min_recall: str | float
+
+
+class RunOptions(SearchOptions, FinetuneOptions, ExportOptions, total=False): ...
+
+
+class BenchOptions(ArchOptions, TargetOptions, total=False):
+    latency: str
+    portable: bool
+
+
+class GlueOptions(LengthOptions, total=False):
+    model: PathName
+    data: PathName
+    max_length: int
+    pooling: str
+
+
+class EvalOptions(ColumnOptions, total=False):
+    data: Source
+    metric: str
+
+
+class PredictOptions(ColumnOptions, OutOptions, total=False):
+    data: Source
+    role: str

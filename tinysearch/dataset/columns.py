@@ -8,6 +8,7 @@ from statistics import fmean
 
 from tinysearch.errors import InputError, counted, did_you_mean, first_few
 from tinysearch.table import Table, is_number, name_key, sample_of
+from tinysearch.tasks.layout import LABEL_NAMES, name_tier, names_an_id
 
 _PAIR_NAMES = (
     *((f"{stem}{a}", f"{stem}{b}") for stem in ("sentence", "text", "question") for a, b in ("12", "ab")),
@@ -21,18 +22,12 @@ _TEXT_NAMES = (
     "text sentence",
     "message review content body comment tweet utterance document query question input prompt description",
 )
-_LABEL_NAMES = (
-    "label labels goldlabel",
-    "class target y category intent sentiment quality isduplicate",
-    "score rating stars topic emotion polarity relevance tags",
-)
-_ID_NAME = re.compile(r"(?i:^(.*[\W_])?(id|idx|index|uuid|guid)$|^unnamed: )|[a-z](Id|ID)$")
 _CODE = re.compile(r"(?=.*\d)(?=.*[^\W\d])\S+")
 _WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff]{1,2}|\S*[^\W\d_]\S*")
 _SENTENCE_WORDS = 4
 _OTHER_NAMES = ("id idx index tokens nertags answers",)
 
-HEADER_NAMES = frozenset(" ".join(_OTHER_NAMES + _TEXT_NAMES + _LABEL_NAMES).split()).union(*_PAIR_NAMES)
+HEADER_NAMES = frozenset(" ".join(_OTHER_NAMES + _TEXT_NAMES + LABEL_NAMES).split()).union(*_PAIR_NAMES)
 
 
 @dataclass(frozen=True)
@@ -99,14 +94,6 @@ def choose_columns(
     return Columns(texts, None if labelled is False else label, group), chooser.notes
 
 
-def names_a_label(name: str) -> bool:
-    return _tier(name, _LABEL_NAMES) > 0
-
-
-def names_an_id(name: str) -> bool:
-    return _ID_NAME.search(name) is not None
-
-
 class _Chooser:
     def __init__(self, table: Table, path: Path) -> None:
         self._table, self._path = table, path
@@ -140,7 +127,7 @@ class _Chooser:
         eligible = [
             name
             for name, content in self._content.items()
-            if name != besides and not content.is_id and not _tier(name, _LABEL_NAMES)
+            if name != besides and not content.is_id and not name_tier(name, LABEL_NAMES)
         ]
         free = [name for name in eligible if self._content[name].words]
         empty = [name for name in eligible if not self._content[name].filled]
@@ -152,7 +139,7 @@ class _Chooser:
                 return by_key[first], by_key[second]
 
         # Beside real prose, a column called "content" or "input" that holds none is some kind of tag.
-        named = [name for name in free + empty if _tier(name, _TEXT_NAMES) == 1]
+        named = [name for name in free + empty if name_tier(name, _TEXT_NAMES) == 1]
         named = named or _best_named(prose or free, _TEXT_NAMES)
         sentences = [name for name in prose if self._content[name].words >= _SENTENCE_WORDS]
         varied = [name for name in free if not self._content[name].repeats]
@@ -170,10 +157,10 @@ class _Chooser:
         # Values such as "gj04" name a source or a batch, if anything else could be the label.
         plain = [name for name in classes if not free[name].is_code]
         rest = [name for name, content in free.items() if content.filled and not content.is_id]
-        named = _best_named(list(free), _LABEL_NAMES)
+        named = _best_named(list(free), LABEL_NAMES)
         if not (required or rest or any(free[name].filled for name in named)):
             return None
-        is_certain = any(_tier(name, _LABEL_NAMES) == 1 for name in named)
+        is_certain = any(name_tier(name, LABEL_NAMES) == 1 for name in named)
         return self._only(named or plain or classes or rest, rivals=[] if is_certain else classes, role="label")
 
     def refusal(self, cause: str, flag: str, *, hint: str = "") -> InputError:
@@ -201,15 +188,9 @@ class _Chooser:
         return next((each for each in self._table.names if each.casefold() == name.strip().casefold()), None)
 
 
-def _tier(name: str, tiers: tuple[str, ...]) -> int:
-    """The name's tier from 1, or 0 if it is in none. A repeated name has the tier of the original."""
-    key = name_key(name.partition(" (column ")[0])
-    return next((tier for tier, names in enumerate(tiers, start=1) if key in names.split()), 0)
-
-
 def _best_named(names: list[str], tiers: tuple[str, ...]) -> list[str]:
-    best = min(filter(None, (_tier(name, tiers) for name in names)), default=None)
-    return [name for name in names if _tier(name, tiers) == best]
+    best = min(filter(None, (name_tier(name, tiers) for name in names)), default=None)
+    return [name for name in names if name_tier(name, tiers) == best]
 
 
 def _describe(name: str, cells: list[str]) -> _Content:

@@ -5,15 +5,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tinysearch.dataset.columns import HEADER_NAMES, Columns, choose_columns
-from tinysearch.dataset.examples import Examples
-from tinysearch.dataset.inference import infer_task, learning_fault
-from tinysearch.dataset.labels import LABEL_READERS, LabelColumn
-from tinysearch.dataset.layouts import Layout, recognise
 from tinysearch.errors import InputError, counted, first_few, on_lines
 from tinysearch.files.formats import read_table, stream_table
+from tinysearch.progress import say, warn
 from tinysearch.table import Table, holds_lists, name_key, read_list, sample_of
-from tinysearch.tasks import TASKS
-from tinysearch.tasks.spec import TaskName
+from tinysearch.tasks import TASKS, Examples
+from tinysearch.tasks.labels import Clues, LabelColumn
+from tinysearch.tasks.layout import Layout
 
 NO_LABEL = "none"
 
@@ -24,7 +22,7 @@ class Dataset:
 
     examples: Examples
     columns: Columns
-    task: TaskName
+    task: str
     notes: tuple[str, ...]
 
 
@@ -39,8 +37,8 @@ class ReadOptions:
     text: Sequence[str] | None = None
     label: str | None = None
     group: str | None = None
-    task: TaskName | None = None
-    hints: Sequence[TaskName] = ()
+    task: str | None = None
+    hints: Sequence[str] = ()
     labelled: bool | None = True
     like: Columns | None = None
 
@@ -64,7 +62,9 @@ def stream_texts(path: Path, reading: ReadOptions) -> Iterator[tuple[Table, Data
 
 
 def require_learnable(dataset: Dataset, path: Path) -> None:
-    if dataset.examples.labels and (found := learning_fault(dataset.task, dataset.examples)):
+    if (labels := dataset.examples.labels) and (
+        found := TASKS[dataset.task].learning_fault(dataset.examples.texts, labels)
+    ):
         fault, cure = found
         raise InputError(
             f"{path}: the label column {dataset.columns.label!r} {fault}. {cure}, or choose another with --label."
@@ -77,17 +77,18 @@ def _interpret(table: Table, path: Path, reading: ReadOptions) -> Dataset:
         return table.names[int(column) - 1] if is_position else column
 
     texts_stated, label_stated = tuple(map(named, reading.text or ())), reading.label and named(reading.label)
-    layout = Layout(table, texts_stated, label_stated, reading.task, reading.group)
+    layout = Layout(path, table, texts_stated, label_stated, reading.task, reading.group)
     if reading.like and table.has_header:
         layout = _as_in_training(layout, reading.like)
     is_declined = (reading.label or "").casefold() == NO_LABEL and not layout.find(NO_LABEL)
-    labelled = False if is_declined or reading.task == "embedding" else reading.labelled
+    labelled = False if is_declined or (reading.task and not TASKS[reading.task].has_labels) else reading.labelled
     if labelled is False:
         tokens = None if layout.text or layout.find("text", "sentence") else layout.find("tokens", "words")
         text = (tokens,) if tokens and holds_lists(layout.sample(tokens)) else layout.text
         layout = replace(layout, label=None, text=text)
     else:
-        layout = recognise(layout, path)
+        found = (kind.find_layout(layout) for kind in reversed(TASKS.values()) if layout.task in (None, kind.name))
+        layout = next(filter(None, found), layout)
     table = layout.table
     columns, choices = choose_columns(
         table, path, text=layout.text, label=layout.label, group=layout.group, labelled=labelled, like=reading.like
@@ -95,7 +96,8 @@ def _interpret(table: Table, path: Path, reading: ReadOptions) -> Dataset:
     notes = [*table.notes, *choices, *_spill_notes(table, columns, path)]
     texts = list(zip(*(_as_text(table.column(name)) for name in columns.text), strict=True))
     cells = table.column(columns.label) if columns.label else None
-    task = layout.task or infer_task(texts, columns.text, cells, reading.hints)
+    clues = Clues(texts, columns.text, cells, reading.hints)
+    task = layout.task or next(kind.name for kind in reversed(TASKS.values()) if kind.claims(clues))
     if len(columns.text) not in TASKS[task].text_counts:
         wanted = "one text column" if len(columns.text) == 2 else "two text columns, the question or query first"
         raise InputError(f"{path}: {task} takes {wanted}, not {first_few(columns.text)}. Choose with --text or --task.")
@@ -109,7 +111,7 @@ def _interpret(table: Table, path: Path, reading: ReadOptions) -> Dataset:
         return Dataset(Examples(texts, None, groups), columns, task, tuple(notes))
 
     column = LabelColumn(path, cells, table.column(columns.text[-1]), table.lines, notes)
-    labels = LABEL_READERS[task](column)
+    labels = TASKS[task].read_labels(column)
     is_whole = [all(row) and bool(name) for row, name in zip(texts, labels, strict=True)]
     if not any(is_whole):
         raise InputError(
@@ -148,3 +150,13 @@ def _spill_notes(table: Table, columns: Columns, path: Path) -> list[str]:
             "Put double quotes around text that holds the separator, or give those columns names."
         )
     return [f"{path}: joined cells in unnamed columns back onto {table.names[-1]!r} in {rows}."]
+
+
+def read_rows(path: Path, reading: ReadOptions) -> Dataset:
+    """Read a file, saying which columns were used and passing on its warnings."""
+    dataset = read_dataset(path, reading)
+    label = f", label in {dataset.columns.label!r}" if dataset.columns.label else ""
+    say(f"{path.name}: {len(dataset.examples):,} rows, text in {' and '.join(map(repr, dataset.columns.text))}{label}.")
+    for note in dataset.notes:
+        warn(note)
+    return dataset

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tinysearch.dataset.examples import Examples, label_names
 from tinysearch.dataset.overlap import group_rows, normalised, stated_groups
 from tinysearch.errors import InputError, counted, first_few
-from tinysearch.tasks import TASKS
-from tinysearch.tasks.task import unknown_names
+from tinysearch.tasks import TASKS, Examples, label_names
+from tinysearch.tasks.examples import unknown_names
 
 HELD_OUT_SHARE = 0.1
 MOST_HELD_OUT = 4000
@@ -45,7 +44,7 @@ def split_examples(
     if valid is not None and test is not None:
         return Splits(train, valid, test, tuple(notes))
 
-    strata = train.labels if task == "classification" else None
+    strata = train.labels if TASKS[task].one_class_per_row else None
     pool = _Pool(train, strata, rng, wanted=[name for name in _FILE_FLAGS if name not in given])
     if test is None:
         test = train.take(sorted(row for group in pool.draw() for row in group))

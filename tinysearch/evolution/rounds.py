@@ -61,7 +61,7 @@ class ChildTrainer:
                 if (born := evolution.child(number, history[: rounds * ROUND], seen)) is None:
                     break
                 # Each round has new batches.
-                children = replace(self, trainer=replace(self.trainer, seed=self.trainer.seed + 1 + rounds))
+                children = replace(self, trainer=self.trainer.with_seed(self.trainer.config.seed + 1 + rounds))
                 steps = self.unfinished.once(f"steps-{rounds}", partial(pacer.steps_each, count - number, allowance))
                 started = time.monotonic()
                 child = children.train_child(store, born.architecture, steps, f"candidate {number}")

@@ -13,13 +13,13 @@ from tinysearch.graph.dialect import SAFE_DIALECT, Dialect
 from tinysearch.graph.runtime import Runner
 from tinysearch.model.encoder import Encoder
 from tinysearch.profiling.agreement import CHECKED_ROWS, disagreement, require_on_provider
+from tinysearch.profiling.benchmark import TIMING_SECONDS
 from tinysearch.profiling.profiler import Profiler
 from tinysearch.profiling.targets import Fleet, Target
 from tinysearch.progress import say, warn
 from tinysearch.results import Latency
-from tinysearch.stages.bench import TIMING_SECONDS
 from tinysearch.study.winners import Choice
-from tinysearch.supernet.loaded import Materials
+from tinysearch.supernet.loaded import LoadedSupernet
 from tinysearch.tokenization.batches import in_row_order
 from tinysearch.units import format_bytes, format_ms
 from tinysearch_latency import Graph, Timing
@@ -29,9 +29,9 @@ _LARGE_DROP = 0.05
 _MOST_TIMINGS, _MOST_CALM_TIMINGS = 30, 4
 
 
-def check_against_torch(materials: Materials, subnet: Encoder, dialect: Dialect) -> None:
+def check_against_torch(loaded: LoadedSupernet, subnet: Encoder, dialect: Dialect) -> None:
     """On a padded batch, in fp32. What int8 then costs shows in the score."""
-    tokens = materials.judge.validation_tokens
+    tokens = loaded.judge.validation_tokens
     batch = tokens.batch(np.arange(min(CHECKED_ROWS, len(tokens))))
     with torch.inference_mode():
         expected = subnet.to(torch.device("cpu")).forward(
@@ -48,20 +48,18 @@ def check_against_torch(materials: Materials, subnet: Encoder, dialect: Dialect)
 
 
 def graph_that_agrees(
-    materials: Materials, subnet: Encoder, precision: Precision, dialect: Dialect, fleet: Fleet
+    loaded: LoadedSupernet, subnet: Encoder, precision: Precision, dialect: Dialect, fleet: Fleet
 ) -> tuple[Graph, Dialect]:
     """A graph that gives the same outputs on every live device as here. A CPU's flags may promise too much."""
     graph = build_graph(subnet.spec, subnet.architecture, subnet.arrays(), precision, dialect)
     for target in fleet:
-        if target.profiler and (
-            fault := disagreement(graph, materials.judge.validation_tokens, target.profiler.device)
-        ):
+        if target.profiler and (fault := disagreement(graph, loaded.judge.validation_tokens, target.profiler.device)):
             safer = replace(dialect, weight_bits=SAFE_DIALECT.weight_bits)
             if precision == "fp32" or safer == dialect:
                 cure = "Export with --precision fp32." if precision == "int8" else "Try another provider or version."
                 raise TinysearchError(f"{fault}, so nothing was exported. {cure}")
             warn(f"{fault}, so the weights get {safer.weight_bits} bits.")
-            return graph_that_agrees(materials, subnet, precision, safer, fleet)
+            return graph_that_agrees(loaded, subnet, precision, safer, fleet)
     return graph, dialect
 
 

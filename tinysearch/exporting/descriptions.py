@@ -1,25 +1,16 @@
 """The small files from which other libraries learn how to run an export."""
 
-import json
 from typing import Any
 
 from tokenizers import Tokenizer
 
 from tinysearch.serving.folder import Manifest
-from tinysearch.tokenization.tokens import cutting_at
+from tinysearch.tasks import task_for
+from tinysearch.tokenization import cutting_at
+from tinysearch.workdir.records import as_json
 
-_PROBLEMS = {
-    "classification": "single_label_classification",
-    "multilabel": "multi_label_classification",
-    "regression": "regression",
-    "ranking": "regression",
-}
 _TOKEN_IDS = ("pad", "bos", "eos", "cls", "sep")
 _POOLING_FLAGS = {"first": "cls_token", "mean": "mean_tokens", "max": "max_tokens"}
-
-
-def as_json(value: object) -> bytes:
-    return (json.dumps(value, indent=2) + "\n").encode()
 
 
 def tokenizer_files(manifest: Manifest, tokenizer: Tokenizer, settings: dict[str, Any]) -> dict[str, bytes]:
@@ -35,18 +26,18 @@ def tokenizer_files(manifest: Manifest, tokenizer: Tokenizer, settings: dict[str
 
 def head_settings(manifest: Manifest, tokenizer: Tokenizer, tokenizer_settings: dict[str, Any]) -> dict[str, Any]:
     """What any `config.json` says of the outputs and the special tokens."""
-    goal, head = manifest.goal, manifest.spec.head
+    head, problem_type = manifest.spec.head, None if manifest.goal.is_general else task_for(manifest.goal).problem_type
     tokens = {role: tokenizer_settings.get(f"{role}_token") for role in _TOKEN_IDS}
     settings: dict[str, Any] = {
         f"{role}_token_id": token and tokenizer.token_to_id(token) for role, token in tokens.items()
     }
     if head.output == "logits":
-        names = goal.classes or ("score",)
+        names = manifest.goal.classes or ("score",)
         settings |= {"id2label": dict(enumerate(names)), "label2id": {name: index for index, name in enumerate(names)}}
-    if _PROBLEMS.get(goal.task) == "regression":
+    if problem_type == "regression":
         # Without this, CrossEncoder would put the scores through a sigmoid.
         settings["sentence_transformers"] = {"activation_fn": "torch.nn.modules.linear.Identity"}
-    return settings | ({"problem_type": _PROBLEMS[goal.task]} if goal.task in _PROBLEMS else {})
+    return settings | ({"problem_type": problem_type} if problem_type else {})
 
 
 def graph_config(manifest: Manifest, model_type: str) -> dict[str, Any]:

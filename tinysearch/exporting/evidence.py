@@ -5,10 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tinysearch.dataset.examples import Examples
-from tinysearch.tasks import Task
-from tinysearch.tasks.arrays import Outputs, Targets
-from tinysearch.tasks.predictions import Answer, AnyPrediction, Embedding, Labels, Prediction, Score, Spans
+from tinysearch.tasks import Examples, Outputs, Targets, Task
+from tinysearch.tasks.predictions import Embedding, Score
 
 _MOST_ROWS, _MOST_CHARACTERS = 25, 400
 
@@ -45,12 +43,16 @@ def gather_evidence(
     counts = Counter(finding[0] for finding in ours[0].findings(ours[1], targets)[0])
     classes = tuple(ClassScore(name, count, f1[name], teacher_f1[name]) for name, count in sorted(counts.items()))
     pairs = list(zip(*(task.decode(test.texts, outputs) for task, outputs in (ours, teachers)), strict=True))
-    gaps = [_gap(*pair) for pair in pairs]
+    gaps = [first.gap(second) for first, second in pairs]
     rows = sorted(np.flatnonzero(gaps).tolist(), key=lambda row: -gaps[row])
 
     def shown(row: int) -> Disagreement:
         first, second = pairs[row]
-        said = (f"cosine {1 - gaps[row]:.3f}", "") if isinstance(first, Embedding) else (_said(first), _said(second))
+        said = (
+            (f"cosine {1 - gaps[row]:.3f}", "")
+            if isinstance(first, Embedding)
+            else (first.answer_text(), second.answer_text())
+        )
         label = _short(test.labels[row]) if test.labels else None
         return Disagreement(tuple(map(_short, test.texts[row])), label, _short(said[0]), _short(said[1]))
 
@@ -62,31 +64,6 @@ def _f1_by_class(task: Task, outputs: Outputs, targets: Targets) -> dict[str, fl
     wanted, got = task.findings(outputs, targets)
     both, each = (Counter(finding[0] for finding in side) for side in (wanted & got, [*wanted, *got]))
     return {name: 2 * both[name] / total for name, total in each.items()}
-
-
-def _gap(ours: AnyPrediction, teachers: AnyPrediction) -> float:
-    """0 where they agree."""
-    match ours, teachers:
-        case Score(first), Score(second):
-            return abs(first - second)
-        case Embedding(own), Embedding(other):
-            return float(1 - np.dot(own, other) / max(float(np.linalg.norm(own) * np.linalg.norm(other)), 1e-12))
-        case (Prediction() | Answer()) as own_answer, (Prediction() | Answer()) as other_answer:
-            return (own_answer.score + other_answer.score) * (_said(ours) != _said(teachers))
-    return float(_said(ours) != _said(teachers))
-
-
-def _said(prediction: AnyPrediction) -> str:
-    match prediction:
-        case Prediction(text) | Answer(text):
-            return text
-        case Labels(labels):
-            return ", ".join(labels)
-        case Spans(spans):
-            return "; ".join(f"{span.label}: {span.text}" for span in spans)
-        case Score(score):
-            return f"{score:.4g}"
-    return ""
 
 
 def _short(text: str) -> str:

@@ -1,6 +1,7 @@
 """Every file of an export: the graph with what describes it, and for `--format hf`, the weights."""
 
 import json
+from collections.abc import Collection
 
 import numpy as np
 import torch
@@ -8,42 +9,44 @@ from safetensors.torch import save
 
 from tinysearch.architectures.stock import stock_fault
 from tinysearch.errors import TinysearchError
-from tinysearch.exporting.descriptions import as_json, embedder_files, graph_config, head_settings, tokenizer_files
+from tinysearch.exporting.descriptions import embedder_files, graph_config, head_settings, tokenizer_files
 from tinysearch.model.encoder import Encoder
 from tinysearch.model.forward import Forward
 from tinysearch.model.stock import stock_model
 from tinysearch.progress import say
-from tinysearch.reporting.card import model_card
 from tinysearch.serving.folder import MODEL, SUBNET, Manifest
-from tinysearch.stages.text_materials import checkpoint_files
-from tinysearch.supernet.loaded import Materials
+from tinysearch.supernet.checkpoints import checkpoint_files
+from tinysearch.supernet.loaded import LoadedSupernet
 from tinysearch.workdir import WEIGHTS
+from tinysearch.workdir.records import as_json
 
 _TOLERANCE = 2e-3
 _ACTIVATIONS = {"head/in": "torch.nn.modules.activation.Tanh", "head/out": "torch.nn.modules.linear.Identity"}
 
 
-def export_files(materials: Materials, manifest: Manifest, model: bytes, subnet: Encoder) -> dict[str, bytes]:
-    teacher, tokenizer, head = materials.supernet.teacher, materials.tokenizer, manifest.spec.head
-    described = tokenizer_files(manifest, tokenizer, teacher.tokenizer_settings)
-    settings = head_settings(manifest, tokenizer, teacher.tokenizer_settings)
-    config = graph_config(manifest, teacher.model_settings["model_type"]) | settings
-    files = {MODEL: model, **described, "config.json": as_json(config), "README.md": model_card(manifest).encode()}
+def export_files(
+    loaded: LoadedSupernet, manifest: Manifest, model: bytes, subnet: Encoder, card: str, formats: Collection[str]
+) -> dict[str, bytes]:
+    student, tokenizer, head = loaded.supernet.student, loaded.tokenizer, manifest.spec.head
+    described = tokenizer_files(manifest, tokenizer, student.tokenizer_settings)
+    settings = head_settings(manifest, tokenizer, student.tokenizer_settings)
+    config = graph_config(manifest, student.model_settings["model_type"]) | settings
+    files = {MODEL: model, **described, "config.json": as_json(config), "README.md": card.encode()}
     files |= embedder_files(manifest, head.outputs, "mean") if head.output == "embedding" else {}
     if manifest.goal.is_general:
-        files = checkpoint_files(teacher, tokenizer, subnet) | files | {WEIGHTS: _saved(subnet.weights)}
-    if "hf" not in materials.settings.format:
+        files = checkpoint_files(student, tokenizer, subnet) | files | {WEIGHTS: _saved(subnet.weights)}
+    if "hf" not in formats:
         return files
-    subnet = materials.judge.shipped(subnet).to(torch.device("cpu"))
+    subnet = loaded.judge.shipped(subnet).to(torch.device("cpu"))
     files |= {} if manifest.goal.is_general else {SUBNET: _saved(subnet.weights)}
-    if fault := stock_fault(subnet.spec, materials.supernet.space.attention, subnet.architecture):
+    if fault := stock_fault(subnet.spec, loaded.supernet.space.attention, subnet.architecture):
         loader = "--model DIR" if manifest.goal.is_general else '`tinysearch.load(DIR, backend="torch")`'
         say(
             f"transformers cannot load this shape, since {fault}. {loader} loads its weights; for one that "
             "transformers loads, search with --space stock."
         )
         return files
-    stock = _stock_files(materials, subnet, teacher.model_settings | settings)
+    stock = _stock_files(loaded, subnet, student.model_settings | settings)
     if head.output != "embedding":
         return files | stock
     # These weights reach the teacher's space only through the dense layers, so they are kept from a bare AutoModel.
@@ -51,8 +54,8 @@ def export_files(materials: Materials, manifest: Manifest, model: bytes, subnet:
     return files | {f"hf/{name}": content for name, content in stock.items()} | _dense_files(manifest, subnet)
 
 
-def _stock_files(materials: Materials, subnet: Encoder, settings: dict[str, object]) -> dict[str, bytes]:
-    model, tokens, head = stock_model(subnet, settings), materials.judge.validation_tokens, subnet.spec.head
+def _stock_files(loaded: LoadedSupernet, subnet: Encoder, settings: dict[str, object]) -> dict[str, bytes]:
+    model, tokens, head = stock_model(subnet, settings), loaded.judge.validation_tokens, subnet.spec.head
     inputs = {name: torch.from_numpy(ids) for name, ids in tokens.batch(np.arange(1)).inputs.items()}
     with torch.inference_mode():
         result, expected = model(**{name: inputs[name] for name in subnet.spec.input_names}), subnet.forward(inputs)

@@ -27,7 +27,7 @@ from tinysearch.graph.dialect import SAFE_DIALECT, Dialect
 from tinysearch.graph.mixers import write_convolution, write_formula
 from tinysearch.graph.positions import Positions
 from tinysearch.graph.writer import GraphWriter
-from tinysearch.tasks.arrays import Floats
+from tinysearch.tasks import Floats
 from tinysearch_latency import Graph
 
 # Protocol buffers, and so single-file ONNX models, stop at 2 GiB.

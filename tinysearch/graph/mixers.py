@@ -12,8 +12,8 @@ from tinysearch.architectures.formula import EPSILON
 from tinysearch.architectures.weights import tap_places
 from tinysearch.graph.positions import Positions
 from tinysearch.graph.writer import GraphWriter
-from tinysearch.tasks.arrays import Floats
-from tinysearch.tasks.task import softmax
+from tinysearch.tasks import Floats
+from tinysearch.tasks.arrays import softmax
 
 _PLAIN = {"neg": "Neg", "softsign": "Softsign", "add": "Add", "matmul": "MatMul"}
 

@@ -8,8 +8,9 @@ import numpy as np
 import onnxruntime
 
 from tinysearch.progress import Progress
-from tinysearch.tasks.arrays import Floats, Indices, Outputs
-from tinysearch.tokenization.batches import Batch, Tokens, group_by_length, in_row_order
+from tinysearch.tasks import Floats, Indices, Outputs
+from tinysearch.tokenization import Batch, Tokens
+from tinysearch.tokenization.batches import group_by_length, in_row_order
 
 _CHUNK_BATCHES = 256
 _TOKENS = 256

@@ -11,7 +11,7 @@ from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, num
 from tinysearch.architectures import Precision
 from tinysearch.architectures.backbone import Activation
 from tinysearch.graph.dialect import SAFE_DIALECT, Dialect
-from tinysearch.tasks.arrays import Floats
+from tinysearch.tasks import Floats
 from tinysearch_latency import Graph, MissingWeight
 
 # onnx's defaults are too new for the runtimes that other execution providers ship.

@@ -10,7 +10,7 @@ from torch import Tensor
 from tinysearch.architectures import NO_HEAD, WORDS, Architecture, Head, ModelSpec, weight_shapes
 from tinysearch.errors import InputError
 from tinysearch.model.forward import Forward, Inputs
-from tinysearch.tasks.arrays import Floats, Indices
+from tinysearch.tasks import Floats, Indices
 from tinysearch.workdir.tensor_files import load_arrays, save_arrays
 
 

@@ -14,7 +14,8 @@ from tinysearch.model.encoder import Encoder
 from tinysearch.model.families import FAMILIES
 from tinysearch.model.layout import from_state
 from tinysearch.model.sentence import Embedder, is_embedder
-from tinysearch.tasks.spec import TaskName
+from tinysearch.tasks import TASKS
+from tinysearch.tasks.spec import SavedHead
 from tinysearch.workdir import WEIGHTS
 
 
@@ -46,23 +47,14 @@ def can_be_cut(config: Any) -> bool:
     return config.model_type in FAMILIES and not getattr(config, "is_decoder", False)
 
 
-def trained_tasks(name: str) -> tuple[TaskName, ...]:
-    """The tasks that a checkpoint's own head could serve, the likeliest first. No weights are read."""
+def trained_tasks(name: str) -> tuple[str, ...]:
+    """The tasks that a checkpoint's own head could serve. No weights are read."""
     config = hub.load_config(name)
-    if not config.architectures and is_embedder(name):
-        return ("embedding",)
-    match hub.head_kind(config):
-        case "TokenClassification":
-            return ("tagging",)
-        case "QuestionAnswering":
-            return ("qa",)
-        case "SequenceClassification" if config.num_labels == 1:
-            return ("ranking", "regression")
-        case "SequenceClassification" if config.problem_type == "multi_label_classification":
-            return ("multilabel",)
-        case "SequenceClassification" if config.problem_type != "regression":
-            return ("classification", "multilabel")
-    return ("embedding",) if is_embedder(name) else ()
+    kind = None if not config.architectures and is_embedder(name) else hub.head_kind(config)
+    head = SavedHead(kind, config.num_labels, config.problem_type, embeds=False)
+    is_read = any(task.reads(head) for task in TASKS.values())
+    head = head if is_read else head._replace(embeds=is_embedder(name))
+    return tuple(task.name for task in TASKS.values() if task.reads(head))
 
 
 def load_pretrained(name: str) -> Pretrained:

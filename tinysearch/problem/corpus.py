@@ -1,11 +1,9 @@
-"""Plain text, packed into rows of tokens in a file, so that a corpus may be far larger than memory."""
+"""Packing plain text into a corpus in the workdir."""
 
 import hashlib
-import math
 import os
-import random
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import islice
@@ -18,13 +16,14 @@ from tinysearch.dataset.reading import ReadOptions, stream_texts
 from tinysearch.errors import InputError
 from tinysearch.files.folders import TABLE_SUFFIXES, visible_files
 from tinysearch.files.text_files import TextFile
+from tinysearch.problem.records import Problem
+from tinysearch.problem.rows import DataConfig
 from tinysearch.progress import Progress, warn
-from tinysearch.tokenization.batches import Tokens
-from tinysearch.tokenization.tokens import cutting_at
-from tinysearch.workdir import RECORD, read_record, write_record
+from tinysearch.tokenization import Tokens, cutting_at
+from tinysearch.tokenization.corpus import PADDING, ROWS_FILE, Corpus
+from tinysearch.workdir import RECORD, Workdir, fingerprint, read_record, write_record
 
-_ROWS = "rows.int32"
-_PADDING = -1
+_HELD_OUT_SHARE, _MOST_HELD_OUT_TOKENS = 0.05, 16_000
 _PIECE_CHARACTERS = 250_000
 
 
@@ -39,48 +38,13 @@ class _Packed:
     is_whole: bool = False
 
 
-@dataclass(frozen=True)
-class Corpus:
-    """`rows` of `length` tokens. The last `held_out` are not for training."""
-
-    folder: Path
-    rows: int
-    length: int
-    held_out: int = 0
-
-    @classmethod
-    def open(cls, folder: Path) -> "Corpus":
-        packed, path = read_record(folder / RECORD, _Packed, _cure(folder)), folder / _ROWS
-        if not (
-            packed.is_whole
-            and path.is_file()
-            and _checksum(path.absolute(), path.stat().st_mtime_ns) == packed.checksum
-        ):
-            raise InputError(f"{path} is missing or damaged. {_cure(folder)}")
-        return cls(folder, packed.rows, packed.length)
-
-    @property
-    def training_rows(self) -> int:
-        return self.rows - self.held_out
-
-    def take(self, rows: Iterable[int]) -> Tokens:
-        ids = []
-        with (self.folder / _ROWS).open("rb", buffering=0) as file:
-            for row in rows:
-                file.seek(4 * self.length * row)
-                padded = np.frombuffer(file.read(4 * self.length), "<i4")
-                ids.append(padded[padded != _PADDING])
-        return Tokens(ids, np.array([len(each) for each in ids], np.int64))
-
-    def shuffled(self, start: int, count: int, seed: int) -> Tokens:
-        """Some of an endless stream that holds every training row once in each epoch. No order is kept in memory."""
-        total, rows = self.training_rows, []
-        for place in range(start, start + count):
-            rng = random.Random(f"{seed} {place // total}")
-            strides = iter(lambda rng=rng: rng.randrange(total) + 1, None)  # type: ignore[misc]
-            stride = next(each for each in strides if math.gcd(each, total) == 1)
-            rows.append((stride * place + rng.randrange(total)) % total)
-        return self.take(rows)
+def open_corpus(folder: Path) -> Corpus:
+    packed, path = read_record(folder / RECORD, _Packed, _cure(folder)), folder / ROWS_FILE
+    if not (
+        packed.is_whole and path.is_file() and _checksum(path.absolute(), path.stat().st_mtime_ns) == packed.checksum
+    ):
+        raise InputError(f"{path} is missing or damaged. {_cure(folder)}")
+    return Corpus(folder, packed.rows, packed.length)
 
 
 def content_hash(source: Path) -> str:
@@ -93,10 +57,10 @@ def content_hash(source: Path) -> str:
 
 def pack(source: Path, columns: Sequence[str] | None, tokenizer: Tokenizer, length: int, folder: Path) -> Corpus:
     """Tokenise the source into this folder, carrying on from whatever is there."""
-    record, path, tokenizer = folder / RECORD, folder / _ROWS, cutting_at(tokenizer, None)
+    record, path, tokenizer = folder / RECORD, folder / ROWS_FILE, cutting_at(tokenizer, None)
     packed = read_record(record, _Packed, _cure(folder)) if record.exists() else _Packed(length)
     if packed.is_whole:
-        return Corpus.open(folder)
+        return open_corpus(folder)
     folder.mkdir(parents=True, exist_ok=True)
     path.touch()
     if path.stat().st_size < 4 * packed.rows * length:
@@ -113,7 +77,7 @@ def pack(source: Path, columns: Sequence[str] | None, tokenizer: Tokenizer, leng
     if not packed.rows:
         raise InputError(f"{source} holds no text. Give a sentence a line, with a blank line between documents.")
     write_record(record, replace(packed, is_whole=True))
-    return Corpus.open(folder)
+    return open_corpus(folder)
 
 
 @cache
@@ -166,7 +130,7 @@ def _rows(lines: list[str], tokenizer: Tokenizer, length: int) -> Iterator[list[
     room = length - len(opening) - len(closing)
 
     def framed(ids: list[int]) -> list[int]:
-        return opening + ids + closing + [_PADDING] * (room - len(ids))
+        return opening + ids + closing + [PADDING] * (room - len(ids))
 
     waiting: list[int] = []
     gap: list[int] = []
@@ -185,3 +149,32 @@ def _rows(lines: list[str], tokenizer: Tokenizer, length: int) -> Iterator[list[
 
 def _cure(folder: Path) -> str:
     return f"Delete {folder} and repeat `tinysearch train`, which reuses the rest of its work."
+
+
+def pack_splits(
+    workdir: Workdir, config: DataConfig, tokenizer: Tokenizer, length: int
+) -> tuple[dict[str, str], dict[str, int]]:
+    """Each split's corpus and its rows. A split with no file of its own is held out of the end of the training text."""
+    files: dict[str, Path | None] = {"train": config.data, "valid": config.valid, "test": config.test}
+    keys, rows = {}, {}
+    for split, path in files.items():
+        if path:
+            keys[split] = fingerprint(content_hash(path), config.text, tokenizer.to_str())
+            rows[split] = pack(path, config.text, tokenizer, length, workdir.corpus(keys[split])).rows
+    most = max(1, _MOST_HELD_OUT_TOKENS // length)
+    held_out = {
+        split: min(most, rows.get(split) or max(1, round(_HELD_OUT_SHARE * rows["train"])))
+        for split in ("valid", "test")
+    }
+    training = rows["train"] - sum(count for split, count in held_out.items() if split not in keys)
+    if training < 1:
+        raise InputError(
+            f"{config.data} fills only {rows['train']} rows of {length} tokens, too few to split. Give more text."
+        )
+    return keys, {"train": training} | held_out
+
+
+def held_out_rows(workdir: Workdir, problem: Problem, split: str) -> Tokens:
+    counts, own = problem.row_counts, problem.corpora.get(split)
+    first = 0 if own else counts["train"] + counts["valid"] * (split == "test" and "valid" not in problem.corpora)
+    return open_corpus(workdir.corpus(own or problem.corpora["train"])).take(range(first, first + counts[split]))

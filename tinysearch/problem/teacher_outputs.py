@@ -1,4 +1,4 @@
-"""The teacher's cached outputs, and the lessons that are made from them."""
+"""The teacher's stored outputs, and the labelled rows that are made from them for a student."""
 
 import time
 from dataclasses import dataclass, replace
@@ -7,15 +7,14 @@ from pathlib import Path
 import numpy as np
 from tokenizers import Tokenizer
 
+from tinysearch.architectures import Head
 from tinysearch.config.clock import CHECKPOINT_SECONDS, Allowance
-from tinysearch.config.settings import Settings
+from tinysearch.problem.records import Rows
 from tinysearch.problem.teachers import Teacher, answer_in_time
-from tinysearch.stages.pace import pace
-from tinysearch.supernet.records import Rows, TeacherRecord
-from tinysearch.tasks import Task, Texts, task_for
-from tinysearch.tasks.arrays import Outputs, Targets, ragged
-from tinysearch.tokenization.windows import encode
+from tinysearch.tasks import Outputs, Targets, Task, TaskSpec, Texts, ragged, task_for
+from tinysearch.tokenization import encode
 from tinysearch.training.accelerator import Accelerator
+from tinysearch.training.loop import TrainerConfig
 from tinysearch.training.objectives import LabelledRows
 from tinysearch.training.task_trainer import TaskTrainer
 from tinysearch.workdir.tensor_files import load_arrays, save_arrays
@@ -27,33 +26,28 @@ SPLITS = ("valid", "test", "train")
 class TeacherOutputs:
     """Outputs for the leading rows of each split: as many as there has been time for."""
 
-    path: Path
-    record: TeacherRecord
+    path: Path | None
+    task_spec: TaskSpec
     rows: Rows
     outputs: dict[str, Outputs]
 
     @classmethod
-    def none_yet(cls, path: Path, record: TeacherRecord, rows: Rows) -> "TeacherOutputs":
-        head = record.shape.spec.head
+    def load(cls, path: Path | None, task_spec: TaskSpec, rows: Rows, head: Head) -> "TeacherOutputs":
+        """Whatever is stored, which may be nothing. The `head` has the shape of the outputs."""
         none = ragged(()) if head.pooling == "none" else np.empty((0, head.outputs), np.float32)
-        return cls(path, record, rows, dict.fromkeys(SPLITS, none))
-
-    @classmethod
-    def load(cls, path: Path, record: TeacherRecord, rows: Rows) -> "TeacherOutputs":
-        answers = cls.none_yet(path, record, rows)
-        stored = (
-            load_arrays(path, "Delete it and repeat the command: the teacher answers again.")[0]
-            if path.exists()
-            else {}
-        )
+        cure = "Delete it and repeat the command: the teacher answers again."
+        stored = load_arrays(path, cure)[0] if path and path.exists() else {}
         for split in SPLITS:
             if (ends := stored.pop(f"{split}/ends", None)) is not None:
                 stored[split] = ragged(np.split(stored[split], ends[:-1]))
-        answers.outputs |= stored
-        return answers
+        return cls(path, task_spec, rows, dict.fromkeys(SPLITS, none) | stored)
+
+    def held_out(self, split: str) -> Outputs:
+        """Another student may have had more validation rows answered than this one uses."""
+        return self.outputs[split][: len(self.rows.held_out(split))]
 
     def task(self, split: str) -> Task:
-        return task_for(replace(self.record.goal, labelled=self.rows.held_out(split).labels is not None))
+        return task_for(replace(self.task_spec, labelled=self.rows.held_out(split).labels is not None))
 
     def texts(self, split: str) -> Texts:
         if split == "train":
@@ -63,13 +57,13 @@ class TeacherOutputs:
 
     def targets(self, split: str) -> Targets:
         """Of held-out rows: from their labels, or if there are none, from the teacher's answers so far."""
-        examples, outputs = self.rows.held_out(split), self.outputs[split]
+        examples, outputs = self.rows.held_out(split), self.held_out(split)
         if examples.labels is None:
             return self.task(split).imitating(examples.texts[: len(outputs)], outputs)
         return self.task(split).targets(examples.texts, examples.labels)
 
     def is_complete(self, split: str) -> bool:
-        return len(self.outputs[split]) == len(self.texts(split))
+        return len(self.outputs[split]) >= len(self.texts(split))
 
     def extend(
         self,
@@ -98,16 +92,22 @@ class TeacherOutputs:
 
     def score(self, split: str, task: Task | None = None) -> float:
         """The teacher's score on the held-out rows that it has answered."""
-        outputs = self.outputs[split]
+        outputs = self.held_out(split)
         return (task or self.task(split)).score(outputs, self.targets(split)[: len(outputs)])
 
     def validation(self, tokenizer: Tokenizer) -> LabelledRows:
         targets = self.targets("valid")
         encoded = encode(tokenizer, self.task("valid"), self.rows.valid.texts[: len(targets)])
-        return LabelledRows(encoded, targets, _padded(self.outputs["valid"], len(targets)))
+        return LabelledRows(encoded, targets, _padded(self.held_out("valid"), len(targets)))
 
     def trainer(
-        self, tokenizer: Tokenizer, rows_taught: int, accelerator: Accelerator, settings: Settings
+        self,
+        tokenizer: Tokenizer,
+        rows_taught: int,
+        accelerator: Accelerator,
+        config: TrainerConfig,
+        *,
+        trains_words: bool = False,
     ) -> TaskTrainer:
         """It learns from the first `rows_taught` rows that the teacher answers, and from every labelled one."""
         train, order, task = self.rows.train, np.array(self.rows.teaching_order()), self.task("valid")
@@ -115,16 +115,19 @@ class TeacherOutputs:
         used = order[(np.arange(len(order)) < rows_taught) | (order < len(labels))]
         texts = [everything[row] for row in used]
         targets = task.targets(texts, [labels[row] if row < len(labels) else None for row in used])
-        lessons = LabelledRows(
+        labelled = LabelledRows(
             encode(tokenizer, task, texts), targets, _padded(self.outputs["train"][:rows_taught], len(used))
         )
         # Real rows teach more than altered ones, so they repeat until they make up about half.
         real = np.flatnonzero(used < len(train) + self.rows.requested)
         repeats = round((len(used) - len(real)) / len(real)) - 1
-        lessons = lessons.take(np.concatenate([np.arange(len(used)), *[real] * repeats]))
-        validation, word_rate = self.validation(tokenizer), float(self.record.from_random)
+        labelled = labelled.take(np.concatenate([np.arange(len(used)), *[real] * repeats]))
         return TaskTrainer(
-            lessons=lessons.for_training(), validation=validation, word_rate=word_rate, **pace(settings, accelerator)
+            training=labelled.for_training(),
+            validation=self.validation(tokenizer),
+            word_rate=float(trains_words),
+            accelerator=accelerator,
+            config=config,
         )
 
     def _save(self) -> None:
@@ -134,6 +137,7 @@ class TeacherOutputs:
                 stored[split] = outputs
             elif len(outputs):
                 stored |= {split: np.concatenate(list(outputs)), f"{split}/ends": np.cumsum(list(map(len, outputs)))}
+        assert self.path
         save_arrays(self.path, stored)
 
 

@@ -19,13 +19,12 @@ from tinysearch.model.encoder import Encoder
 from tinysearch.model.forward import Forward
 from tinysearch.model.pretrained import Pretrained, can_be_cut, load_pretrained, trained_tasks
 from tinysearch.model.sentence import read_embedder
+from tinysearch.problem.records import Shape, TeacherRecord
 from tinysearch.progress import Progress
-from tinysearch.tasks import Task, Texts
-from tinysearch.tasks.arrays import Floats, Outputs
-from tinysearch.tasks.spec import Fit
-from tinysearch.tokenization.batches import Batch, Tokens, group_by_length, in_row_order, leading
-from tinysearch.tokenization.tokens import cutting_at, lower_casing
-from tinysearch.tokenization.windows import encode
+from tinysearch.tasks import TASKS, Fit, Floats, Outputs, Task, Texts
+from tinysearch.tokenization import Batch, Tokens, cutting_at, encode
+from tinysearch.tokenization.batches import group_by_length, in_row_order, leading
+from tinysearch.tokenization.tokens import lower_casing
 from tinysearch.training.accelerator import Accelerator
 
 # Rows are answered in chunks: large ones batch with little padding, and small ones stop near a deadline.
@@ -135,6 +134,7 @@ class Teacher:
 class Trained:
     """A checkpoint under its own head, whose outputs are `classes`."""
 
+    name: str
     network: OwnNetwork | TransformersNetwork
     tokenizer: Tokenizer
     classes: tuple[str, ...]
@@ -142,6 +142,15 @@ class Trained:
 
     def teacher(self, task: Task, fit: Fit) -> Teacher:
         return Teacher(self.network.fitted(fit), self.tokenizer, task)
+
+    def outputs(self, task: Task, fit: Fit, texts: Texts) -> Outputs:
+        return self.teacher(task, fit).answer(texts)
+
+    def record(self, fit: Fit) -> TeacherRecord:
+        own = self.network.encoder if isinstance(self.network, OwnNetwork) else None
+        return TeacherRecord(
+            self.name, fit, self.network.size_bytes, Shape(own.spec, own.architecture) if own else None
+        )
 
 
 def load_trained(
@@ -151,10 +160,11 @@ def load_trained(
     untrained = InputError(
         f"{name!r} has no trained {task} head, so it cannot teach. Give a model fine-tuned for that."
     )
-    if task not in (*trained_tasks(name), "embedding"):
+    output = TASKS[task].output
+    if output != "embedding" and task not in trained_tasks(name):
         raise untrained
     config, own_tokenizer = hub.load_config(name), hub.load_tokenizer(name)
-    embedder = read_embedder(name) if task == "embedding" else None
+    embedder = read_embedder(name) if output == "embedding" else None
     tokenizer = lower_casing(own_tokenizer.backend_tokenizer, bool(embedder and embedder.lower_case))
     prefixes = embedder.prefixes if embedder else {}
     if can_be_cut(config):
@@ -163,7 +173,7 @@ def load_trained(
             raise untrained
         encoder = (loaded.as_embedder(embedder) if embedder else loaded.encoder).to(accelerator.device)
         tokenizer = cutting_at(tokenizer, min(max_length, encoder.spec.backbone.positions))
-        return Trained(OwnNetwork(encoder, accelerator), tokenizer, loaded.classes or (), prefixes)
+        return Trained(name, OwnNetwork(encoder, accelerator), tokenizer, loaded.classes or (), prefixes)
     model, missing = hub.load_model(name, hub.head_kind(config) if not embedder else None)
     if any("pooler" not in key or not embedder for key in missing):
         raise untrained
@@ -172,12 +182,16 @@ def load_trained(
         model.config.pad_token_id = -1
     # Some positions start after a padding id, and XLNet gives -1 for no limit.
     limits = (max_length, own_tokenizer.model_max_length, getattr(config, "max_position_embeddings", 0) - 2)
-    plain = Head(config.num_labels, output="span" if task == "qa" else "logits")
+    plain = Head(config.num_labels, output=output)
     head, weights = embedder.as_head(config.hidden_size) if embedder else (plain, {})
     weights = {name: weight.to(accelerator.device) for name, weight in weights.items()}
     network = TransformersNetwork(model.to(accelerator.device), own_tokenizer, accelerator, head, weights)
     return Trained(
-        network, cutting_at(tokenizer, min(each for each in limits if each > 0)), hub.class_names(config), prefixes
+        name,
+        network,
+        cutting_at(tokenizer, min(each for each in limits if each > 0)),
+        hub.class_names(config),
+        prefixes,
     )
 
 

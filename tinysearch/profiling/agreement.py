@@ -5,7 +5,7 @@ import numpy as np
 from tinysearch.errors import InputError
 from tinysearch.graph.runtime import Runner
 from tinysearch.profiling.profiler import Profiler
-from tinysearch.tokenization.batches import Tokens
+from tinysearch.tokenization import Tokens
 from tinysearch_latency import Device, Graph
 
 CHECKED_ROWS = 16

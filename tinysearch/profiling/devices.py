@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Literal
 
 from tinysearch.architectures import Precision
-from tinysearch.config.settings import SERVING_SETTINGS, Settings
 from tinysearch.errors import InputError, TinysearchError, flag
 from tinysearch.graph.dialect import Dialect, Timed
-from tinysearch.profiling.lengths import TextLengths, serving_for
+from tinysearch.profiling.lengths import TextLengths
 from tinysearch.profiling.pricing import Profile, stored_profiles
 from tinysearch.profiling.profiler import Profiler
 from tinysearch.profiling.targets import Fleet, Target
@@ -21,45 +22,58 @@ _WORKLOAD = ("batch", "seq_len", "percentile")
 _SAME_SPEED = 1.5
 
 
-@contextmanager
-def open_fleet(
-    settings: Settings, served: TextLengths, also_for: Sequence[Timed] = (), *, remember: bool = False
-) -> Iterator[Fleet]:
-    """Every device is reached and checked before the block begins. Graphs must suit `also_for` too.
+@dataclass(frozen=True)
+class DeviceConfig:
+    workdir: Path
+    device: tuple[str, ...]
+    via: tuple[tuple[str, ...], ...]
+    python: tuple[str, ...]
+    profile: tuple[Path, ...]
+    timeout: float
+    threads: int
+    batch: int
+    seq_len: int | Literal["auto"]
+    percentile: float
+    precisions: tuple[Precision, ...]
+    predictor: str
+    headroom: float | None
+    portable: bool
+    stated: frozenset[str]
+    given: frozenset[str]
 
-    With `remember`, the workdir keeps the settings at once, so that a retry after a failure goes to the same devices.
-    """
-    workdir, routes = Workdir(settings.workdir), _routes(settings)
-    shared = [_read_shared(Profile.read(path), settings, served, has_live=bool(routes)) for path in settings.profile]
+
+@contextmanager
+def open_fleet(config: DeviceConfig, lengths: TextLengths, also_for: Sequence[Timed] = ()) -> Iterator[Fleet]:
+    """Every device is reached and checked before the block begins. Graphs must suit `also_for` too."""
+    workdir, routes = Workdir(config.workdir), _routes(config)
+    shared = [_read_shared(Profile.read(path), config, lengths, has_live=bool(routes)) for path in config.profile]
     try:
         with ExitStack() as stack:
             targets = []
             if routes:
                 inherited = {name: getattr(each.table.serving, name) for each in shared[:1] for name in _WORKLOAD}
-                serving = serving_for(served, settings.defaulting_to(inherited))
+                live = replace(config, **{name: each for name, each in inherited.items() if name not in config.stated})
+                seq_len = lengths.seq_len(live.seq_len, live.given)
+                serving = Serving("cpu", live.threads, live.batch, seq_len, live.percentile)
+                lengths.report_longer(seq_len)
             for provider, route in routes:
                 device = stack.enter_context(Device(replace(serving, device=provider), route))
                 targets.append(_live_target(device, workdir))
             targets += [Target(each.path.name, each) for each in shared if not _adopted(each, targets)]
             for target in targets:
-                if settings.predictor == "mlp" and not target.profiler:
+                if config.predictor == "mlp" and not target.profiler:
                     raise InputError(
                         f"--predictor mlp errs too much to promise for the absent {target.name}. Leave it out."
                     )
-                target.profile.uses_mlp = settings.predictor == "mlp"
-            dialect = Dialect.suiting(
-                [*(each.profile.table for each in targets), *also_for], portable=settings.portable
-            )
+                target.profile.uses_mlp, target.profile.headroom = config.predictor == "mlp", config.headroom
+            dialect = Dialect.suiting([*(each.profile.table for each in targets), *also_for], portable=config.portable)
             if dialect.portable and any(not each.profiler and each.serving.device == "cpu" for each in targets):
                 warn(
                     "A CPU's profile prices ONNX Runtime's own operators, and this graph is portable. Confirm it there."
                 )
-            fleet = Fleet(tuple(targets), _common_precisions(targets, settings), dialect)
-            if remember:
-                workdir.remember(settings.remembered(SERVING_SETTINGS))
-            yield fleet
+            yield Fleet(tuple(targets), _common_precisions(targets, config), dialect)
     except UnusableDeviceError as error:
-        raise InputError(f"{error}{_absent_advice(settings)}") from error
+        raise InputError(f"{error}{_absent_advice(config)}") from error
     except DeviceError as error:
         raise TinysearchError(str(error)) from error
 
@@ -69,21 +83,21 @@ def shape_of(serving: Serving) -> dict[str, object]:
     return {name: value for name, value in asdict(serving).items() if name != "device"}
 
 
-def _routes(settings: Settings) -> list[tuple[str, Route]]:
+def _routes(config: DeviceConfig) -> list[tuple[str, Route]]:
     """--device, --via and --python pair up in order. One that is given once applies to all."""
-    given = {"device": settings.device, "via": settings.via, "python": settings.python}
-    count = max(map(len, given.values())) or int(not settings.profile)
+    given = {"device": config.device, "via": config.via, "python": config.python}
+    count = max(map(len, given.values())) or int(not config.profile)
     if uneven := [name for name, values in given.items() if len(values) not in (0, 1, count)]:
         raise InputError(
             f"There are {count} devices, so give {flag(uneven[0])} once for all of them, or once for each."
         )
     routes = []
     for index in range(count):
-        provider, route = parse_device(settings.device[index % len(settings.device)] if settings.device else "cpu")
-        via = settings.via[index % len(settings.via)] if settings.via else ()
-        python = settings.python[index % len(settings.python)] if settings.python else ""
+        provider, route = parse_device(config.device[index % len(config.device)] if config.device else "cpu")
+        via = config.via[index % len(config.via)] if config.via else ()
+        python = config.python[index % len(config.python)] if config.python else ""
         try:
-            routes.append((provider, replace(route, via=via, python=python, timeout=settings.timeout)))
+            routes.append((provider, replace(route, via=via, python=python, timeout=config.timeout)))
         except ValueError as error:
             raise InputError(f"--python with --via: {error}") from error
     return list(dict.fromkeys(routes))
@@ -98,12 +112,12 @@ def _live_target(device: Device, workdir: Workdir) -> Target:
     return Target(device.name, profiler.profile, profiler)
 
 
-def _read_shared(profile: Profile, settings: Settings, served: TextLengths, *, has_live: bool) -> Profile:
+def _read_shared(profile: Profile, config: DeviceConfig, lengths: TextLengths, *, has_live: bool) -> Profile:
     """A profile fixes its device's serving settings. Stating others is a mistake, but for a live device's threads."""
     timed = {name: getattr(profile.table.serving, name) for name in (*_WORKLOAD, *(() if has_live else ("threads",)))}
-    stated = {name: getattr(settings, name) for name in timed if settings.states(name)}
+    stated = {name: getattr(config, name) for name in timed if name in config.stated}
     if "seq_len" in stated:
-        stated["seq_len"] = served.seq_len(settings)
+        stated["seq_len"] = lengths.seq_len(config.seq_len, config.given)
     say(f"{profile.path.name}: {profile.table.device} at {profile.table.serving}. Those settings apply to it.")
     if clashes := [
         f"{flag(name)} {timed[name]:g}, not {each:g}" for name, each in stated.items() if each != timed[name]
@@ -111,12 +125,12 @@ def _read_shared(profile: Profile, settings: Settings, served: TextLengths, *, h
         raise InputError(
             f"{profile.path} was timed with {' and '.join(clashes)}. Leave that out, or profile again with it."
         )
-    if profile.table.serving.seq_len > served.positions:
+    if profile.table.serving.seq_len > lengths.positions:
         raise InputError(
             f"{profile.path} was timed at {profile.table.serving.seq_len} tokens, but the model reads at most "
-            f"{served.positions}. Profile the device again with a lower --seq-len."
+            f"{lengths.positions}. Profile the device again with a lower --seq-len."
         )
-    served.report_longer(profile.table.serving.seq_len)
+    lengths.report_longer(profile.table.serving.seq_len)
     return profile
 
 
@@ -137,28 +151,28 @@ def _adopted(shared: Profile, live: Sequence[Target]) -> bool:
     return False
 
 
-def _common_precisions(targets: Sequence[Target], settings: Settings) -> tuple[Precision, ...]:
+def _common_precisions(targets: Sequence[Target], config: DeviceConfig) -> tuple[Precision, ...]:
     refusals: dict[Precision, str] = {}
     for target in targets:
-        for precision in settings.precisions:
+        for precision in config.precisions:
             if target.profiler and (refusal := target.profiler.precision_refusal(precision)):
                 providers = ", ".join(target.profiler.device.providers)
                 refusals[precision] = f"{refusal} The providers there are {providers}."
             elif not target.profiler and precision not in target.profile.precisions:
                 refusals[precision] = f"{target.name} holds no finished timings in {precision}."
-    if len(refusals) == len(settings.precisions):
+    if len(refusals) == len(config.precisions):
         raise InputError(f"{next(iter(refusals.values()))} Choose another device or --precision.")
     for precision, refusal in refusals.items():
         say(f"{precision} is not considered. {refusal}")
-    return tuple(precision for precision in settings.precisions if precision not in refusals)
+    return tuple(precision for precision in config.precisions if precision not in refusals)
 
 
-def _absent_advice(settings: Settings) -> str:
+def _absent_advice(config: DeviceConfig) -> str:
     """Names the stored profiles of a device that cannot be reached now."""
-    keys = {Profiler.route_key(route) for _, route in _routes(settings)} - {""}
+    keys = {Profiler.route_key(route) for _, route in _routes(config)} - {""}
     stored = [
         str(each.path)
-        for each in stored_profiles(Workdir(settings.workdir))
+        for each in stored_profiles(Workdir(config.workdir))
         if each.table.route in keys and each.precisions
     ]
     return f" To do without it, give --profile {' or '.join(stored)}." if stored else ""

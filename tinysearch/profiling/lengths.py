@@ -1,16 +1,17 @@
 """The shape at which a model is timed, and how well it suits the user's text."""
 
 import sys
+from collections.abc import Collection
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
 from tinysearch.architectures import Backbone, ModelSpec
-from tinysearch.config.settings import Settings
 from tinysearch.errors import InputError
 from tinysearch.progress import warn
-from tinysearch.tokenization.batches import Tokens
-from tinysearch_latency import Serving
+from tinysearch.tokenization import Tokens
+from tinysearch.tokenization.tokens import within_positions
 
 _AUTO_PERCENTILE = 95
 _MANY_LONGER = 10
@@ -27,9 +28,9 @@ class TextLengths:
         lengths = np.percentile(tokens.lengths, range(101), method="inverted_cdf")
         return replace(self, lengths=tuple(lengths.tolist()))
 
-    def seq_len(self, settings: Settings) -> int:
-        if settings.seq_len != "auto":
-            return settings.within("seq_len", self.positions)
+    def seq_len(self, wanted: int | Literal["auto"], given: Collection[str]) -> int:
+        if wanted != "auto":
+            return within_positions("seq_len", wanted, self.positions, given)
         if not self.lengths:
             raise InputError("--seq-len auto needs your text, which only `train` and its exports know. Give a number.")
         return self.lengths[_AUTO_PERCENTILE]
@@ -40,12 +41,6 @@ class TextLengths:
                 f"About {longer}% of your rows are longer than the {seq_len} tokens that are timed, and will take "
                 f"longer. --seq-len auto would time {self.lengths[_AUTO_PERCENTILE]}."
             )
-
-
-def serving_for(served: TextLengths, settings: Settings) -> Serving:
-    serving = Serving("cpu", settings.threads, settings.batch, served.seq_len(settings), settings.percentile)
-    served.report_longer(serving.seq_len)
-    return serving
 
 
 def generic_spec(seq_len: int) -> ModelSpec:

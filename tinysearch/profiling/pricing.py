@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
 from tinysearch.architectures import Architecture, ModelSpec, Precision
@@ -11,11 +11,11 @@ from tinysearch.errors import InputError
 from tinysearch.graph.costs import STEPS, cost_terms, is_evolved
 from tinysearch.profiling.mlp import MlpPredictor
 from tinysearch.profiling.probes import FEWEST_PROBES
-from tinysearch.workdir import Workdir, fingerprint, read_record, write_record
+from tinysearch.workdir import Workdir, fingerprint, named, read_record, write_record
 from tinysearch_latency import Entry, FitErrors, LookupTable, Predictor, Terms, cross_validate
 
 # Room for the difference between one timing and the next, and the most that drift may add to it.
-_HEADROOM = 1.04
+_NOISE_MARGIN = 1.04
 _MOST_DRIFT = 1.4
 # A step in cost is worth naming if it makes up this much of some probe's time.
 _CLEAR_STEP = 0.05
@@ -30,6 +30,8 @@ class Profile:
         self._errors: dict[tuple[Precision, bool], FitErrors] = {}
         self._networks: dict[Precision, MlpPredictor] = {}
         self.uses_mlp = False
+        # The room for slow spells that the user asked for, in place of the drift that was seen.
+        self.headroom: float | None = None
 
     @classmethod
     def read(cls, path: Path) -> "Profile":
@@ -97,10 +99,12 @@ class Profile:
 
     def margin(self, reference_ms: float | None = None) -> float:
         """The factor from a latency, taken when the reference ran in `reference_ms`, to one that we promise."""
-        return _HEADROOM * self.drift(reference_ms)
+        return _NOISE_MARGIN * self.drift(reference_ms)
 
     def drift(self, reference_ms: float | None = None) -> float:
         """The part of the margin that is for the machine's slow spells."""
+        if self.headroom is not None:
+            return 1 + self.headroom
         slower = self.table.slow_reference_ms / (reference_ms or self.table.usual_reference_ms)
         return min(max(slower, 1.0), _MOST_DRIFT)
 
@@ -123,4 +127,14 @@ def stored_profiles(workdir: Workdir) -> Iterator[Profile]:
 
 
 def profile_key(table: LookupTable) -> str:
-    return fingerprint(asdict(table.device), asdict(table.serving), table.route)
+    return fingerprint(
+        named(table.device, "processor features onnxruntime gpu"),
+        named(table.serving, "device threads batch seq_len percentile"),
+        table.route,
+    )
+
+
+def timings_key(table: LookupTable) -> list[str]:
+    """Each timing as text, for a fingerprint."""
+    fields = (named(each, "name precision terms ms reference_ms").items() for each in table.entries)
+    return ["Entry(" + ", ".join(f"{name}={value!r}" for name, value in each) + ")" for each in fields]

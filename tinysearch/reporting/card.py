@@ -5,9 +5,12 @@ import re
 
 from tinysearch.profiling.latencies import describe_latency
 from tinysearch.serving.folder import Manifest
-from tinysearch.tasks import TASKS
+from tinysearch.tasks import task_for
 from tinysearch.units import format_bytes
 
+_GENERAL_CODE = "print(outputs[0].shape)  # rows, tokens, hidden units"
+_GENERAL_NOTE = "It has no task yet. To train it for one, give this folder as `--model` to `tinysearch run`."
+_WINDOWS_NOTE = "This snippet cuts long text. `tinysearch.load(folder).predict(texts)` reads all of it, in windows."
 _SNIPPET = """\
 import json
 import numpy as np
@@ -31,39 +34,6 @@ inputs = {{
 outputs = session.run(None, inputs)
 {ending}
 """
-_SCORES = """print(outputs[0][:, 0])"""
-_ENDINGS = {
-    "classification": """for logits in outputs[0]:
-    print(goal["classes"][logits.argmax()])""",
-    "classification with a cutoff": """for logits in outputs[0]:
-    chances = np.exp((logits - logits.max()) / goal["cutoff"]["temperature"])
-    chances /= chances.sum()
-    chances[goal["negative"]] = 0
-    is_found = chances.sum() >= goal["cutoff"]["thresholds"][0]
-    print(goal["classes"][chances.argmax() if is_found else goal["negative"]])""",
-    "multilabel": """cutoff = goal["cutoff"] or {"temperature": 1, "thresholds": 0.5}
-for chances in 1 / (1 + np.exp(-outputs[0] / cutoff["temperature"])):
-    print([goal["classes"][index] for index in np.flatnonzero(chances >= cutoff["thresholds"])])""",
-    "regression": _SCORES,
-    "ranking": _SCORES,
-    "tagging": """for text, row, logits in zip(texts, rows, outputs[0]):
-    for (start, end), word, tag in zip(row.offsets, row.word_ids, logits.argmax(-1)):
-        if word is not None:
-            print(text[start:end], goal["classes"][tag])""",
-    "qa": """for (_, context), row, starts, ends in zip(texts, rows, *outputs):
-    inside = np.flatnonzero(np.array(row.sequence_ids) == 1)
-    first = inside[starts[inside].argmax()]
-    last = first + ends[first : inside[-1] + 1][:30].argmax()
-    print(context[row.offsets[first][0] : row.offsets[last][1]].strip())""",
-    "embedding": """print(outputs[0])""",
-    "general": """print(outputs[0].shape)  # rows, tokens, hidden units""",
-}
-_NOTES = {
-    "general": "It has no task yet. To train it for one, give this folder as `--model` to `tinysearch run`.",
-    "windows": "This snippet cuts long text. `tinysearch.load(folder).predict(texts)` reads all of it, in windows.",
-    "embedding": "`last_hidden_state` repeats the sentence's vector for each token, for loaders that pool it "
-    "themselves. It holds no token embeddings.",
-}
 _EXACT_INT8 = """
 # Keeps the 8-bit weights exact on x86 CPUs without VNNI.
 options.add_session_config_entry("session.x64quantprecision", "1")"""
@@ -74,15 +44,15 @@ _PROVIDERS = """, [
 
 def model_card(manifest: Manifest) -> str:
     is_pair = len(manifest.columns.text) == 2
-    goal, example = manifest.goal, '("the first text", "the second text")' if is_pair else '"your text here"'
-    provider, kind = manifest.serving.device, "general" if goal.is_general else goal.task
+    spec, example = manifest.goal, '("the first text", "the second text")' if is_pair else '"your text here"'
+    provider, task = manifest.serving.device, None if spec.is_general else task_for(spec)
     snippet = _SNIPPET.format(
         threads=manifest.serving.threads,
         setting=_EXACT_INT8 if manifest.weight_bits == 8 else "",
         providers="" if provider == "cpu" else _PROVIDERS.format(name=f"{provider}executionprovider"),
         example=example,
-        texts='[goal["prefixes"].get("query", "") + text for text in texts]' if goal.prefixes else "texts",
-        ending=_ENDINGS.get(kind + " with a cutoff" * bool(goal.cutoff), _ENDINGS[kind]),
+        texts='[goal["prefixes"].get("query", "") + text for text in texts]' if spec.prefixes else "texts",
+        ending=task.card_ending if task else _GENERAL_CODE,
     )
     facts = {
         "Architecture": f"{manifest.arch}, {manifest.precision}",
@@ -93,13 +63,13 @@ def model_card(manifest: Manifest) -> str:
         f"Teacher's {manifest.metric}": f"{manifest.teacher_score:.3f}",
         "Input": f"{'A pair of texts' if is_pair else 'One text'}, cut at {manifest.max_length} tokens",
     }
-    facts |= {"Labels": f"{len(goal.classes)}, listed in `config.json`"} if goal.classes else {}
+    facts |= {"Labels": f"{len(spec.classes)}, listed in `config.json`"} if spec.classes else {}
     facts |= {f"Test {name.replace('_', ' ')}": f"{rate:.2%}" for name, rate in manifest.rates.items()}
-    facts |= {f"{role.title()} prefix": _as_code(json.dumps(prefix)) for role, prefix in goal.prefixes.items()}
-    note = _NOTES.get("windows" if goal.windows else kind)
+    facts |= {f"{role.title()} prefix": _as_code(json.dumps(prefix)) for role, prefix in spec.prefixes.items()}
+    note = _WINDOWS_NOTE if spec.windows else task.card_note if task else _GENERAL_NOTE
     return "\n".join(
         [
-            "# General text encoder" if goal.is_general else f"# {TASKS[goal.task].title}",
+            f"# {task.title}" if task else "# General text encoder",
             "",
             f"Cut from {_as_code(manifest.base_model)} by tinysearch. That model's licence applies to this one.",
             "",

@@ -1,4 +1,4 @@
-"""`tinysearch report`: one HTML page on the current supernet and what was cut from it."""
+"""One HTML page on a supernet and what was cut from it."""
 
 from collections.abc import Sequence
 from importlib import resources
@@ -7,30 +7,28 @@ from pathlib import Path
 import jinja2
 
 from tinysearch.architectures import Architecture
-from tinysearch.config.repeating import noted_commands
-from tinysearch.config.settings import Settings
 from tinysearch.errors import InputError
+from tinysearch.exporting.records import ExportRecord
 from tinysearch.profiling.pricing import stored_profiles
 from tinysearch.reporting import charts
 from tinysearch.reporting.status import status
-from tinysearch.results import ExportResult, ReportResult, SearchResult
+from tinysearch.results import ExportResult, SearchResult
+from tinysearch.study.winners import Winners
 from tinysearch.supernet.records import Supernet
 from tinysearch.training.history import History
 from tinysearch.units import format_bytes, format_ms
-from tinysearch.workdir import Workdir, atomic
+from tinysearch.workdir import Workdir
 
 _MARK = b'<meta name="generator" content="tinysearch">'
 
 
-def report(workdir: Workdir, settings: Settings) -> ReportResult:
-    supernet, out = Supernet.required(workdir), settings.out if settings.states("out") else workdir.root / "report.html"
-    _check_out(out, settings)
-    records, winners = supernet.exports(), supernet.winners() if supernet.has_winners else None
+def render_page(supernet: Supernet, commands: Sequence[str]) -> str:
+    workdir, records, winners = supernet.workdir, ExportRecord.all_of(supernet), Winners.of(supernet)
     exports, first = [each.result for each in records], records[0] if records else None
     searches = [each.search for each in records if each.search] if records else list(winners.results if winners else ())
     winner = first.result.arch if first else searches[0].arch if searches else winners.unbudgeted if winners else None
-    teacher, ms = supernet.teacher, first and (first.result.measured_ms or first.result.predicted_ms)
-    source = (teacher.teacher_shape or teacher.shape).architecture, "teacher" if teacher.teacher_shape else "supernet"
+    student, ms = supernet.student, first and (first.result.measured_ms or first.result.predicted_ms)
+    source = (student.teacher_shape or student.shape).architecture, "teacher" if student.teacher_shape else "supernet"
     histories = _histories(supernet, winner, first.vocab_size if first else None)
     images = {
         "front": (exports or searches) and charts.front(exports, searches),
@@ -40,25 +38,22 @@ def report(workdir: Workdir, settings: Settings) -> ReportResult:
         "curves": histories and charts.curves(histories, supernet.record.metric),
     }
     standing = status(workdir)
-    page = _template().render(
-        model=teacher.model,
-        task="any task" if teacher.goal.is_general else teacher.goal.task,
+    return _template().render(
+        model=student.model,
+        task="any task" if student.is_general else student.problem.task_spec.task,
         exports=exports,
         winner=winner,
         charts=images,
         evidence=first and first.evidence,
-        commands=noted_commands(workdir, supernet.key),
+        commands=commands,
         next=None if standing.stages["export"] else standing.next,
     )
-    with atomic(out) as staging:
-        staging.write_text(page, encoding="utf-8", errors="replace")
-    return ReportResult(out)
 
 
-def _check_out(out: Path, settings: Settings) -> None:
+def require_replaceable(out: Path, *, overwrite: bool) -> None:
     if out.is_dir():
         raise InputError(f"{out} is a folder. Give --out a file name, such as report.html.")
-    if out.exists() and not settings.overwrite:
+    if out.exists() and not overwrite:
         with out.open("rb") as file:
             if _MARK not in file.read(500):
                 raise InputError(f"{out} holds something other than a report. Give --overwrite, or another --out.")
@@ -77,7 +72,7 @@ def _template() -> jinja2.Template:
 def _histories(supernet: Supernet, winner: Architecture | None, vocab_size: int | None) -> dict[str, History]:
     subnet = supernet.subnet(winner, vocab_size) if winner else None
     named = {
-        "fine-tuning the model": supernet.teacher.tuning,
+        "fine-tuning the model": supernet.student.tuning,
         "supernet: mean of three subnets": supernet.record.history,
         "winner, trained further": subnet.history if subnet else None,
     }

@@ -1,4 +1,4 @@
-"""`tinysearch status`: what a workdir holds, and what to run next. It only reads."""
+"""What a workdir holds, and what to run next. It only reads."""
 
 import shlex
 from collections.abc import Callable
@@ -6,13 +6,15 @@ from contextlib import suppress
 from pathlib import Path
 
 from tinysearch.architectures import Architecture
-from tinysearch.config.settings import Settings
 from tinysearch.errors import InputError
+from tinysearch.exporting.records import ExportRecord
 from tinysearch.profiling.pricing import Profile
 from tinysearch.results import StatusResult
-from tinysearch.supernet.records import TRAIN_COMMAND, Supernet, refinetune_cure, retrain_cure
+from tinysearch.study.winners import Winners
+from tinysearch.supernet.records import TRAIN_COMMAND, Supernet, refinetune_cure
 from tinysearch.units import format_ms
-from tinysearch.workdir import WEIGHTS, Workdir
+from tinysearch.workdir import WEIGHTS, Workdir, retrain_cure
+from tinysearch.workdir.paths import DEFAULT_WORKDIR
 from tinysearch.workdir.tensor_files import load_arrays
 
 
@@ -36,7 +38,7 @@ def status(workdir: Workdir) -> StatusResult:
 def _next(workdir: Workdir, stages: dict[str, str | None], unfinished: tuple[str, ...]) -> str:
     if unfinished:
         return f"Repeat the command that broke off in {' and '.join(unfinished)}, unless it still runs."
-    place = "" if workdir.root == Settings().workdir else f" --workdir {shlex.quote(str(workdir.root))}"
+    place = "" if workdir.root == DEFAULT_WORKDIR else f" --workdir {shlex.quote(str(workdir.root))}"
     if stages["export"]:
         return f"tinysearch report{place}"
     if stages["finetune"] and not stages["search"]:
@@ -46,10 +48,10 @@ def _next(workdir: Workdir, stages: dict[str, str | None], unfinished: tuple[str
 
 
 def _trained(supernet: Supernet) -> str:
-    record, teacher = supernet.record, supernet.teacher
-    for folder in (supernet.teacher_folder, *[supernet.folder] * bool(record.history.steps)):
+    record, student = supernet.record, supernet.student
+    for folder in (supernet.student_folder, *[supernet.folder] * bool(record.history.steps)):
         load_arrays(folder / WEIGHTS, retrain_cure(folder))
-    what = f"{teacher.model} ({teacher.shape.architecture}) for {teacher.goal.task}"
+    what = f"{student.model} ({student.shape.architecture}) for {student.problem.task_spec.task}"
     others = len(supernet.workdir.supernets_newest_first()) - 1
     scores = f"validation {record.metric} {record.history.best.score:.3f}, teacher {record.teacher_score:.3f}"
     trained = f"{record.history.steps:,} steps, {scores}" if record.history.steps else "cut with no supernet"
@@ -62,9 +64,8 @@ def _profiled(workdir: Workdir) -> str | None:
 
 
 def _searched(supernet: Supernet) -> str | None:
-    if not supernet.has_winners:
+    if (winners := Winners.of(supernet)) is None:
         return None
-    winners = supernet.winners()
     lines = (
         f"{each.budget}: {each.arch}, {each.precision}, {format_ms(each.measured_ms or each.predicted_ms)}"
         for each in winners.results
@@ -74,9 +75,8 @@ def _searched(supernet: Supernet) -> str | None:
 
 def _subnets(supernet: Supernet) -> list[tuple[Architecture, int | None]]:
     """The winners, or with none, whatever was trained further."""
-    if not supernet.has_winners:
+    if (winners := Winners.of(supernet)) is None:
         return [(record.result.arch, vocab_size) for record, vocab_size in supernet.subnets()]
-    winners = supernet.winners()
     return (
         [(winners.unbudgeted, None)]
         if winners.unbudgeted
@@ -94,7 +94,9 @@ def _finetuned(supernet: Supernet) -> str | None:
 def _exported(supernet: Supernet) -> str | None:
     wanted = [architecture for architecture, _ in _subnets(supernet)]
     results = [
-        each.result for each in supernet.exports() if not wanted or each.result.arch in wanted or not each.search
+        each.result
+        for each in ExportRecord.all_of(supernet)
+        if not wanted or each.result.arch in wanted or not each.search
     ]
     return (
         "\n".join(

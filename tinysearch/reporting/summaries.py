@@ -12,7 +12,6 @@ from rich.text import Text
 from tinysearch import results
 from tinysearch.profiling.latencies import describe_latency
 from tinysearch.progress import printable
-from tinysearch.tasks import predictions
 from tinysearch.units import format_bytes, format_ms
 
 _MOST_LABELS = 20
@@ -187,21 +186,7 @@ def _predict(result: results.PredictResult) -> None:
     if result.path:
         _line(f"Wrote {result.rows:,} rows to {result.path}.")
     for prediction in result.predictions:
-        _line("\t".join(" ".join(part.split()) for part in _parts(prediction)))
-
-
-def _parts(prediction: predictions.AnyPrediction) -> list[str]:
-    match prediction:
-        case predictions.Prediction(text, score) | predictions.Answer(text, score):
-            return [text, f"{score:.4f}"]
-        case predictions.Labels(labels, scores):
-            return [f"{label} {scores[label]:.4f}" for label in labels]
-        case predictions.Score(score):
-            return [f"{score:.6g}"]
-        case predictions.Spans(spans):
-            return [f"{span.label} {span.start}:{span.end} {span.text}" for span in spans]
-        case predictions.Embedding(vector):
-            return [" ".join(f"{value:.6g}" for value in vector)]
+        _line("\t".join(" ".join(part.split()) for part in prediction.printed()))
 
 
 def _rates(rates: dict[str, float]) -> str:

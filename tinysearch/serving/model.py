@@ -7,11 +7,9 @@ from tinysearch.errors import InputError
 from tinysearch.graph.runtime import Runner
 from tinysearch.progress import Progress, warn
 from tinysearch.serving.folder import Export
-from tinysearch.tasks import Texts, task_for
-from tinysearch.tasks.arrays import Outputs
+from tinysearch.tasks import Outputs, Texts, task_for
 from tinysearch.tasks.predictions import AnyPrediction
-from tinysearch.tokenization.batches import Tokens
-from tinysearch.tokenization.windows import encode
+from tinysearch.tokenization import Tokens, encode
 
 
 class Engine(Protocol):
@@ -42,7 +40,7 @@ class Model:
         """The model's outputs for each row, and how many rows were cut."""
         if role not in ("query", "passage"):
             raise InputError(f"The role is query or passage, not {role!r}.")
-        prefix = self.task.goal.prefixes.get(role)
+        prefix = self.task.spec.prefixes.get(role)
         encoded = encode(self._tokenizer, self.task, [(prefix + row[0],) for row in rows] if prefix else rows)
         outputs = self.engine.run_all(encoded.windows, self.export.manifest.serving.batch, progress)
         return encoded.gather(outputs), encoded.windows.rows_cut

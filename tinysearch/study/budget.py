@@ -4,9 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tinysearch.architectures import Architecture, ModelSpec, Precision, Recipe, Space
+from tinysearch.errors import InputError
 from tinysearch.graph.builder import MAX_FILE_BYTES, estimate_file_bytes
-from tinysearch.profiling.targets import Fleet
+from tinysearch.problem.records import Shape
+from tinysearch.profiling.targets import Fleet, Target
+from tinysearch.progress import say
 from tinysearch.results import Candidate
+from tinysearch.units import format_ms
+
+_TEACHER_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -72,3 +78,71 @@ class PricedSpace:
             return "int8"
         typical = self.fill(self.space.usual_recipe, precisions[0], budget).arch
         return min(precisions, key=lambda precision: self.promise(typical, precision, budget))
+
+
+@dataclass(frozen=True)
+class BudgetConfig:
+    latency: tuple[tuple[float, ...], ...]
+    speedup: tuple[float, ...]
+    max_size: int | None
+    max_drop: float | None
+
+    @property
+    def has_limit(self) -> bool:
+        return bool(self.latency or self.speedup or self.max_size)
+
+    @property
+    def seeks_fastest(self) -> bool:
+        """With no latency to meet, --max-drop asks for the fastest model that stays that close to the teacher."""
+        return self.max_drop is not None and not (self.latency or self.speedup)
+
+    @property
+    def names(self) -> list[str]:
+        names = ["+".join(f"{ms:g}ms" for ms in each) for each in self.latency] + [f"{x:g}x" for x in self.speedup]
+        drop, megabytes = (self.max_drop or 0) * 100, (self.max_size or 0) / 1e6
+        return names or [f"{drop:g}pct" if self.seeks_fastest else f"{megabytes:g}MB"]
+
+    def require_any(self) -> None:
+        if not self.has_limit and self.max_drop is None:
+            raise InputError(
+                "No budget is given. Give --latency 20ms, --speedup 10x, --max-size 20MB or --max-drop 1%."
+            )
+
+
+def read_budgets(config: BudgetConfig, teacher: Shape | None, fleet: Fleet) -> list[Budget]:
+    limits = [*config.latency]
+    if uneven := [each for each in limits if len(each) not in (1, len(fleet))]:
+        raise InputError(
+            f"--latency gives {len(uneven[0])} limits joined by +, for these devices: "
+            f"{', '.join(target.name for target in fleet)}. Give one for all of them, or one for each."
+        )
+    if config.speedup:
+        teacher_ms = [_require_teacher_ms(teacher, target) for target in fleet]
+        limits = [tuple(ms / speedup for ms in teacher_ms) for speedup in config.speedup]
+    if not limits:
+        return [Budget(config.names[0], None, config.max_size)]
+    return [
+        Budget(name, each[0], config.max_size, tuple(ms / each[0] for ms in each) if each[1:] else ())
+        for name, each in zip(config.names, limits, strict=True)
+    ]
+
+
+def time_teacher(teacher: Shape | None, target: Target) -> float | None:
+    """Its latency in fp32, as our own graph. None if it has no such graph, or the device cannot say."""
+    if teacher is None or teacher.spec.backbone.positions < target.serving.seq_len:
+        return None
+    shape, profiler = (teacher.spec, teacher.architecture), target.profiler
+    if profiler is None:
+        return target.profile.predict(*shape, "fp32") if target.profile.prices(*shape, "fp32") else None
+    return profiler.ms(profiler.device.time(profiler.probe(*shape, "fp32"), _TEACHER_SECONDS))
+
+
+def _require_teacher_ms(teacher: Shape | None, target: Target) -> float:
+    ms = time_teacher(teacher, target)
+    if ms is None:
+        raise InputError(
+            f"--speedup needs the teacher's fp32 latency, which {target.name} cannot give. Give --latency."
+        )
+    verb = "takes" if target.profiler else "is predicted to take"
+    say(f"The teacher {verb} {format_ms(ms)} in fp32 ({target.serving}).")
+    return ms

@@ -2,18 +2,23 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tinysearch.architectures import Precision, Recipe
 from tinysearch.config.clock import Allowance
 from tinysearch.errors import BudgetError
-from tinysearch.progress import Progress, warn
-from tinysearch.results import Candidate
+from tinysearch.progress import Progress, say, warn
+from tinysearch.results import Candidate, SearchResult
 from tinysearch.study.budget import Budget
 from tinysearch.study.finalists import Timer, pareto_front
 from tinysearch.study.scoring import SubnetScorer, TuningScorer
+from tinysearch.study.searches import SearchConfig, forget_searches, read_search, search_path
 from tinysearch.study.trials import Study, Trial
+from tinysearch.study.winners import search_result
+from tinysearch.supernet.loaded import LoadedSupernet
+from tinysearch.workdir import Unfinished, write_record
 
 _SHARPENING_PROBES = 4
 _FINALISTS = 3
@@ -129,3 +134,45 @@ class Searcher:
                 score, loss = self.scorer.quickly(candidate.arch)
                 candidates.append(replace(candidate, score=score, loss=loss))
         return pareto_front(candidates)
+
+
+def search_budgets(
+    loaded: LoadedSupernet,
+    searcher: Searcher,
+    budgets: Sequence[Budget],
+    config: SearchConfig,
+    allowance: Allowance,
+    *,
+    reuse: bool,
+) -> tuple[list[SearchResult], Unfinished]:
+    """With `reuse`, a budget that was searched in this way before keeps its winner. The caller ends the work."""
+    supernet, priced, database = loaded.supernet, searcher.timer.priced, searcher.study.database
+    paths = [search_path(supernet, budget.name, config, priced.fleet) for budget in budgets]
+    unfinished, results = supernet.workdir.unfinished("search", supernet.key, [path.name for path in paths]), []
+    if not (reuse or database):
+        unfinished.once("begun", lambda: forget_searches(paths))
+    for index, (budget, path) in enumerate(zip(budgets, paths, strict=True)):
+        if path.exists() and (reuse or not database):
+            say(f"Reusing the search for {budget.name}.")
+            results.append(read_search(path))
+            continue
+        journal, share = path.with_suffix(".journal"), allowance.share(1 / (len(budgets) - index))
+        try:
+            if config.budget.seeks_fastest:
+                least_score = loaded.teacher_score("valid") - (config.budget.max_drop or 0)
+                found = searcher.fastest_scoring(least_score, budget, journal, share)
+            else:
+                found = searcher.best_within(budget, journal, share)
+        except BudgetError:
+            # This is an answer, so nothing broke off. The journal keeps the trials.
+            unfinished.end()
+            raise
+        result = search_result(budget, found.finalists, found.front, priced, supernet.workdir)
+        result = replace(
+            result, max_drop=config.budget.max_drop, vocab_size=config.vocab_size, metric="mean_task_score"
+        )
+        if not config.score_on:
+            result = replace(result, metric=supernet.record.metric, teacher_score=loaded.teacher_score("valid"))
+        write_record(path, result)
+        results.append(result)
+    return results, unfinished

@@ -57,10 +57,10 @@ class Database:
             study = optuna.create_study(storage=self._storage, study_name=name, load_if_exists=True)
             if (agreed := study.user_attrs.get("terms")) is None:
                 study.set_user_attr("terms", agreed := dict(self.terms))
-        if differing := [term for term, value in self.terms.items() if agreed.get(term) != value]:
+        if differing := [term for term in {**self.terms, **agreed} if agreed.get(term) != self.terms.get(term)]:
             raise InputError(
                 f"The study {name!r} was made with another {differing[0]} ({agreed.get(differing[0])}, "
-                f"not {self.terms[differing[0]]}). Use a copy of its workdir and its flags, or another --study."
+                f"not {self.terms.get(differing[0])}). Use a copy of its workdir and its flags, or another --study."
             )
         return study
 

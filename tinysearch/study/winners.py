@@ -1,12 +1,39 @@
-"""Which subnets `finetune` and `export` act on."""
+"""The subnets that a search or an evolution chose, for `finetune` and `export` to act on."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from tinysearch.architectures import Architecture, Attention, Space
-from tinysearch.config.settings import Settings
+from tinysearch.architectures import Architecture
 from tinysearch.errors import InputError
-from tinysearch.results import SearchResult
-from tinysearch.supernet.records import Supernet, TeacherRecord
+from tinysearch.profiling.latencies import confirming_commands
+from tinysearch.results import Arch, Candidate, SearchResult
+from tinysearch.study.budget import Budget, PricedSpace
+from tinysearch.supernet.records import Supernet
+from tinysearch.workdir import Workdir, read_record, write_record
+
+_FILE = "winners.json"
+
+
+@dataclass(frozen=True)
+class Winners:
+    """A search's result for each of its budgets, and the settings that named its devices.
+
+    An evolution with no budget leaves only its `unbudgeted` architecture.
+    """
+
+    results: tuple[SearchResult, ...]
+    devices: dict[str, Any]
+    unbudgeted: Arch | None = None
+
+    @classmethod
+    def of(cls, supernet: Supernet) -> "Winners | None":
+        """Those of the last search."""
+        path = supernet.folder / _FILE
+        return read_record(path, cls, "Run `tinysearch search` again.") if path.exists() else None
+
+    def save(self, supernet: Supernet) -> None:
+        write_record(supernet.folder / _FILE, self)
 
 
 @dataclass(frozen=True)
@@ -18,27 +45,44 @@ class Choice:
     search: SearchResult | None
 
 
-def read_choices(supernet: Supernet, settings: Settings) -> list[Choice]:
+def read_choices(supernet: Supernet, given: Architecture | None, vocab_size: int | None) -> list[Choice]:
     """The architecture given, or else the last search's winner for each of its budgets."""
-    if settings.arch:
-        check_architecture(supernet.teacher, settings.arch)
-        return [Choice(settings.arch, settings.vocab_size, None)]
-    winners = supernet.winners()
+    if given:
+        supernet.student.check(given)
+        return [Choice(given, vocab_size, None)]
+    if (winners := Winners.of(supernet)) is None:
+        raise InputError("No architecture has been chosen. Run `tinysearch search --latency 20ms`, or give --arch.")
     if winners.unbudgeted:
-        return [Choice(winners.unbudgeted, settings.vocab_size, None)]
-    return [Choice(winner.arch, settings.vocab_size or winner.vocab_size, winner) for winner in winners.results]
+        return [Choice(winners.unbudgeted, vocab_size, None)]
+    return [Choice(winner.arch, vocab_size or winner.vocab_size, winner) for winner in winners.results]
 
 
-def check_architecture(record: TeacherRecord, architecture: Architecture) -> None:
-    Space(record.spec, record.shape.architecture).check(architecture)
-    if record.goal.task == "kd" and record.teacher_shape:
-        require_heads_like(record.teacher_shape.architecture, architecture)
-
-
-def require_heads_like(teacher: Architecture, student: Architecture) -> None:
-    theirs, ours = teacher.last_mixing_layer.mixer, student.last_mixing_layer.mixer
-    if not (isinstance(theirs, Attention) and isinstance(ours, Attention) and theirs.heads == ours.heads):
-        raise InputError(
-            f"--objective kd matches the last layers' attention head by head, but the teacher's heads are {theirs} and "
-            f"the student's {ours}. Give both the same number, or use --objective mlm."
-        )
+def search_result(
+    budget: Budget, finalists: Sequence[Candidate], front: Sequence[Candidate], priced: PricedSpace, workdir: Workdir
+) -> SearchResult:
+    winner = finalists[0]
+    devices = tuple(
+        target.latency(priced.spec, winner.arch, winner.precision, ms, budget.ms_for(index))
+        for index, (target, ms) in enumerate(zip(priced.fleet, winner.each_measured_ms, strict=True))
+    )
+    model = ("--arch", winner.arch.written, "--precision", winner.precision, "--workdir", workdir.root)
+    return SearchResult(
+        arch=winner.arch,
+        precision=winner.precision,
+        budget=budget.name,
+        budget_ms=budget.ms,
+        max_size_bytes=budget.max_bytes,
+        max_drop=None,
+        vocab_size=None,
+        predicted_ms=winner.predicted_ms,
+        measured_ms=winner.measured_ms,
+        size_bytes=winner.size_bytes,
+        metric=None,
+        score=winner.score,
+        teacher_score=None,
+        serving=priced.fleet.first.serving,
+        devices=devices,
+        confirm=confirming_commands(model, devices),
+        finalists=tuple(finalists),
+        front=tuple(front),
+    )

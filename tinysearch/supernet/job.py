@@ -1,29 +1,32 @@
-"""Everything that training needs, read and checked before any long work starts."""
+"""A problem and a student for it: everything that training needs, read and checked before any long work starts."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
 
 from tokenizers import Tokenizer
 
+from tinysearch.architectures import Architecture, Pooling
 from tinysearch.architectures.grid import PAPER_SPACES
-from tinysearch.config.settings import Settings
-from tinysearch.errors import InputError, first_few, flag
+from tinysearch.errors import InputError, first_few
 from tinysearch.model import hub
 from tinysearch.model.encoder import Encoder
 from tinysearch.model.pretrained import Pretrained, can_be_cut, load_pretrained, trained_tasks
 from tinysearch.model.sentence import read_embedder
-from tinysearch.problem.definition import choose_goal, fit_to_goal, with_every_class
-from tinysearch.problem.rows import as_embedder_reads, gather_rows, read_training_file, with_enough_validation
+from tinysearch.problem.definition import announce, define_problem
+from tinysearch.problem.records import Problem, Rows, Shape
+from tinysearch.problem.rows import DataConfig, gather_rows, read_training_file, with_enough_validation
+from tinysearch.problem.teacher_outputs import TeacherOutputs
 from tinysearch.problem.teachers import OwnNetwork, Teacher, Trained, load_trained
 from tinysearch.profiling.lengths import TextLengths
 from tinysearch.progress import say, warn
-from tinysearch.stages.data import report_cut
-from tinysearch.supernet.records import OutsideTeacher, Rows, Shape, TeacherRecord
-from tinysearch.tasks import TASKS, task_for
-from tinysearch.tasks.spec import Fit, TaskName, TaskSpec
-from tinysearch.tokenization.tokens import cutting_at
-from tinysearch.tokenization.windows import encode
+from tinysearch.supernet.records import Student
+from tinysearch.tasks import TASKS, Fit, Task, TaskConfig, task_for
+from tinysearch.tokenization import cutting_at, encode
+from tinysearch.tokenization.tokens import report_cut, within_positions
 from tinysearch.training.accelerator import Accelerator
-from tinysearch.workdir import fingerprint
+from tinysearch.training.loop import TrainerConfig
+from tinysearch.training.task_trainer import TaskTrainer
 
 # What learns from a --model that cannot be cut. A vocabulary this large is a multilingual model's.
 STUDENT = "sentence-transformers/all-MiniLM-L6-v2"
@@ -32,199 +35,216 @@ _MULTILINGUAL_VOCABULARY = 200_000
 
 
 @dataclass(frozen=True)
-class Job:
-    """`key` fingerprints the inputs, and `encoder` has the goal's outputs."""
+class StudentConfig:
+    model: str | None
+    teacher: str | None
+    objective: str
+    init: str
+    arch: Architecture | None
+    space: str | None
+    space_name: str
+    new_head: bool
+    pooling: Pooling
+    max_length: int
+    seed: int
+    stated: frozenset[str]
+    given: frozenset[str]
 
+
+@dataclass(frozen=True)
+class JobConfig:
+    data: DataConfig
+    task: TaskConfig
+    student: StudentConfig
+    trainer: TrainerConfig
+    time: float | None
+    steps: int | None
+
+
+@dataclass(frozen=True)
+class Job:
+    """`key` fingerprints the student's inputs, and `encoder` has the problem's outputs."""
+
+    config: JobConfig
     key: str
-    record: TeacherRecord
+    student: Student
     encoder: Encoder
     tokenizer: Tokenizer
     accelerator: Accelerator
 
+    @property
+    def problem(self) -> Problem:
+        return self.student.problem
+
 
 @dataclass(frozen=True)
 class TaskJob(Job):
-    """The head is untrained if `needs_tuning`."""
+    """`rows` are the problem's, with as many validation rows as this student needs."""
 
     rows: Rows
-    needs_tuning: bool
     sorts: bool
-    outside_teacher: Teacher | None
+    other_teacher: Teacher | None
+
+    @property
+    def needs_tuning(self) -> bool:
+        return not self.student.is_teacher
+
+    def teacher_outputs(self, path: Path | None) -> TeacherOutputs:
+        return TeacherOutputs.load(path, self.problem.task_spec, self.rows, self.encoder.spec.head)
+
+    def trainer(self, outputs: TeacherOutputs | None = None, rows_taught: int = 0) -> TaskTrainer:
+        """Without the teacher's outputs, it learns from the labels alone."""
+        how = self.tokenizer, rows_taught, self.accelerator, self.config.trainer
+        return (outputs or self.teacher_outputs(None)).trainer(*how, trains_words=self.student.from_random)
 
 
-def prepare_task_job(settings: Settings) -> TaskJob:
-    model, teacher = _student_and_teacher(settings)
-    hints = trained_tasks(teacher)
-    dataset = read_training_file(settings, hints)
-    if dataset.columns.label is None and dataset.task not in hints and settings.task != "embedding":
-        raise _nothing_to_learn(settings, teacher)
-    rows = gather_rows(dataset, settings)
-    known = next((part for part in (rows.train, rows.valid, rows.test) if part.labels), rows.train)
+def prepare_task_job(config: JobConfig) -> TaskJob:
+    model, teacher = _student_and_teacher(config)
+    dataset = read_training_file(config.data, hints := trained_tasks(teacher))
+    if (
+        dataset.columns.label is None
+        and dataset.task not in hints
+        and (config.data.task is None or TASKS[dataset.task].has_labels)
+    ):
+        raise _nothing_to_learn(config, teacher)
+    rows, kind = gather_rows(dataset, config.data), TASKS[dataset.task]
 
-    pretrained, own_tokenizer = load_pretrained(model), hub.load_tokenizer(model)
-    require_embeddings(model, own_tokenizer.backend_tokenizer, pretrained)
-    pretrained = replace(pretrained, encoder=as_it_starts(pretrained.encoder, settings))
-    from_random = settings.init == "random"
-    accelerator = Accelerator.choose(settings.accelerator, pretrained.encoder.architecture.hidden)
-    usual_length = read_embedder(teacher).max_length if dataset.task == "embedding" else None
-    positions = pretrained.encoder.spec.backbone.positions
-    max_length = settings.within("max_length", positions, usual_length or TASKS[dataset.task].usual_length)
+    pretrained, own_tokenizer = load_start(model)
+    pretrained = replace(pretrained, encoder=as_it_starts(pretrained.encoder, config.student))
+    accelerator = Accelerator.choose(config.trainer.accelerator, pretrained.encoder.architecture.hidden)
+    max_length = _max_length(kind, teacher, pretrained, config.student)
+    has_head = teacher != model or _has_usable_head(pretrained, kind, hints, config.student)
+    is_other = teacher != model or (has_head and config.student.init == "random")
+    trained = (
+        load_trained(teacher, kind.name, max_length, accelerator, None if is_other else pretrained)
+        if has_head
+        else None
+    )
 
-    has_head = teacher != model or _has_usable_head(pretrained, dataset.task, hints, settings)
-    is_outside, trained = teacher != model or (has_head and from_random), None
-    if has_head:
-        trained = load_trained(teacher, dataset.task, max_length, accelerator, None if is_outside else pretrained)
-    goal = choose_goal(dataset.task, known, trained, settings)
-    # Nothing is fitted to test rows, though their labels' names still have to be matched.
-    evidence = rows.train if known is rows.test and goal.task == "regression" else known
-    fit = fit_to_goal(trained, goal, evidence, settings, outside=is_outside) if trained else None
-    if trained and fit and known is not rows.train:
-        goal, fit = with_every_class(trained, goal, fit, settings)
+    problem, rows = define_problem(dataset, rows, trained, config.task, must_teach=is_other)
+    task, fit = task_for(problem.task_spec), problem.teacher.fit if problem.teacher else None
     if fit is None:
-        _allow_new_head(trained, teacher, is_outside, rows, settings)
-    needs_tuning = is_outside or fit is None
-    encoder = _encoder(pretrained, trained, None if is_outside else fit, goal, settings).to(accelerator.device)
+        _allow_new_head(trained, teacher, is_other, rows, config)
+    encoder = _encoder(pretrained, trained, None if is_other else fit, task, config).to(accelerator.device)
     tokenizer = cutting_at(
-        trained.tokenizer if trained and not is_outside else own_tokenizer.backend_tokenizer, max_length
+        trained.tokenizer if trained and not is_other else own_tokenizer.backend_tokenizer, max_length
     )
+    announce(problem, rows)
 
-    task, columns = task_for(goal), dataset.columns
-    if goal.task == "embedding":
-        rows, columns = as_embedder_reads(rows, goal), replace(columns, text=columns.text[:1])
-    counts = {"train": len(rows.train), "valid": len(rows.valid), "test": len(rows.test)}
-    _announce(goal, counts, rows)
-    windows = encode(tokenizer, task, rows.train.texts + rows.valid.texts + rows.test.texts).windows
-    cure = "Raise --max-length" + ("" if goal.windows or goal.task == "embedding" else ", or give --long-text max,")
-    report_cut(windows.rows_cut, sum(counts.values()), max_length, f"{cure} to read more.")
-    rows = with_enough_validation(rows, encode(tokenizer, task, rows.valid.texts))
-
-    record = TeacherRecord(
-        model=hub.public_name(model),
-        model_settings=hub.model_settings(hub.load_config(model)),
-        tokenizer_settings=hub.tokenizer_settings(own_tokenizer),
-        shape=Shape(encoder.spec, encoder.architecture),
-        outside=_outside_record(teacher, trained, fit) if is_outside and trained and fit else None,
-        goal=goal,
-        columns=columns,
-        max_length=max_length,
-        row_counts=counts,
-        rows_cut=windows.rows_cut,
-        lengths=TextLengths().reading(windows).lengths,
-        tuning=None,
-        from_random=from_random,
-    )
-    sorts = not pretrained.is_supernet and settings.space_name not in PAPER_SPACES
-    contents = [(part.texts, part.labels) for part in (rows.train, rows.valid, rows.test)]
-    origins = [*map(hub.revision, (model, teacher)), needs_tuning, sorts]
-    key = job_key(record, origins, contents, rows.unlabeled, rows.requested, settings.label_map, settings.seed)
-    outside = trained.teacher(task, fit) if is_outside and trained and fit else None
-    return TaskJob(key, record, encoder, tokenizer, accelerator, rows, needs_tuning, sorts, outside)
+    student = describe_student(problem, model, own_tokenizer, encoder, max_length, config.student)
+    student = replace(_with_lengths(student, tokenizer, rows), is_teacher=bool(fit) and not is_other)
+    rows = with_enough_validation(rows, tokenizer, task)
+    sorts = not pretrained.is_supernet and config.student.space_name not in PAPER_SPACES
+    origins = [*map(hub.revision, (model, teacher)), not student.is_teacher, sorts]
+    key = student.key(origins, *rows.key_inputs, config.task.label_map, config.data.seed)
+    other = trained.teacher(task, fit) if is_other and trained and fit else None
+    return TaskJob(config, key, student, encoder, tokenizer, accelerator, rows, sorts, other)
 
 
-def job_key(record: TeacherRecord, *inputs: object) -> str:
-    # The settings are left out, since they vary with the version of transformers and the revisions cover them.
-    return fingerprint(
-        asdict(replace(record, model="", outside=None, model_settings={}, tokenizer_settings={})), inputs
-    )
+def require_model_and_data(model: str | None, data: Path | None) -> str:
+    if model is None or data is None:
+        absent = " and ".join(name for name, value in (("--model", model), ("--data", data)) if value is None)
+        raise InputError(f"Training needs {absent}, as in --model distilbert/distilbert-base-uncased --data train.csv.")
+    return model
 
 
-def as_it_starts(encoder: Encoder, settings: Settings) -> Encoder:
+def load_start(name: str) -> tuple[Pretrained, Any]:
+    """The model to cut, and its tokenizer as transformers loads it."""
+    pretrained, tokenizer = load_pretrained(name), hub.load_tokenizer(name)
+    tokens, embedded = tokenizer.backend_tokenizer.get_vocab_size(), pretrained.encoder.spec.backbone.vocabulary
+    if tokens > embedded:
+        raise InputError(
+            f"The tokenizer of {name!r} has {tokens} tokens, but the model has embeddings for {embedded}. "
+            "Save the tokenizer that it was trained with beside it."
+        )
+    return pretrained, tokenizer
+
+
+def as_it_starts(encoder: Encoder, config: StudentConfig) -> Encoder:
     """With random weights if they are asked for. Those, and the paper's spaces, scale scores as the paper does."""
-    if settings.init == "random" or settings.space_name in PAPER_SPACES:
+    if config.init == "random" or config.space_name in PAPER_SPACES:
         spec = replace(encoder.spec, backbone=replace(encoder.spec.backbone, scales_by_kept_size=True))
         encoder = replace(encoder, spec=spec)
-    if settings.init != "random":
+    if config.init != "random":
         return encoder
-    shape = settings.arch or encoder.architecture
+    shape = config.arch or encoder.architecture
     if encoder.spec.backbone.rotary_bases and any(each.mixer and each.mixer.head_size % 2 for each in shape.layers):
         raise InputError(f"This model's positions are rotary, so a head's size must be even, unlike those of {shape}.")
-    return encoder.randomised(shape, settings.seed)
+    return encoder.randomised(shape, config.seed)
 
 
-def require_model_and_data(settings: Settings) -> str:
-    if absent := [flag(name) for name in ("model", "data") if getattr(settings, name) is None]:
-        raise InputError(
-            f"Training needs {' and '.join(absent)}, as in --model distilbert/distilbert-base-uncased --data train.csv."
-        )
-    assert settings.model
-    return settings.model
+def describe_student(
+    problem: Problem, name: str, tokenizer: Any, encoder: Encoder, max_length: int, config: StudentConfig
+) -> Student:
+    described = hub.public_name(name), hub.model_settings(hub.load_config(name)), hub.tokenizer_settings(tokenizer)
+    shape = Shape(encoder.spec, encoder.architecture)
+    return Student(problem, *described, shape, max_length, from_random=config.init == "random")
 
 
-def _student_and_teacher(settings: Settings) -> tuple[str, str]:
-    config = hub.load_config(model := require_model_and_data(settings))
-    if settings.teacher or can_be_cut(config) or not (config.architectures and trained_tasks(model)):
-        return model, settings.teacher or model
-    student = MULTILINGUAL_STUDENT if getattr(config, "vocab_size", 0) >= _MULTILINGUAL_VOCABULARY else STUDENT
+def _student_and_teacher(config: JobConfig) -> tuple[str, str]:
+    model, teacher = require_model_and_data(config.student.model, config.data.data), config.student.teacher
+    saved = hub.load_config(model)
+    if teacher or can_be_cut(saved) or not (saved.architectures and trained_tasks(model)):
+        return model, teacher or model
+    student = MULTILINGUAL_STUDENT if getattr(saved, "vocab_size", 0) >= _MULTILINGUAL_VOCABULARY else STUDENT
     say(
-        f"A {config.model_type} model cannot be cut, so it becomes the teacher of {student}. "
+        f"A {saved.model_type} model cannot be cut, so it becomes the teacher of {student}. "
         "For another student, give that as --model and this one as --teacher."
     )
     return student, model
 
 
-def require_embeddings(name: str, tokenizer: Tokenizer, pretrained: Pretrained) -> None:
-    if tokenizer.get_vocab_size() > (embedded := pretrained.encoder.spec.backbone.vocabulary):
-        raise InputError(
-            f"The tokenizer of {name!r} has {tokenizer.get_vocab_size()} tokens, but the model has embeddings "
-            f"for {embedded}. Save the tokenizer that it was trained with beside it."
-        )
+def _max_length(kind: type[Task], teacher: str, pretrained: Pretrained, config: StudentConfig) -> int:
+    usual = (read_embedder(teacher).max_length if kind.output == "embedding" else None) or kind.usual_length
+    length = config.max_length if "max_length" in config.given else usual
+    return within_positions("max_length", length, pretrained.encoder.spec.backbone.positions, config.given)
 
 
-def _has_usable_head(pretrained: Pretrained, task: TaskName, hints: tuple[TaskName, ...], settings: Settings) -> bool:
-    if task == "embedding" and task not in hints:
+def _with_lengths(student: Student, tokenizer: Tokenizer, rows: Rows) -> Student:
+    task, texts = task_for(student.problem.task_spec), rows.train.texts + rows.valid.texts + rows.test.texts
+    windows = encode(tokenizer, task, texts).windows
+    other_cure = "" if task.spec.windows or task.output == "embedding" else ", or give --long-text max,"
+    report_cut(windows.rows_cut, len(texts), student.max_length, f"Raise --max-length{other_cure} to read more.")
+    return replace(student, rows_cut=windows.rows_cut, lengths=TextLengths().reading(windows).lengths)
+
+
+def _has_usable_head(pretrained: Pretrained, kind: type[Task], hints: tuple[str, ...], config: StudentConfig) -> bool:
+    if kind.output != "embedding":
+        return kind.name in hints and pretrained.classes is not None and not config.new_head
+    if kind.name not in hints:
         warn("The model is no sentence-transformers one, so its vector is taken to be the mean of its tokens.")
-    return task == "embedding" or (task in hints and pretrained.classes is not None and not settings.new_head)
+    return True
 
 
-def _allow_new_head(trained: Trained | None, name: str, is_outside: bool, rows: Rows, settings: Settings) -> None:
+def _allow_new_head(trained: Trained | None, name: str, is_other: bool, rows: Rows, config: JobConfig) -> None:
     """Refuse, or say why, where the model's own head does not serve."""
     unsuited = f"The outputs of {name!r} ({first_few(trained.classes)}) do not match the labels" if trained else ""
-    if is_outside or (trained and (settings.label_map or not rows.train.labels)):
+    if is_other or (trained and (config.task.label_map or not rows.train.labels)):
         raise InputError(f"{unsuited}. Give a class for each label with --label-map, or a model that suits them.")
     if not rows.train.labels:
-        raise _nothing_to_learn(settings, name)
+        raise _nothing_to_learn(config, name)
     if trained:
         warn(f"{unsuited}, so it gets a new head.")
 
 
-def _nothing_to_learn(settings: Settings, name: str) -> InputError:
+def _nothing_to_learn(config: JobConfig, name: str) -> InputError:
     return InputError(
-        f"{settings.data} has no labels, and {name!r} has no trained head for this task, so there is nothing to learn "
-        "from. Name the labels with --label, or give a fine-tuned --teacher, --task embedding or --objective mlm."
+        f"{config.data.data} has no labels, and {name!r} has no trained head for this task, so there is nothing to "
+        "learn from. Name the labels with --label, or give a fine-tuned --teacher, --task embedding or --objective mlm."
     )
 
 
 def _encoder(
-    pretrained: Pretrained, trained: Trained | None, fit: Fit | None, goal: TaskSpec, settings: Settings
+    pretrained: Pretrained, trained: Trained | None, fit: Fit | None, task: Task, config: JobConfig
 ) -> Encoder:
     """Under its own head if that has a `fit`, or else under a new one."""
     if trained and fit and isinstance(trained.network, OwnNetwork):
         return trained.network.fitted(fit).encoder
-    if settings.label_map and not (trained or settings.new_head or goal.renamed):
-        raise InputError(f"--label-map has nothing to match: {settings.model!r} has no classes. Leave it out.")
-    head = task_for(goal).new_head(settings.pooling)
+    if config.task.label_map and not (trained or config.student.new_head or task.spec.renamed):
+        raise InputError(f"--label-map has nothing to match: {config.student.model!r} has no classes. Leave it out.")
+    head = task.new_head(config.student.pooling)
     if trained and head.output == "embedding":
         wanted = trained.network.head
-        pooling = settings.pooling if "pooling" in settings.model_fields_set else "mean"
+        pooling = config.student.pooling if "pooling" in config.student.given else "mean"
         head = replace(head, outputs=wanted.outputs, unit_length=wanted.unit_length, pooling=pooling)
-    return pretrained.with_new_head(head, goal.centre)
-
-
-def _outside_record(name: str, trained: Trained, fit: Fit) -> OutsideTeacher:
-    network = trained.network
-    shape = Shape(network.encoder.spec, network.encoder.architecture) if isinstance(network, OwnNetwork) else None
-    return OutsideTeacher(name, fit, network.size_bytes, shape)
-
-
-def _announce(goal: TaskSpec, counts: dict[str, int], rows: Rows) -> None:
-    classes = f", {len(goal.classes)} classes" if goal.classes else ""
-    sizes = ", ".join(f"{count:,} {split}" for split, count in counts.items())
-    say(f"Task: {goal.task}{classes}, scored by {goal.metric}. Rows: {sizes}.")
-    if not rows.test.labels:
-        say("The test rows have no labels, so the score is agreement with the teacher.")
-    if goal.prefixes:
-        say(f"Prefixes: {', '.join(f'{prefix!r} for a {role}' for role, prefix in goal.prefixes.items())}.")
-    if goal.task == "classification" and goal.metric in ("f1", "roc_auc", "average_precision"):
-        say(f"{goal.metric} is for finding any class but {goal.classes[goal.negative]!r} (--negative).")
-    if goal.windows and goal.task == "classification":
-        say(f"A long text is judged by its window least like {goal.classes[goal.negative]!r} (--negative).")
+    return pretrained.with_new_head(head, task.spec.centre)

@@ -1,30 +1,44 @@
-"""A supernet's weights and lessons, loaded as they are needed, for the stages that follow `train`."""
+"""A stored supernet with its weights, rows and trainer, each loaded when it is first needed."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 from tokenizers import Tokenizer
 
 from tinysearch.architectures import Architecture, ModelSpec
-from tinysearch.config.settings import Settings
+from tinysearch.config.clock import Allowance
 from tinysearch.model.branches import Branches
 from tinysearch.model.encoder import Encoder
+from tinysearch.problem.corpus import held_out_rows
+from tinysearch.problem.records import ROWS, TEACHER_WEIGHTS, Rows
+from tinysearch.problem.rows import with_enough_validation
+from tinysearch.problem.teacher_outputs import TeacherOutputs
+from tinysearch.problem.teachers import OwnNetwork, Teacher, load_trained
 from tinysearch.profiling.lengths import TextLengths
-from tinysearch.supernet.records import TOKENIZER, Supernet, refinetune_cure, retrain_cure
+from tinysearch.progress import say
+from tinysearch.supernet.records import TOKENIZER, Supernet, refinetune_cure
+from tinysearch.supernet.text_job import refuse_task_options, text_trainer
+from tinysearch.tasks import Indices, task_for
+from tinysearch.tokenization import tokenize
 from tinysearch.tokenization.tokens import read_tokenizer
+from tinysearch.tokenization.vocabulary import trim_vocabulary
 from tinysearch.training.accelerator import Accelerator
-from tinysearch.training.loop import Trainer
-from tinysearch.workdir import WEIGHTS
+from tinysearch.training.loop import Trainer, TrainerConfig
+from tinysearch.training.objectives import LabelledRows
+from tinysearch.training.task_trainer import TaskTrainer
+from tinysearch.training.text_trainers import TextTrainer
+from tinysearch.workdir import WEIGHTS, read_record, retrain_cure
 
 
 @dataclass
-class Materials(ABC):
+class LoadedSupernet(ABC):
     """With a `vocab_size`, the tokenizer and every model here have the trimmed vocabulary."""
 
     supernet: Supernet
-    settings: Settings
+    config: TrainerConfig
     vocab_size: int | None
 
     @property
@@ -42,7 +56,7 @@ class Materials(ABC):
 
     @cached_property
     def accelerator(self) -> Accelerator:
-        return Accelerator.choose(self.settings.accelerator, self.supernet.space.largest.hidden)
+        return Accelerator.choose(self.config.accelerator, self.supernet.space.largest.hidden)
 
     @property
     def tokenizer(self) -> Tokenizer:
@@ -51,11 +65,11 @@ class Materials(ABC):
     @property
     def spec(self) -> ModelSpec:
         """As it ships."""
-        return self.supernet.teacher.spec
+        return self.supernet.student.spec
 
     @property
-    def served(self) -> TextLengths:
-        return self.supernet.teacher.served
+    def text_lengths(self) -> TextLengths:
+        return self.supernet.student.text_lengths
 
     @cached_property
     def shared(self) -> Encoder:
@@ -65,12 +79,12 @@ class Materials(ABC):
     @cached_property
     def pretrained(self) -> Encoder:
         """The weights that the supernet started from."""
-        return self._trim(self._load(self.supernet.teacher_folder))
+        return self._trim(self._load(self.supernet.student_folder))
 
     def inherited(self, architecture: Architecture) -> Encoder:
         """Where a subnet's weights come from."""
         if (path := self.supernet.evolved(architecture)).exists():
-            spec, cure = self.supernet.teacher.shape.spec, "Delete it and run `tinysearch evolve`."
+            spec, cure = self.supernet.student.shape.spec, "Delete it and run `tinysearch evolve`."
             return self._trim(Encoder.load(path, spec, architecture, cure).to(self.accelerator.device))
         return holding(self._source(architecture), architecture)
 
@@ -79,28 +93,135 @@ class Materials(ABC):
         record = self.supernet.subnet(architecture, self.vocab_size)
         if record is None or not record.result.steps:
             return self.inherited(architecture).extract(architecture), False
-        spec = self.supernet.teacher.shape.spec.with_vocabulary(self.spec.backbone.vocabulary)
-        folder = record.result.path
-        return Encoder.load(folder / WEIGHTS, spec, architecture, refinetune_cure(folder)).to(
-            self.accelerator.device
-        ), True
+        spec = self.supernet.student.shape.spec.with_vocabulary(self.spec.backbone.vocabulary)
+        subnet = Encoder.load(record.result.path / WEIGHTS, spec, architecture, refinetune_cure(record.result.path))
+        return subnet.to(self.accelerator.device), True
 
     def _source(self, architecture: Architecture) -> Encoder:
         return self.shared
 
     @cached_property
     def _full_tokenizer(self) -> Tokenizer:
-        folder = self.supernet.teacher_folder
+        folder = self.supernet.student_folder
         return read_tokenizer(folder / TOKENIZER, retrain_cure(folder))
 
     def _load(self, folder: Path) -> Encoder:
-        shape = self.supernet.teacher.shape
+        shape = self.supernet.student.shape
         return Encoder.load(folder / WEIGHTS, shape.spec, shape.architecture, retrain_cure(folder)).to(
             self.accelerator.device
         )
 
     def _trim(self, encoder: Encoder) -> Encoder:
         return encoder
+
+
+@dataclass
+class TaskSupernet(LoadedSupernet):
+    @cached_property
+    def rows(self) -> Rows:
+        folder, task = self.supernet.problem_folder, task_for(self.supernet.problem.task_spec)
+        rows = read_record(folder / ROWS, Rows, retrain_cure(folder))
+        return with_enough_validation(rows.whole(), self._full_tokenizer, task)
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        return self._trimmed[0] if self._trimmed else self._full_tokenizer
+
+    @property
+    def spec(self) -> ModelSpec:
+        return super().spec.with_vocabulary(len(self._trimmed[1])) if self._trimmed else super().spec
+
+    @cached_property
+    def text_lengths(self) -> TextLengths:
+        served = self.supernet.student.text_lengths
+        return served.reading(tokenize(self.tokenizer, self.rows.train.texts)) if self._trimmed else served
+
+    @cached_property
+    def validation(self) -> LabelledRows:
+        return self.answered("valid").validation(self.tokenizer)
+
+    @cached_property
+    def trainer(self) -> TaskTrainer:
+        answers, rows_taught = self.answered("valid"), self.supernet.record.rows_taught
+        if len(answers.outputs["train"]) < rows_taught:
+            answers.extend("train", self._teacher(), Allowance(), rows_taught, self.config.checkpoint_every)
+        return answers.trainer(
+            self.tokenizer, rows_taught, self.accelerator, self.config, trains_words=self.supernet.student.from_random
+        )
+
+    @cached_property
+    def judge(self) -> TaskTrainer:
+        return TaskTrainer(
+            training=self.validation, validation=self.validation, accelerator=self.accelerator, config=self.config
+        )
+
+    def teacher_score(self, split: str) -> float:
+        return self.answered(split).score(split)
+
+    def answered(self, split: str) -> TeacherOutputs:
+        """The answers, with any in this split that `train` had no time for."""
+        if not self._answers.is_complete(split):
+            self._answers.extend(split, self._teacher(), Allowance(), every=self.config.checkpoint_every)
+        return self._answers
+
+    def _source(self, architecture: Architecture) -> Encoder:
+        """The whole model keeps its own weights, which sharing could only harm."""
+        return self.pretrained if architecture == self.supernet.space.largest else self.shared
+
+    def _teacher(self) -> Teacher:
+        student, task = self.supernet.student, task_for(self.supernet.problem.task_spec)
+        if other := student.other_teacher:
+            return load_trained(other.name, task.name, student.max_length, self.accelerator).teacher(task, other.fit)
+        network = OwnNetwork(self._load(self.supernet.student_folder), self.accelerator)
+        return Teacher(network, self._full_tokenizer, task)
+
+    @cached_property
+    def _answers(self) -> TeacherOutputs:
+        path = self.supernet.workdir.teacher_outputs(self.supernet.record.outputs_key)
+        return TeacherOutputs.load(path, self.supernet.problem.task_spec, self.rows, self.supernet.student.spec.head)
+
+    @cached_property
+    def _trimmed(self) -> tuple[Tokenizer, Indices] | None:
+        if self.vocab_size is None:
+            return None
+        tokenizer, kept = trim_vocabulary(
+            self._full_tokenizer, self.rows.train.texts + self.rows.unlabeled, self.vocab_size
+        )
+        before, after = (
+            tokenize(each, self.rows.valid.texts).lengths.sum() for each in (self._full_tokenizer, tokenizer)
+        )
+        say(f"Vocabulary trimmed to {len(kept):,} tokens. Validation rows take {after / before - 1:.1%} more tokens.")
+        return tokenizer, kept
+
+    def _trim(self, encoder: Encoder) -> Encoder:
+        return encoder.keeping_words(self._trimmed[1]) if self._trimmed else encoder
+
+
+@dataclass
+class GeneralSupernet(LoadedSupernet):
+    @cached_property
+    def trainer(self) -> TextTrainer:
+        student, folder, teacher = self.supernet.student, self.supernet.problem_folder, None
+        if student.problem.task_spec.task == "kd" and (shape := student.teacher_shape):
+            teacher = Encoder.load(folder / TEACHER_WEIGHTS, shape.spec, shape.architecture, retrain_cure(folder))
+        return text_trainer(self.supernet.workdir, student, self.tokenizer, teacher, self.accelerator, self.config)
+
+    def judge_of(self, split: str) -> TextTrainer:
+        return replace(self.trainer, held_out=held_out_rows(self.supernet.workdir, self.supernet.problem, split))
+
+    def teacher_score(self, split: str) -> float:
+        record = self.supernet.record
+        return record.teacher_score if split == "valid" else record.teacher_test_score or 0.0
+
+
+def load_supernet(
+    supernet: Supernet, config: TrainerConfig, stated: Collection[str] = (), vocab_size: int | None = None
+) -> LoadedSupernet:
+    """`stated` names the command's options, of which a general supernet refuses some."""
+    if not supernet.student.is_general:
+        return TaskSupernet(supernet, config, vocab_size)
+    refuse_task_options(stated)
+    return GeneralSupernet(supernet, config, None)
 
 
 def holding(encoder: Encoder, architecture: Architecture) -> Encoder:

@@ -1,111 +1,100 @@
-"""What the stages leave in a workdir for one another. Reading it needs no torch."""
+"""A student, its supernet and their subnets, as a workdir stores them. Reading them needs no torch."""
 
-import itertools
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, ClassVar
 
-from tinysearch.architectures import NO_HEAD, Architecture, ModelSpec, Space
+from pydantic import Field, PlainSerializer
+
+from tinysearch.architectures import NO_HEAD, Architecture, Attention, ModelSpec, Space
 from tinysearch.architectures.grid import space_named
-from tinysearch.dataset.columns import Columns
-from tinysearch.dataset.examples import Examples
 from tinysearch.errors import InputError
-from tinysearch.exporting.evidence import Evidence
+from tinysearch.problem.records import Problem, Shape, TeacherRecord
 from tinysearch.profiling.lengths import TextLengths
-from tinysearch.results import Arch, ExportResult, FinetuneResult, SearchResult
-from tinysearch.tasks.spec import Fit, TaskSpec
+from tinysearch.results import FinetuneResult
 from tinysearch.training.history import History
-from tinysearch.workdir import RECORD, Workdir, read_record, write_record
+from tinysearch.workdir import RECORD, Workdir, fingerprint, named, read_record, retrain_cure
 
-ROWS = "rows.json"
+_BACKBONE_INPUTS = """vocabulary positions segments activation norm_epsilon source_head_size scales_by_kept_size
+    embedding_width pre_norm gated distance_buckets rotary_bases windows"""
+_FORMAT_1_BLANKS: dict[str, Any] = {
+    "model": "",
+    "outside": None,
+    "model_settings": {},
+    "tokenizer_settings": {},
+    "tuning": None,
+}
 TOKENIZER = "tokenizer.json"
-# The whole model that a general supernet is distilled from.
-TEACHER_WEIGHTS = "teacher.safetensors"
 TRAIN_COMMAND = "tinysearch train --model MODEL --data FILE"
 
 
 @dataclass(frozen=True)
-class Shape:
-    spec: ModelSpec
-    architecture: Arch
+class Student:
+    """The model that subnets are cut from: fitted to a problem, and for a task, sorted by importance."""
 
-
-@dataclass(frozen=True)
-class Rows:
-    """`train` is shuffled. `valid` holds enough rows for any one score; more would only cost time."""
-
-    train: Examples
-    valid: Examples
-    test: Examples
-    unlabeled: list[tuple[str, ...]]
-    # How many of `unlabeled` the user asked for. The teacher takes these in turn with the labelled rows.
-    requested: int
-    # The rest of the validation rows, which only a threshold needs.
-    spare: Examples = field(default_factory=lambda: Examples([], None))
-
-    def held_out(self, split: str) -> Examples:
-        return {"valid": self.valid, "test": self.test}[split]
-
-    def teaching_order(self) -> list[int]:
-        """Indices into the training rows followed by the unlabeled ones."""
-        first, rest = len(self.train), len(self.train) + self.requested
-        turns = itertools.zip_longest(range(first), range(first, rest))
-        return [*(row for turn in turns for row in turn if row is not None), *range(rest, first + len(self.unlabeled))]
-
-
-@dataclass(frozen=True)
-class OutsideTeacher:
-    """A `--teacher`. Its `shape` is None if it is of a family that we cannot time."""
-
-    name: str
-    fit: Fit
-    size_bytes: int
-    shape: Shape | None
-
-
-@dataclass(frozen=True)
-class TeacherRecord:
-    """The model fitted to the task and sorted by importance. It teaches too, unless there is an `outside` one.
-
-    For a general goal it is not sorted, and `corpora` names the text of each split that has its own.
-    """
-
+    problem: Annotated[Problem, PlainSerializer(lambda problem: problem.key)]
     model: str
     model_settings: dict[str, Any]
     tokenizer_settings: dict[str, Any]
     shape: Shape
-    outside: OutsideTeacher | None
-    goal: TaskSpec
-    columns: Columns
     max_length: int
-    row_counts: dict[str, int]
-    rows_cut: int
-    lengths: tuple[int, ...]
-    tuning: History | None
+    rows_cut: int = 0
+    lengths: tuple[int, ...] = ()
+    tuning: History | None = None
     from_random: bool = False
-    corpora: dict[str, str] = field(default_factory=dict)
+    is_teacher: bool = False
+
+    FORMAT: ClassVar[int] = 2
+
+    @property
+    def is_general(self) -> bool:
+        return self.problem.task_spec.is_general
 
     @property
     def spec(self) -> ModelSpec:
         """As it ships. A general model's head serves only its training."""
-        return replace(self.shape.spec, head=NO_HEAD) if self.goal.is_general else self.shape.spec
+        return replace(self.shape.spec, head=NO_HEAD) if self.is_general else self.shape.spec
 
     @property
-    def served(self) -> TextLengths:
+    def text_lengths(self) -> TextLengths:
         return TextLengths(self.shape.spec.backbone.positions, self.lengths)
 
     @property
+    def other_teacher(self) -> TeacherRecord | None:
+        """None if the student, whole, is its own."""
+        return None if self.is_teacher else self.problem.teacher
+
+    @property
     def teacher_shape(self) -> Shape | None:
-        return self.outside.shape if self.outside else self.shape
+        return self.other_teacher.shape if self.other_teacher else self.shape
+
+    def check(self, architecture: Architecture) -> None:
+        """Refuse one that cannot be cut from this student, or cannot learn from its teacher."""
+        Space(self.spec, self.shape.architecture).check(architecture)
+        if self.problem.task_spec.task == "kd" and self.teacher_shape:
+            require_heads_like(self.teacher_shape.architecture, architecture)
+
+    def key(self, *inputs: object) -> str:
+        """Of these fields and no others, since a change here would retrain every stored supernet."""
+        backbone = named(self.shape.spec.backbone, _BACKBONE_INPUTS)
+        head = named(self.shape.spec.head, "outputs pooling dense normed output scale unit_length")
+        shape = {"spec": {"backbone": backbone, "head": head}, "architecture": _key_inputs(self.shape.architecture)}
+        own = named(self, "max_length rows_cut lengths from_random")
+        return fingerprint(_FORMAT_1_BLANKS | self.problem.key_inputs | own | {"shape": shape}, inputs)
+
+
+@dataclass(frozen=True)
+class _ProblemKey:
+    problem: str = ""
 
 
 @dataclass(frozen=True)
 class SupernetRecord:
-    """`teacher` and `answers` are keys in the workdir. `seconds` is how long all of `train` took."""
+    """`seconds` is how long all of `train` took."""
 
-    teacher: str
-    answers: str
+    student_key: Annotated[str, Field(alias="teacher")]
+    outputs_key: Annotated[str, Field(alias="answers")]
     seconds: float
     metric: str
     teacher_score: float
@@ -124,31 +113,8 @@ class SubnetRecord:
 
 
 @dataclass(frozen=True)
-class ExportRecord:
-    """What a report shows of an export. `shares` are of its latency, by block."""
-
-    result: ExportResult
-    search: SearchResult | None
-    vocab_size: int | None
-    evidence: Evidence | None
-    shares: dict[str, float]
-
-
-@dataclass(frozen=True)
-class Winners:
-    """A search's result for each of its budgets, and the settings that named its devices.
-
-    An evolution with no budget leaves only its `unbudgeted` architecture.
-    """
-
-    results: tuple[SearchResult, ...]
-    devices: dict[str, Any]
-    unbudgeted: Arch | None = None
-
-
-@dataclass(frozen=True)
 class Supernet:
-    """A trained supernet's folder, with its teacher's, and the searches and subnets made from it."""
+    """A trained supernet's folder, with its student's and its problem's, and the subnets cut from it."""
 
     workdir: Workdir
     key: str
@@ -170,27 +136,42 @@ class Supernet:
         return self.workdir.supernet(self.key)
 
     @property
-    def teacher_folder(self) -> Path:
-        return self.workdir.teacher(self.record.teacher)
+    def student_folder(self) -> Path:
+        return self.workdir.student(self.record.student_key)
+
+    @cached_property
+    def problem_folder(self) -> Path:
+        key = read_record(self.student_folder / RECORD, _ProblemKey, retrain_cure(self.student_folder)).problem
+        return self.workdir.problem(key) if key else self.student_folder
+
+    @property
+    def is_whole(self) -> bool:
+        return self.student_folder.exists() and self.problem_folder.exists()
 
     @cached_property
     def record(self) -> SupernetRecord:
         return read_record(self.folder / RECORD, SupernetRecord, retrain_cure(self.folder))
 
     @cached_property
-    def teacher(self) -> TeacherRecord:
-        return read_record(self.teacher_folder / RECORD, TeacherRecord, retrain_cure(self.teacher_folder))
+    def problem(self) -> Problem:
+        return read_record(self.problem_folder / RECORD, Problem, retrain_cure(self.problem_folder))
+
+    @cached_property
+    def student(self) -> Student:
+        return read_record(
+            self.student_folder / RECORD, Student, retrain_cure(self.student_folder), problem=self.problem
+        )
 
     @property
     def space(self) -> Space:
-        return Space(self.teacher.spec, self.teacher.shape.architecture)
+        return Space(self.student.spec, self.student.shape.architecture)
 
     def space_for(self, name: str | None, spec: ModelSpec) -> Space:
         """The space of this name, or else the one that it was trained in."""
         trained_in = self.record.space
-        if self.teacher.goal.task == "kd" and name not in (None, "kd"):
+        if self.problem.task_spec.task == "kd" and name not in (None, "kd"):
             raise InputError("A distilled supernet's subnets keep every head, so its space is kd. Leave out --space.")
-        return space_named(name or trained_in, spec, self.teacher.shape.architecture, trained_in=trained_in)
+        return space_named(name or trained_in, spec, self.student.shape.architecture, trained_in=trained_in)
 
     def evolved(self, architecture: Architecture) -> Path:
         """The weights that `evolve` left for its winner."""
@@ -214,32 +195,21 @@ class Supernet:
         records = (read_record(each / RECORD, SubnetRecord, refinetune_cure(each)) for each in folders)
         return list(zip(records, (int(each.name.partition("-")[2] or 0) or None for each in folders), strict=True))
 
-    @property
-    def has_winners(self) -> bool:
-        return (self.folder / "winners.json").exists()
-
-    def winners(self) -> Winners:
-        """Those of the last search."""
-        if not self.has_winners:
-            raise InputError("No architecture has been chosen. Run `tinysearch search --latency 20ms`, or give --arch.")
-        return read_record(self.folder / "winners.json", Winners, "Run `tinysearch search` again.")
-
-    def exports(self) -> list[ExportRecord]:
-        """The last for each budget or --arch, newest first."""
-        paths = sorted((self.folder / "exports").glob("*.json"), key=lambda path: -path.stat().st_mtime)
-        return [read_record(path, ExportRecord, "Delete it and run `tinysearch export`.") for path in paths]
-
-    def save_export(self, record: ExportRecord) -> None:
-        name = record.search.budget if record.search else record.result.arch.key
-        write_record(self.folder / "exports" / f"{name}.json", record)
-
-    def save_winners(self, winners: Winners) -> None:
-        write_record(self.folder / "winners.json", winners)
-
-
-def retrain_cure(folder: Path) -> str:
-    return f"Delete {folder} and run `tinysearch train`."
-
 
 def refinetune_cure(folder: Path) -> str:
     return f"Delete {folder} and run `tinysearch finetune`."
+
+
+def require_heads_like(teacher: Architecture, student: Architecture) -> None:
+    theirs, ours = teacher.last_mixing_layer.mixer, student.last_mixing_layer.mixer
+    if not (isinstance(theirs, Attention) and isinstance(ours, Attention) and theirs.heads == ours.heads):
+        raise InputError(
+            f"--objective kd matches the last layers' attention head by head, but the teacher's heads are {theirs} and "
+            f"the student's {ours}. Give both the same number, or use --objective mlm."
+        )
+
+
+def _key_inputs(architecture: Architecture) -> dict[str, Any]:
+    """A mixer's fields are its whole meaning, and part of the public interface."""
+    layers = [named(each, "source ffn") | {"mixer": each.mixer and asdict(each.mixer)} for each in architecture.layers]
+    return {"hidden": architecture.hidden, "layers": layers}

@@ -1,27 +1,38 @@
 """Everything that training on plain text needs, read and checked before any long work starts."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
-from pathlib import Path
+from typing import Any
 
 import torch
 from tokenizers import Tokenizer
 
 from tinysearch.architectures import Head
 from tinysearch.architectures.grid import PAPER_DEPTH, PAPER_SPACES, space_named
-from tinysearch.config.settings import Settings
 from tinysearch.dataset.columns import Columns
 from tinysearch.errors import InputError, flag
 from tinysearch.model import hub
 from tinysearch.model.encoder import Encoder
 from tinysearch.model.pretrained import can_be_cut, load_pretrained, under_word_head
-from tinysearch.problem.corpus import content_hash, pack
+from tinysearch.problem.corpus import held_out_rows, open_corpus, pack_splits
+from tinysearch.problem.records import Problem, Shape, TeacherRecord
 from tinysearch.progress import say
-from tinysearch.study.winners import require_heads_like
-from tinysearch.supernet.job import Job, as_it_starts, job_key, require_embeddings, require_model_and_data
-from tinysearch.supernet.records import OutsideTeacher, Shape, TeacherRecord
-from tinysearch.tasks.spec import Fit, TaskSpec
-from tinysearch.tokenization.tokens import cutting_at
+from tinysearch.supernet.job import (
+    Job,
+    JobConfig,
+    StudentConfig,
+    as_it_starts,
+    describe_student,
+    load_start,
+    require_model_and_data,
+)
+from tinysearch.supernet.records import Student, require_heads_like
+from tinysearch.tasks import Fit, TaskSpec
+from tinysearch.tokenization import cutting_at
+from tinysearch.tokenization.tokens import within_positions
 from tinysearch.training.accelerator import Accelerator
+from tinysearch.training.loop import TrainerConfig
+from tinysearch.training.text_trainers import DistillingTrainer, MaskingTrainer, TextTrainer
 from tinysearch.workdir import Workdir, fingerprint
 
 METRIC = "negative_loss"
@@ -30,7 +41,6 @@ _FOR_TASKS = (
     "unlabeled", "label", "group", "label_map", "task", "metric", "negative",
     "vocab_size", "max_drop", "max_fpr", "min_recall",
 )  # fmt: skip
-_HELD_OUT_SHARE, _MOST_HELD_OUT_TOKENS = 0.05, 16_000
 
 
 @dataclass(frozen=True)
@@ -41,64 +51,84 @@ class TextJob(Job):
     rival: Encoder | None
 
 
-def prepare_text_job(workdir: Workdir, settings: Settings) -> TextJob:
-    model = require_model_and_data(settings)
-    refuse_task_options(settings)
-    assert settings.objective != "task"
-    own_tokenizer, pretrained = hub.load_tokenizer(model), load_pretrained(model)
-    require_embeddings(model, own_tokenizer.backend_tokenizer, pretrained)
-    length = settings.within("max_length", pretrained.encoder.spec.backbone.positions)
+def prepare_text_job(workdir: Workdir, config: JobConfig) -> TextJob:
+    options, model = config.student, require_model_and_data(config.student.model, config.data.data)
+    refuse_task_options(options.stated)
+    pretrained, own_tokenizer = load_start(model)
+    length = within_positions(
+        "max_length", options.max_length, pretrained.encoder.spec.backbone.positions, options.given
+    )
     tokenizer, whole = cutting_at(own_tokenizer.backend_tokenizer, length), pretrained.encoder
-    if settings.objective == "mlm":
-        if settings.teacher or own_tokenizer.mask_token is None:
-            fault = "takes no --teacher" if settings.teacher else f"needs a mask token, which {model!r} lacks"
-            raise InputError(f"--objective mlm {fault}. Use --objective kd.")
-        teacher, (rival, has_head) = None, under_word_head(model, whole)
-        if not has_head and settings.init != "random":
-            say(f"{model} has no head that predicts tokens, so it gets a new one.")
-        encoder = as_it_starts(rival, settings)
+    if options.objective == "mlm":
+        teacher, rival = None, _under_word_head(model, whole, own_tokenizer.mask_token, options)
+        encoder = as_it_starts(rival, options)
     else:
-        rival, teacher = None, _teacher(settings.teacher, tokenizer) if settings.teacher else whole.headless()
-        encoder = _as_student(as_it_starts(whole, settings), teacher, settings)
-    is_deeper = settings.arch and settings.arch.layers[-1].source >= PAPER_DEPTH
-    if settings.space_name in PAPER_SPACES and not is_deeper:
-        encoder = encoder.extract(replace(encoder.architecture, layers=encoder.architecture.layers[:PAPER_DEPTH]))
-    if not settings.arch or settings.space:
-        space_named(settings.space_name, encoder.spec, encoder.architecture)
+        rival, teacher = None, _teacher(options.teacher, tokenizer) if options.teacher else whole.headless()
+        encoder = _as_student(as_it_starts(whole, options), teacher, options)
+    encoder = _within_space(encoder, options)
     if teacher and length > teacher.spec.backbone.positions:
         raise InputError(f"The teacher reads at most {teacher.spec.backbone.positions} tokens. Lower --max-length.")
-
-    corpora, counts = _pack(workdir, settings, tokenizer, length)
+    corpora, counts = pack_splits(workdir, config.data, tokenizer, length)
     sizes = ", ".join(f"{count:,} {split}" for split, count in counts.items())
-    say(f"Objective: {settings.objective}, scored by held-out loss. Rows of up to {length} tokens: {sizes}.")
-    compared = teacher or whole.headless()
+    say(f"Objective: {options.objective}, scored by held-out loss. Rows of up to {length} tokens: {sizes}.")
+
+    compared, revisions = teacher or whole.headless(), [*map(hub.revision, (model, options.teacher or model))]
     size_bytes = sum(weight.nbytes for weight in compared.weights.values())
-    record = TeacherRecord(
-        model=hub.public_name(model),
-        model_settings=hub.model_settings(hub.load_config(model)),
-        tokenizer_settings=hub.tokenizer_settings(own_tokenizer),
-        shape=Shape(encoder.spec, encoder.architecture),
-        outside=OutsideTeacher(
-            settings.teacher or model, Fit(), size_bytes, Shape(compared.spec, compared.architecture)
-        ),
-        goal=TaskSpec(settings.objective, METRIC, labelled=False),
-        columns=Columns(("text",), None),
-        max_length=length,
-        row_counts=counts,
-        rows_cut=0,
-        lengths=(),
-        tuning=None,
-        from_random=settings.init == "random",
-        corpora=corpora,
+    record = TeacherRecord(options.teacher or model, Fit(), size_bytes, Shape(compared.spec, compared.architecture))
+    problem = Problem(
+        TaskSpec(options.objective, METRIC, labelled=False), Columns(("text",), None), counts, record, corpora
     )
-    key = job_key(record, [*map(hub.revision, (model, settings.teacher or model))], settings.seed)
-    accelerator = Accelerator.choose(settings.accelerator, encoder.architecture.hidden)
-    return TextJob(key, record, encoder, tokenizer, accelerator, teacher, rival)
+    problem = replace(problem, key=fingerprint(problem.key_inputs, revisions[1]))
+    student = describe_student(problem, model, own_tokenizer, encoder, length, options)
+    accelerator = Accelerator.choose(config.trainer.accelerator, encoder.architecture.hidden)
+    return TextJob(
+        config, student.key(revisions, options.seed), student, encoder, tokenizer, accelerator, teacher, rival
+    )
 
 
-def refuse_task_options(settings: Settings) -> None:
-    if stated := [flag(name) for name in _FOR_TASKS if settings.states(name)]:
-        raise InputError(f"{stated[0]} is for a task, and this model is trained on plain text. Leave it out.")
+def refuse_task_options(stated: Collection[str]) -> None:
+    if names := [name for name in _FOR_TASKS if name in stated]:
+        raise InputError(f"{flag(names[0])} is for a task, and this model is trained on plain text. Leave it out.")
+
+
+def text_trainer(
+    workdir: Workdir,
+    student: Student,
+    tokenizer: Tokenizer,
+    teacher: Encoder | None,
+    accelerator: Accelerator,
+    config: TrainerConfig,
+) -> TextTrainer:
+    problem = student.problem
+    corpus, held_out = open_corpus(workdir.corpus(problem.corpora["train"])), held_out_rows(workdir, problem, "valid")
+    corpus = replace(corpus, held_out=corpus.rows - problem.row_counts["train"])
+    shared: dict[str, Any] = {"corpus": corpus, "held_out": held_out, "accelerator": accelerator, "config": config}
+    if teacher:
+        return DistillingTrainer(teacher=teacher.to(accelerator.device), **shared)
+    tokens = {role: token for role, token in student.tokenizer_settings.items() if role.endswith("_token")}
+    ids = {role: found for role, token in tokens.items() if (found := tokenizer.token_to_id(token)) is not None}
+    return MaskingTrainer(
+        mask_id=ids["mask_token"], special_ids=tuple(ids.values()), vocabulary=tokenizer.get_vocab_size(), **shared
+    )
+
+
+def _under_word_head(model: str, whole: Encoder, mask_token: str | None, config: StudentConfig) -> Encoder:
+    if config.teacher or mask_token is None:
+        fault = "takes no --teacher" if config.teacher else f"needs a mask token, which {model!r} lacks"
+        raise InputError(f"--objective mlm {fault}. Use --objective kd.")
+    encoder, has_head = under_word_head(model, whole)
+    if not has_head and config.init != "random":
+        say(f"{model} has no head that predicts tokens, so it gets a new one.")
+    return encoder
+
+
+def _within_space(encoder: Encoder, config: StudentConfig) -> Encoder:
+    is_deeper = config.arch and config.arch.layers[-1].source >= PAPER_DEPTH
+    if config.space_name in PAPER_SPACES and not is_deeper:
+        encoder = encoder.extract(replace(encoder.architecture, layers=encoder.architecture.layers[:PAPER_DEPTH]))
+    if not config.arch or config.space:
+        space_named(config.space_name, encoder.spec, encoder.architecture)
+    return encoder
 
 
 def _teacher(name: str, tokenizer: Tokenizer) -> Encoder:
@@ -112,34 +142,11 @@ def _teacher(name: str, tokenizer: Tokenizer) -> Encoder:
     return load_pretrained(name).encoder.headless()
 
 
-def _as_student(encoder: Encoder, teacher: Encoder, settings: Settings) -> Encoder:
+def _as_student(encoder: Encoder, teacher: Encoder, config: StudentConfig) -> Encoder:
     """Under the projection to the teacher's width, which all subnets share."""
-    if settings.space_name != "kd":
+    if config.space_name != "kd":
         raise InputError("--objective kd matches every head's scores, so its space is kd. Leave out --space.")
     require_heads_like(teacher.architecture, encoder.architecture)
     hidden, wanted = encoder.architecture.hidden, teacher.architecture.hidden
     weights = {"head/out": torch.eye(hidden, wanted), "head/out_bias": torch.zeros(wanted)}
     return encoder.under(Head(wanted, "none", dense=None), weights)
-
-
-def _pack(
-    workdir: Workdir, settings: Settings, tokenizer: Tokenizer, length: int
-) -> tuple[dict[str, str], dict[str, int]]:
-    """Each split's corpus and its rows. A split with no file of its own is held out of the end of the training text."""
-    files: dict[str, Path | None] = {"train": settings.data, "valid": settings.valid, "test": settings.test}
-    keys, rows = {}, {}
-    for split, path in files.items():
-        if path:
-            keys[split] = fingerprint(content_hash(path), settings.text, tokenizer.to_str())
-            rows[split] = pack(path, settings.text, tokenizer, length, workdir.corpus(keys[split])).rows
-    most = max(1, _MOST_HELD_OUT_TOKENS // length)
-    held_out = {
-        split: min(most, rows.get(split) or max(1, round(_HELD_OUT_SHARE * rows["train"])))
-        for split in ("valid", "test")
-    }
-    training = rows["train"] - sum(count for split, count in held_out.items() if split not in keys)
-    if training < 1:
-        raise InputError(
-            f"{settings.data} fills only {rows['train']} rows of {length} tokens, too few to split. Give more text."
-        )
-    return keys, {"train": training} | held_out

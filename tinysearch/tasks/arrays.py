@@ -1,4 +1,4 @@
-"""Names for the arrays that pass between the parts."""
+"""The arrays that pass between the parts."""
 
 from collections.abc import Iterable
 from typing import Any, TypeAlias
@@ -6,6 +6,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+# The target of a row whose label is absent, or is not among the model's classes.
+NO_TARGET = -1
 Indices: TypeAlias = NDArray[np.int64]
 Floats: TypeAlias = NDArray[np.float32]
 # One entry for each row: a vector, or from a head that reads every token, a matrix of the row's own height.
@@ -17,3 +19,9 @@ Targets: TypeAlias = NDArray[Any]
 def ragged(entries: Iterable[object]) -> NDArray[Any]:
     """An array of objects, which is sliced and joined by row like any other."""
     return np.fromiter(entries, dtype=object)
+
+
+def softmax(logits: NDArray[np.floating[Any]], axis: int = -1) -> Floats:
+    raised = np.exp(logits - logits.max(axis, keepdims=True), dtype=np.float64)
+    shares: Floats = raised / raised.sum(axis, keepdims=True)
+    return shares

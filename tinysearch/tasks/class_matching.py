@@ -7,9 +7,11 @@ from numpy.typing import NDArray
 
 from tinysearch.errors import InputError, did_you_mean
 from tinysearch.progress import say, warn
+from tinysearch.tasks.examples import class_index, unknown_names
+from tinysearch.tasks.spec import Fit
 
 # A sample's true label indices, and the model's logits for it.
-Evidence = Callable[[], tuple[NDArray[np.int64], NDArray[np.float32]]]
+Sample = Callable[[], tuple[NDArray[np.int64], NDArray[np.float32]]]
 
 # A guess stands only if the model beats chance by this share of the gap to perfect (Cohen's kappa),
 # and no other matching is better by this much accuracy.
@@ -24,12 +26,12 @@ def is_for_other_labels(labels: Sequence[str], classes: Sequence[str]) -> bool:
 
 
 def match_classes(
-    labels: Sequence[str], classes: Sequence[str], stated: Mapping[str, str] | None, evidence: Evidence
+    labels: Sequence[str], classes: Sequence[str], stated: Mapping[str, str] | None, sample: Sample
 ) -> list[int]:
     """The class index for each label: as stated, by name, or by a guess that the model's answers confirm."""
     certain = _as_stated(labels, classes, stated) if stated else _by(labels, classes, lambda a, b: a == b)
     match = certain or _guess(labels, classes)
-    truth, logits = evidence()
+    truth, logits = sample()
     confusion = np.zeros((len(labels), len(classes)))
     np.add.at(confusion, (truth, logits.argmax(-1)), 1 / len(truth))
     best = _best_fitting(confusion)
@@ -103,3 +105,10 @@ def _key(name: str) -> str:
 
 def _listed(names: Sequence[str]) -> str:
     return ", ".join(names[:_MOST_LISTED]) + (f" and {len(names) - _MOST_LISTED} more" if names[_MOST_LISTED:] else "")
+
+
+def fit_by_name(names: Sequence[str], classes: Sequence[str], stated: Mapping[str, str] | None) -> Fit | None:
+    """The model's output for each of these names, or None if it lacks one."""
+    names = [(stated or {}).get(name, name) for name in names]
+    names = [f"LABEL_{name}" if f"LABEL_{name}" in classes else name for name in names]
+    return None if unknown_names(classes, names) else Fit(tuple(class_index(classes, names).tolist()))

@@ -1,53 +1,151 @@
 """One class for each text or pair of texts."""
 
-from collections.abc import Iterable, Sequence
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from types import ModuleType
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tinysearch.architectures import Head, Pooling
-from tinysearch.tasks.arrays import Floats, Indices, Outputs, Targets
+from tinysearch.errors import InputError, did_you_mean, first_few, on_lines
+from tinysearch.table import is_number
+from tinysearch.tasks.arrays import Floats, Indices, Outputs, Targets, softmax
+from tinysearch.tasks.class_matching import is_for_other_labels, match_classes
+from tinysearch.tasks.examples import Examples, Texts, class_index, label_names, unknown_names
+from tinysearch.tasks.labels import Clues, LabelColumn, are_lists, are_scores, one_spelling
+from tinysearch.tasks.losses import Tensor, cross_entropy
 from tinysearch.tasks.predictions import Prediction
-from tinysearch.tasks.task import Finding, Texts, class_index, softmax
+from tinysearch.tasks.spec import Fit, SavedHead, TaskConfig, TaskSpec
+from tinysearch.tasks.task import EVIDENCE_ROWS, Finding, TrainedModel
 from tinysearch.tasks.thresholds import Detector
+
+_NEARLY_ALL = 0.8
+_NOTHING_FOUND = "safe benign legit clean ham none no false 0 label_0 negative normal"
+_DENIAL = re.compile(r"(?:not?|non|un)[-_ ]?(.+)", re.IGNORECASE)
+_CARD_CODE_WITH_CUTOFF = """for logits in outputs[0]:
+    chances = np.exp((logits - logits.max()) / goal["cutoff"]["temperature"])
+    chances /= chances.sum()
+    chances[goal["negative"]] = 0
+    is_found = chances.sum() >= goal["cutoff"]["thresholds"][0]
+    print(goal["classes"][chances.argmax() if is_found else goal["negative"]])"""
 
 
 class Classification(Detector):
-    """What it finds is any class but the goal's negative one."""
+    """What it finds is any class but the spec's negative one."""
 
+    name = "classification"
     title = "Text classifier"
-    loss = "cross_entropy"
     metrics = ("accuracy", "macro_f1", "f1", "matthews", "balanced_accuracy", "roc_auc", "average_precision")
+    card_code = """for logits in outputs[0]:
+    print(goal["classes"][logits.argmax()])"""
+    options = ("negative", "label_map")
+    problem_type = "single_label_classification"
+    one_class_per_row = True
+
+    @classmethod
+    def claims(cls, clues: Clues) -> bool:
+        return clues.cells is not None or super().claims(clues)
+
+    @staticmethod
+    def read_labels(column: LabelColumn) -> list[str]:
+        spelling = one_spelling(column.cells, column)
+        labels = [spelling[cell] for cell in column.cells]
+        # A word among numeric labels, such as "n/a", is a class like any other, but seldom meant as one.
+        words = {label for label in set(labels) if label and not is_number(label)}
+        stray = [line for line, label in zip(column.lines, labels, strict=True) if label in words]
+        if 0 < 2 * len(stray) < len(labels):
+            column.notes.append(
+                f"{column.path}: most labels are numbers, but not {first_few(sorted(words))} ({on_lines(stray)}). "
+                "Each counts as a class; leave a label empty to skip its row."
+            )
+        return labels
 
     @staticmethod
     def names_in(labels: Iterable[str]) -> Iterable[str]:
         return labels
 
+    @classmethod
+    def learning_fault(cls, texts: Texts, labels: list[str]) -> tuple[str, str] | None:
+        names = label_names(labels)
+        shown = f"({first_few(names)})"
+        if are_scores(names, len(labels)):
+            return f"holds real-valued scores, not classes {shown}", "Give --task regression"
+        if are_lists(names):
+            return f"holds lists of labels {shown}", "Give --task multilabel"
+        if len(names) > max(_NEARLY_ALL * len(labels), 4):
+            cure = "Give --task regression" if all(map(is_number, names)) else "Give each class several rows"
+            return f"has {len(names):,} different values in {len(labels):,} rows {shown}", cure
+        return super().learning_fault(texts, labels)
+
+    @staticmethod
+    def reads(head: SavedHead) -> bool:
+        is_other = head.problem_type in ("regression", "multi_label_classification")
+        return head.kind == "SequenceClassification" and head.outputs > 1 and not is_other
+
+    @classmethod
+    def specify(cls, known: Examples, teacher: TrainedModel | None, config: TaskConfig) -> TaskSpec:
+        spec = super().specify(known, teacher, config)
+        return replace(spec, negative=negative_class(spec.classes, Counter(known.labels or ()), config.negative))
+
+    def fit_teacher(self, teacher: TrainedModel, known: Examples, config: TaskConfig, *, must: bool) -> Fit | None:
+        classes = self.spec.classes
+        if not (must or config.label_map) and is_for_other_labels(classes, teacher.classes):
+            return None
+
+        def sample() -> tuple[Indices, Floats]:
+            rows = known.take(range(min(len(known), max(EVIDENCE_ROWS, 4 * len(classes)))))
+            # Until the classes are matched, nothing says which window of a long text decides.
+            outputs = teacher.outputs(Classification(replace(self.spec, windows=False)), Fit(), rows.texts)
+            return class_index(classes, rows.labels or ()), outputs
+
+        return Fit(tuple(match_classes(classes, teacher.classes, config.label_map, sample)))
+
+    def notes(self) -> Iterator[str]:
+        if self.spec.metric in ("f1", "roc_auc", "average_precision"):
+            yield f"{self.spec.metric} is for finding {self.sought}."
+        if self.spec.windows:
+            negative = self.spec.classes[self.spec.negative]
+            yield f"A long text is judged by its window least like {negative!r} (--negative)."
+
+    @property
+    def sought(self) -> str:
+        return f"any class but {self.spec.classes[self.spec.negative]!r} (--negative)"
+
+    @property
+    def card_ending(self) -> str:
+        return _CARD_CODE_WITH_CUTOFF if self.spec.cutoff else self.card_code
+
+    def loss(self, torch: ModuleType, outputs: Tensor, targets: Tensor, taught: Tensor) -> Tensor:
+        return cross_entropy(torch, outputs, targets, taught)
+
     def new_head(self, pooling: Pooling) -> Head:
-        return Head(len(self.goal.classes), pooling, dense=None)
+        return Head(len(self.spec.classes), pooling, dense=None)
 
     def targets(self, texts: Texts, labels: Sequence[str | None]) -> Targets:
-        return class_index(self.goal.classes, labels)
+        return class_index(self.spec.classes, labels)
 
     def imitating(self, texts: Texts, outputs: Outputs) -> Targets:
         return np.asarray(outputs.argmax(-1))
 
     def decode(self, texts: Texts, outputs: Outputs) -> list[Prediction]:
         pairs = zip(self._choose(outputs), softmax(outputs / self.temperature), strict=True)
-        return [Prediction(self.goal.classes[index], float(chances[index])) for index, chances in pairs]
+        return [Prediction(self.spec.classes[index], float(chances[index])) for index, chances in pairs]
 
     def findings(self, outputs: Outputs, targets: Targets) -> tuple[set[Finding], set[Finding]]:
         def named(indices: Indices) -> set[Finding]:
-            return {(self.goal.classes[index], row) for row, index in enumerate(indices) if index >= 0}
+            return {(self.spec.classes[index], row) for row, index in enumerate(indices) if index >= 0}
 
         return named(targets), named(self._choose(outputs))
 
     def chances(self, outputs: Floats) -> Floats:
-        others = np.delete(softmax(outputs / self.temperature), self.goal.negative, 1)
+        others = np.delete(softmax(outputs / self.temperature), self.spec.negative, 1)
         return np.asarray(others.sum(1, keepdims=True))
 
     def present(self, targets: Targets) -> NDArray[np.bool_]:
-        return np.not_equal(targets[:, None], self.goal.negative)
+        return np.not_equal(targets[:, None], self.spec.negative)
 
     def salience(self, outputs: Floats) -> Floats:
         return self.chances(outputs)
@@ -56,13 +154,13 @@ class Classification(Detector):
         return float(np.abs(softmax(first) - softmax(second)).sum(-1).mean() / 2)
 
     def _choose(self, outputs: Floats) -> Indices:
-        if self.goal.cutoff is None:
+        if self.spec.cutoff is None:
             return np.asarray(outputs.argmax(-1))
-        others = np.where(np.arange(outputs.shape[1]) == self.goal.negative, -np.inf, outputs)
-        return np.where(self.found(outputs)[:, 0], others.argmax(-1), self.goal.negative)
+        others = np.where(np.arange(outputs.shape[1]) == self.spec.negative, -np.inf, outputs)
+        return np.where(self.found(outputs)[:, 0], others.argmax(-1), self.spec.negative)
 
     def _measure(self, outputs: Outputs, targets: Targets) -> float:
-        chosen, name = self._choose(outputs), self.goal.metric
+        chosen, name = self._choose(outputs), self.spec.metric
         if name == "accuracy":
             return float(np.mean(chosen == targets))
         from sklearn import metrics
@@ -72,7 +170,20 @@ class Classification(Detector):
         if name == "macro_f1":
             return float(metrics.f1_score(targets, chosen, average="macro"))
         if name == "f1":
-            positive = list({*targets, *chosen} - {self.goal.negative})
+            positive = list({*targets, *chosen} - {self.spec.negative})
             return float(metrics.f1_score(targets, chosen, labels=positive, average="micro")) if positive else 0.0
         measure = metrics.matthews_corrcoef if name == "matthews" else metrics.balanced_accuracy_score
         return float(measure(targets, chosen))
+
+
+def negative_class(classes: Sequence[str], counts: Counter[str], stated: str | None) -> int:
+    """As stated, by its name, as the denial of another class, or else the commonest."""
+    if stated is not None and unknown_names(classes, [stated]):
+        raise InputError(
+            f"--negative: {stated!r} is not a class ({first_few(classes)}).{did_you_mean(stated, classes)}"
+        )
+    denials = [
+        name for name in classes if (found := _DENIAL.fullmatch(name)) and not unknown_names(classes, [found[1]])
+    ]
+    named = class_index(classes, [stated, *_NOTHING_FOUND.split(), *denials, "other"])
+    return int(next(iter(named[named >= 0]), max(range(len(classes)), key=lambda index: counts[classes[index]])))

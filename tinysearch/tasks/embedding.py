@@ -1,13 +1,20 @@
 """A vector for each text, in the teacher's own space. It is learnt from text alone."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from types import ModuleType
 
 import numpy as np
 
 from tinysearch.architectures import Head, Pooling
+from tinysearch.errors import InputError
 from tinysearch.tasks.arrays import Floats, Outputs, Targets
+from tinysearch.tasks.examples import Examples, Texts
+from tinysearch.tasks.labels import Clues, LabelColumn
+from tinysearch.tasks.losses import Tensor, blend
 from tinysearch.tasks.predictions import Embedding
-from tinysearch.tasks.task import Task, Texts
+from tinysearch.tasks.spec import SavedHead, TaskConfig, TaskSpec
+from tinysearch.tasks.task import Task, TrainedModel
 
 _DEPTH = 10
 _CHUNK_QUERIES = 1024
@@ -16,9 +23,52 @@ _CHUNK_QUERIES = 1024
 class Embedder(Task):
     """Its score is the mean cosine between its vectors and the teacher's."""
 
+    name = "embedding"
     title = "Sentence embedder"
-    loss = "distance"
     metrics = ("agreement",)
+    card_code = "print(outputs[0])"
+    card_note = (
+        "`last_hidden_state` repeats the sentence's vector for each token, for loaders that pool it themselves. "
+        "It holds no token embeddings."
+    )
+    options = ("query_prefix", "passage_prefix")
+    output = "embedding"
+    has_labels = False
+
+    @classmethod
+    def claims(cls, clues: Clues) -> bool:
+        return super().claims(clues) or (clues.cells is None and not clues.hints)
+
+    @staticmethod
+    def read_labels(column: LabelColumn) -> list[str]:
+        return column.cells
+
+    @staticmethod
+    def reads(head: SavedHead) -> bool:
+        return head.embeds
+
+    @classmethod
+    def specify(cls, known: Examples, teacher: TrainedModel | None, config: TaskConfig) -> TaskSpec:
+        if config.long_text == "max":
+            raise InputError("Vectors have no max. Leave out --long-text, and split long texts or raise --max-length.")
+        stated = {"query": config.query_prefix, "passage": config.passage_prefix}
+        prefixes = (teacher.prefixes if teacher else {}) | {k: v for k, v in stated.items() if v is not None}
+        return replace(super().specify(known, teacher, config), prefixes={k: v for k, v in prefixes.items() if v})
+
+    def notes(self) -> Iterator[str]:
+        if prefixes := self.spec.prefixes:
+            yield f"Prefixes: {', '.join(f'{prefix!r} for a {role}' for role, prefix in prefixes.items())}."
+
+    def training_texts(self, texts: Texts) -> list[tuple[str, ...]]:
+        """Every text by itself, under a prefix. A pair is a query and its passage; single texts are each in turn."""
+        prefixes = [self.spec.prefixes.get(role, "") for role in ("query", "passage")]
+        each = enumerate(text for row in texts for text in row)
+        return list(dict.fromkeys((prefixes[number % 2] + text,) for number, text in each))
+
+    def loss(self, torch: ModuleType, outputs: Tensor, targets: Tensor, taught: Tensor) -> Tensor:
+        wanted = taught.nan_to_num(1.0)
+        soft = (outputs - wanted).square().sum(-1) / wanted.square().sum(-1).clamp_min(1e-12)
+        return blend(torch, taught, soft, torch.zeros_like(soft))
 
     def new_head(self, pooling: Pooling) -> Head:
         """The teacher decides its width, and whether vectors are normalised."""
@@ -34,7 +84,7 @@ class Embedder(Task):
         return [Embedding(tuple(vector)) for vector in outputs.tolist()]
 
     def shift(self, first: Outputs, second: Outputs) -> float:
-        # The student can come no nearer to the teacher than its lessons do.
+        # The student can come no nearer to the teacher than the outputs that it learns from.
         return 4 * (1 - self.score(first, second))
 
     def _measure(self, outputs: Outputs, targets: Targets) -> float:

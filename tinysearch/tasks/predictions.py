@@ -1,28 +1,73 @@
 """What a model says of one row. Positions count characters from 0, and a span's `end` is just past it."""
 
+import math
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Self
+
+import numpy as np
 
 
 @dataclass(frozen=True)
-class Prediction:
+class AnyPrediction(ABC):
+    """The base of each task's prediction."""
+
+    @abstractmethod
+    def printed(self) -> list[str]:
+        """The cells of its line on a terminal."""
+
+    @abstractmethod
+    def answer_text(self) -> str:
+        """What it says, without its scores. Empty for a vector."""
+
+    def gap(self, other: Self) -> float:
+        """How strongly two models disagree on a row, from 0."""
+        return float(self.answer_text() != other.answer_text())
+
+
+@dataclass(frozen=True)
+class Prediction(AnyPrediction):
     """A class and its probability."""
 
     label: str
     score: float
 
+    def printed(self) -> list[str]:
+        return [self.label, f"{self.score:.4f}"]
+
+    def answer_text(self) -> str:
+        return self.label
+
+    def gap(self, other: Self) -> float:
+        return (self.score + other.score) * super().gap(other)
+
 
 @dataclass(frozen=True)
-class Labels:
+class Labels(AnyPrediction):
     """The labels that apply, and every label's probability."""
 
     labels: tuple[str, ...]
     scores: dict[str, float]
 
+    def printed(self) -> list[str]:
+        return [f"{label} {self.scores[label]:.4f}" for label in self.labels]
+
+    def answer_text(self) -> str:
+        return ", ".join(self.labels)
+
 
 @dataclass(frozen=True)
-class Score:
+class Score(AnyPrediction):
     score: float
+
+    def printed(self) -> list[str]:
+        return [f"{self.score:.6g}"]
+
+    def answer_text(self) -> str:
+        return f"{self.score:.4g}"
+
+    def gap(self, other: Self) -> float:
+        return abs(self.score - other.score)
 
 
 @dataclass(frozen=True)
@@ -35,12 +80,18 @@ class Span:
 
 
 @dataclass(frozen=True)
-class Spans:
+class Spans(AnyPrediction):
     spans: tuple[Span, ...]
+
+    def printed(self) -> list[str]:
+        return [f"{span.label} {span.start}:{span.end} {span.text}" for span in self.spans]
+
+    def answer_text(self) -> str:
+        return "; ".join(f"{span.label}: {span.text}" for span in self.spans)
 
 
 @dataclass(frozen=True)
-class Answer:
+class Answer(AnyPrediction):
     """A span of the context. If there is no answer, it is empty."""
 
     answer: str
@@ -48,10 +99,26 @@ class Answer:
     start: int
     end: int
 
+    def printed(self) -> list[str]:
+        return [self.answer, f"{self.score:.4f}"]
+
+    def answer_text(self) -> str:
+        return self.answer
+
+    def gap(self, other: Self) -> float:
+        return (self.score + other.score) * super().gap(other)
+
 
 @dataclass(frozen=True)
-class Embedding:
+class Embedding(AnyPrediction):
     embedding: tuple[float, ...]
 
+    def printed(self) -> list[str]:
+        return [" ".join(f"{value:.6g}" for value in self.embedding)]
 
-AnyPrediction: TypeAlias = Prediction | Labels | Score | Spans | Answer | Embedding
+    def answer_text(self) -> str:
+        return ""
+
+    def gap(self, other: Self) -> float:
+        lengths = math.hypot(*self.embedding) * math.hypot(*other.embedding)
+        return 1 - float(np.dot(self.embedding, other.embedding)) / max(lengths, 1e-12)

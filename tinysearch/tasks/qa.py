@@ -1,19 +1,30 @@
 """Extractive question answering: the span of a context that answers a question."""
 
 import json
+import math
 import re
 import string
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
+from types import ModuleType
 from typing import NamedTuple
 
 import numpy as np
 
 from tinysearch.architectures import Head, Pooling
-from tinysearch.tasks.arrays import Floats, Indices, Outputs, Targets, ragged
+from tinysearch.errors import counted, on_lines
+from tinysearch.table import name_key, read_nested, sample_of
+from tinysearch.tasks.arrays import NO_TARGET, Floats, Indices, Outputs, Targets, ragged, softmax
+from tinysearch.tasks.examples import Examples, Texts
+from tinysearch.tasks.labels import LabelColumn
+from tinysearch.tasks.layout import Layout
+from tinysearch.tasks.losses import Tensor, cross_entropy
 from tinysearch.tasks.predictions import Answer
-from tinysearch.tasks.task import NO_TARGET, Texts, TokenTask, covering, softmax
+from tinysearch.tasks.spec import SavedHead, TaskConfig, TaskSpec
+from tinysearch.tasks.task import TokenTask, TrainedModel, covering
 
+_IMPOSSIBLE = -1e4
 _MOST_TOKENS = 30
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _ARTICLE = re.compile(r"\b(a|an|the)\b")
@@ -31,11 +42,83 @@ class Asked(NamedTuple):
 class QuestionAnswering(TokenTask):
     """The sequence's first token stands for "no answer here"."""
 
+    name = "qa"
     title = "Question answerer"
-    loss = "span_cross_entropy"
     metrics = ("f1", "exact_match")
     text_counts = (2,)
     usual_length = 384
+    card_code = """for (_, context), row, starts, ends in zip(texts, rows, *outputs):
+    inside = np.flatnonzero(np.array(row.sequence_ids) == 1)
+    first = inside[starts[inside].argmax()]
+    last = first + ends[first : inside[-1] + 1][:30].argmax()
+    print(context[row.offsets[first][0] : row.offsets[last][1]].strip())"""
+    options = ("abstain",)
+    output = "span"
+
+    @staticmethod
+    def find_layout(stated: Layout) -> Layout | None:
+        question, context = stated.find("question", "query"), stated.find("context", "passage", "paragraph", "document")
+        question, context = map(stated.find, map(name_key, stated.text[:2])) if stated.text[1:] else (question, context)
+        answer = stated.find(*([name_key(stated.label)] if stated.label else ("answers", "answer", "answertext")))
+        if not (question and context and answer) or len(stated.text) not in (0, 2):
+            return None
+        table = stated.table
+        pairs = [
+            each for each in sample_of(list(zip(table.column(answer), table.column(context), strict=True))) if each[0]
+        ]
+        is_nested = all(isinstance(read_nested(cell), list | dict) for cell, _ in pairs)
+        # "yes" and "no" occur in many a context too, but are classes.
+        is_quoted = 2 * sum(cell in text for cell, text in pairs) > len(pairs) and len({cell for cell, _ in pairs}) > 3
+        if not (stated.task or (pairs and (is_nested or is_quoted))):
+            return None
+        if not is_nested and (start := stated.find("answerstart", "start")):
+            cells = zip(table.column(answer), table.column(start), strict=True)
+            merged = [json.dumps({"text": [cell] if cell else [], "answer_start": [place]}) for cell, place in cells]
+            table = stated.with_column(answer, merged)
+        return Layout(
+            stated.path,
+            table,
+            (question, context),
+            answer,
+            "qa",
+            stated.group or stated.find("title", "article") or context,
+        )
+
+    @staticmethod
+    def read_labels(column: LabelColumn) -> list[str]:
+        labels, lost = [], []
+        for row, (cell, context) in enumerate(zip(column.cells, column.text_cells, strict=True)):
+            try:
+                given = _given_answers(cell)
+            except (KeyError, TypeError, ValueError):
+                fault = 'the answer is not understood. Write its text, or {"text": ["..."], "answer_start": [12]}.'
+                raise column.refusal(row, fault) from None
+            spans = [span for text, start in given if (span := _nearest(context, text.strip(), start))]
+            lost += [column.lines[row]] * (bool(given) and not spans)
+            labels.append(json.dumps(spans) if spans or not given else "")
+        if lost:
+            column.notes.append(f"{column.path}: {counted(len(lost), 'context')} lack their answer ({on_lines(lost)}).")
+        return labels
+
+    @classmethod
+    def learning_fault(cls, texts: Texts, labels: list[str]) -> tuple[str, str] | None:
+        """A label holds places in its own row's context, so equal ones are no fault."""
+        return None
+
+    @staticmethod
+    def reads(head: SavedHead) -> bool:
+        return head.kind == "QuestionAnswering"
+
+    @classmethod
+    def specify(cls, known: Examples, teacher: TrainedModel | None, config: TaskConfig) -> TaskSpec:
+        abstains = "[]" in (known.labels or ()) if config.abstain is None else config.abstain
+        return replace(super().specify(known, teacher, config), abstains=abstains)
+
+    def loss(self, torch: ModuleType, outputs: Tensor, targets: Tensor, taught: Tensor) -> Tensor:
+        """Starts and ends are each a choice among the tokens."""
+        padded = (torch.nn.utils.rnn.pad_sequence(part, True, _IMPOSSIBLE) for part in (outputs, taught))
+        logits, taught = (each.mT.flatten(0, 1) for each in padded)
+        return cross_entropy(torch, logits, torch.cat(targets), taught)
 
     def new_head(self, pooling: Pooling) -> Head:
         return Head(2, "none", dense=None, output="span")
@@ -78,7 +161,7 @@ class QuestionAnswering(TokenTask):
         reachable = np.lib.stride_tricks.sliding_window_view(np.pad(ends[1:], (0, _MOST_TOKENS - 1)), _MOST_TOKENS)
         chances = starts[1:, None] * reachable
         first, further = np.unravel_index(np.nan_to_num(chances).argmax(), chances.shape)
-        if self.goal.abstains and nothing.score > chances[first, further]:
+        if self.spec.abstains and nothing.score > chances[first, further]:
             return nothing
         start, end = _whole_words(context, int(lines[1 + first, 0]), int(lines[1 + first + further, 1]))
         return Answer(context[start:end], float(chances[first, further]), start, end)
@@ -89,7 +172,7 @@ class QuestionAnswering(TokenTask):
             accepted = [_scored_words(asked.context[start:end]) for start, end in asked.answers] or [[]]
             return (
                 float(found in accepted)
-                if self.goal.metric == "exact_match"
+                if self.spec.metric == "exact_match"
                 else max(_f1(found, each) for each in accepted)
             )
 
@@ -117,3 +200,29 @@ def _scored_words(answer: str) -> list[str]:
 def _f1(found: list[str], wanted: list[str]) -> float:
     shared = (Counter(found) & Counter(wanted)).total()
     return 2 * shared / (len(found) + len(wanted)) if found or wanted else 1.0
+
+
+def _given_answers(cell: str) -> list[tuple[str, int]]:
+    """From plain text, a list of texts, a list of objects, or an object of lists."""
+    value = None if cell.startswith("(") else read_nested(cell)
+    if value is None:
+        if cell.startswith("{"):
+            raise ValueError(cell)
+        value = [cell] if cell else []
+    if isinstance(value, dict):
+        texts, starts = (
+            each if isinstance(each, list) else [each] for each in (value["text"], value.get("answer_start"))
+        )
+        value = [
+            {"text": text, "answer_start": start}
+            for text, start in zip(texts, (starts or [None]) * len(texts), strict=False)
+        ]
+    objects = (each if isinstance(each, dict) else {"text": each} for each in value)
+    return [(str(each["text"]), int(float(each.get("answer_start") or 0))) for each in objects if each["text"] != ""]
+
+
+def _nearest(context: str, answer: str, start: int) -> tuple[int, int] | None:
+    """Where the answer stands. A stated place may be a little off, after a change of line ends or spaces."""
+    around = (context.find(answer, max(start, 0)), context.rfind(answer, 0, max(start, 0) + len(answer)))
+    place = min(around, key=lambda each: abs(each - start) if each >= 0 else math.inf)
+    return (place, place + len(answer)) if answer and place >= 0 else None

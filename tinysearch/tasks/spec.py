@@ -1,13 +1,7 @@
 """What a model is for: its task, and all that it takes to read its outputs."""
 
 from dataclasses import dataclass, field
-from typing import Literal, TypeAlias
-
-from tinysearch.errors import InputError
-
-TaskName: TypeAlias = Literal["classification", "multilabel", "regression", "ranking", "tagging", "qa", "embedding"]
-# A general model is trained on plain text, for no task.
-TextObjective: TypeAlias = Literal["mlm", "kd"]
+from typing import NamedTuple
 
 
 @dataclass(frozen=True)
@@ -20,7 +14,8 @@ class Cutoff:
 
 @dataclass(frozen=True)
 class TaskSpec:
-    task: TaskName | TextObjective
+    # A general model has no task, and here names its objective on plain text.
+    task: str
     metric: str
     classes: tuple[str, ...] = ()
     # Without labels, the teacher's answers stand in for them.
@@ -41,20 +36,43 @@ class TaskSpec:
     prefixes: dict[str, str] = field(default_factory=dict)
 
     @property
-    def is_general(self) -> bool:
-        return self.task in ("mlm", "kd")
+    def key_inputs(self) -> dict[str, object]:
+        """What a fingerprint takes from it. A field that is added later joins only where it is set."""
+        names = "task metric classes labelled windows negative centre spread renamed abstains prefixes"
+        cutoff = self.cutoff and {"temperature": self.cutoff.temperature, "thresholds": self.cutoff.thresholds}
+        return {name: getattr(self, name) for name in names.split()} | {"cutoff": cutoff}
 
     @property
-    def task_name(self) -> TaskName:
-        if self.task == "mlm" or self.task == "kd":
-            raise InputError("This is a general model, with no task yet. Give it as --model to `tinysearch run`.")
-        return self.task
+    def is_general(self) -> bool:
+        return self.task in ("mlm", "kd")
 
 
 @dataclass(frozen=True)
 class Fit:
-    """How a trained model's outputs become the goal's: which are kept and in what order, then a gain and a shift."""
+    """How a trained model's outputs become the task's: which are kept and in what order, then a gain and a shift."""
 
     kept: tuple[int, ...] | None = None
     gain: float = 1.0
     shift: float = 0.0
+
+
+@dataclass(frozen=True)
+class TaskConfig:
+    """The settings from which, with the rows, a task is specified."""
+
+    metric: str | None = None
+    long_text: str = "cut"
+    negative: str | None = None
+    abstain: bool | None = None
+    query_prefix: str | None = None
+    passage_prefix: str | None = None
+    label_map: dict[str, str] | None = None
+
+
+class SavedHead(NamedTuple):
+    """What a checkpoint's files say of its head. `kind` is the end of its class name in transformers."""
+
+    kind: str | None
+    outputs: int
+    problem_type: str | None
+    embeds: bool

@@ -3,15 +3,28 @@
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from types import ModuleType
 from typing import NamedTuple
 
 import numpy as np
 
 from tinysearch.architectures import Head, Pooling
-from tinysearch.tasks.arrays import Floats, Indices, Outputs, Targets, ragged
+from tinysearch.errors import InputError, counted, first_few
+from tinysearch.table import holds_lists, name_key, read_list, sample_of
+from tinysearch.tasks.arrays import NO_TARGET, Floats, Indices, Outputs, Targets, ragged, softmax
+from tinysearch.tasks.class_matching import fit_by_name
+from tinysearch.tasks.examples import Examples, Texts, class_index, label_names
+from tinysearch.tasks.labels import Clues, LabelColumn
+from tinysearch.tasks.layout import Layout
+from tinysearch.tasks.losses import Tensor, cross_entropy
 from tinysearch.tasks.predictions import Span, Spans
-from tinysearch.tasks.task import NO_TARGET, Finding, Texts, TokenTask, class_index, covering, softmax
+from tinysearch.tasks.spec import Fit, SavedHead, TaskConfig, TaskSpec
+from tinysearch.tasks.task import Finding, TokenTask, TrainedModel, covering
 
+_TOKEN_NAMES = ("tokens", "words", "token", "word", "sentence", "text")
+_TAG_NAMES = ("nertags", "ner", "tags", "labels", "label", "tag")
+_ENTITY_TAGS = re.compile(r"(?:(?:O|[BIESLU]-\S+)(?: +|$)){2,}")
 # Labelled text is its words joined by spaces. Other text is split at punctuation too, and between Chinese characters.
 _GIVEN_WORD = re.compile(r"\S+")
 _RAW_WORD = re.compile(r"(?:[^\W\u3040-\u9fff]|[\u0300-\u036f\u0900-\u0963\u0966-\u0dff])+|\S")
@@ -27,23 +40,85 @@ class Tagged(NamedTuple):
 
 
 class Tagging(TokenTask):
+    name = "tagging"
     title = "Entity tagger"
-    loss = "token_cross_entropy"
     metrics = ("entity_f1", "macro_f1", "accuracy")
     text_counts = (1,)
+    card_code = """for text, row, logits in zip(texts, rows, outputs[0]):
+    for (start, end), word, tag in zip(row.offsets, row.word_ids, logits.argmax(-1)):
+        if word is not None:
+            print(text[start:end], goal["classes"][tag])"""
+    options = ("label_map",)
+
+    @staticmethod
+    def find_layout(stated: Layout) -> Layout | None:
+        tokens = stated.find(*map(name_key, stated.text[:1] or _TOKEN_NAMES))
+        if tokens is None or stated.text[1:] or not holds_lists(stated.sample(tokens)):
+            return None
+        lists = [name for name in stated.table.names if name != tokens and holds_lists(stated.sample(name))]
+        tags = stated.find(*([name_key(stated.label)] if stated.label else _TAG_NAMES))
+        if tags is None and not stated.label and lists[1:]:
+            raise InputError(
+                f"Cannot read {stated.path}: the tags could be any of {first_few(lists)}. Choose with --label."
+            )
+        tags = tags or stated.label or next(iter(lists), None)
+        if tags not in lists and not stated.text and stated.find("text", "sentence") not in (None, tokens):
+            return None
+        return replace(stated, text=(tokens,), label=tags, task="tagging" if tags in lists else stated.task)
+
+    @classmethod
+    def claims(cls, clues: Clues) -> bool:
+        sample = [" ".join(read_list(cell) or [cell]) for cell in sample_of(clues.filled)]
+        return super().claims(clues) or 2 * sum(bool(_ENTITY_TAGS.fullmatch(tags)) for tags in sample) > len(sample)
+
+    @staticmethod
+    def read_labels(column: LabelColumn) -> list[str]:
+        labels = []
+        for row, (cell, text) in enumerate(zip(column.cells, column.text_cells, strict=True)):
+            tags, tokens = (each.split() if (items := read_list(each)) is None else items for each in (cell, text))
+            if tags and len(tags) != len(tokens):
+                fault = (
+                    f"there are {counted(len(tokens), 'word')} but {counted(len(tags), 'tag')}. Give each word one tag."
+                )
+                raise column.refusal(row, fault)
+            # A token with spaces in it is several words.
+            by_word = [
+                continuation(tag) if place else tag
+                for tag, token in zip(tags, tokens, strict=False)
+                for place in range(len(token.split()))
+            ]
+            labels.append(json.dumps(by_word, ensure_ascii=False) if by_word else "")
+        return labels
 
     @staticmethod
     def names_in(labels: Iterable[str]) -> Iterable[str]:
         return (tag for label in labels for tag in json.loads(label))
 
+    @staticmethod
+    def reads(head: SavedHead) -> bool:
+        return head.kind == "TokenClassification"
+
+    @classmethod
+    def specify(cls, known: Examples, teacher: TrainedModel | None, config: TaskConfig) -> TaskSpec:
+        tags = {*cls.names_in(known.labels or ())}
+        renamed = _tag_names(tags, teacher, config.label_map or {})
+        classes = teacher.classes if teacher and not known.labels else label_names(renamed.get(t, t) for t in tags)
+        return replace(super().specify(known, teacher, config), classes=classes, renamed=renamed)
+
+    def fit_teacher(self, teacher: TrainedModel, known: Examples, config: TaskConfig, *, must: bool) -> Fit | None:
+        return fit_by_name(self.spec.classes, teacher.classes, config.label_map)
+
+    def loss(self, torch: ModuleType, outputs: Tensor, targets: Tensor, taught: Tensor) -> Tensor:
+        return cross_entropy(torch, *map(torch.cat, (outputs, targets, taught)))
+
     def new_head(self, pooling: Pooling) -> Head:
-        return Head(len(self.goal.classes), "none", dense=None)
+        return Head(len(self.spec.classes), "none", dense=None)
 
     def targets(self, texts: Texts, labels: Sequence[str | None]) -> Targets:
         def tagged(text: str, label: str) -> Tagged:
-            tags = [self.goal.renamed.get(tag, tag) for tag in json.loads(label)]
-            known = class_index(self.goal.classes, tags)
-            spelt = [tag if at == NO_TARGET else self.goal.classes[at] for tag, at in zip(tags, known, strict=True)]
+            tags = [self.spec.renamed.get(tag, tag) for tag in json.loads(label)]
+            known = class_index(self.spec.classes, tags)
+            spelt = [tag if at == NO_TARGET else self.spec.classes[at] for tag, at in zip(tags, known, strict=True)]
             return Tagged(_words(text, _GIVEN_WORD), spelt)
 
         return ragged(tagged(row[0], label) if label else None for row, label in zip(texts, labels, strict=True))
@@ -72,7 +147,7 @@ class Tagging(TokenTask):
     def align(
         self, spans: Indices, target: object, taught: Floats | None, temperature: float
     ) -> tuple[Indices, Floats]:
-        classes, starts = self.goal.classes, spans[:, 0]
+        classes, starts = self.spec.classes, spans[:, 0]
         wanted, logits = np.full(len(spans), NO_TARGET), np.full((len(spans), len(classes)), np.nan, np.float32)
         if isinstance(target, Tagged) and target.tags:
             word = covering(target.words, starts[1:])
@@ -89,7 +164,7 @@ class Tagging(TokenTask):
         if len(lines) == 1:
             return ["O"] * len(words), np.ones(len(words), np.float32)
         chances = softmax(lines[1 + covering(lines[1:], words[:, 0]), 2:])
-        return [self.goal.classes[index] for index in chances.argmax(-1)], chances.max(-1)
+        return [self.spec.classes[index] for index in chances.argmax(-1)], chances.max(-1)
 
     def findings(self, outputs: Outputs, targets: Targets) -> tuple[set[Finding], set[Finding]]:
         def named(rows: list[list[str]]) -> set[Finding]:
@@ -101,7 +176,7 @@ class Tagging(TokenTask):
         return [self._read(target.words, lines)[0] for target, lines in zip(targets, outputs, strict=True)]
 
     def _measure(self, outputs: Outputs, targets: Targets) -> float:
-        if self.goal.metric == "accuracy":
+        if self.spec.metric == "accuracy":
             given = np.concatenate([target.tags for target in targets])
             return float(np.mean(given == np.concatenate(self._tags(outputs, targets))))
         wanted, got = self.findings(outputs, targets)
@@ -110,7 +185,7 @@ class Tagging(TokenTask):
             ours, theirs = ({each for each in side if kind in (None, each[0])} for side in (got, wanted))
             return 2 * len(ours & theirs) / (len(ours) + len(theirs))
 
-        kinds = {each[0] for each in wanted | got} if self.goal.metric == "macro_f1" else [None]
+        kinds = {each[0] for each in wanted | got} if self.spec.metric == "macro_f1" else [None]
         return float(np.mean(list(map(f1, kinds)))) if wanted or got else 1.0
 
 
@@ -145,3 +220,14 @@ def _parts(tag: str) -> tuple[str, str | None]:
 
 def _words(text: str, pattern: re.Pattern[str]) -> Indices:
     return np.array([word.span() for word in pattern.finditer(text)], np.int64).reshape(-1, 2)
+
+
+def _tag_names(tags: set[str], teacher: TrainedModel | None, stated: dict[str, str]) -> dict[str, str]:
+    """Numbered tags do not say where an entity begins, or which of them means none."""
+    if not tags or not all(map(str.isdecimal, tags)):
+        return {}
+    if unnamed := sorted(tags - stated.keys(), key=int):
+        names = teacher.classes if teacher else ("O", "B-PER", "I-PER")
+        example = ",".join(f"{number}={name}" for number, name in enumerate(names))
+        raise InputError(f"The tags {first_few(unnamed)} are only numbers. Name them, as in --label-map {example}.")
+    return stated

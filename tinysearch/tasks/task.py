@@ -3,48 +3,143 @@
 import math
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar, TypeAlias
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from types import ModuleType
+from typing import ClassVar, Protocol, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tinysearch.architectures import Head, Pooling
+from tinysearch.architectures.backbone import Output
+from tinysearch.errors import InputError, did_you_mean, first_few
 from tinysearch.tasks.arrays import Floats, Indices, Outputs, Targets
+from tinysearch.tasks.examples import Examples, Texts, label_names
+from tinysearch.tasks.labels import Clues, LabelColumn
+from tinysearch.tasks.layout import Layout
+from tinysearch.tasks.losses import Tensor
 from tinysearch.tasks.predictions import AnyPrediction
-from tinysearch.tasks.spec import TaskSpec
+from tinysearch.tasks.spec import Fit, SavedHead, TaskConfig, TaskSpec
 
-Texts: TypeAlias = Sequence[tuple[str, ...]]
 # A class, and where it is: a row, or more.
 Finding: TypeAlias = tuple[str, *tuple[int, ...]]
 
-# The target of a row whose label is absent, or is not among the model's classes.
-NO_TARGET = -1
+
+MOST_CLASSES = 10_000
+# A teacher's outputs are matched to the labels on this many rows.
+EVIDENCE_ROWS = 128
+
+
+class TrainedModel(Protocol):
+    """A checkpoint under its own head, which may become the teacher."""
+
+    @property
+    def classes(self) -> tuple[str, ...]: ...
+
+    @property
+    def prefixes(self) -> dict[str, str]: ...
+
+    def outputs(self, task: "Task", fit: Fit, texts: Texts) -> Outputs: ...
 
 
 @dataclass(frozen=True)
 class Task(ABC):
-    """A task's head, targets, metrics and decoding. Its loss is named here and lives in `training`.
+    """All that differs by task. Other code asks a task, and never tests its name.
 
-    Labels arrive as text, in the form that `readers/labels.py` gives for the task.
+    A new task gives the four attributes that have no default, implements the abstract methods, and is listed in
+    `TASKS`. The class methods come into play first: they recognise a file, read its labels and make the `spec`.
     """
 
-    goal: TaskSpec
+    spec: TaskSpec
 
+    name: ClassVar[str]
     title: ClassVar[str]
-    loss: ClassVar[str]
     # The first is the usual one. Higher is better.
     metrics: ClassVar[tuple[str, ...]]
+    # The end of the model card's program, which prints what the graph's `outputs` say of its `texts`.
+    card_code: ClassVar[str]
+    card_note: ClassVar[str | None] = None
+    # The fields of `TaskConfig` that only some tasks take.
+    options: ClassVar[tuple[str, ...]] = ()
+    output: ClassVar[Output] = "logits"
+    # As transformers names it in a config.
+    problem_type: ClassVar[str | None] = None
     text_counts: ClassVar[tuple[int, ...]] = (1, 2)
     usual_length: ClassVar[int] = 128
+    has_labels: ClassVar[bool] = True
+    # Then the splits are stratified by it.
+    one_class_per_row: ClassVar[bool] = False
     # Whether a row means nothing apart from the others of its group.
     scored_by_group: ClassVar[bool] = False
+    # Whether `fit_teacher` fits numbers, which it must never do to test rows.
+    rescales_teacher: ClassVar[bool] = False
+
+    @staticmethod
+    def find_layout(stated: Layout) -> Layout | None:
+        """The table as this task reads it, if it is laid out for this task. Stated columns always stand."""
+        return None
+
+    @classmethod
+    def claims(cls, clues: Clues) -> bool:
+        """Whether a file of no stated task is for this one."""
+        return clues.cells is None and cls.name in clues.hints
+
+    @staticmethod
+    @abstractmethod
+    def read_labels(column: LabelColumn) -> list[str]:
+        """Each cell as text, in the one form that `targets` takes. An empty one skips its row."""
 
     @staticmethod
     def names_in(labels: Iterable[str]) -> Iterable[str]:
         """Each mention of a class in these labels."""
         return ()
+
+    @classmethod
+    def learning_fault(cls, texts: Texts, labels: list[str]) -> tuple[str, str] | None:
+        """What keeps these labels from being learnt, and the cure."""
+        names = label_names(cls.names_in(labels))
+        if len(names) > MOST_CLASSES:
+            return f"has {len(names):,} classes, and the limit is {MOST_CLASSES:,}", "Merge the rare ones"
+        if len(names) == 1 and cls.problem_type != "multi_label_classification":
+            return f"has a single class ({first_few(names)})", "Add rows of at least one other class"
+        if len(set(labels)) == 1:
+            return f"is the same in every row ({first_few(labels[:1])})", "Add rows with other labels"
+        return None
+
+    @staticmethod
+    @abstractmethod
+    def reads(head: SavedHead) -> bool:
+        """Whether a checkpoint with this head can teach the task."""
+
+    @classmethod
+    def specify(cls, known: Examples, teacher: TrainedModel | None, config: TaskConfig) -> TaskSpec:
+        """`known` are the rows with labels, if any have them."""
+        metric = cls.checked_metric(config.metric or cls.metrics[0])
+        return TaskSpec(cls.name, metric, windows=config.long_text == "max")
+
+    @classmethod
+    def checked_metric(cls, name: str) -> str:
+        return checked_metric(name, cls.metrics, cls.name)
+
+    def fit_teacher(self, teacher: TrainedModel, known: Examples, config: TaskConfig, *, must: bool) -> Fit | None:
+        """None if it was trained for other labels than those of `known`. With `must`, no other model can teach."""
+        return Fit()
+
+    def notes(self) -> Iterator[str]:
+        """What the user should know of the spec before training starts."""
+        yield from ()
+
+    def training_texts(self, texts: Texts) -> list[tuple[str, ...]]:
+        """The rows to learn from. Only a task without labels may change them."""
+        return list(texts)
+
+    @property
+    def card_ending(self) -> str:
+        return self.card_code
+
+    @abstractmethod
+    def loss(self, torch: ModuleType, outputs: Tensor, targets: Tensor, taught: Tensor) -> Tensor:
+        """Of a batch. `taught` holds the teacher's outputs, or NaN. A token task gets lists, by row."""
 
     @abstractmethod
     def new_head(self, pooling: Pooling) -> Head: ...
@@ -73,9 +168,9 @@ class Task(ABC):
     @property
     def metric(self) -> str:
         """The name under which scores are reported."""
-        if self.goal.labelled:
-            return self.goal.metric
-        return "agreement" if self.goal.metric == self.metrics[0] else f"agreement_{self.goal.metric}"
+        if self.spec.labelled:
+            return self.spec.metric
+        return "agreement" if self.spec.metric == self.metrics[0] else f"agreement_{self.spec.metric}"
 
     def findings(self, outputs: Outputs, targets: Targets) -> tuple[set[Finding], set[Finding]]:
         """What is there to find, and what the outputs find. Both are empty for a task with no classes."""
@@ -99,6 +194,10 @@ class TokenTask(Task):
     the token's start and end in that text, then its logits. So models with different tokenizers can be compared.
     """
 
+    @classmethod
+    def specify(cls, known: Examples, teacher: TrainedModel | None, config: TaskConfig) -> TaskSpec:
+        return replace(super().specify(known, teacher, config), windows=True)
+
     @abstractmethod
     def align(
         self, spans: Indices, target: object, taught: Floats | None, temperature: float
@@ -115,19 +214,9 @@ def covering(spans: Floats | Indices, places: Floats | Indices) -> Indices:
     return np.minimum(np.searchsorted(spans[:, 1], places, side="right"), len(spans) - 1)
 
 
-def softmax(logits: NDArray[np.floating[Any]], axis: int = -1) -> Floats:
-    raised = np.exp(logits - logits.max(axis, keepdims=True), dtype=np.float64)
-    shares: Floats = raised / raised.sum(axis, keepdims=True)
-    return shares
-
-
-def class_index(classes: Sequence[str], names: Iterable[str | None]) -> Indices:
-    # Another file may spell the same label in another letter case.
-    index = {name.casefold(): place for place, name in enumerate(classes) if len(name) > 1}
-    index |= {name: place for place, name in enumerate(classes)}
-    places = [index.get(name, index.get(name.casefold(), NO_TARGET)) if name else NO_TARGET for name in names]
-    return np.array(places, dtype=np.int64)
-
-
-def unknown_names(classes: Sequence[str], names: Sequence[str]) -> list[str]:
-    return [name for name, index in zip(names, class_index(classes, names), strict=True) if index == NO_TARGET]
+def checked_metric(name: str, metrics: Sequence[str], task: str) -> str:
+    if name not in metrics:
+        raise InputError(
+            f"--metric {name} is not one for {task}.{did_you_mean(name, metrics)} Use {', '.join(metrics)}."
+        )
+    return name

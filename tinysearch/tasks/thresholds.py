@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from collections import Counter
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,9 +11,12 @@ from numpy.typing import NDArray
 from tinysearch.errors import InputError
 from tinysearch.progress import warn
 from tinysearch.tasks.arrays import Floats, Targets
-from tinysearch.tasks.spec import Cutoff
-from tinysearch.tasks.task import Task
+from tinysearch.tasks.examples import Examples, label_names
+from tinysearch.tasks.spec import Cutoff, TaskConfig, TaskSpec
+from tinysearch.tasks.task import Task, TrainedModel
 
+# Labels are skewed if their entropy is under this share of the most. For two classes, that is 76 to 24.
+_SKEWED = 0.8
 _TEMPERATURES = np.geomspace(0.25, 8, 101)
 # With fewer rows than this beyond a threshold, its rate on new rows is anyone's guess.
 _ENOUGH_BEYOND = 5
@@ -20,6 +24,18 @@ _ENOUGH_BEYOND = 5
 
 @dataclass(frozen=True)
 class Detector(Task):
+    @classmethod
+    def specify(cls, known: Examples, teacher: TrainedModel | None, config: TaskConfig) -> TaskSpec:
+        counts = Counter(cls.names_in(known.labels or ()))
+        metric = config.metric or ("macro_f1" if _evenness(counts) < _SKEWED else None)
+        classes = teacher.classes if teacher and not known.labels else label_names(counts)
+        return replace(super().specify(known, teacher, replace(config, metric=metric)), classes=classes)
+
+    @property
+    def sought(self) -> str:
+        """What a threshold is for."""
+        return "each label"
+
     @abstractmethod
     def chances(self, outputs: Floats) -> Floats:
         """(rows, things): the probability that each thing is there."""
@@ -30,10 +46,10 @@ class Detector(Task):
 
     @property
     def temperature(self) -> float:
-        return self.goal.cutoff.temperature if self.goal.cutoff else 1.0
+        return self.spec.cutoff.temperature if self.spec.cutoff else 1.0
 
     def found(self, outputs: Floats) -> NDArray[np.bool_]:
-        return self.chances(outputs) >= (self.goal.cutoff.thresholds if self.goal.cutoff else 0.5)
+        return self.chances(outputs) >= (self.spec.cutoff.thresholds if self.spec.cutoff else 0.5)
 
     def rates(self, outputs: Floats, targets: Targets) -> dict[str, float]:
         found, present = self.found(outputs), self.present(targets)
@@ -47,7 +63,7 @@ class Detector(Task):
         present = self.present(targets)
 
         def at(temperature: float, thresholds: tuple[float, ...] = ()) -> Detector:
-            return replace(self, goal=replace(self.goal, cutoff=Cutoff(float(temperature), thresholds)))
+            return replace(self, spec=replace(self.spec, cutoff=Cutoff(float(temperature), thresholds)))
 
         def likelihood(temperature: float) -> float:
             chances = at(temperature).chances(outputs)
@@ -83,3 +99,8 @@ def _just_over(values: Floats, counted: NDArray[np.bool_], share: float, ceiling
     lowest_gained = values[~counted & (values > highest_left)].min(initial=ceiling)
     below = values[values < lowest_gained].max(initial=highest_left)
     return float(max((below + lowest_gained) / 2, np.nextafter(below, np.inf)))
+
+
+def _evenness(counts: Counter[str]) -> float:
+    shares = np.array(list(counts.values())) / max(counts.total(), 1)
+    return float(-(shares * np.log(shares)).sum() / math.log(len(shares))) if len(shares) > 1 else 1.0

@@ -8,7 +8,7 @@ from itertools import repeat
 import numpy as np
 from numpy.typing import NDArray
 
-from tinysearch.tasks.arrays import Floats, Indices, Outputs, ragged
+from tinysearch.tasks import Floats, Indices, Outputs, ragged
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,13 @@
 """Text to token ids, with `tokenizers` alone."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import numpy as np
 from tokenizers import Encoding, Tokenizer, normalizers
 
-from tinysearch.errors import InputError
+from tinysearch.errors import InputError, flag
+from tinysearch.progress import warn
 from tinysearch.tokenization.batches import Tokens
 
 # Encodings are bulky, so only this many exist at once.
@@ -55,3 +56,15 @@ def tokenize(tokenizer: Tokenizer, texts: Sequence[tuple[str, ...]]) -> Tokens:
             one_more = cutting_at(tokenizer, limit + 1).encode_batch_fast(at_limit)
             rows_cut += sum(len(encoding) > limit for encoding in one_more)
     return Tokens(ids, np.array(second_starts, dtype=np.int64), rows_cut)
+
+
+def report_cut(rows_cut: int, rows: int, max_length: int, cure: str) -> None:
+    if rows_cut:
+        warn(f"{rows_cut:,} of {rows:,} rows are longer than {max_length} tokens, so their ends are not read. {cure}")
+
+
+def within_positions(name: str, length: int, positions: int, given: Collection[str]) -> int:
+    """A length that the model has positions for. A default gives way; a setting that was `given` is refused."""
+    if length > positions and name in given:
+        raise InputError(f"{flag(name)} is {length}, but the model reads at most {positions} tokens. Lower it.")
+    return min(length, positions)

@@ -9,7 +9,7 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from tinysearch.errors import InputError
-from tinysearch.tasks.arrays import Indices
+from tinysearch.tasks import Indices
 from tinysearch.tokenization.tokens import tokenize
 
 # Latin letters, digits and signs stay, whether the training rows use them or not.

@@ -9,8 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from tokenizers import Encoding, Tokenizer
 
-from tinysearch.tasks import Task, Texts
-from tinysearch.tasks.arrays import Floats, Indices, Outputs, ragged
+from tinysearch.tasks import Floats, Indices, Outputs, Task, Texts, ragged
 from tinysearch.tasks.task import TokenTask
 from tinysearch.tokenization.batches import Tokens, leading
 from tinysearch.tokenization.tokens import CHUNK_ROWS, cutting_at, second_start, tokenize
@@ -68,7 +67,7 @@ class Encoded:
 
 def encode(tokenizer: Tokenizer, task: Task, texts: Texts) -> Encoded:
     """The tokenizer's limit is where text is cut, or else the size of a window."""
-    if not task.goal.windows:
+    if not task.spec.windows:
         return Encoded.whole(task, tokenize(tokenizer, texts))
     assert tokenizer.truncation
     limit, uncut = tokenizer.truncation["max_length"], cutting_at(tokenizer, None)

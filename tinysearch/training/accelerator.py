@@ -15,8 +15,9 @@ from tinysearch.architectures import Architecture
 from tinysearch.errors import InputError
 from tinysearch.model.encoder import Encoder
 from tinysearch.model.forward import Forward
-from tinysearch.tasks.arrays import Floats, Outputs
-from tinysearch.tokenization.batches import Batch, Tokens, in_row_order
+from tinysearch.tasks import Floats, Outputs
+from tinysearch.tokenization import Batch, Tokens
+from tinysearch.tokenization.batches import in_row_order
 
 # Casts and copies eat a small gain, and narrow models are all overhead.
 _LEAST_BF16_GAIN = 1.3

@@ -46,7 +46,7 @@ def on_all_ranks(work: Callable[[], T]) -> T:
 
 
 def lead(stepper: Stepper) -> "Replica":
-    """Give every rank a copy of the model, the optimiser and the lessons."""
+    """Give every rank a copy of the model, the optimiser and the rows."""
     torch.save(stepper, packed := io.BytesIO())
     _share(("begin", (packed.getvalue(), stepper.encoder.device.type)))
     return Replica(stepper)

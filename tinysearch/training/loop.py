@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import ClassVar, TypeAlias
+from typing import ClassVar, Self, TypeAlias
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from tinysearch.config.ranks import world_size
 from tinysearch.graph.runtime import Runner
 from tinysearch.model.encoder import Encoder
 from tinysearch.progress import Progress, say, warn
-from tinysearch.tokenization.batches import Batch, Tokens
+from tinysearch.tokenization import Batch, Tokens
 from tinysearch.training.accelerator import Accelerator
 from tinysearch.training.checkpoints import Checkpoint, Position
 from tinysearch.training.distributed import lead
@@ -34,18 +34,25 @@ _NEW_HEAD_RATE_FACTOR = 20.0
 _FIXED = ("/centre", "/distance_bias")
 
 
+@dataclass(frozen=True)
+class TrainerConfig:
+    """A step's batch has `chunk_count` of about `token_budget` tokens. In a supernet, each trains `draws` subnets."""
+
+    seed: int = 0
+    accelerator: str = "auto"
+    learning_rate: float | None = None
+    token_budget: int | None = None
+    chunk_count: int = 1
+    draws: int = 1
+    checkpoint_every: float = CHECKPOINT_SECONDS
+
+
 @dataclass(frozen=True, kw_only=True)
 class Trainer(ABC):
-    """A step's batch has `chunks` of about `token_budget` tokens. In a supernet, each trains `draws` subnets."""
-
     accelerator: Accelerator
-    token_budget: int
-    seed: int
+    config: TrainerConfig
     # The word embeddings' rate, as a multiple of the rest's. Frozen, the words that training never sees still fit in.
     word_rate: float = 0.0
-    chunks: int = 1
-    draws: int = 1
-    checkpoint_seconds: float = CHECKPOINT_SECONDS
 
     decay: ClassVar[float] = 0.0
 
@@ -78,8 +85,15 @@ class Trainer(ABC):
         """Without whatever serves only its training."""
         return encoder
 
+    @property
+    def token_budget(self) -> int:
+        return self.config.token_budget or self.accelerator.token_budget
+
+    def with_seed(self, seed: int) -> Self:
+        return replace(self, config=replace(self.config, seed=seed))
+
     def steps_in(self, epochs: float) -> int:
-        return max(1, round(epochs * self.tokens_in_epoch / self.token_budget / self.chunks))
+        return max(1, round(epochs * self.tokens_in_epoch / self.token_budget / self.config.chunk_count))
 
     def check(self, encoder: Encoder, watched: Sequence[Architecture], step: int = 0) -> Check:
         """The subnets' mean on the leading validation rows, fewer the more subnets there are."""
@@ -112,7 +126,7 @@ class Trainer(ABC):
             lambda at: self.check(encoder, watched or [encoder.architecture], at), {} if watched is None else trained
         )
         best = {f"best/{name}": weight for name, weight in watch.best.items()}
-        saved = Checkpoint(checkpoint, optimizer.tensors() | best, self.checkpoint_seconds)
+        saved = Checkpoint(checkpoint, optimizer.tensors() | best, self.config.checkpoint_every)
         step, started, allowance = _begin(title, saved.restore(), watch if watched is not None else None, allowance)
         stepper, batches, is_finite = Stepper(self, encoder, optimizer), self.batches(step), True
         take_step = lead(stepper).step if world_size() > 1 else stepper.step
@@ -148,11 +162,12 @@ class Trainer(ABC):
 
     def _parts(self, batch: Batch, step: int, draw: Draw | None, whole: Architecture) -> list[Part]:
         """Each draw has a seed of its own, so that neither a restart nor the number of ranks changes it."""
-        chunks = in_chunks(batch, self.chunks)
+        chunks = in_chunks(batch, self.config.chunk_count)
         if draw is None:
             return [(chunk, whole) for chunk in chunks]
         return [
-            (chunk, draw(random.Random(f"{self.seed} {step} {at}"))) for at, chunk in enumerate(chunks * self.draws)
+            (chunk, draw(random.Random(f"{self.config.seed} {step} {at}")))
+            for at, chunk in enumerate(chunks * self.config.draws)
         ]
 
 

@@ -10,7 +10,7 @@ from tinysearch.architectures import WORDS, Architecture, weight_shapes
 from tinysearch.architectures.weights import Shapes
 from tinysearch.model.encoder import Encoder, corner
 from tinysearch.model.forward import Forward, Inputs, Weights
-from tinysearch.tokenization.batches import Batch
+from tinysearch.tokenization import Batch
 from tinysearch.training.accelerator import Accelerator
 from tinysearch.training.optimizer import SliceAdam
 

@@ -12,7 +12,8 @@ from tinysearch.architectures import Architecture
 from tinysearch.graph.runtime import Runner
 from tinysearch.model.encoder import Encoder
 from tinysearch.model.forward import Forward, Inputs
-from tinysearch.tokenization.batches import Batch, Tokens, shuffled_batches
+from tinysearch.tokenization import Batch, Tokens
+from tinysearch.tokenization.batches import shuffled_batches
 from tinysearch.training.history import Assessment
 from tinysearch.training.loop import Trainer
 from tinysearch.training.objectives import LabelledRows
@@ -21,20 +22,20 @@ from tinysearch.training.steps import Objective
 
 @dataclass(frozen=True, kw_only=True)
 class TaskTrainer(Trainer):
-    lessons: LabelledRows
+    training: LabelledRows
     validation: LabelledRows
 
     @property
     def tokens_in_epoch(self) -> int:
-        return int(self.lessons.tokens.lengths.sum())
+        return int(self.training.tokens.lengths.sum())
 
     @property
     def validation_tokens(self) -> Tokens:
         return self.validation.tokens
 
     def batches(self, skipped: int) -> Iterator[Batch]:
-        rng = np.random.default_rng(self.seed)
-        batches = shuffled_batches(self.lessons.first_windows, self.token_budget * self.chunks, rng)
+        rng = np.random.default_rng(self.config.seed)
+        batches = shuffled_batches(self.training.first_windows, self.token_budget * self.config.chunk_count, rng)
         return itertools.islice(batches, skipped, None)
 
     def objective(self, encoder: Encoder, architecture: Architecture, batch: Batch) -> Objective:
@@ -43,15 +44,15 @@ class TaskTrainer(Trainer):
         def loss(forward: Forward, inputs: Inputs) -> Tensor:
             outputs = forward(inputs, architecture)
             with torch.autocast(outputs.device.type, enabled=False):
-                return self.lessons.loss(outputs if deciding is None else outputs.gather(0, deciding), batch.rows)
+                return self.training.loss(outputs if deciding is None else outputs.gather(0, deciding), batch.rows)
 
         return Objective(self.accelerator.inputs(windows), loss)
 
     def assess(
         self, encoder: Encoder, architecture: Architecture, tokens: int | None = None, rows: int = 1
     ) -> Assessment:
-        lessons = self.validation.leading(tokens, rows) if tokens else self.validation
-        return lessons.assess(self.accelerator.outputs(encoder, architecture, lessons.tokens))
+        part = self.validation.leading(tokens, rows) if tokens else self.validation
+        return part.assess(self.accelerator.outputs(encoder, architecture, part.tokens))
 
     def assess_graph(self, subnet: Encoder, runner: Runner, batch_size: int) -> Assessment:
         return self.validation.assess(runner.run_all(self.validation.tokens, batch_size))
@@ -60,9 +61,9 @@ class TaskTrainer(Trainer):
         self, encoder: Encoder, architecture: Architecture, batch: Batch
     ) -> tuple[Batch, Tensor | None]:
         """A long row learns through the windows that decide its outputs. The tensor says which decides each."""
-        if self.lessons.encoded.counts[batch.rows].max() == 1:
+        if self.training.encoded.counts[batch.rows].max() == 1:
             return batch, None
-        rows = self.lessons.encoded.take(batch.rows)
+        rows = self.training.encoded.take(batch.rows)
         deciding = rows.deciding(self.accelerator.outputs(encoder, architecture, rows.windows))
         windows, places = np.unique(deciding, return_inverse=True)
         return rows.windows.batch(windows), torch.from_numpy(places.reshape(deciding.shape)).to(self.accelerator.device)

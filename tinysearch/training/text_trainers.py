@@ -16,8 +16,8 @@ from tinysearch.architectures import Architecture
 from tinysearch.graph.runtime import Runner
 from tinysearch.model.encoder import Encoder
 from tinysearch.model.forward import Forward, Inputs
-from tinysearch.problem.corpus import Corpus
-from tinysearch.tokenization.batches import Batch, Tokens
+from tinysearch.tokenization import Batch, Tokens
+from tinysearch.tokenization.corpus import Corpus
 from tinysearch.training.history import Assessment
 from tinysearch.training.loop import Trainer
 from tinysearch.training.steps import Objective
@@ -53,10 +53,10 @@ class TextTrainer(Trainer):
         return encoder.headless()
 
     def batches(self, skipped: int) -> Iterator[Batch]:
-        size = max(1, self.token_budget // self.corpus.length) * self.chunks
+        size = max(1, self.token_budget // self.corpus.length) * self.config.chunk_count
         for step in itertools.count(skipped):
-            tokens = self.corpus.shuffled(step * size, size, self.seed)
-            yield self._posed(tokens.batch(np.arange(size)), lambda row, step=step: (self.seed, step + 1, row))  # type: ignore[misc]
+            tokens = self.corpus.shuffled(step * size, size, self.config.seed)
+            yield self._posed(tokens.batch(np.arange(size)), lambda row, step=step: (self.config.seed, step + 1, row))  # type: ignore[misc]
 
     def objective(self, encoder: Encoder, architecture: Architecture, batch: Batch) -> Objective:
         return Objective(self.accelerator.inputs(batch), partial(self._loss, architecture, self._wanted(batch), None))

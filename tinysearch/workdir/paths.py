@@ -12,20 +12,28 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from tinysearch.errors import InputError
 from tinysearch.workdir.records import read_record, write_record
 from tinysearch.workdir.writing import discard, tidy
 
+DEFAULT_WORKDIR = Path("tinysearch-run")
 RECORD = "record.json"
 WEIGHTS = "weights.safetensors"
+_FOLDERS = ("problems", "students", "teachers", "answers", "supernets", "profiles", "corpora", "unfinished", "glue")
 
 T = TypeVar("T")
 
 
 def fingerprint(*inputs: object) -> str:
-    return hashlib.sha256(json.dumps(inputs, sort_keys=True, default=str).encode()).hexdigest()[:16]
+    """Of plain values only. Hashing a whole object would give stored work a new key whenever its class changed."""
+    return hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def named(record: object, names: str) -> dict[str, Any]:
+    """These fields of a record, for a fingerprint. A field that is added later joins a key only where it is set."""
+    return {name: getattr(record, name) for name in names.split()}
 
 
 @dataclass(frozen=True)
@@ -59,6 +67,8 @@ class _State:
     settings: dict[str, Any]
     supernet: str | None = None
 
+    FORMAT: ClassVar[int] = 2
+
 
 @dataclass(frozen=True)
 class Workdir:
@@ -66,10 +76,17 @@ class Workdir:
 
     root: Path
 
-    def teacher(self, key: str) -> Path:
-        return self.root / "teachers" / key
+    def problem(self, key: str) -> Path:
+        return self.root / "problems" / key
 
-    def answers(self, key: str) -> Path:
+    def student(self, key: str) -> Path:
+        return next((each for each in self.format_1_students() if each.name == key), self.root / "students" / key)
+
+    def format_1_students(self) -> list[Path]:
+        """Each of these folders holds its problem too."""
+        return sorted((self.root / "teachers").glob("[!.]*"))
+
+    def teacher_outputs(self, key: str) -> Path:
         return self.root / "answers" / f"{key}.safetensors"
 
     def supernet(self, key: str) -> Path:
@@ -139,7 +156,7 @@ class Workdir:
             if not shared:
                 shutil.rmtree(workers, ignore_errors=True)
                 tidy(self.root, "")
-                for name in ("teachers", "answers", "supernets", "profiles", "corpora", "unfinished", "glue"):
+                for name in _FOLDERS:
                     tidy(self.root / name)
             yield
 

@@ -12,7 +12,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from tinysearch.errors import InputError
-from tinysearch.workdir.records import FORMAT_VERSION, require_known_format
+from tinysearch.workdir.records import require_known_format
 from tinysearch.workdir.writing import atomic
 
 _KEY = "tinysearch"
@@ -20,7 +20,7 @@ _KEY = "tinysearch"
 
 def save_arrays(path: Path, arrays: Mapping[str, NDArray[Any]], notes: Mapping[str, Any] | None = None) -> None:
     dense = {name: np.require(array, requirements="C") for name, array in arrays.items()}
-    header = {"format": FORMAT_VERSION, "checksum": _checksum(dense), "notes": notes or {}}
+    header = {"format": 1, "checksum": _checksum(dense), "notes": notes or {}}
     with atomic(path) as staging:
         try:
             save_file(dense, staging, {_KEY: json.dumps(header)})
@@ -34,7 +34,7 @@ def load_arrays(path: Path, cure: str) -> tuple[dict[str, NDArray[Any]], dict[st
         with safe_open(path, "numpy") as file:
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
             header = json.loads((file.metadata() or {}).get(_KEY, "{}"))
-        require_known_format(path, header.get("format", FORMAT_VERSION))
+        require_known_format(path, header.get("format", 1))
         if header and header["checksum"] != _checksum(arrays):
             raise ValueError("its checksum is wrong")
         return arrays, header.get("notes", {})

@@ -6,7 +6,7 @@ from pathlib import Path
 from tinysearch.config.clock import Allowance
 from tinysearch.config.settings import SERVING_SETTINGS, Settings
 from tinysearch.errors import InputError
-from tinysearch.profiling.devices import open_fleet
+from tinysearch.profiling.devices import DeviceConfig, open_fleet
 from tinysearch.profiling.lengths import TextLengths, generic_spec
 from tinysearch.profiling.pricing import Profile
 from tinysearch.profiling.profiler import SURVEY_SECONDS
@@ -24,12 +24,12 @@ _SURVEY_SHARE = 0.88
 def profile(workdir: Workdir, settings: Settings, allowance: Allowance) -> ProfileResult:
     """Price the workdir's model, or BERT's kinds of block if it has none yet."""
     supernet, live = Supernet.current(workdir), settings.model_copy(update={"profile": ()})
-    out, results = settings.out if settings.states("out") else None, []
-    with open_fleet(live, supernet.teacher.served if supernet else TextLengths()) as fleet:
+    out, results = settings.out if "out" in settings.stated else None, []
+    with open_fleet(live.select(DeviceConfig), supernet.student.text_lengths if supernet else TextLengths()) as fleet:
         if out:
             _check_out(out, fleet, settings)
-        workdir.remember(settings.remembered(SERVING_SETTINGS))
-        spec = supernet.teacher.spec if supernet else generic_spec(fleet.first.serving.seq_len)
+        settings.remember(SERVING_SETTINGS)
+        spec = supernet.student.spec if supernet else generic_spec(fleet.first.serving.seq_len)
         for index, target in enumerate(fleet):
             assert target.profiler
             say(f"Profiling {target.profile.table.device} at {target.serving}.")

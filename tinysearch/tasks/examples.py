@@ -1,14 +1,20 @@
 """Rows of text, with or without labels, whatever file they came from."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
 
 from tinysearch.table import is_number
+from tinysearch.tasks.arrays import NO_TARGET, Indices
+
+Texts: TypeAlias = Sequence[tuple[str, ...]]
 
 
 @dataclass(frozen=True)
 class Examples:
-    """One text or a pair for each row, its label as `labels.py` writes it, and any group that it must stay with."""
+    """One text or a pair for each row, its label in its task's form, and any group that it must stay with."""
 
     texts: list[tuple[str, ...]]
     labels: list[str] | None
@@ -28,3 +34,15 @@ def label_names(labels: Iterable[str]) -> tuple[str, ...]:
     """The distinct labels: in numerical order if all are numbers, else alphabetical."""
     names = sorted(set(labels), key=lambda name: (name.casefold(), name))
     return tuple(sorted(names, key=float) if all(map(is_number, names)) else names)
+
+
+def class_index(classes: Sequence[str], names: Iterable[str | None]) -> Indices:
+    # Another file may spell the same label in another letter case.
+    index = {name.casefold(): place for place, name in enumerate(classes) if len(name) > 1}
+    index |= {name: place for place, name in enumerate(classes)}
+    places = [index.get(name, index.get(name.casefold(), NO_TARGET)) if name else NO_TARGET for name in names]
+    return np.array(places, dtype=np.int64)
+
+
+def unknown_names(classes: Sequence[str], names: Sequence[str]) -> list[str]:
+    return [name for name, index in zip(names, class_index(classes, names), strict=True) if index == NO_TARGET]

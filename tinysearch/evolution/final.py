@@ -1,0 +1,141 @@
+"""The final of an evolution: its best children, its start and standard attention all train again from one store."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
+
+from tinysearch.architectures import Architecture
+from tinysearch.config.clock import Allowance
+from tinysearch.errors import BudgetError, TinysearchError
+from tinysearch.evolution.op_nas import Scored, attention_like
+from tinysearch.evolution.pacing import Pacer
+from tinysearch.evolution.resizing import Resizer
+from tinysearch.evolution.rounds import ChildTrainer
+from tinysearch.evolution.start import RESTART_CURE
+from tinysearch.model.branches import Branches
+from tinysearch.model.encoder import Encoder
+from tinysearch.progress import say
+from tinysearch.results import Candidate, Evolved, EvolveResult
+from tinysearch.supernet.loaded import LoadedSupernet
+from tinysearch.training.history import Assessment
+from tinysearch.workdir import Unfinished, discard
+
+_FINALISTS, _FINAL_FACTOR = 3, 3
+# With the start and the baseline.
+_FINAL_TRAININGS = _FINALISTS + 2
+# The final's steps, in those of one child.
+FINAL_COST = _FINAL_FACTOR * _FINAL_TRAININGS
+
+
+@dataclass(frozen=True)
+class FinalRound:
+    """`timed` holds the finalists and the baseline, if there is a budget."""
+
+    winner: Evolved
+    baseline: Evolved
+    finalists: list[Evolved]
+    timed: dict[Architecture, Candidate]
+
+    def result(self, metric: str, candidates: int, steps: int, resizer: Resizer | None) -> EvolveResult:
+        assert self.winner.score is not None and self.baseline.score is not None
+        ms = {architecture: candidate.measured_ms for architecture, candidate in self.timed.items()}
+        return EvolveResult(
+            arch=self.winner.arch,
+            metric=metric,
+            score=self.winner.score,
+            baseline_arch=self.baseline.arch,
+            baseline_score=self.baseline.score,
+            candidates=candidates,
+            steps=steps,
+            precision=resizer.precision if resizer else None,
+            budget_ms=resizer.budget.ms if resizer else None,
+            measured_ms=ms.get(self.winner.arch),
+            baseline_ms=ms.get(self.baseline.arch),
+            finalists=tuple(replace(each, measured_ms=ms.get(each.arch)) for each in self.finalists),
+        )
+
+
+def hold_final(
+    children: ChildTrainer,
+    store: Branches,
+    history: Sequence[Scored],
+    start: Architecture,
+    resizer: Resizer | None,
+    pacer: Pacer,
+    allowance: Allowance,
+) -> FinalRound:
+    unfinished = children.unfinished
+    shapes = unfinished.once("finalists", lambda: [each.written for each in _finalists(history, start, resizer)])
+    steps = unfinished.once("final-steps", partial(pacer.steps_each, _FINAL_TRAININGS, allowance, _FINAL_FACTOR))
+    # Later children inherit more, so the finalists all start again from the first store.
+    compete = partial(_compete, children, store, steps)
+    finalists = sorted(map(compete, map(Architecture.from_written, shapes)), key=_merit, reverse=True)
+    baseline = compete(_with_attention(finalists[0].arch if finalists else start))
+    if baseline.score is None:
+        raise TinysearchError("Even standard attention's loss did not stay finite. Lower --learning-rate.")
+    timed, fits = {}, True
+    if resizer:
+        timed = {each.arch: resizer.timer.measure(each.arch, resizer.precision)[0] for each in finalists}
+        timed[baseline.arch], promises = resizer.timer.measure(baseline.arch, resizer.precision)
+        fits = resizer.budget.admits(resizer.budget.tightest(promises), timed[baseline.arch].size_bytes)
+    if not fits and baseline not in finalists:
+        say("At the best finalist's size, standard attention does not keep the budget, so it cannot win.")
+    winner = max([*finalists, *[baseline] * fits], key=_merit, default=None)
+    if winner is None or winner.score is None:
+        raise BudgetError("No candidate measured within the budget. Raise it, or start from a smaller --arch.")
+    if not winner.arch.is_evolved:
+        say("No candidate did better than standard attention, so that stands.")
+    return FinalRound(winner, baseline, finalists, timed)
+
+
+def keep_weights(loaded: LoadedSupernet, winner: Evolved, unfinished: Unfinished) -> None:
+    """As in `finetune`, an architecture's weights are replaced only by ones that validate better."""
+    supernet, shape, merit = loaded.supernet, winner.arch, _merit(winner)
+    subnet = Encoder.load(unfinished.checkpoint(f"finalist-{shape.key}-done"), loaded.shared.spec, shape, RESTART_CURE)
+    earlier, was_trained = loaded.best_weights(shape)
+    if (was_trained or supernet.evolved(shape).exists()) and loaded.judge.assess(earlier, shape).merit > merit:
+        say("Earlier weights of this architecture validate better, so they are kept.")
+        return
+    subnet.save(supernet.evolved(shape))
+    if was_trained:
+        say("These weights validate better than those from `finetune`, and replace them.")
+        discard(supernet.subnet_folder(shape, None))
+
+
+def _finalists(history: Sequence[Scored], start: Architecture, resizer: Resizer | None) -> list[Architecture]:
+    """The best evolved ones that measure within the budget, and the start, which they must beat too."""
+
+    def fitted(architecture: Architecture) -> Architecture | None:
+        if resizer is None:
+            return architecture
+        measured = resizer.measured_to_fit(architecture)
+        return measured.arch if measured else None
+
+    finite = {each.architecture: each.score for each in history if each.score is not None}
+    leaders = sorted(finite, key=finite.__getitem__, reverse=True)[: 3 * _FINALISTS]
+    best = islice(filter(None, (fitted(each) for each in leaders if each.is_evolved)), _FINALISTS)
+    return list(dict.fromkeys(filter(None, (*best, fitted(start)))))
+
+
+def _compete(children: ChildTrainer, store: Branches, steps: int, architecture: Architecture) -> Evolved:
+    def train() -> list[float] | None:
+        if (child := children.train_child(store, architecture, steps, "a finalist")) is None:
+            return None
+        # More training can harm a start that is well trained, which would let a worse model beat it.
+        both = ((children.trainer.assess(each, architecture), each) for each in (child, store.child(architecture)))
+        assessment, better = max(both, key=lambda each: each[0].merit)
+        better.save(children.unfinished.checkpoint(f"finalist-{architecture.key}-done"))
+        return list(assessment)
+
+    assessed = children.unfinished.once(f"finalist-{architecture.key}", train)
+    return Evolved(architecture, assessed[0], assessed[1]) if assessed else Evolved(architecture, None, None)
+
+
+def _merit(each: Evolved) -> float:
+    return float("-inf") if each.score is None or each.loss is None else Assessment(each.score, each.loss).merit
+
+
+def _with_attention(architecture: Architecture) -> Architecture:
+    layers = (replace(each, mixer=each.mixer and attention_like(each.mixer)) for each in architecture.layers)
+    return replace(architecture, layers=tuple(layers))

@@ -1,0 +1,80 @@
+"""Where an evolution begins: its architecture, its weights, and the steps that it can afford for each child."""
+
+import time
+from dataclasses import replace
+
+from tinysearch.architectures import Architecture
+from tinysearch.config.clock import Allowance
+from tinysearch.errors import BudgetError
+from tinysearch.evolution.pacing import FEWEST_STEPS
+from tinysearch.evolution.resizing import Resizer, widened
+from tinysearch.evolution.rounds import ChildTrainer
+from tinysearch.model.branches import Branches
+from tinysearch.model.encoder import Encoder, corner
+from tinysearch.results import SearchResult
+from tinysearch.supernet.loaded import LoadedSupernet, holding
+from tinysearch.workdir import Unfinished
+
+_USUAL_STEPS = 40
+# Evolved layers train more slowly than the start, by which the steps are planned.
+_PLANNED_SHARE = 0.8
+_TIMED_STEPS = 4
+RESTART_CURE = "Delete its folder and repeat the command."
+
+
+def choose_start(
+    loaded: LoadedSupernet, given: Architecture | None, searched: SearchResult | None, resizer: Resizer | None
+) -> Architecture:
+    if given:
+        loaded.supernet.student.check(given)
+        if resizer and not resizer.predicted_to_fit(given):
+            raise BudgetError(f"{given} is far over {resizer.budget.name}. Give a smaller --arch, or leave it out.")
+        return given
+    if searched or not resizer:
+        return searched.arch if searched else loaded.supernet.space.largest
+    priced, smallest = resizer.timer.priced, resizer.timer.smallest_within(resizer.budget)
+    usual = priced.space.usual_recipe
+    recipes = (
+        replace(usual, depth=depth, hidden=hidden)
+        for hidden in priced.space.hidden_sizes
+        for depth in range(usual.depth, 0, -1)
+    )
+    filled = (priced.fill(recipe, resizer.precision, resizer.budget) for recipe in recipes)
+    whole = (each for each in filled if all(layer.mixer and layer.ffn for layer in each.arch.layers))
+    return next((each for each in whole if priced.fits(each, resizer.budget)), smallest).arch
+
+
+def first_weights(loaded: LoadedSupernet, start: Architecture, unfinished: Unfinished, *, may_widen: bool) -> Encoder:
+    """The start's best weights, with the supernet's FFN units that a child may add.
+
+    They are saved, since other commands may change either before an interrupted evolution carries on.
+    """
+    shape, path = widened(start, loaded.shared.architecture) if may_widen else start, unfinished.checkpoint("first")
+    if path.exists():
+        return Encoder.load(path, loaded.shared.spec, shape, RESTART_CURE).to(loaded.accelerator.device)
+    lender = holding(loaded.shared, shape).extract(shape)
+    for name, weight in loaded.best_weights(start)[0].weights.items():
+        corner(lender.weights[name], tuple(weight.shape)).copy_(weight)
+    lender.save(path)
+    return lender
+
+
+def affordable_steps(
+    children: ChildTrainer, store: Branches, start: Architecture, count: int, allowance: Allowance
+) -> int:
+    """For each candidate, so that all of them fit the time."""
+    if allowance.deadline is None:
+        return _USUAL_STEPS
+    seconds = []
+    for steps in (1, 1, 1 + _TIMED_STEPS):
+        started = time.monotonic()
+        children.assess(children.train_child(store, start, steps, "the start") or store.child(start))
+        seconds.append(time.monotonic() - started)
+    each_step, each_child = (
+        max(seconds[2] - seconds[1], 1e-3) / _TIMED_STEPS,
+        _PLANNED_SHARE * (allowance.seconds_left or 0) / count,
+    )
+    return max(
+        FEWEST_STEPS,
+        min(1 + int((each_child - seconds[1]) / each_step), max(_USUAL_STEPS, children.trainer.steps_in(2))),
+    )

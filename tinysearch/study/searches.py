@@ -1,0 +1,114 @@
+"""A supernet's searches: one for each budget, stored under all that decides it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pydantic import SecretStr
+
+from tinysearch.architectures import Space
+from tinysearch.architectures.grid import PAPER_STRATEGIES, Grid
+from tinysearch.config.parsers import as_percentage
+from tinysearch.errors import InputError, flag
+from tinysearch.problem.corpus import content_hash
+from tinysearch.profiling.devices import DeviceConfig
+from tinysearch.profiling.pricing import profile_key, timings_key
+from tinysearch.profiling.targets import Fleet
+from tinysearch.results import SearchResult
+from tinysearch.study.budget import BudgetConfig
+from tinysearch.supernet.records import Supernet
+from tinysearch.workdir import fingerprint, named, read_record
+
+_FAST_TRIALS = 25
+if TYPE_CHECKING:
+    from tinysearch.study.storage import Database
+
+
+@dataclass(frozen=True)
+class SearchConfig:
+    budget: BudgetConfig
+    devices: DeviceConfig
+    precision: str
+    vocab_size: int | None
+    trials: int
+    strategy: str
+    seed: int
+    space: str | None
+    score_on: tuple[Path, ...]
+    score_steps: int
+    storage: SecretStr | None
+    study: str
+
+    @property
+    def trial_count(self) -> int:
+        return _FAST_TRIALS if self.strategy == "fast" and "trials" not in self.devices.stated else self.trials
+
+    @property
+    def scored_on(self) -> list[object]:
+        return [*map(content_hash, self.score_on), self.score_steps] if self.score_on else []
+
+
+def search_path(supernet: Supernet, budget_name: str, config: SearchConfig, fleet: Fleet) -> Path:
+    """Where the result of this search is kept."""
+    how: list[object] = [
+        config.precision,
+        config.budget.max_size,
+        config.budget.max_drop,
+        config.vocab_size,
+        config.trials,
+    ]
+    how += [
+        config.strategy,
+        config.seed,
+        config.space or supernet.record.space,
+        config.devices.predictor,
+        config.scored_on,
+    ]
+    how += [] if config.devices.headroom is None else [config.devices.headroom]
+    # An absent device's timings are all that the search knew of it.
+    where = [
+        (profile_key(each.profile.table), None if each.profiler else timings_key(each.profile.table)) for each in fleet
+    ]
+    return supernet.folder / "searches" / f"{budget_name}-{fingerprint(how, where)}.json"
+
+
+def read_search(path: Path) -> SearchResult:
+    return read_record(path, SearchResult, "Delete it and run `tinysearch search` again.")
+
+
+def searched_space(space: Space, strategy: str) -> Space:
+    """The paper's strategies move on its grid, which then lies inside any other space."""
+    if strategy not in PAPER_STRATEGIES or isinstance(space, Grid):
+        return space
+    if space.stock:
+        raise InputError(f"--strategy {strategy} searches the paper's grid, not --space stock. Give one of the two.")
+    return Grid.paper("mlm", space.spec, space.largest, keeps_last=space.keeps_last)
+
+
+def open_database(config: SearchConfig, supernet: Supernet | None) -> "Database | None":
+    """Reached, and if there is a supernet yet, with each budget's study known to be of it."""
+    if config.storage is None:
+        return None
+    from tinysearch.study.storage import Database
+
+    terms = {"supernet": f"{supernet.key} {fingerprint(supernet.record.history.key_text)[:6]}"} if supernet else {}
+    agreed = named(config, "strategy precision vocab_size") | named(config.budget, "max_size")
+    agreed |= named(config.devices, "threads batch seq_len percentile")
+    agreed |= {"space": config.space or (supernet.record.space if supernet else "")}
+    agreed |= {"score_on": fingerprint(config.scored_on)[:6]}
+    terms |= {flag(name): str(value) for name, value in agreed.items()}
+    terms |= {} if config.devices.headroom is None else {"--headroom": as_percentage(config.devices.headroom)}
+    database = Database(config.storage.get_secret_value(), config.study, terms)
+    database.connect()
+    for name in config.budget.names if supernet else ():
+        database.open(name)
+    return database
+
+
+def forget_searches(paths: Sequence[Path]) -> None:
+    """A search that is asked for again starts afresh, since the device's prices may have moved."""
+    for path in paths:
+        if path.exists():
+            path.with_suffix(".journal").unlink(missing_ok=True)
+            path.unlink()

@@ -1,0 +1,33 @@
+"""A supernet's or subnet's weights as a folder."""
+
+from pathlib import Path
+
+from tokenizers import Tokenizer
+
+from tinysearch.model.checkpoint import DESCRIPTION, Description
+from tinysearch.model.encoder import Encoder
+from tinysearch.supernet.records import TOKENIZER, Student
+from tinysearch.workdir import WEIGHTS, record_text
+from tinysearch.workdir.records import as_json
+
+
+def checkpoint_files(
+    student: Student, tokenizer: Tokenizer, encoder: Encoder, *, is_supernet: bool = False
+) -> dict[str, bytes]:
+    """What must lie beside a general model's weights."""
+    description = Description(encoder.spec, encoder.architecture, student.model_settings, is_supernet)
+    return {
+        DESCRIPTION: record_text(description).encode(),
+        TOKENIZER: tokenizer.to_str().encode(),
+        "tokenizer_config.json": as_json(student.tokenizer_settings),
+    }
+
+
+def save_checkpoint(
+    folder: Path, student: Student, tokenizer: Tokenizer, encoder: Encoder, *, is_supernet: bool = False
+) -> None:
+    """The weights, and for a general model, all that makes the folder a --model."""
+    encoder.save(folder / WEIGHTS)
+    if student.is_general:
+        for name, content in checkpoint_files(student, tokenizer, encoder, is_supernet=is_supernet).items():
+            (folder / name).write_bytes(content)

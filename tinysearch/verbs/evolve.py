@@ -1,0 +1,146 @@
+"""`tinysearch evolve`: AutoBERT-Zero's search over what each layer computes."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+
+import optuna
+
+from tinysearch.architectures import Architecture
+from tinysearch.config.clock import Allowance
+from tinysearch.config.settings import DEVICE_SETTINGS, SERVING_SETTINGS, Settings
+from tinysearch.errors import InputError
+from tinysearch.evolution.final import FINAL_COST, FinalRound, hold_final, keep_weights
+from tinysearch.evolution.op_nas import Evolution
+from tinysearch.evolution.pacing import Pacer
+from tinysearch.evolution.resizing import Resizer
+from tinysearch.evolution.rounds import ChildTrainer
+from tinysearch.evolution.start import affordable_steps, choose_start, first_weights
+from tinysearch.model.branches import Branches
+from tinysearch.profiling.devices import DeviceConfig, open_fleet, shape_of
+from tinysearch.profiling.pricing import profile_key
+from tinysearch.progress import say
+from tinysearch.results import EvolveResult, SearchResult
+from tinysearch.study.budget import Budget, BudgetConfig, PricedSpace, read_budgets
+from tinysearch.study.finalists import Timer
+from tinysearch.study.storage import open_journal
+from tinysearch.study.winners import Winners, search_result
+from tinysearch.supernet.finetuning import further_rate
+from tinysearch.supernet.loaded import LoadedSupernet, load_supernet
+from tinysearch.supernet.records import Supernet
+from tinysearch.training.loop import TrainerConfig
+from tinysearch.verbs.train import supernet_or_model
+from tinysearch.workdir import Unfinished, Workdir, named
+
+_USUAL_CANDIDATES = 40
+_PREPARING_SHARE, _PROFILE_SHARE = 0.35, 0.1
+
+
+def evolve(workdir: Workdir, settings: Settings, allowance: Allowance) -> EvolveResult:
+    if len(settings.select(BudgetConfig).names) > 1:
+        raise InputError("`evolve` takes one budget. Give --latency or --speedup one value.")
+    if settings.objective == "kd":
+        raise InputError("--objective kd needs attention scores, which evolved layers may lack. Use mlm, or a task.")
+    preparing = Allowance(
+        allowance.share(_PREPARING_SHARE).deadline, settings.steps and _USUAL_CANDIDATES * settings.steps // 4
+    )
+    supernet = supernet_or_model(workdir, settings, preparing, may_skip=True)
+    loaded = load_supernet(supernet, settings.select(TrainerConfig), settings.stated)
+    searched = _searched(supernet, settings)
+    with _limits(loaded, searched, settings, allowance.share(_PROFILE_SHARE)) as resizer:
+        unfinished = _unfinished(supernet, searched, resizer, settings)
+        written = unfinished.once("start", lambda: choose_start(loaded, settings.arch, searched, resizer).written)
+        say(f"Evolving the mixers of {(start := Architecture.from_written(written))}, on {loaded.accelerator}.")
+        lender = first_weights(loaded, start, unfinished, may_widen=resizer is not None)
+        store, children = Branches.of(lender), ChildTrainer(loaded.trainer, partial(further_rate, loaded), unfinished)
+        count = settings.trials if "trials" in settings.stated else _USUAL_CANDIDATES
+        evolving = allowance.share(count / (count + FINAL_COST))
+        study = _open_study(supernet, unfinished)
+        steps = unfinished.once(
+            "steps", lambda: settings.steps or affordable_steps(children, store, start, count, evolving)
+        )
+        admit = partial(resizer.in_place_of, start, lender.architecture) if resizer else lambda each: each
+        pacer = Pacer(steps, are_fixed=bool(settings.steps))
+        history = children.evolve(study, Evolution(start, settings.seed, admit), store, pacer, count, evolving)
+        final = hold_final(children, store, history, start, resizer, pacer, allowance)
+        keep_weights(loaded, final.winner, unfinished)
+        _winners(loaded, final, searched, resizer, settings).save(supernet)
+    unfinished.end()
+    return final.result(supernet.record.metric, len(history), steps, resizer)
+
+
+def _searched(supernet: Supernet, settings: Settings) -> SearchResult | None:
+    """The last search's winner, unless another start or another budget is asked for."""
+    winners, limits = None if settings.arch else Winners.of(supernet), settings.select(BudgetConfig)
+    results = winners.results if winners else ()
+    return next((each for each in results if not limits.has_limit or each.budget == limits.names[0]), None)
+
+
+@contextmanager
+def _limits(
+    loaded: LoadedSupernet, searched: SearchResult | None, settings: Settings, allowance: Allowance
+) -> Iterator[Resizer | None]:
+    """The budget that is given, or else the search's, with its devices ready to time."""
+    supernet, limits = loaded.supernet, settings.select(BudgetConfig)
+    if not (searched or limits.has_limit):
+        yield None
+        return
+    if searched and searched.vocab_size and searched.max_size_bytes:
+        raise InputError(
+            "`evolve` cannot keep a size limit that needs --vocab-size. Search without it, or give --arch."
+        )
+    settings = settings.defaulting_to(shape_of(searched.serving) if searched else {})
+    with open_fleet(settings.select(DeviceConfig), loaded.text_lengths) as fleet:
+        settings.remember(SERVING_SETTINGS)
+        if limits.has_limit or not searched:
+            budget = read_budgets(limits, supernet.student.teacher_shape, fleet)[0]
+        elif len(searched.devices) == len(fleet):
+            multiples = tuple((each.budget_ms or 1) / (searched.budget_ms or 1) for each in searched.devices)
+            budget = Budget(searched.budget, searched.budget_ms, searched.max_size_bytes, multiples)
+        else:
+            raise InputError(f"The search's budget, {searched.budget}, was for other devices. Give --latency.")
+        space = supernet.space_for(None, loaded.spec) if supernet.record.history.steps else supernet.space
+        fleet.cover(space.spec, space.largest, settings.probes, allowance)
+        priced = PricedSpace(space.spec, space, fleet)
+        is_kept = searched and searched.precision in fleet.precisions
+        precision = searched.precision if searched and is_kept else priced.roomiest_precision(budget)
+        fleet.cover_evolved(space.spec, precision, settings.probes, allowance)
+        yield Resizer(Timer(priced), budget, precision)
+
+
+def _unfinished(
+    supernet: Supernet, searched: SearchResult | None, resizer: Resizer | None, settings: Settings
+) -> Unfinished:
+    starts = settings.arch and str(settings.arch), searched and str(searched.arch)
+    where = resizer and (resizer.budget.name, [profile_key(each.profile.table) for each in resizer.timer.priced.fleet])
+    how = named(settings, "time steps trials learning_rate token_budget seed max_size precision")
+    how |= {} if settings.headroom is None else named(settings, "headroom")
+    return supernet.workdir.unfinished("evolve", supernet.key, *starts, where, (how, settings.chunk_count))
+
+
+def _open_study(supernet: Supernet, unfinished: Unfinished) -> optuna.Study:
+    journal = supernet.folder / "searches" / f"{unfinished.folder.name}.journal"
+    # An earlier evolution's journal is of weights that are gone.
+    unfinished.once("begun", lambda: journal.unlink(missing_ok=True))
+    return open_journal(journal, "evolve", "maximize")
+
+
+def _winners(
+    loaded: LoadedSupernet,
+    final: FinalRound,
+    searched: SearchResult | None,
+    resizer: Resizer | None,
+    settings: Settings,
+) -> Winners:
+    """As a search would leave them, for `finetune` and `export` to follow."""
+    if resizer is None:
+        return Winners((), {}, final.winner.arch)
+    finalist = replace(final.timed[final.winner.arch], score=final.winner.score, loss=final.winner.loss)
+    result = search_result(resizer.budget, [finalist], [], resizer.timer.priced, loaded.supernet.workdir)
+    result = replace(result, metric=loaded.supernet.record.metric, teacher_score=loaded.teacher_score("valid"))
+    if searched:
+        result = replace(
+            result, vocab_size=searched.vocab_size, max_drop=searched.max_drop if searched.budget_ms else None
+        )
+    return Winners((result,), settings.remembered(DEVICE_SETTINGS))

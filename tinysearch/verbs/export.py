@@ -1,0 +1,50 @@
+"""`tinysearch export`: write the ONNX folder for each budget."""
+
+from tinysearch.config.clock import Allowance
+from tinysearch.config.settings import DEVICE_NAMES, DEVICE_SETTINGS, Settings
+from tinysearch.errors import BudgetError
+from tinysearch.exporting.checks import report_unchecked
+from tinysearch.exporting.exporter import ExportConfig, export_choice, export_folders, spares_time
+from tinysearch.profiling.devices import DeviceConfig, open_fleet, shape_of
+from tinysearch.reporting.card import model_card
+from tinysearch.results import ExportResult, first_of_several
+from tinysearch.serving.folder import remove_export
+from tinysearch.study.budget import time_teacher
+from tinysearch.study.winners import Winners, read_choices
+from tinysearch.supernet.loaded import load_supernet
+from tinysearch.supernet.records import Supernet
+from tinysearch.training.loop import TrainerConfig
+from tinysearch.workdir import Workdir
+
+
+def export(workdir: Workdir, settings: Settings, _: Allowance | None = None) -> ExportResult:
+    """With several budgets, one that is not met does not keep the others from being written."""
+    supernet = Supernet.required(workdir)
+    choices = read_choices(supernet, settings.arch, settings.vocab_size)
+    settings = _as_searched(settings, Winners.of(supernet)) if (searched := choices[0].search) else settings
+    loaded = load_supernet(supernet, settings.select(TrainerConfig), settings.stated, choices[0].vocab_size)
+    config, results, failures = settings.select(ExportConfig), [], []
+    folders = export_folders(config, [choice.search.budget if choice.search else "" for choice in choices])
+    with open_fleet(settings.select(DeviceConfig), loaded.text_lengths, searched.devices if searched else ()) as fleet:
+        report_unchecked(choices[0], fleet)
+        teacher_ms = time_teacher(supernet.student.teacher_shape, fleet.first) if spares_time(fleet.first) else None
+        for choice, folder in zip(choices, folders, strict=True):
+            try:
+                results.append(export_choice(loaded, choice, folder, fleet, teacher_ms, config, model_card))
+            except BudgetError as error:
+                failures.append(f"{folder}: {error}")
+    if results and settings.out not in folders:
+        remove_export(settings.out)
+    if failures:
+        raise BudgetError("\n".join([*failures, *(f"{result.path} was written." for result in results)]))
+    return first_of_several(results)
+
+
+def _as_searched(settings: Settings, winners: Winners | None) -> Settings:
+    """With the search's devices and serving settings, but for any that are stated."""
+    assert winners
+    settings = settings.defaulting_to(shape_of(winners.results[0].serving) | {"precision": "auto"})
+    if not settings.stated.isdisjoint(DEVICE_NAMES):
+        return settings
+    devices = Settings.model_validate({name: each for name, each in winners.devices.items() if each})
+    return settings.defaulting_to({name: getattr(devices, name) for name in DEVICE_SETTINGS})

@@ -1,0 +1,23 @@
+"""`tinysearch.load`: an export, ready to predict."""
+
+from pathlib import Path
+
+from tinysearch.errors import InputError
+from tinysearch.serving.folder import SUBNET, Export
+from tinysearch.serving.model import Model
+
+
+def load(folder: Path, backend: str) -> Model:
+    export = Export(folder)
+    if backend == "onnx":
+        return Model(export)
+    if backend != "torch" or SUBNET not in export.manifest.files:
+        raise InputError(f"{folder} has no {backend!r} backend. Use onnx, or torch after `export --format onnx,hf`.")
+    from tinysearch.model.encoder import Encoder
+    from tinysearch.problem.teachers import OwnNetwork
+    from tinysearch.training.accelerator import Accelerator
+
+    encoder = Encoder.load(
+        folder / SUBNET, export.manifest.spec, export.manifest.arch, "Export it again with --overwrite."
+    )
+    return Model(export, OwnNetwork(encoder, Accelerator(encoder.weights["head/out"].device, bf16=False)))

@@ -1,0 +1,57 @@
+"""`tinysearch predict`: run an export on texts, or on a file's rows."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from tinysearch.config.settings import Settings
+from tinysearch.dataset.reading import ReadOptions, stream_texts
+from tinysearch.errors import InputError
+from tinysearch.progress import Progress, say, warn
+from tinysearch.reporting.sheets import Piece, require_sheet, write_sheet
+from tinysearch.results import PredictResult
+from tinysearch.serving.folder import Export
+from tinysearch.serving.model import Model
+from tinysearch.table import Table
+from tinysearch.tasks import Texts
+from tinysearch.tokenization.tokens import report_cut
+
+
+def predict(folder: Path, texts: Sequence[str | Sequence[str]], settings: Settings) -> PredictResult:
+    if bool(len(texts)) == bool(settings.data):
+        raise InputError("Give either texts or --data FILE to predict on.")
+    model, out = Model(Export(folder)), settings.out if "out" in settings.stated else None
+    if out:
+        require_sheet(out, source=settings.data, overwrite=settings.overwrite)
+    rows = rows_cut = 0
+
+    def pieces() -> Iterator[Piece]:
+        nonlocal rows, rows_cut
+        for table, names, read in _tables(model, texts, settings):
+            with Progress(f"Predicting from row {rows + 1:,}") as progress:
+                outputs, cut = model.outputs(read, settings.role, progress)
+            rows, rows_cut = rows + len(read), rows_cut + cut
+            yield Piece(table, names, model.task.decode(read, outputs))
+
+    if out:
+        write_sheet(out, pieces())
+    predictions = () if out else tuple(each for piece in pieces() for each in piece.predictions)
+    report_cut(rows_cut, rows, model.export.manifest.max_length, Model.READ_MORE)
+    return PredictResult(predictions, rows, rows_cut, out)
+
+
+def _tables(
+    model: Model, texts: Sequence[str | Sequence[str]], settings: Settings
+) -> Iterator[tuple[Table, tuple[str, ...], Texts]]:
+    """Each piece of the input, the names of its text columns, and its texts."""
+    columns = model.export.manifest.columns
+    if settings.data is None:
+        rows = model.as_rows(texts)
+        yield Table(columns.text, list(map(list, rows)), list(range(1, len(rows) + 1))), columns.text, rows
+        return
+    reading = ReadOptions(settings.text, task=model.task.name, labelled=False, like=columns)
+    for number, (table, piece) in enumerate(stream_texts(settings.data, reading)):
+        if not number:
+            say(f"{settings.data.name}: text in {' and '.join(map(repr, piece.columns.text))}.")
+        for note in piece.notes:
+            warn(note)
+        yield table, piece.columns.text, piece.examples.texts

@@ -1,0 +1,93 @@
+"""`tinysearch search`: the most accurate subnet that measures within each budget.
+
+What needs torch is imported late, so that a search with no supernet answers without it.
+"""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from tinysearch.architectures.grid import space_named
+from tinysearch.config.clock import Allowance
+from tinysearch.config.settings import DEVICE_SETTINGS, SERVING_SETTINGS, Settings
+from tinysearch.errors import InputError
+from tinysearch.problem.records import Shape
+from tinysearch.profiling.devices import DeviceConfig, open_fleet
+from tinysearch.profiling.lengths import TextLengths, generic_spec
+from tinysearch.profiling.targets import Fleet
+from tinysearch.progress import say
+from tinysearch.results import SearchResult, first_of_several
+from tinysearch.study.budget import BudgetConfig, PricedSpace, read_budgets
+from tinysearch.study.finalists import Timer
+from tinysearch.study.searches import SearchConfig, open_database, searched_space
+from tinysearch.study.unscored import BERT_BASE, what_fits
+from tinysearch.study.winners import Winners, search_result
+from tinysearch.supernet.records import TRAIN_COMMAND, Supernet
+from tinysearch.workdir import Workdir
+
+if TYPE_CHECKING:
+    from tinysearch.study.scoring import SubnetScorer, TuningScorer
+    from tinysearch.supernet.loaded import LoadedSupernet
+
+_PROFILE_SHARE = 0.3
+
+
+def search(workdir: Workdir, settings: Settings, allowance: Allowance, *, reuse: bool = False) -> SearchResult:
+    settings.select(BudgetConfig).require_any()
+    supernet = Supernet.current(workdir)
+    return first_of_several(
+        _search(supernet, settings, allowance, reuse) if supernet else _what_fits(workdir, settings)
+    )
+
+
+def _search(supernet: Supernet, settings: Settings, allowance: Allowance, reuse: bool) -> list[SearchResult]:
+    database = open_database(config := settings.select(SearchConfig), supernet)
+    from tinysearch.study.searcher import Searcher, search_budgets
+    from tinysearch.study.trials import Study
+    from tinysearch.supernet.loaded import load_supernet
+    from tinysearch.training.loop import TrainerConfig
+
+    loaded = load_supernet(supernet, settings.select(TrainerConfig), settings.stated, settings.vocab_size)
+    space = searched_space(supernet.space_for(settings.space, loaded.spec), settings.strategy)
+    with open_fleet(config.devices, loaded.text_lengths) as fleet:
+        settings.remember(SERVING_SETTINGS)
+        scorer = _scorer(loaded, fleet, settings)
+        budgets = read_budgets(config.budget, supernet.student.teacher_shape, fleet)
+        fleet.cover(space.spec, space.largest, settings.probes, allowance.share(_PROFILE_SHARE))
+        timer = Timer(PricedSpace(space.spec, space, fleet))
+        timer.require_possible(budgets)
+        study = Study(timer.priced, scorer.quickly, settings.strategy, config.trial_count, settings.seed, database)
+        results, unfinished = search_budgets(
+            loaded, Searcher(study, timer, scorer), budgets, config, allowance, reuse=reuse
+        )
+    Winners(tuple(results), settings.remembered(DEVICE_SETTINGS)).save(supernet)
+    unfinished.end()
+    return results
+
+
+def _scorer(loaded: "LoadedSupernet", fleet: Fleet, settings: Settings) -> "SubnetScorer | TuningScorer":
+    from tinysearch.study.scoring import SubnetScorer, TuningScorer
+    from tinysearch.supernet.job import JobConfig, prepare_task_job
+
+    if not settings.score_on:
+        return SubnetScorer(loaded.inherited, loaded.judge, fleet.first.serving.batch, fleet.dialect)
+    if not (loaded.supernet.student.is_general and loaded.supernet.record.history.steps):
+        raise InputError("--score-on is for a supernet from `train --objective mlm` or kd. Leave it out.")
+    tunings = (settings.for_tuning(model=loaded.supernet.folder, data=path) for path in settings.score_on)
+    jobs = (prepare_task_job(each.select(JobConfig)) for each in tunings)
+    return TuningScorer([(job.encoder, job.trainer()) for job in jobs], settings.score_steps)
+
+
+def _what_fits(workdir: Workdir, settings: Settings) -> list[SearchResult]:
+    if (limits := settings.select(BudgetConfig)).seeks_fastest:
+        raise InputError(f"--max-drop needs scores, and {workdir.root} holds no supernet. Run `{TRAIN_COMMAND}` first.")
+    say(f"{workdir.root} holds no supernet, so BERT-base stands in for the teacher and nothing is scored.")
+    with open_fleet(settings.select(DeviceConfig), TextLengths()) as fleet:
+        settings.remember(SERVING_SETTINGS)
+        spec = generic_spec(max(target.serving.seq_len for target in fleet))
+        spec = spec.with_vocabulary(settings.vocab_size) if settings.vocab_size else spec
+        budgets = read_budgets(limits, Shape(spec, BERT_BASE), fleet)
+        fleet.cover(spec, BERT_BASE, settings.probes, Allowance())
+        timer = Timer(PricedSpace(spec, space_named(settings.space or "full", spec, BERT_BASE), fleet))
+        results = [search_result(each, *what_fits(timer, each), timer.priced, workdir) for each in budgets]
+    say(f"To score these on your data, run `{TRAIN_COMMAND}` and search again.")
+    return [replace(each, max_drop=settings.max_drop, vocab_size=settings.vocab_size) for each in results]

@@ -1,0 +1,81 @@
+"""`tinysearch train`: one supernet, from which every budget's model is cut."""
+
+from dataclasses import replace
+
+from tinysearch.config.clock import Allowance
+from tinysearch.config.settings import INCIDENTAL_SETTINGS, TRAINING_SETTINGS, Settings
+from tinysearch.errors import InputError
+from tinysearch.results import TrainResult
+from tinysearch.supernet.job import Job, JobConfig, prepare_task_job
+from tinysearch.supernet.records import Supernet
+from tinysearch.supernet.text_job import prepare_text_job
+from tinysearch.supernet.training import finished_supernet, restore_student, train_or_reuse, untrained_supernet
+from tinysearch.workdir import Workdir
+
+# Without a supernet to train, the teacher's shares of the time are taken from this much of it.
+_PREPARING_SHARE = 0.7
+
+
+def train(workdir: Workdir, settings: Settings, allowance: Allowance) -> TrainResult:
+    if settings.arch and settings.init != "random":
+        if "arch" in settings.flagged:
+            raise InputError("In `train`, --arch is the shape of random weights. Give --init random, or leave it out.")
+        settings = settings.model_copy(update={"arch": None})
+    job, any_length = prepare_job(workdir, settings), settings.time is None and settings.steps is None
+    supernet, reused = train_or_reuse(workdir, job, allowance, any_length=any_length)
+    make_current(supernet, job, settings, allowance)
+    record, student = supernet.record, supernet.student
+    return TrainResult(
+        path=supernet.folder,
+        arch=student.shape.architecture,
+        task=student.problem.task_spec.task,
+        metric=record.metric,
+        score=record.history.best.score,
+        teacher_score=record.teacher_score,
+        rows=student.problem.row_counts,
+        rows_cut=student.rows_cut,
+        rows_taught=record.rows_taught,
+        steps=record.history.steps,
+        reused=reused,
+    )
+
+
+def prepare_job(workdir: Workdir, settings: Settings) -> Job:
+    remembered, is_new_shape = workdir.remembered(), "init" in settings.stated and settings.arch
+    was_random = (remembered.get("init"), remembered.get("model")) == ("random", settings.model)
+    # Random weights took their shape from --arch, which is never remembered.
+    current = Supernet.current(workdir) if was_random and settings.init == "random" and not is_new_shape else None
+    if current and current.is_whole:
+        settings = settings.model_copy(update={"arch": current.student.shape.architecture})
+    config = settings.select(JobConfig)
+    return prepare_task_job(config) if settings.objective == "task" else prepare_text_job(workdir, config)
+
+
+def make_current(supernet: Supernet, job: Job, settings: Settings, allowance: Allowance) -> None:
+    restore_student(supernet, job, allowance)
+    settings.remember(TRAINING_SETTINGS, supernet.key)
+    supernet.workdir.unfinished("train", supernet.key).end()
+
+
+def supernet_or_model(workdir: Workdir, settings: Settings, allowance: Allowance, *, may_skip: bool) -> Supernet:
+    """The supernet of these settings. If there is none and it `may_skip` that, the model stands in as it is."""
+    current, remembered = Supernet.current(workdir), workdir.remembered()
+    stated = settings.stated.intersection(TRAINING_SETTINGS).difference(INCIDENTAL_SETTINGS)
+    if not (stated or (current is None and may_skip and settings.model)):
+        return Supernet.required(workdir)
+    if current and all(value == remembered.get(name) for name, value in settings.remembered(tuple(stated)).items()):
+        # Another seed is for this verb, and must not split the rows anew.
+        settings = settings.model_copy(update={"seed": remembered.get("seed", 0)})
+    # Only reading the model and the data shows whether they have changed.
+    job, allowance = prepare_job(workdir, settings), allowance.share_of_time(_PREPARING_SHARE)
+    supernet = finished_supernet(workdir, replace(job, config=replace(job.config, time=None)), any_length=True)
+    if current and current.key.startswith(job.key) and (current.record.history.steps or not may_skip):
+        supernet = current
+    if supernet is None and not may_skip:
+        raise InputError(
+            f"{workdir.root} holds no supernet for this model and data, as they are now. "
+            "Run `tinysearch train`, or give --arch to cut one model with no supernet."
+        )
+    supernet = supernet or untrained_supernet(workdir, job, allowance, settings.arch)
+    make_current(supernet, job, settings, allowance)
+    return supernet
