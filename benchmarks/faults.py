@@ -32,8 +32,8 @@ PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(
     [
         "faults",
-        "tinysearch.stages.run",
-        "tinysearch.stages.evolve",
+        "tinysearch.verbs.run",
+        "tinysearch.verbs.evolve",
         "tinysearch.study.searcher",
         "transformers.models.bert.modeling_bert",
         "sklearn.linear_model",

@@ -18,9 +18,8 @@ from safetensors.torch import save_file
 from tinysearch.architectures import Architecture, Attention, Layer, weight_shapes
 from tinysearch.cli import main
 from tinysearch.model.encoder import Encoder
-from tinysearch.tasks import task_for
-from tinysearch.tasks.spec import TaskSpec
-from tinysearch.tokenization.batches import Tokens
+from tinysearch.tasks import TaskSpec, task_for
+from tinysearch.tokenization import Tokens
 
 BAD = ["awful", "dull", "poor", "boring"]
 GOOD = ["great", "lovely", "fine", "superb"]

@@ -11,7 +11,7 @@ import pytest
 import tinysearch
 from support import call
 from tinysearch import InputError
-from tinysearch.profiling.pricing import Profile
+from tinysearch.profiling import Profile
 from tinysearch.workdir import Workdir
 from tinysearch.workdir.records import FORMAT_VERSION
 from tinysearch_latency import LookupTable

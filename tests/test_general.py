@@ -33,8 +33,9 @@ from tinysearch.architectures.weights import count_parameters
 from tinysearch.config.settings import Settings
 from tinysearch.model.pretrained import load_pretrained, under_word_head
 from tinysearch.problem import corpus as corpora
-from tinysearch.stages.text_materials import open_materials
+from tinysearch.supernet.loaded import load_supernet
 from tinysearch.supernet.records import Supernet
+from tinysearch.training.loop import TrainerConfig
 from tinysearch.workdir import Workdir
 
 TOKENIZER = make_tokenizer().backend_tokenizer
@@ -50,7 +51,7 @@ def general(tmp_path_factory, plain_bert, corpus):
 
 
 def materials_of(workdir):
-    return open_materials(Supernet.required(Workdir(workdir)), Settings())
+    return load_supernet(Supernet.required(Workdir(workdir)), TrainerConfig())
 
 
 def test_packing_keeps_every_token_in_order_and_survives_a_restart(tmp_path, monkeypatch):
@@ -78,7 +79,7 @@ def test_each_epoch_holds_every_training_row_once(tmp_path, training_rows):
 
 
 def test_masking_is_berts_and_changes_with_every_step(general):
-    trainer, fates = replace(materials_of(general[0]).trainer, token_budget=16_000), Counter()
+    trainer, fates = replace(materials_of(general[0]).trainer, config=TrainerConfig(token_budget=16_000)), Counter()
     batch, again, other = (next(trainer.batches(step)).inputs for step in (3, 3, 4))
     asked = batch["labels"] >= 0
     for given, label in zip(batch["input_ids"][asked], batch["labels"][asked], strict=True):

@@ -7,11 +7,10 @@ import pytest
 
 import tinysearch
 from support import write_csv
-from tinysearch.tasks.examples import Examples
-from tinysearch.dataset.inference import learning_fault
 from tinysearch.dataset.reading import ReadOptions, read_dataset
 from tinysearch.dataset.splits import split_examples
 from tinysearch.errors import InputError
+from tinysearch.tasks import TASKS, Examples
 
 TEXTS = ["a fine and warm film", "never again, he said", "loved every minute of it", "the cast was rather dull"]
 CONTEXT = "Ada met Bob in Oslo and Bob left for Rome"
@@ -122,7 +121,10 @@ def test_pairs_are_ranked_only_on_a_sign_that_they_are_queries(read):
 )
 def test_joined_labels_are_told_from_decimals_and_hierarchies(read, labels, task):
     dataset = read("text,label", [(f"a film of row {at}", label) for at, label in enumerate(labels.split())])
-    assert (dataset.task, learning_fault(dataset.task, dataset.examples)) == (task, None)
+    assert (dataset.task, TASKS[dataset.task].learning_fault(dataset.examples.texts, dataset.examples.labels)) == (
+        task,
+        None,
+    )
 
 
 def test_token_lists_are_read_by_position_but_never_in_place_of_the_text(read):

@@ -15,12 +15,12 @@ from safetensors.numpy import load_file, save_file
 
 import tinysearch
 from support import BAD, GOOD, TWO_CLASSES, VOCABULARY, call, make_rows, save_checkpoint, write_csv
-from tinysearch.config.settings import Settings
 from tinysearch.problem.teachers import load_trained
-from tinysearch.stages.task_materials import TaskSupernet
+from tinysearch.supernet.loaded import load_supernet
 from tinysearch.supernet.records import Supernet
-from tinysearch.tasks.spec import Fit
+from tinysearch.tasks import Fit
 from tinysearch.training.accelerator import Accelerator
+from tinysearch.training.loop import TrainerConfig
 from tinysearch.workdir import Workdir
 
 
@@ -244,8 +244,8 @@ def test_unlabeled_rows_take_turns_with_labelled_ones_when_time_is_short(capsys,
     tinysearch.train(model=tuned_distilbert, data=reviews, unlabeled=extra, time="0.01s")
     assert "16 of 400 training rows, and 16 unlabeled" in capsys.readouterr().err
 
-    loaded = TaskSupernet(Supernet.required(Workdir(tmp_path / "tinysearch-run")), Settings(), None)
-    lessons = loaded.trainer.lessons
+    loaded = load_supernet(Supernet.required(Workdir(tmp_path / "tinysearch-run")), TrainerConfig())
+    lessons = loaded.trainer.training
     answered = np.isfinite(lessons.taught[:, 0])
     assert (len(lessons), answered.sum(), (lessons.targets >= 0).sum()) == (416, 32, 400)
     expected = loaded.accelerator.outputs(loaded.pretrained, loaded.pretrained.architecture, lessons.tokens)
@@ -300,7 +300,7 @@ def test_the_fastest_model_ships_inherited_weights_if_further_training_strays(ca
 
 
 def test_real_rows_make_up_about_half_of_the_lessons(workdir):
-    lessons = TaskSupernet(Supernet.required(Workdir(workdir)), Settings(), None).trainer.lessons
+    lessons = load_supernet(Supernet.required(Workdir(workdir)), TrainerConfig()).trainer.training
     assert len(lessons) > 3 * 400
     assert (lessons.targets >= 0).mean() == pytest.approx(0.5, abs=0.07)
 

@@ -12,15 +12,11 @@ from sklearn.metrics import ndcg_score, roc_curve
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
 from support import FILLER, TWO_CLASSES, make_rows, make_tokenizer
-from tinysearch.problem.definition import negative_class
-from tinysearch.tasks import task_for
-from tinysearch.tasks.arrays import ragged
+from tinysearch.tasks import TaskSpec, ragged, task_for
+from tinysearch.tasks.classification import negative_class
 from tinysearch.tasks.embedding import recall_at_10
-from tinysearch.tasks.spec import TaskSpec
 from tinysearch.tasks.tagging import entities
-from tinysearch.tokenization.tokens import cutting_at
-from tinysearch.tokenization.vocabulary import trim_vocabulary
-from tinysearch.tokenization.windows import encode
+from tinysearch.tokenization import cutting_at, encode, trim_vocabulary
 
 TOKENIZER = make_tokenizer().backend_tokenizer
 QA = task_for(TaskSpec("qa", "f1", windows=True, abstains=True))

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 
 import tinysearch
 from tinysearch.dataset.columns import Columns
-from tinysearch.tasks.examples import Examples, label_names
 from tinysearch.dataset.reading import ReadOptions, read_dataset, require_learnable
 from tinysearch.errors import InputError
+from tinysearch.tasks import Examples, label_names
 
 ROWS = [
     ("A fine, warm film", "good"),

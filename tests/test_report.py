@@ -15,8 +15,9 @@ import pytest
 
 import tinysearch
 from support import call, free_port, make_rows, required, write_csv
-from tinysearch.stages.task_materials import TaskSupernet
-from tinysearch.supernet.records import Supernet, Winners
+from tinysearch.study.winners import Winners
+from tinysearch.supernet.loaded import TaskSupernet
+from tinysearch.supernet.records import Supernet
 from tinysearch.workdir import Workdir
 
 HOSTILE = "<script>document.title='owned'</script><img src=x onerror=alert(1)> &amp;"

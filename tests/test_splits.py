@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tinysearch.tasks.examples import Examples
 from tinysearch.dataset.overlap import group_rows
 from tinysearch.dataset.splits import split_examples
 from tinysearch.errors import InputError
+from tinysearch.tasks import Examples
 
 QUICK = settings(derandomize=True, max_examples=50, deadline=None, database=None)
 

@@ -15,14 +15,12 @@ from tinysearch.architectures import WORDS, Backbone, Head, ModelSpec
 from tinysearch.config.clock import Allowance
 from tinysearch.dataset.augment import augment
 from tinysearch.problem.teachers import load_trained
-from tinysearch.tasks import NO_TARGET
+from tinysearch.tasks import NO_TARGET, Fit
 from tinysearch.tasks.class_matching import match_classes
-from tinysearch.tasks.spec import Fit
+from tinysearch.tokenization import Encoded, cutting_at, tokenize, trim_vocabulary
 from tinysearch.tokenization.batches import group_by_length
-from tinysearch.tokenization.tokens import cutting_at, tokenize
-from tinysearch.tokenization.vocabulary import trim_vocabulary
-from tinysearch.tokenization.windows import Encoded
 from tinysearch.training.accelerator import Accelerator
+from tinysearch.training.loop import TrainerConfig
 from tinysearch.training.objectives import LabelledRows
 from tinysearch.training.optimizer import SliceAdam
 from tinysearch.training.task_trainer import TaskTrainer
@@ -42,10 +40,9 @@ def make_trainer(*, bf16=False, flip_validation=False):
     validation = replace(lessons, targets=1 - targets) if flip_validation else lessons
     return TaskTrainer(
         accelerator=Accelerator(torch.device("cpu"), bf16),
-        lessons=lessons,
+        training=lessons,
         validation=validation,
-        token_budget=96,
-        seed=0,
+        config=TrainerConfig(token_budget=96),
     )
 
 

@@ -9,8 +9,7 @@ from pydantic import PlainSerializer, PlainValidator
 
 from tinysearch.architectures import Architecture, Precision
 from tinysearch.errors import InputError
-from tinysearch.tasks.predictions import AnyPrediction
-from tinysearch.tasks.spec import Cutoff
+from tinysearch.tasks import AnyPrediction, Cutoff
 from tinysearch_latency import DeviceInfo, FitErrors, Serving
 
 

@@ -8,8 +8,7 @@ import numpy as np
 
 from tinysearch.dataset.overlap import group_rows, normalised, stated_groups
 from tinysearch.errors import InputError, counted, first_few
-from tinysearch.tasks import TASKS, Examples, label_names
-from tinysearch.tasks.examples import unknown_names
+from tinysearch.tasks import TASKS, Examples, label_names, unknown_names
 
 HELD_OUT_SHARE = 0.1
 MOST_HELD_OUT = 4000

@@ -12,15 +12,14 @@ from tinysearch.graph.builder import build_graph
 from tinysearch.graph.dialect import SAFE_DIALECT, Dialect
 from tinysearch.graph.runtime import Runner
 from tinysearch.model.encoder import Encoder
+from tinysearch.profiling import Fleet, Profiler, Target
 from tinysearch.profiling.agreement import CHECKED_ROWS, disagreement, require_on_provider
 from tinysearch.profiling.benchmark import TIMING_SECONDS
-from tinysearch.profiling.profiler import Profiler
-from tinysearch.profiling.targets import Fleet, Target
 from tinysearch.progress import say, warn
 from tinysearch.results import Latency
 from tinysearch.study.winners import Choice
 from tinysearch.supernet.loaded import LoadedSupernet
-from tinysearch.tokenization.batches import in_row_order
+from tinysearch.tokenization import in_row_order
 from tinysearch.units import format_bytes, format_ms
 from tinysearch_latency import Graph, Timing
 

@@ -10,8 +10,7 @@ from tinysearch.graph.runtime import Runner
 from tinysearch.model.encoder import Encoder
 from tinysearch.progress import Progress
 from tinysearch.supernet.loaded import GeneralSupernet, LoadedSupernet, TaskSupernet
-from tinysearch.tasks import Outputs, Task, TaskSpec, Texts
-from tinysearch.tasks.thresholds import Detector
+from tinysearch.tasks import Detector, Outputs, Task, TaskSpec, Texts
 from tinysearch.tokenization import encode
 
 

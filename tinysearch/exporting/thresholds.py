@@ -8,9 +8,8 @@ from tinysearch.errors import InputError
 from tinysearch.problem.records import Rows
 from tinysearch.problem.teacher_outputs import TeacherOutputs
 from tinysearch.progress import say
-from tinysearch.tasks import TASKS, Outputs, Task, Texts
+from tinysearch.tasks import TASKS, Detector, Outputs, Task, Texts
 from tinysearch.tasks.classification import negative_class
-from tinysearch.tasks.thresholds import Detector
 
 
 @dataclass(frozen=True)

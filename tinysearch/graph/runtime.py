@@ -9,8 +9,8 @@ import onnxruntime
 
 from tinysearch.progress import Progress
 from tinysearch.tasks import Floats, Indices, Outputs
-from tinysearch.tokenization import Batch, Tokens
-from tinysearch.tokenization.batches import group_by_length, in_row_order
+from tinysearch.tokenization import Batch, Tokens, in_row_order
+from tinysearch.tokenization.batches import group_by_length
 
 _CHUNK_BATCHES = 256
 _TOKENS = 256

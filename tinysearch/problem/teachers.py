@@ -22,8 +22,8 @@ from tinysearch.model.sentence import read_embedder
 from tinysearch.problem.records import Shape, TeacherRecord
 from tinysearch.progress import Progress
 from tinysearch.tasks import TASKS, Fit, Floats, Outputs, Task, Texts
-from tinysearch.tokenization import Batch, Tokens, cutting_at, encode
-from tinysearch.tokenization.batches import group_by_length, in_row_order, leading
+from tinysearch.tokenization import Batch, Tokens, cutting_at, encode, in_row_order
+from tinysearch.tokenization.batches import group_by_length, leading
 from tinysearch.tokenization.tokens import lower_casing
 from tinysearch.training.accelerator import Accelerator
 

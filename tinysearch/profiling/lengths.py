@@ -10,8 +10,7 @@ import numpy as np
 from tinysearch.architectures import Backbone, ModelSpec
 from tinysearch.errors import InputError
 from tinysearch.progress import warn
-from tinysearch.tokenization import Tokens
-from tinysearch.tokenization.tokens import within_positions
+from tinysearch.tokenization import Tokens, within_positions
 
 _AUTO_PERCENTILE = 95
 _MANY_LONGER = 10

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from tinysearch.errors import InputError
 from tinysearch.table import Table
-from tinysearch.tasks.predictions import AnyPrediction
+from tinysearch.tasks import AnyPrediction
 from tinysearch.workdir import atomic
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t", ".jsonl": None}

@@ -10,13 +10,11 @@ from tinysearch.errors import InputError, first_few
 from tinysearch.progress import Progress, warn
 from tinysearch.results import EvalResult
 from tinysearch.serving.model import Model
-from tinysearch.tasks import Examples, Outputs, Task, TaskSpec, Texts, label_names, task_for
+from tinysearch.tasks import Detector, Examples, Outputs, Task, TaskSpec, Texts, label_names, task_for, unknown_names
 from tinysearch.tasks.embedding import cosines, recall_at_10
-from tinysearch.tasks.examples import unknown_names
 from tinysearch.tasks.regression import Regression
 from tinysearch.tasks.task import checked_metric
-from tinysearch.tasks.thresholds import Detector
-from tinysearch.tokenization.tokens import report_cut
+from tinysearch.tokenization import report_cut
 
 
 def evaluate(model: Model, path: Path, reading: ReadOptions, metric: str | None) -> EvalResult:

@@ -15,8 +15,7 @@ from tinysearch.dataset.columns import Columns
 from tinysearch.errors import InputError
 from tinysearch.results import Arch, Latency
 from tinysearch.tasks import TaskSpec
-from tinysearch.tokenization import cutting_at
-from tinysearch.tokenization.tokens import read_tokenizer
+from tinysearch.tokenization import cutting_at, read_tokenizer
 from tinysearch.workdir import atomic, read_record, tidy, write_record
 from tinysearch_latency import DeviceInfo, Serving
 

@@ -7,8 +7,7 @@ from tinysearch.errors import InputError
 from tinysearch.graph.runtime import Runner
 from tinysearch.progress import Progress, warn
 from tinysearch.serving.folder import Export
-from tinysearch.tasks import Outputs, Texts, task_for
-from tinysearch.tasks.predictions import AnyPrediction
+from tinysearch.tasks import AnyPrediction, Outputs, Texts, task_for
 from tinysearch.tokenization import Tokens, encode
 
 

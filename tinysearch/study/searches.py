@@ -12,9 +12,8 @@ from tinysearch.architectures.grid import PAPER_STRATEGIES, Grid
 from tinysearch.config.parsers import as_percentage
 from tinysearch.errors import InputError, flag
 from tinysearch.problem.corpus import content_hash
-from tinysearch.profiling.devices import DeviceConfig
-from tinysearch.profiling.pricing import profile_key, timings_key
-from tinysearch.profiling.targets import Fleet
+from tinysearch.profiling import DeviceConfig, Fleet, profile_key
+from tinysearch.profiling.pricing import timings_key
 from tinysearch.results import SearchResult
 from tinysearch.study.budget import BudgetConfig
 from tinysearch.supernet.records import Supernet

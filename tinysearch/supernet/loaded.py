@@ -17,14 +17,12 @@ from tinysearch.problem.records import ROWS, TEACHER_WEIGHTS, Rows
 from tinysearch.problem.rows import with_enough_validation
 from tinysearch.problem.teacher_outputs import TeacherOutputs
 from tinysearch.problem.teachers import OwnNetwork, Teacher, load_trained
-from tinysearch.profiling.lengths import TextLengths
+from tinysearch.profiling import TextLengths
 from tinysearch.progress import say
 from tinysearch.supernet.records import TOKENIZER, Supernet, refinetune_cure
 from tinysearch.supernet.text_job import refuse_task_options, text_trainer
 from tinysearch.tasks import Indices, task_for
-from tinysearch.tokenization import tokenize
-from tinysearch.tokenization.tokens import read_tokenizer
-from tinysearch.tokenization.vocabulary import trim_vocabulary
+from tinysearch.tokenization import read_tokenizer, tokenize, trim_vocabulary
 from tinysearch.training.accelerator import Accelerator
 from tinysearch.training.loop import Trainer, TrainerConfig
 from tinysearch.training.objectives import LabelledRows

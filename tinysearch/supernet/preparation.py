@@ -22,8 +22,7 @@ from tinysearch.supernet.job import Job, TaskJob
 from tinysearch.supernet.ordering import order_by_importance
 from tinysearch.supernet.records import TOKENIZER, Student, Supernet, SupernetRecord
 from tinysearch.supernet.text_job import TextJob, text_trainer
-from tinysearch.tokenization import tokenize
-from tinysearch.tokenization.batches import shuffled_batches
+from tinysearch.tokenization import shuffled_batches, tokenize
 from tinysearch.training.history import Check, History
 from tinysearch.training.loop import Trainer, usual_rate
 from tinysearch.workdir import RECORD, WEIGHTS, Unfinished, Workdir, atomic, read_record, retrain_cure, write_record

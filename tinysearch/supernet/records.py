@@ -11,7 +11,7 @@ from tinysearch.architectures import NO_HEAD, Architecture, Attention, ModelSpec
 from tinysearch.architectures.grid import space_named
 from tinysearch.errors import InputError
 from tinysearch.problem.records import Problem, Shape, TeacherRecord
-from tinysearch.profiling.lengths import TextLengths
+from tinysearch.profiling import TextLengths
 from tinysearch.results import FinetuneResult
 from tinysearch.training.history import History
 from tinysearch.workdir import RECORD, Workdir, fingerprint, named, read_record, retrain_cure

@@ -28,8 +28,7 @@ from tinysearch.supernet.job import (
 )
 from tinysearch.supernet.records import Student, require_heads_like
 from tinysearch.tasks import Fit, TaskSpec
-from tinysearch.tokenization import cutting_at
-from tinysearch.tokenization.tokens import within_positions
+from tinysearch.tokenization import cutting_at, within_positions
 from tinysearch.training.accelerator import Accelerator
 from tinysearch.training.loop import TrainerConfig
 from tinysearch.training.text_trainers import DistillingTrainer, MaskingTrainer, TextTrainer

@@ -1,21 +1,24 @@
 """The tasks, by name."""
 
 from tinysearch.errors import InputError
-from tinysearch.tasks.arrays import Floats, Indices, Outputs, Targets, ragged
+from tinysearch.tasks.arrays import NO_TARGET, Floats, Indices, Outputs, Targets, ragged
 from tinysearch.tasks.classification import Classification
 from tinysearch.tasks.embedding import Embedder
-from tinysearch.tasks.examples import Examples, Texts, label_names
+from tinysearch.tasks.examples import Examples, Texts, class_index, label_names, unknown_names
 from tinysearch.tasks.multilabel import Multilabel
+from tinysearch.tasks.predictions import AnyPrediction
 from tinysearch.tasks.qa import QuestionAnswering
 from tinysearch.tasks.ranking import Ranking
 from tinysearch.tasks.regression import Regression
-from tinysearch.tasks.spec import Fit, TaskConfig, TaskSpec
+from tinysearch.tasks.spec import Cutoff, Fit, TaskConfig, TaskSpec
 from tinysearch.tasks.tagging import Tagging
-from tinysearch.tasks.task import Task
+from tinysearch.tasks.task import Task, TokenTask
+from tinysearch.tasks.thresholds import Detector
 
 __all__ = [
-    "TASKS", "Examples", "Fit", "Floats", "Indices", "Outputs", "Targets", "Task", "TaskConfig", "TaskSpec", "Texts",
-    "label_names", "ragged", "task_for",
+    "NO_TARGET", "TASKS", "AnyPrediction", "Cutoff", "Detector", "Examples", "Fit", "Floats", "Indices", "Outputs",
+    "Targets", "Task", "TaskConfig", "TaskSpec", "Texts", "TokenTask", "class_index", "label_names", "ragged",
+    "task_for", "unknown_names",
 ]  # fmt: skip
 
 # A file of no stated task is offered to the last of these first.

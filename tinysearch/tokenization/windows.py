@@ -9,8 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from tokenizers import Encoding, Tokenizer
 
-from tinysearch.tasks import Floats, Indices, Outputs, Task, Texts, ragged
-from tinysearch.tasks.task import TokenTask
+from tinysearch.tasks import Floats, Indices, Outputs, Task, Texts, TokenTask, ragged
 from tinysearch.tokenization.batches import Tokens, leading
 from tinysearch.tokenization.tokens import CHUNK_ROWS, cutting_at, second_start, tokenize
 

@@ -16,8 +16,7 @@ from tinysearch.errors import InputError
 from tinysearch.model.encoder import Encoder
 from tinysearch.model.forward import Forward
 from tinysearch.tasks import Floats, Outputs
-from tinysearch.tokenization import Batch, Tokens
-from tinysearch.tokenization.batches import in_row_order
+from tinysearch.tokenization import Batch, Tokens, in_row_order
 
 # Casts and copies eat a small gain, and narrow models are all overhead.
 _LEAST_BF16_GAIN = 1.3

@@ -8,9 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tinysearch.tasks import Indices, Outputs, Targets, Task
+from tinysearch.tasks import Indices, Outputs, Targets, Task, TokenTask
 from tinysearch.tasks.losses import TEMPERATURE
-from tinysearch.tasks.task import TokenTask
 from tinysearch.tokenization import Encoded, Tokens
 from tinysearch.training.history import Assessment
 

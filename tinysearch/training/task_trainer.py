@@ -12,8 +12,7 @@ from tinysearch.architectures import Architecture
 from tinysearch.graph.runtime import Runner
 from tinysearch.model.encoder import Encoder
 from tinysearch.model.forward import Forward, Inputs
-from tinysearch.tokenization import Batch, Tokens
-from tinysearch.tokenization.batches import shuffled_batches
+from tinysearch.tokenization import Batch, Tokens, shuffled_batches
 from tinysearch.training.history import Assessment
 from tinysearch.training.loop import Trainer
 from tinysearch.training.objectives import LabelledRows

@@ -18,8 +18,7 @@ from tinysearch.evolution.resizing import Resizer
 from tinysearch.evolution.rounds import ChildTrainer
 from tinysearch.evolution.start import affordable_steps, choose_start, first_weights
 from tinysearch.model.branches import Branches
-from tinysearch.profiling.devices import DeviceConfig, open_fleet, shape_of
-from tinysearch.profiling.pricing import profile_key
+from tinysearch.profiling import DeviceConfig, open_fleet, profile_key, shape_of
 from tinysearch.progress import say
 from tinysearch.results import EvolveResult, SearchResult
 from tinysearch.study.budget import Budget, BudgetConfig, PricedSpace, read_budgets

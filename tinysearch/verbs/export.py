@@ -5,7 +5,7 @@ from tinysearch.config.settings import DEVICE_NAMES, DEVICE_SETTINGS, Settings
 from tinysearch.errors import BudgetError
 from tinysearch.exporting.checks import report_unchecked
 from tinysearch.exporting.exporter import ExportConfig, export_choice, export_folders, spares_time
-from tinysearch.profiling.devices import DeviceConfig, open_fleet, shape_of
+from tinysearch.profiling import DeviceConfig, open_fleet, shape_of
 from tinysearch.reporting.card import model_card
 from tinysearch.results import ExportResult, first_of_several
 from tinysearch.serving.folder import remove_export

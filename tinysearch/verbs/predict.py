@@ -13,7 +13,7 @@ from tinysearch.serving.folder import Export
 from tinysearch.serving.model import Model
 from tinysearch.table import Table
 from tinysearch.tasks import Texts
-from tinysearch.tokenization.tokens import report_cut
+from tinysearch.tokenization import report_cut
 
 
 def predict(folder: Path, texts: Sequence[str | Sequence[str]], settings: Settings) -> PredictResult:

@@ -6,8 +6,7 @@ from tinysearch.config.settings import SERVING_SETTINGS, TRAINING_SETTINGS, Sett
 from tinysearch.errors import InputError
 from tinysearch.exporting.exporter import ExportConfig, export_folders
 from tinysearch.exporting.thresholds import ThresholdConfig, wanted_detector
-from tinysearch.profiling.devices import DeviceConfig, open_fleet
-from tinysearch.profiling.targets import Fleet
+from tinysearch.profiling import DeviceConfig, Fleet, open_fleet
 from tinysearch.results import ExportResult, SearchResult
 from tinysearch.serving.folder import different_export, existing_manifest
 from tinysearch.study.budget import BudgetConfig, PricedSpace, read_budgets
@@ -17,8 +16,7 @@ from tinysearch.supernet.job import Job, TaskJob
 from tinysearch.supernet.loaded import load_supernet
 from tinysearch.supernet.training import finished_supernet, train_or_reuse
 from tinysearch.tasks import task_for
-from tinysearch.tokenization import encode, tokenize
-from tinysearch.tokenization.vocabulary import trim_vocabulary
+from tinysearch.tokenization import encode, tokenize, trim_vocabulary
 from tinysearch.training.loop import TrainerConfig
 from tinysearch.verbs.export import export
 from tinysearch.verbs.finetune import finetune

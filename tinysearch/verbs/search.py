@@ -11,9 +11,7 @@ from tinysearch.config.clock import Allowance
 from tinysearch.config.settings import DEVICE_SETTINGS, SERVING_SETTINGS, Settings
 from tinysearch.errors import InputError
 from tinysearch.problem.records import Shape
-from tinysearch.profiling.devices import DeviceConfig, open_fleet
-from tinysearch.profiling.lengths import TextLengths, generic_spec
-from tinysearch.profiling.targets import Fleet
+from tinysearch.profiling import DeviceConfig, Fleet, TextLengths, generic_spec, open_fleet
 from tinysearch.progress import say
 from tinysearch.results import SearchResult, first_of_several
 from tinysearch.study.budget import BudgetConfig, PricedSpace, read_budgets
