@@ -18,7 +18,8 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # What the manual's commands become here. Real ssh, PostgreSQL and torchrun have tests of their own.
 SMALLER = {
     r"--time \w+|(?=--model)(?!.*--time)": "--steps 6 ",
-    r'time="\w+"': "steps=6, probes=12, trials=2",
+    r'time="\w+"': "steps=6",
+    r"tinysearch\.(run|search)\(": r"\g<0>trials=2, probes=12, ",
     r"(?<=[ ,+\"])\d+ms": "60ms",
     r"--device ssh://pi@host --threads 4": "--via env",
     r"ssh://pi@host": "cpu",
@@ -35,6 +36,7 @@ SMALLER = {
 
 
 def blocks(page):
+    """A block marked `py` is shown but not run."""
     return re.findall(r"^```(sh|python|js)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
@@ -51,7 +53,7 @@ def test_the_page_works(page, tmp_path, tuned_distilbert, plain_bert, corpus, wo
         write_csv(
             tmp_path / name,
             make_rows(rows, rows),
-            ("review", "stars") if name in ("train.csv", "test.csv") else ("text", "label"),
+            ("message", "class") if name in ("train.csv", "test.csv") else ("text", "label"),
         )
     shutil.copy(corpus, "corpus.txt")
     if page.name in ("serving.md", "devices.md", "evolve.md"):
@@ -67,10 +69,11 @@ def test_the_page_works(page, tmp_path, tuned_distilbert, plain_bert, corpus, wo
             line = re.sub(pattern, replacement, line)
         return line
 
+    names = {}
     for language, code in blocks(page):
         lines = [smaller(line) for line in code.replace("\\\n", "").splitlines()]
         if language == "python":
-            exec("\n".join(lines), {})
+            exec("\n".join(lines), names)
         elif language == "js":
             modules = required(Path(sys.prefix, "loaders/node_modules"), "Run `make runtimes`.")
             (tmp_path / "node_modules").symlink_to(modules)
