@@ -1,4 +1,4 @@
-"""Formulas and convolutions: their notation, torch against ONNX, padding, and the store that they start from."""
+"""What is particular to formulas and convolutions. architectures/test_mixer_contract.py has what all kinds share."""
 
 import random
 from dataclasses import replace
@@ -12,16 +12,11 @@ from hypothesis import strategies as st
 from support import as_tensors, random_encoder, random_tokens
 from tinysearch import Architecture, Attention, Convolution, GraphAttention, InputError, Layer, parse_formula
 from tinysearch.architectures import Backbone, Head, ModelSpec
-from tinysearch.architectures.architecture import KERNELS
 from tinysearch.architectures.formula import BINARY, STANDARD, UNARY
 from tinysearch.architectures.mutation import random_formula
 from tinysearch.architectures.notation import read_architecture
-from tinysearch.graph.builder import build_graph, estimate_file_bytes
-from tinysearch.graph.dialect import Dialect
-from tinysearch.graph.runtime import Runner
 from tinysearch.model.branches import Branches
-from tinysearch.model.mixers import convolve
-from tinysearch.supernet.ordering import order_by_importance
+from tinysearch.model.mixers import TorchConvolution
 
 BERT = Backbone(20, 80, source_head_size=6)
 BACKBONES = [
@@ -29,7 +24,6 @@ BACKBONES = [
     replace(BERT, scales_by_kept_size=True, distance_buckets=(2, 1, 0, 3, 4)),
     replace(BERT, pre_norm=True, gated=True, rotary_bases=(100.0,), windows=(0, 2)),
 ]
-# One row is as long as a head is wide, which would hide a swap of the two axes.
 TOKENS = random_tokens([9, 6, 2], 20, 0)
 FORMULAS = [random_formula(random.Random(seed)) for seed in range(200)]
 
@@ -38,35 +32,21 @@ def stack(*mixers, hidden=12):
     return Architecture(hidden, tuple(Layer(source, mixer, 8) for source, mixer in enumerate(mixers)))
 
 
-def check_everywhere(spec, architecture, seed, tokens=TOKENS):
-    encoder, rows = random_encoder(spec, architecture, seed), np.arange(len(tokens))
-    runner = Runner(build_graph(spec, architecture, encoder.arrays(), "fp32", Dialect(portable=seed % 2)).model)
-    padded = tokens.batch(rows)
-    alone = np.vstack([encoder.forward(as_tensors(tokens.batch(rows[at : at + 1]))) for at in rows])
-    padded.inputs["input_ids"][padded.inputs["attention_mask"] == 0] = 7
-    for outputs in (encoder.forward(as_tensors(padded)).numpy(), runner.run(padded)):
-        np.testing.assert_allclose(outputs, alone, atol=3e-4, err_msg=str(architecture))
-
-
-def test_random_graphs_agree_in_torch_and_onnx_and_ignore_padding():
+def test_random_formulas_reach_every_operation():
     assert {node.op for formula in FORMULAS for node in formula.nodes} == {*UNARY, *BINARY, *"QKVP"}
-    for seed, formula in enumerate(FORMULAS):
-        spec = ModelSpec(BACKBONES[seed % 3], Head(3, ("first", "mean")[seed // 3 % 2]))
-        check_everywhere(spec, stack(Attention(1, 6), GraphAttention(2, 6, formula)), seed)
 
 
-@pytest.mark.parametrize("kernel", KERNELS)
-@pytest.mark.parametrize("pooling", ["first", "mean"])
-def test_every_kernel_agrees_in_torch_and_onnx_and_ignores_padding(kernel, pooling):
-    spec = ModelSpec(BACKBONES[kernel % 3], Head(3, pooling))
-    check_everywhere(
-        spec, stack(Convolution(3, 5, kernel), Convolution(2, 8, kernel)), kernel, random_tokens([70, 4], 20, 0)
-    )
+def test_a_formula_has_projections_only_for_its_inputs():
+    shapes = GraphAttention(3, 6, parse_formula("softmax(cosine(Q, P)) @ Q")).weight_shapes(BERT, 12)
+    assert shapes.keys() == {"Q", "Q_bias", "P", "P_bias", "out"}
 
 
 def test_a_kernel_is_the_softmax_of_its_taps_with_the_centre_stored_first():
-    impulse = torch.eye(5)[2].reshape(1, 5, 1, 1)
-    spread = convolve(impulse, torch.tensor([[0.5, 0.2, 0.3]]).log(), torch.ones(1, 5))
+    weights = TorchConvolution.branch(torch.ones(1, 1, 1), torch.zeros(1, 1), BERT)
+    weights["taps"] = torch.tensor([[0.5, 0.2, 0.3]]).log()
+    weights = {f"0/mixer/{name}": each for name, each in weights.items()}
+    impulse = torch.eye(5)[2].reshape(1, 5, 1)
+    spread = TorchConvolution(Convolution(1, 1, 3), 0, BERT, weights, None, torch.ones(1, 5), False)(impulse)
     torch.testing.assert_close(spread.flatten(), torch.tensor([0, 0.3, 0.5, 0.2, 0]))
 
 
@@ -77,21 +57,6 @@ def test_standard_attention_as_a_graph_is_the_built_in_one(backbone, pooling):
     as_graph = Branches.of(built_in).child(stack(*[GraphAttention(2, 4, STANDARD)] * 2))
     inputs = as_tensors(TOKENS.batch(np.arange(3)))
     torch.testing.assert_close(as_graph.forward(inputs), built_in.forward(inputs), atol=1e-5, rtol=0)
-
-
-def test_evolved_mixers_slice_sort_and_quantise_like_the_rest():
-    formula, spec = parse_formula("softmax(cosine(Q, P)) @ Q"), ModelSpec(BERT, Head(3))
-    whole = random_encoder(spec, stack(Convolution(3, 6, 7), GraphAttention(3, 6, formula)), 0)
-    part, batch = stack(Convolution(2, 4, 7), GraphAttention(1, 5, formula), hidden=8), TOKENS.batch(np.arange(3))
-    inputs = as_tensors(batch)
-    torch.testing.assert_close(whole.forward(inputs, part), whole.extract(part).forward(inputs))
-    torch.testing.assert_close(
-        order_by_importance(whole, [inputs]).forward(inputs), whole.forward(inputs), atol=1e-4, rtol=0
-    )
-    assert not {"1/mixer/K", "1/mixer/V"} & whole.weights.keys()
-    small = build_graph(spec, whole.architecture, whole.arrays(), "int8").model
-    np.testing.assert_allclose(Runner(small).run(batch), whole.forward(inputs), atol=0.15)
-    assert len(small) <= estimate_file_bytes(spec, whole.architecture, "int8")
 
 
 def test_the_store_lends_central_taps_and_takes_back_only_what_a_child_had():
@@ -115,8 +80,6 @@ def test_formulas_print_as_they_read_and_have_one_form():
     assert all(parse_formula(str(each)) == each for each in FORMULAS)
     assert parse_formula("(V + --K) + Q.T.T") == parse_formula("Q + (K + V)")
     assert parse_formula("Q - K") == parse_formula("-K + Q") != parse_formula("K - Q")
-    shape = stack(GraphAttention(2, 6, FORMULAS[0]), Convolution(1, 4, 31))
-    assert read_architecture(shape.written) == shape
 
 
 @pytest.mark.parametrize(

@@ -21,8 +21,9 @@ if TYPE_CHECKING:
         status,
         train,
     )
-    from tinysearch.architectures.architecture import Architecture, Attention, Convolution, GraphAttention, Layer
+    from tinysearch.architectures.architecture import Architecture, Layer
     from tinysearch.architectures.formula import Formula, parse_formula
+    from tinysearch.architectures.mixers import Attention, Convolution, GraphAttention
     from tinysearch.errors import BudgetError, InputError, TinysearchError
     from tinysearch.results import (
         BenchResult,

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from tinysearch.architectures.architecture import Architecture, Attention, Layer
+from tinysearch.architectures.architecture import Architecture, Layer
 from tinysearch.architectures.backbone import ModelSpec
+from tinysearch.architectures.mixers import Attention
 from tinysearch.architectures.space import Recipe, Space
 
 PAPER_SPACES = ("mlm", "kd")

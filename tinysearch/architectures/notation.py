@@ -11,7 +11,7 @@ from typing import Any
 
 import yaml
 
-from tinysearch.architectures.architecture import MAX_LAYERS, Architecture, Attention
+from tinysearch.architectures.architecture import MAX_LAYERS, Architecture
 from tinysearch.errors import InputError
 
 PRESETS = resources.files("tinysearch_presets")
@@ -37,7 +37,7 @@ def as_authors_write(architecture: Architecture) -> dict[str, Any] | None:
     sizes = [
         (layer.ffn, layer.mixer.heads, layer.mixer.width)
         for place, layer in enumerate(architecture.layers)
-        if isinstance(layer.mixer, Attention) and layer.ffn and layer.source == place
+        if layer.mixer and layer.mixer.is_standard and layer.ffn and layer.source == place
     ]
     if len(sizes) < len(architecture.layers):
         return None

@@ -11,8 +11,9 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, TypeAlias
 
-from tinysearch.architectures.architecture import Architecture, Attention, Layer, Mixer
+from tinysearch.architectures.architecture import Architecture, Layer
 from tinysearch.architectures.backbone import ModelSpec
+from tinysearch.architectures.mixers import Attention, Mixer
 from tinysearch.architectures.stock import head_fault, stock_mixers
 from tinysearch.errors import InputError
 

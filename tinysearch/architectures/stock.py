@@ -1,7 +1,8 @@
 """Which shapes plain transformers can load."""
 
-from tinysearch.architectures.architecture import Architecture, Attention
+from tinysearch.architectures.architecture import Architecture
 from tinysearch.architectures.backbone import Backbone, ModelSpec
+from tinysearch.architectures.mixers import Attention
 
 
 def stock_mixers(backbone: Backbone, full: Attention, hidden: int) -> list[Attention]:

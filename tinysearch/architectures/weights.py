@@ -5,12 +5,10 @@ the leading corner of the supernet's weight of the same name.
 """
 
 from math import prod
-from typing import TypeAlias
 
-from tinysearch.architectures.architecture import Architecture, Convolution, GraphAttention, Mixer
+from tinysearch.architectures.architecture import Architecture
 from tinysearch.architectures.backbone import Backbone, Head, ModelSpec
-
-Shapes: TypeAlias = dict[str, tuple[int, ...]]
+from tinysearch.architectures.mixers import Shapes
 
 WORDS = "embeddings/words"
 
@@ -30,7 +28,7 @@ def weight_shapes(spec: ModelSpec, architecture: Architecture) -> Shapes:
     for layer in architecture.layers:
         mixer, ffn = f"{layer.source}/mixer", f"{layer.source}/ffn"
         if layer.mixer:
-            shapes |= {f"{mixer}/{name}": shape for name, shape in _mixer(backbone, layer.mixer, hidden).items()}
+            shapes |= {f"{mixer}/{name}": shape for name, shape in layer.mixer.weight_shapes(backbone, hidden).items()}
         if layer.ffn:
             for part in ("in", "gate") if backbone.gated else ("in",):
                 shapes |= {f"{ffn}/{part}": (layer.ffn, hidden), f"{ffn}/{part}_bias": (layer.ffn,)}
@@ -56,28 +54,6 @@ def count_parameters(backbone: Backbone, architecture: Architecture) -> int:
     shapes = weight_shapes(ModelSpec(backbone, Head(outputs=0)), architecture)
     # FFN centres fold into the bias that follows them, and a kernel's map into its taps.
     return sum(prod(shape) for name, shape in shapes.items() if not name.endswith(("/centre", "_map")))
-
-
-def tap_places(kernel: int) -> list[int]:
-    """Where each tap is stored, from left to right. The centre is first, so a corner holds the central taps."""
-    return [2 * abs(offset) - (offset < 0) for offset in range(-(kernel // 2), kernel // 2 + 1)]
-
-
-def _mixer(backbone: Backbone, mixer: Mixer, hidden: int) -> Shapes:
-    heads, size = mixer.heads, mixer.head_size
-    shapes: Shapes = {}
-    if isinstance(mixer, GraphAttention):
-        for name in mixer.formula.inputs:
-            shapes |= {name: (heads, size, hidden), f"{name}_bias": (heads, size)}
-    else:
-        name = "glu" if isinstance(mixer, Convolution) else "qkv"
-        shapes |= {name: (heads, mixer.projections, size, hidden), f"{name}_bias": (heads, mixer.projections, size)}
-    shapes["out"] = (heads, size, hidden)
-    if isinstance(mixer, Convolution):
-        shapes |= {"taps": (heads, mixer.kernel), f"taps{mixer.kernel}_map": (mixer.kernel, mixer.kernel)}
-    elif backbone.distance_buckets:
-        shapes["distance_bias"] = (heads, max(backbone.distance_buckets) + 1)
-    return shapes
 
 
 def _norm(block: str, hidden: int) -> Shapes:

@@ -8,9 +8,9 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from tinysearch.architectures import Architecture, Attention, Convolution, Formula, GraphAttention, Mixer
-from tinysearch.architectures.architecture import KERNELS
+from tinysearch.architectures import Architecture, Attention, Formula, GraphAttention, Mixer
 from tinysearch.architectures.formula import STANDARD
+from tinysearch.architectures.mixers import MIXERS
 from tinysearch.architectures.mutation import Place, mutant
 
 _PARENTS = 5
@@ -110,9 +110,9 @@ class Evolution:
         self, mixer: Mixer | None, source: int, priorities: Priorities, rng: random.Random
     ) -> tuple[Mixer, list[Draw]]:
         assert mixer
-        formula, changes_kind = formula_of(mixer), rng.random() < self.kind_change_chance
+        formula, changes_kind = mixer.as_formula, rng.random() < self.kind_change_chance
         if (formula is None) != changes_kind:
-            return Convolution(mixer.heads, mixer.head_size, rng.choice(KERNELS)), []
+            return rng.choice([mixer.as_kind(kind, each) for kind in MIXERS for each in kind.choices]), []
         if formula is None:
             return attention_like(mixer), []
         formula, place, op = mutant(formula, rng, lambda at, operations: priorities.choose(source, at, operations, rng))
@@ -120,10 +120,9 @@ class Evolution:
 
 
 def formula_of(mixer: Mixer | None) -> Formula | None:
-    return mixer.formula if isinstance(mixer, GraphAttention) else STANDARD if isinstance(mixer, Attention) else None
+    return mixer.as_formula if mixer else None
 
 
 def attention_like(mixer: Mixer, formula: Formula = STANDARD) -> Mixer:
     """Of the same size. The standard formula is the built-in attention, whose graph is faster."""
-    sizes = mixer.heads, mixer.head_size
-    return Attention(*sizes) if formula == STANDARD else GraphAttention(*sizes, formula)
+    return mixer.as_kind(Attention) if formula == STANDARD else mixer.as_kind(GraphAttention, formula)

@@ -9,9 +9,9 @@ from pathlib import Path
 import optuna
 import torch
 
-from tinysearch.architectures import Architecture, Convolution
+from tinysearch.architectures import Architecture
 from tinysearch.config.clock import Allowance
-from tinysearch.evolution.op_nas import Child, Draw, Evolution, Scored, formula_of
+from tinysearch.evolution.op_nas import Child, Draw, Evolution, Scored
 from tinysearch.evolution.pacing import Pacer
 from tinysearch.model.branches import Branches
 from tinysearch.model.encoder import Encoder
@@ -106,9 +106,7 @@ class ChildTrainer:
 
 def _trial(child: Child, assessed: Assessment | None, merit: float | None) -> optuna.trial.FrozenTrial:
     mixers = {
-        f"layer {layer.source}": f"convolution {mixer.kernel}"
-        if isinstance(mixer, Convolution)
-        else str(formula_of(mixer))
+        f"layer {layer.source}": str(mixer.as_formula or f"{mixer.name} {getattr(mixer, mixer.key)}")
         for layer in child.architecture.layers
         if (mixer := layer.mixer)
     }

@@ -6,7 +6,8 @@ Stored profiles hold these amounts, so a term may be added but never redefined.
 
 from collections import defaultdict
 
-from tinysearch.architectures import Architecture, Convolution, GraphAttention, ModelSpec
+from tinysearch.architectures import Architecture, ModelSpec
+from tinysearch.architectures.mixers import EVOLVED_MIXERS
 from tinysearch_latency import Serving, Terms
 
 # A device may have any of these steps in cost. The fit gives no price to those that it lacks.
@@ -20,17 +21,13 @@ STEPS = {
     **{name: f"weights beyond {size} MB" for size, name in _WEIGHT_CACHES.items()},
     **{name: f"activations beyond {size} MB" for size, name in _ACTIVATION_CACHES.items()},
 }
-EVOLVED_KINDS = frozenset({"formula", "convolution"})
-# The kernels for attention's products, which are always in fp32.
-_HEAD_COLUMNS = 16
-# The operations of a formula that cost much more for each element than a plain pass does.
-_ELEMENTWISE = {"softmax": "softmax", "logsigmoid": "logsigmoid", "euclidean": "roots"}
+EVOLVED_KINDS = frozenset(kind.name for kind in EVOLVED_MIXERS)
 
 
 def cost_terms(spec: ModelSpec, architecture: Architecture, precision: str, serving: Serving) -> Terms:
     """The amounts of work in one run of the graph."""
     terms: Terms = defaultdict(float)
-    hidden, length, tokens = architecture.hidden, serving.seq_len, serving.batch * serving.seq_len
+    hidden, tokens = architecture.hidden, serving.batch * serving.seq_len
 
     def add(kind: str, **amounts: float) -> None:
         for name, amount in amounts.items():
@@ -53,25 +50,16 @@ def cost_terms(spec: ModelSpec, architecture: Architecture, precision: str, serv
         add("embedding-projection", products=embedded * hidden, stream=stream)
     every_token, last_mixing_layer = True, architecture.last_mixing_layer
     for layer in architecture.layers:
-        first_only = head.pooling == "first" and layer is last_mixing_layer
-        if isinstance(layer.mixer, Convolution | GraphAttention):
-            every_token, units = not first_only, _evolved_work(layer.mixer, hidden, serving, first_only)
-            add("convolution" if isinstance(layer.mixer, Convolution) else "formula", **units)
-        elif first_only:
-            assert layer.mixer
-            every_token, kind, width = False, f"first-token{positions}", layer.mixer.width
-            add(kind, blocks=1, attention=hidden * width, reads=stream, scores=stream * layer.mixer.heads)
-            if backbone.rotary_bases:
-                add(kind, products=stream * width, units=tokens * width)
-        elif layer.mixer:
-            width, size, scores = layer.mixer.width, layer.mixer.head_size, tokens * layer.mixer.heads * length
-            kind = f"attention{positions}"
-            add(kind, blocks=1, stream=stream, units=tokens * width, products=stream * width)
-            add(kind, scores=scores, score_products=scores * (size + -size % _HEAD_COLUMNS))
-            if backbone.window(layer.source):
-                add(kind, windowed_scores=scores)
-            add_steps(hidden, 3 * width)
-            add_steps(width, hidden)
+        if mixer := layer.mixer:
+            first_only = head.pooling == "first" and layer is last_mixing_layer
+            length = min(serving.seq_len, mixer.reach) if first_only and mixer.reach else serving.seq_len
+            every_token, kind = not first_only, mixer.name
+            if mixer.is_standard:
+                kind = ("first-token" if first_only else kind) + positions
+            add(kind, **mixer.work(backbone, layer.source, hidden, serving.batch, length, first_only))
+            if mixer.is_standard and every_token:
+                add_steps(hidden, 3 * mixer.width)
+                add_steps(mixer.width, hidden)
         if not every_token:
             add(f"first-token{positions}", ffn=hidden * layer.ffn)
             continue
@@ -94,26 +82,6 @@ def cost_terms(spec: ModelSpec, architecture: Architecture, precision: str, serv
     return dict(terms)
 
 
-def _evolved_work(mixer: Convolution | GraphAttention, hidden: int, serving: Serving, first_only: bool) -> Terms:
-    length = serving.seq_len
-    if isinstance(mixer, Convolution) and first_only:
-        length = min(length, mixer.kernel // 2 + 1)
-    stream, units = serving.batch * length * hidden, serving.batch * length * mixer.width
-    products = units * hidden * (mixer.projections + (not first_only))
-    work: Terms = defaultdict(float, blocks=1, stream=stream, units=units * mixer.projections, products=products)
-    if isinstance(mixer, Convolution):
-        # Channels that do not fill the vector unit take a slower kernel.
-        return work | {"odd_taps" if mixer.width % 4 else "taps": units * mixer.kernel}
-    sizes = {"n": length, "d": mixer.head_size}
-    for node in mixer.formula.nodes:
-        elements = serving.batch * mixer.heads * sizes[node.shape[0]] * sizes[node.shape[1]]
-        if node.op in ("matmul", "cosine", "euclidean"):
-            work["head_products"] += elements * sizes[node.operands[0].shape[1]]
-        if node.operands:
-            work[_ELEMENTWISE.get(node.op, "elements")] += elements
-    return work
-
-
 def is_evolved(terms: Terms) -> bool:
     return any(f"{kind}/blocks" in terms for kind in EVOLVED_KINDS)
 
@@ -122,10 +90,11 @@ def multiply_adds(terms: Terms) -> float:
     """In the products that run for every token."""
     total = 0.0
     for name, amount in terms.items():
-        if name.startswith("attention"):
-            total += amount * {"products": 4, "score_products": 2}.get(name.partition("/")[2], 0)
-        elif name in ("formula/products", "formula/head_products", "convolution/products"):
+        kind, _, term = name.partition("/")
+        if kind.startswith("attention"):
+            total += amount * {"products": 4, "score_products": 2}.get(term, 0)
+        elif kind in EVOLVED_KINDS and term in ("products", "head_products"):
             total += amount
-        elif name.startswith("ffn-") and name.endswith("/products"):
-            total += amount * (3 if "gated" in name else 2)
+        elif kind.startswith("ffn-") and term == "products":
+            total += amount * (3 if "gated" in kind else 2)
     return total

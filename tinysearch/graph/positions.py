@@ -32,6 +32,9 @@ class Positions:
         length = self._graph.op("Gather", self._graph.op("Shape", "input_ids"), self._integer(1))
         return self._graph.op("Range", self._integer(0), length, self._integer(1))
 
+    def first(self, tokens: str) -> str:
+        return self._graph.op("Gather", tokens, self._graph.integers(0), axis=1)
+
     def rotate(self, heads: str, base: float, size: int) -> str:
         """Rotary positions on (B, H, N, S)."""
         graph, (cosines, sines) = self._graph, self._turns(base, size)

@@ -10,11 +10,8 @@ import torch
 from torch import Tensor
 
 from tinysearch.architectures import Architecture, ModelSpec, weight_shapes
-from tinysearch.architectures.architecture import KERNELS
 from tinysearch.model.encoder import Encoder, corner
-
-# A new kernel's logits fall by this much with each step from the centre, so that a wide one is no plain average.
-_FALL = 0.15
+from tinysearch.model.mixers import TORCH_MIXERS
 
 
 @dataclass(frozen=True)
@@ -30,7 +27,10 @@ class Branches:
             if layer.mixer:
                 block = f"{layer.source}/mixer/"
                 own = {name.removeprefix(block): each for name, each in weights.items() if name.startswith(block)}
-                weights |= {block + name: each for name, each in _both_branches(own, encoder.spec).items()}
+                values, bias = (TORCH_MIXERS[layer.mixer.name].values(own, end) for end in ("", "_bias"))
+                for kind in TORCH_MIXERS.values():
+                    for name, start in kind.branch(values, bias, encoder.spec.backbone).items():
+                        weights[block + name] = _with_corner(start, own[name]) if name in own else start
         return cls(encoder.spec, weights)
 
     def child(self, architecture: Architecture) -> Encoder:
@@ -44,11 +44,8 @@ class Branches:
 
     def with_child(self, child: Encoder) -> "Branches":
         """The store with this child's weights written back."""
-        weights = dict(self.weights)
-        for name, learnt in _apart(child.weights).items():
-            weights[name] = weights[name].clone()
-            corner(weights[name], tuple(learnt.shape)).copy_(learnt)
-        return Branches(self.spec, weights)
+        learnt = {name: _with_corner(self.weights[name], each) for name, each in _apart(child.weights).items()}
+        return Branches(self.spec, self.weights | learnt)
 
 
 def _apart(weights: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -61,19 +58,6 @@ def _apart(weights: dict[str, Tensor]) -> dict[str, Tensor]:
     return apart
 
 
-def _both_branches(own: dict[str, Tensor], spec: ModelSpec) -> dict[str, Tensor]:
-    out = own["out"]
-    new: dict[str, Tensor] = {}
-    for end in ("", "_bias"):
-        values = next((own[name + end] for name in "VPKQ" if name in own), None)
-        values = own[f"glu{end}"][:, 0] / 2 if values is None else values
-        # A gate of zero lets half through.
-        new |= {name + end: values for name in "QKVP"} | {f"glu{end}": torch.stack([2 * values, 0 * values], 1)}
-    distances = (torch.arange(KERNELS[-1], device=out.device) + 1) // 2
-    taps = (-_FALL * distances).repeat(len(out), 1)
-    if "taps" in own:
-        taps[:, : own["taps"].shape[1]] = own["taps"]
-    new |= {f"taps{kernel}_map": torch.eye(kernel, device=out.device) for kernel in KERNELS}
-    if buckets := spec.backbone.distance_buckets:
-        new["distance_bias"] = out.new_zeros(len(out), max(buckets) + 1)
-    return new | own | {"taps": taps}
+def _with_corner(whole: Tensor, part: Tensor) -> Tensor:
+    corner(whole := whole.clone(), tuple(part.shape)).copy_(part)
+    return whole

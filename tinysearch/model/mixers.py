@@ -1,60 +1,189 @@
-"""What the evolved mixers compute from their projections. `graph/mixers.py` mirrors it.
+"""What each kind of mixer computes, and how its weights start. `graph/mixers.py` mirrors it.
 
-Shapes: B rows, N tokens, H heads, S units in a head.
+Shapes: B rows, N tokens, D hidden units, H heads, S units in a head.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from tinysearch.architectures import Formula
-from tinysearch.architectures.formula import EPSILON
-from tinysearch.architectures.weights import tap_places
+from tinysearch.architectures import Backbone, Convolution, Formula, GraphAttention, Mixer
+from tinysearch.architectures.formula import EPSILON, INPUTS
+from tinysearch.architectures.mixers import KERNELS
+
+# Finite, since a padded token may have no real one in its window.
+MASKED_SCORE = -1e30
+# A new kernel's logits fall by this much with each step from the centre, so that a wide one is no plain average.
+_FALL = 0.15
+_PLAIN: dict[str, Callable[..., Tensor]] = {"neg": torch.neg, "add": torch.add, "softsign": functional.softsign}
 
 
-def apply_formula(
-    formula: Formula, inputs: Mapping[str, Tensor], mask: Tensor, offsets: Tensor, scale: float
-) -> Tensor:
-    """On inputs of (B, H, N, S). `offsets` are what attention adds to its scores, for padding and distance."""
-    real = mask[:, None, None]
+@dataclass(frozen=True)
+class TorchMixer:
+    """One pass through a mixer. A kind with weights other than Q, K, V and P gives `values` and `branch` too."""
 
-    def apply(node: Formula, operands: list[Tensor]) -> Tensor:
-        match node.op, operands:
-            case "neg", [value]:
-                return -value
-            case "transpose", [value]:
-                return value.mT
-            case "scale", [value]:
-                return value * scale
-            case "softmax", [value] if node.shape == "nn":
-                return (value + offsets).softmax(-1)
-            case "softmax", [value]:
-                return (value.masked_fill(~real, -torch.inf) if node.shape[1] == "n" else value).softmax(-1)
-            case "logsigmoid", [value]:
-                return functional.logsigmoid(value)
-            case "softsign", [value]:
-                return functional.softsign(value)
-            case "add", [left, right]:
-                return left + right
-            case "matmul", [left, right]:
-                return (left * real if node.sums_padding else left) @ right
-            case "cosine", [left, right]:
-                return (left / (_squares(left) + EPSILON).sqrt()) @ (right / (_squares(right) + EPSILON).sqrt()).mT
-            case "euclidean", [left, right]:
-                return ((_squares(left) + _squares(right).mT - 2 * left @ right.mT).relu() + EPSILON).sqrt()
-        return inputs[node.op]
+    mixer: Mixer
+    source: int
+    backbone: Backbone
+    weights: Mapping[str, Tensor]
+    taps: dict[str, Tensor] | None
+    mask: Tensor
+    first_only: bool
 
-    return formula.evaluate(apply)
+    def __call__(self, hidden: Tensor) -> Tensor:
+        """(B, N, H, S), for the output projection. If `first_only`, the first token's will do."""
+        raise NotImplementedError
+
+    @staticmethod
+    def values(own: Mapping[str, Tensor], end: str) -> Tensor:
+        """What stands for attention's value projection among its `own` weights, or its bias if `end` is "_bias"."""
+        return next(own[name + end] for name in "VPKQ" if name in own)
+
+    @staticmethod
+    def branch(values: Tensor, bias: Tensor, backbone: Backbone) -> dict[str, Tensor]:
+        """Starting weights for every mixer of this kind, from another kind's `values`."""
+        weights = dict.fromkeys(INPUTS, values) | {f"{name}_bias": bias for name in INPUTS}
+        buckets = backbone.distance_buckets
+        return weights | ({"distance_bias": values.new_zeros(len(values), max(buckets) + 1)} if buckets else {})
+
+    def _weight(self, name: str) -> Tensor:
+        return self.weights[f"{self.source}/mixer/{name}"]
+
+    def _project(self, name: str, hidden: Tensor) -> Tensor:
+        bias = self._weight(f"{name}_bias")
+        projected = functional.linear(hidden, self._weight(name).flatten(0, -2), bias.flatten())
+        return projected.view(*hidden.shape[:-1], *bias.shape)
+
+    def _score_offsets(self, queries: int) -> Tensor:
+        """What padding and distance add to the scores. It broadcasts to (B, H, queries, N)."""
+        window, hidden_keys = self.backbone.window(self.source), ~self.mask[:, None, None]
+        if not (window or self.backbone.distance_buckets):
+            return hidden_keys * MASKED_SCORE
+        places = torch.arange(self.mask.shape[1], device=self.mask.device)
+        distances = places - places[:queries, None]
+        offsets = (hidden_keys | (distances.abs() > window) if window else hidden_keys) * MASKED_SCORE
+        if not (buckets := self.backbone.distance_buckets):
+            return offsets
+        index = distances.clamp(-(reach := len(buckets) // 2), reach) + reach
+        return offsets + self._weight("distance_bias")[:, places.new_tensor(buckets)[index]]
 
 
-def convolve(units: Tensor, taps: Tensor, mask: Tensor) -> Tensor:
-    """(B, N, H, S) under each head's kernel, which is the softmax of its `taps`."""
-    kernel, size = taps.shape[1], units.shape[-1]
-    weights = taps.softmax(-1)[:, tap_places(kernel)].repeat_interleave(size, 0)[:, None]
-    channels = (units.flatten(2) * mask[..., None]).mT
-    return functional.conv1d(channels, weights, padding=kernel // 2, groups=len(weights)).mT.reshape(units.shape)
+class TorchAttention(TorchMixer):
+    def __call__(self, hidden: Tensor) -> Tensor:
+        base, scale = self.backbone.rotary_base(self.source), self.backbone.score_scale(self.mixer.head_size)
+        if self.first_only:
+            return self._from_first(hidden, base, scale)
+        projected = self._project("qkv", hidden)
+        if self.taps is not None:
+            self.taps[f"{self.source}/mixer/qkv"] = projected
+        query, key, value = split_qkv(projected, base)
+        # These products are small and change shape every batch, and a CPU compiles each new bf16 shape.
+        with torch.autocast("cpu", enabled=False):
+            offsets = self._score_offsets(queries=hidden.shape[1])
+            return functional.scaled_dot_product_attention(query, key, value, offsets, scale=scale).transpose(1, 2)
+
+    def _from_first(self, hidden: Tensor, base: float, scale: float) -> Tensor:
+        """With one query, the key projection can act on that query and the value projection on the
+        weighted sum, so no token is projected. The key bias shifts all scores alike and drops out.
+        Rotary keys differ by position, and so have to be projected.
+        """
+        to_query, to_key, to_value = self._weight("qkv").unbind(1)
+        query_bias, key_bias, value_bias = self._weight("qkv_bias").unbind(1)
+        query = torch.einsum("bd,hsd->bhs", hidden[:, 0], to_query) + query_bias
+        if base or self.taps is not None:
+            keys = torch.einsum("bnd,hsd->bnhs", hidden, to_key) + key_bias
+        if self.taps is not None:
+            self.taps.update({f"{self.source}/mixer/query": query[:, None], f"{self.source}/mixer/key": keys})
+        seeking = (query * scale if base else torch.einsum("bhs,hsd->bhd", query * scale, to_key)).float()
+        with torch.autocast("cpu", enabled=False):
+            if base:
+                scores = (_rotate(keys.transpose(1, 2).float(), base) @ seeking[..., None]).squeeze(-1)
+            else:
+                scores = seeking @ hidden.mT
+            pooled = (scores + self._score_offsets(queries=1)[:, :, 0]).softmax(-1) @ hidden
+        return (torch.einsum("bhd,hsd->bhs", pooled, to_value) + value_bias)[:, None]
+
+
+class TorchFormula(TorchMixer):
+    mixer: GraphAttention
+
+    def __call__(self, hidden: Tensor) -> Tensor:
+        inputs, real = {}, self.mask[:, None, None]
+        for name in self.mixer.formula.inputs:
+            heads = self._project(name, hidden).float().transpose(1, 2)
+            inputs[name] = _rotate(heads, self.backbone.rotary_base(self.source)) if name in "QK" else heads
+
+        def apply(node: Formula, operands: list[Tensor]) -> Tensor:
+            match node.op, operands:
+                case "transpose", [value]:
+                    return value.mT
+                case "scale", [value]:
+                    return value * self.backbone.score_scale(self.mixer.head_size)
+                case "softmax", [value] if node.shape == "nn":
+                    return (value + offsets).softmax(-1)
+                case "softmax", [value]:
+                    return (value.masked_fill(~real, -torch.inf) if node.shape[1] == "n" else value).softmax(-1)
+                case "logsigmoid", [value]:
+                    return functional.logsigmoid(value)
+                case "matmul", [left, right]:
+                    return (left * real if node.sums_padding else left) @ right
+                case "cosine", [left, right]:
+                    return (left / (_squares(left) + EPSILON).sqrt()) @ (right / (_squares(right) + EPSILON).sqrt()).mT
+                case "euclidean", [left, right]:
+                    return ((_squares(left) + _squares(right).mT - 2 * left @ right.mT).relu() + EPSILON).sqrt()
+            return _PLAIN[node.op](*operands) if operands else inputs[node.op]
+
+        with torch.autocast(hidden.device.type, enabled=False):
+            offsets = self._score_offsets(queries=hidden.shape[1])
+            return self.mixer.formula.evaluate(apply).transpose(1, 2)
+
+
+class TorchConvolution(TorchMixer):
+    mixer: Convolution
+
+    def __call__(self, hidden: Tensor) -> Tensor:
+        mixer, (values, gates) = self.mixer, self._project("glu", hidden).float().unbind(3)
+        with torch.autocast("cpu", enabled=False):
+            taps = (self._weight("taps") @ self._weight(f"taps{mixer.kernel}_map")).softmax(-1)
+            kernels = taps[:, mixer.tap_places].repeat_interleave(mixer.head_size, 0)[:, None]
+            channels = ((values * gates.sigmoid()).flatten(2) * self.mask[..., None]).mT
+            mixed = functional.conv1d(channels, kernels, padding=mixer.kernel // 2, groups=mixer.width)
+            return mixed.mT.reshape(values.shape)
+
+    @staticmethod
+    def values(own: Mapping[str, Tensor], end: str) -> Tensor:
+        return own[f"glu{end}"][:, 0] / 2
+
+    @staticmethod
+    def branch(values: Tensor, bias: Tensor, backbone: Backbone) -> dict[str, Tensor]:
+        # A gate of zero lets half through.
+        weights = {name: torch.stack([2 * each, 0 * each], 1) for name, each in (("glu", values), ("glu_bias", bias))}
+        distances = (torch.arange(KERNELS[-1], device=values.device) + 1) // 2
+        weights["taps"] = (-_FALL * distances).repeat(len(values), 1)
+        return weights | {f"taps{kernel}_map": torch.eye(kernel, device=values.device) for kernel in KERNELS}
+
+
+TORCH_MIXERS = {"attention": TorchAttention, "formula": TorchFormula, "convolution": TorchConvolution}
+
+
+def split_qkv(projected: Tensor, rotary_base: float) -> tuple[Tensor, Tensor, Tensor]:
+    """Queries, keys and values, each (B, H, N, S)."""
+    query, key, value = (part.transpose(1, 2) for part in projected.float().unbind(3))
+    return _rotate(query, rotary_base), _rotate(key, rotary_base), value
+
+
+def _rotate(heads: Tensor, base: float) -> Tensor:
+    """Rotary positions on (B, H, N, S), unless `base` is 0. Unit i turns together with unit i + S/2."""
+    if not base:
+        return heads
+    length, size = heads.shape[-2:]
+    speeds = 1.0 / base ** (torch.arange(0, size, 2, device=heads.device) / size)
+    angles = torch.arange(length, device=heads.device)[:, None] * speeds
+    (lower, upper), cos, sin = heads.chunk(2, -1), angles.cos(), angles.sin()
+    return torch.cat([lower * cos - upper * sin, upper * cos + lower * sin], -1)
 
 
 def _squares(rows: Tensor) -> Tensor:

@@ -5,18 +5,8 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from tinysearch.architectures import (
-    Architecture,
-    Attention,
-    Convolution,
-    GraphAttention,
-    Head,
-    Layer,
-    ModelSpec,
-    Pooling,
-)
-from tinysearch.architectures.architecture import KERNELS
-from tinysearch.architectures.mutation import random_formula
+from tinysearch.architectures import Architecture, Attention, Head, Layer, ModelSpec, Pooling
+from tinysearch.architectures.mixers import EVOLVED_MIXERS
 from tinysearch.architectures.space import log_uniform
 from tinysearch.graph.costs import cost_terms, multiply_adds
 from tinysearch_latency import Entry, Serving, doubts
@@ -59,19 +49,13 @@ def next_probe(spec: ModelSpec, serving: Serving, taken: Sequence[Entry], most_m
 
 
 def evolved_probe(spec: ModelSpec, serving: Serving, index: int, most_work: float) -> Probe:
-    """Layers of formulas or, in turn, of convolutions. Their FFNs are thin, so that the mixers' cost shows."""
+    """Layers of each evolved kind in turn. Their FFNs are thin, so that the mixers' cost shows."""
     rng, layers = random.Random(f"evolved {index}"), []
     spec = ModelSpec(replace(spec.backbone, positions=max(serving.seq_len, 2)), Head(pooling="mean"))
-    shape, formula = _draw(rng, spec, serving, most_work), random_formula(rng)
+    shape, kind = _draw(rng, spec, serving, most_work), EVOLVED_MIXERS[index % len(EVOLVED_MIXERS)]
+    setting = kind.sample(rng, index // len(EVOLVED_MIXERS))
     for layer in shape.layers:
-        if mixer := layer.mixer:
-            sizes = mixer.heads, mixer.head_size
-            mixer = (
-                Convolution(*sizes, KERNELS[-1 - index // 2 % len(KERNELS)])
-                if index % 2
-                else GraphAttention(*sizes, formula)
-            )
-        layers.append(Layer(layer.source, mixer, min(layer.ffn, 32)))
+        layers.append(Layer(layer.source, layer.mixer and layer.mixer.as_kind(kind, setting), min(layer.ffn, 32)))
     return Probe(spec, Architecture(shape.hidden, tuple(layers)))
 
 

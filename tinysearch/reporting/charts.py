@@ -3,17 +3,19 @@
 import base64
 import io
 from collections.abc import Mapping, Sequence
+from itertools import cycle
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
-from tinysearch.architectures import Architecture, Convolution, GraphAttention, Mixer
+from tinysearch.architectures import Architecture, Mixer
+from tinysearch.architectures.mixers import MIXERS
 from tinysearch.results import ExportResult, SearchResult
 from tinysearch.training.history import History
 
-_OURS, _MUTED, _LIMIT = "#0b6bcb", "#8a94a0", "#c2410c"
-_COLOURS = {"attention": _OURS, "formula": "#7c3aed", "convolution": "#0d9488", "FFN": "#e0a030"}
+_OURS, _MUTED, _LIMIT, _FFN = "#0b6bcb", "#8a94a0", "#c2410c", "#e0a030"
+_COLOURS = dict(zip((kind.name for kind in MIXERS), cycle((_OURS, "#7c3aed", "#0d9488", "#be185d", "#4d7c0f"))))
 
 
 def front(exports: Sequence[ExportResult], searches: Sequence[SearchResult]) -> str:
@@ -45,8 +47,8 @@ def layers(winner: Architecture, source: Architecture, source_name: str) -> str:
         for layer in shape.layers:
             width = layer.mixer.width if layer.mixer else 0
             if layer.mixer:
-                axes.barh(layer.source, width, color=_COLOURS[_kind(layer.mixer)], label=_kind(layer.mixer))
-            axes.barh(layer.source, layer.ffn, left=width, color=_COLOURS["FFN"], label="FFN")
+                axes.barh(layer.source, width, color=_COLOURS[layer.mixer.name], label=layer.mixer.name)
+            axes.barh(layer.source, layer.ffn, left=width, color=_FFN, label="FFN")
             sizes = f"{Mixer.__str__(layer.mixer) if layer.mixer else 'no mixer'}, {layer.ffn or 'no FFN'}"
             axes.text(width + layer.ffn, layer.source, f" {sizes}", va="center", fontsize=8)
         axes.set(title=f"{name}, {shape.hidden} wide", xlabel="units", xlim=(0, 1.3 * longest))
@@ -75,7 +77,7 @@ def prediction(probes: Sequence[tuple[float, float]], chosen: Sequence[tuple[flo
 
 def time_spent(shares: Mapping[str, float], total_ms: float) -> str:
     axes = _axes("ms", "", height=max(3.4, 0.8 + 0.2 * len(shares)))
-    colours = [_OURS if "mixer" in name else _COLOURS["FFN"] if "FFN" in name else _MUTED for name in shares]
+    colours = [_OURS if "mixer" in name else _FFN if "FFN" in name else _MUTED for name in shares]
     bars = axes.barh(list(shares), [share * total_ms for share in shares.values()], color=colours)
     axes.bar_label(bars, [f" {share:.0%}" for share in shares.values()], fontsize=8)
     axes.tick_params(axis="y", labelsize=8)
@@ -94,16 +96,6 @@ def curves(histories: Mapping[str, History], metric: str) -> str:
             history.best.step, history.best.score, "o", color=line.get_color(), markerfacecolor="none", markersize=10
         )
     return _image(axes)
-
-
-def _kind(mixer: Mixer) -> str:
-    return (
-        "convolution"
-        if isinstance(mixer, Convolution)
-        else "formula"
-        if isinstance(mixer, GraphAttention)
-        else "attention"
-    )
 
 
 def _axes(across: str, up: str, height: float = 3.4) -> Axes:

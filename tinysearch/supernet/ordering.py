@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from tinysearch.architectures import Attention, Head, ModelSpec
+from tinysearch.architectures import Head, ModelSpec
 from tinysearch.model.encoder import Encoder
 from tinysearch.model.forward import Forward, Inputs
 
@@ -41,7 +41,7 @@ def order_by_importance(encoder: Encoder, batches: Iterable[Inputs], *, bf16: bo
         moments = _measure(encoder, batches)
     weights = {name: weight.cpu().clone() for name, weight in encoder.weights.items()}
     for layer in encoder.architecture.layers:
-        if isinstance(layer.mixer, Attention):
+        if layer.mixer and layer.mixer.is_standard:
             _order_attention(weights, f"{layer.source}/mixer", moments, rotary=bool(encoder.spec.backbone.rotary_bases))
         if layer.ffn:
             _order_ffn(weights, f"{layer.source}/ffn", moments[f"{layer.source}/ffn/units"])

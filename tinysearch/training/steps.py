@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol, TypeAlias
 from torch import Tensor
 
 from tinysearch.architectures import WORDS, Architecture, weight_shapes
-from tinysearch.architectures.weights import Shapes
+from tinysearch.architectures.mixers import Shapes
 from tinysearch.model.encoder import Encoder, corner
 from tinysearch.model.forward import Forward, Inputs, Weights
 from tinysearch.tokenization.batches import Batch
