@@ -78,11 +78,7 @@ def _from_authors(written: dict[Any, Any]) -> dict[str, Any]:
     if type(depth) is not int or not 1 <= depth <= MAX_LAYERS:
         raise InputError(f"In the architecture, {_DEPTH} must be from 1 to {MAX_LAYERS}, not {depth!r:.40}.")
     for key, sizes in zip(_BY_LAYER, lists, strict=True):
-        if (
-            not isinstance(sizes, list | tuple)
-            or len(sizes) != depth
-            or any(type(n) is not int or n < 1 for n in sizes)
-        ):
+        if not isinstance(sizes, list | tuple) or [type(n) for n in sizes] != [int] * depth or min(sizes) < 1:
             raise InputError(f"In the architecture, {key} must list {depth} whole numbers above 0, not {sizes!r:.80}.")
     layers = []
     for source, (ffn, heads, qkv) in enumerate(zip(*(written[key] for key in _BY_LAYER), strict=True)):

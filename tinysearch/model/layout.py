@@ -58,10 +58,9 @@ def _as_stock_computes(encoder: Encoder) -> dict[str, Tensor]:
         assert layer.mixer
         mixer, ffn = f"{layer.source}/mixer", f"{layer.source}/ffn"
         weights[f"{ffn}/out_bias"] -= weights[f"{ffn}/centre"] @ weights[f"{ffn}/out"]
+        size = layer.mixer.head_size
         for name in ("qkv", "qkv_bias"):
-            weights[f"{mixer}/{name}"][:, 0] *= layer.mixer.head_size**0.5 * spec.backbone.score_scale(
-                layer.mixer.head_size
-            )
+            weights[f"{mixer}/{name}"][:, 0] *= size**0.5 * spec.backbone.score_scale(size)
         if spec.backbone.distance_buckets:
             # Training leaves these biases alone, so sorting by them gives every layer one order of heads again.
             biases = weights[f"{mixer}/distance_bias"].tolist()

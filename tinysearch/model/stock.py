@@ -30,22 +30,19 @@ def stock_model(subnet: Encoder, settings: dict[str, Any]) -> Any:
     }
     config.update(sizes | family.settings(spec, shape))
     if spec.head.output in ("embedding", "hidden"):
-        model = transformers.AutoModel.from_config(config)
-        state = to_state(family, subnet, skipped_positions)
+        kind = ""
+    elif spec.head.pooling == "none":
+        kind = "ForQuestionAnswering" if spec.head.output == "span" else "ForTokenClassification"
+    else:
+        kind, dense = "ForSequenceClassification", family.text_head(config).dense
+        assert dense
+        subnet = subnet if spec.head.dense else _with_dense(subnet, dense)
+    model = getattr(transformers, f"AutoModel{kind}").from_config(config)
+    state = to_state(family, subnet, skipped_positions)
+    if not kind:
         state = {name.removeprefix(family.prefix): w for name, w in state.items() if name.startswith(family.prefix)}
         # The pooler is never read.
         state |= {name: torch.zeros_like(w) for name, w in model.state_dict().items() if name.startswith("pooler.")}
-    elif spec.head.pooling == "none":
-        kind = "QuestionAnswering" if spec.head.output == "span" else "TokenClassification"
-        model = getattr(transformers, f"AutoModelFor{kind}").from_config(config)
-        state = to_state(family, subnet, skipped_positions)
-    else:
-        model, dense = (
-            transformers.AutoModelForSequenceClassification.from_config(config),
-            family.text_head(config).dense,
-        )
-        assert dense
-        state = to_state(family, subnet if spec.head.dense else _with_dense(subnet, dense), skipped_positions)
     model.load_state_dict(state)
     return model.eval()
 

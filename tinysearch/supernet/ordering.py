@@ -114,6 +114,7 @@ def _record(moments: _Moments, activation: Tensor, gradient: Tensor | None, mask
 
 def _order_attention(weights: dict[str, Tensor], block: str, moments: dict[str, _Moments], *, rotary: bool) -> None:
     context = moments[f"{block}/context"]
+    covariance = context.covariance()
     qkv, bias, out = (weights[f"{block}/{name}"].double() for name in ("qkv", "qkv_bias", "out"))
     # Attention weights sum to one, so the context's mean can move from the values to the output bias.
     bias[:, 2] -= context.mean()
@@ -122,12 +123,9 @@ def _order_attention(weights: dict[str, Tensor], block: str, moments: dict[str, 
     if rotary:
         # Each pair of units turns at its own speed, so queries and keys must keep their basis.
         to_query = to_key = torch.eye(to_key.shape[-1], dtype=to_key.dtype).expand_as(to_key)
-    to_value, to_out = _balance(context.covariance(), context.mean("gradient_outer"))
+    to_value, to_out = _balance(covariance, context.mean("gradient_outer"))
     # Values keep their scale, which the learning rate and int8 both count on.
-    before, after = (
-        _mean_variance(each) for each in (context.covariance(), to_value @ context.covariance() @ to_value.mT)
-    )
-    gain = (before / after).sqrt()
+    gain = (_mean_variance(covariance) / _mean_variance(to_value @ covariance @ to_value.mT)).sqrt()
     change = torch.stack([to_query, to_key, to_value * gain], dim=1)
     order = _descending(context.sums["effect"])
     weights[f"{block}/qkv"] = (change @ qkv).float()[order]
