@@ -28,8 +28,8 @@ class Mixer:
     1. Here, in `EVOLVED_MIXERS`: a frozen dataclass with one more field, its setting. It gives the class variables,
        `projections`, `weight_shapes` and `__str__`, and adds to `work`. A setting that is no number from `choices`
        needs `read_setting` and `sample` too.
-    2. In model/mixers.py: a `TorchMixer`, for what it computes and how its weights start.
-    3. In graph/mixers.py: an `OnnxMixer`, for the same function as ONNX nodes.
+    2. In model/mixers.py, in `TORCH_MIXERS`: a `TorchMixer`, for what it computes and how its weights start.
+    3. In graph/mixers.py, in `ONNX_MIXERS`: an `OnnxMixer`, for the same function as ONNX nodes.
     """
 
     heads: int
@@ -201,7 +201,7 @@ class Convolution(Mixer):
         return f"{super().__str__()}[conv {self.kernel}]"
 
 
-# A new kind goes last: probes and evolution draw in this order.
+# Probes and evolution draw from these, so a change here changes what a seed gives.
 EVOLVED_MIXERS: tuple[type[Mixer], ...] = (GraphAttention, Convolution)
 MIXERS: tuple[type[Mixer], ...] = (Attention, *EVOLVED_MIXERS)
 
