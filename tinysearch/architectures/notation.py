@@ -11,7 +11,7 @@ from typing import Any
 
 import yaml
 
-from tinysearch.architectures.architecture import MAX_LAYERS, Architecture, Attention
+from tinysearch.architectures.architecture import MAX_LAYERS, Architecture
 from tinysearch.errors import InputError
 
 PRESETS = resources.files("tinysearch_presets")
@@ -37,7 +37,7 @@ def as_authors_write(architecture: Architecture) -> dict[str, Any] | None:
     sizes = [
         (layer.ffn, layer.mixer.heads, layer.mixer.width)
         for place, layer in enumerate(architecture.layers)
-        if isinstance(layer.mixer, Attention) and layer.ffn and layer.source == place
+        if layer.mixer and layer.mixer.is_standard and layer.ffn and layer.source == place
     ]
     if len(sizes) < len(architecture.layers):
         return None
@@ -78,11 +78,7 @@ def _from_authors(written: dict[Any, Any]) -> dict[str, Any]:
     if type(depth) is not int or not 1 <= depth <= MAX_LAYERS:
         raise InputError(f"In the architecture, {_DEPTH} must be from 1 to {MAX_LAYERS}, not {depth!r:.40}.")
     for key, sizes in zip(_BY_LAYER, lists, strict=True):
-        if (
-            not isinstance(sizes, list | tuple)
-            or len(sizes) != depth
-            or any(type(n) is not int or n < 1 for n in sizes)
-        ):
+        if not isinstance(sizes, list | tuple) or [type(n) for n in sizes] != [int] * depth or min(sizes) < 1:
             raise InputError(f"In the architecture, {key} must list {depth} whole numbers above 0, not {sizes!r:.80}.")
     layers = []
     for source, (ffn, heads, qkv) in enumerate(zip(*(written[key] for key in _BY_LAYER), strict=True)):
