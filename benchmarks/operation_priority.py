@@ -14,7 +14,7 @@ from intervals import paired_difference
 from tinysearch.architectures import Architecture, Formula, parse_formula
 from tinysearch.architectures.formula import STANDARD
 from tinysearch.architectures.mutation import Place, places, random_formula
-from tinysearch.evolution.op_nas import Evolution, Scored, formula_of
+from tinysearch.evolution.op_nas import Evolution, Scored
 from tinysearch.evolution.rounds import ROUND
 
 # Three changes from standard attention, layer 12 of AutoBERT-Zero's backbone, and another graph for each seed.

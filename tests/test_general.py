@@ -308,12 +308,12 @@ def test_a_changed_file_or_length_is_never_taken_for_the_last_one(plain_bert, tm
     assert first == same != longer != tinysearch.finetune(**options, steps=3).path
 
 
-def test_a_random_supernet_keeps_its_shape_and_outlives_its_teachers_folder(plain_bert, corpus):
+def test_a_random_supernet_keeps_its_shape_and_outlives_its_students_folder(plain_bert, corpus):
     first = tinysearch.train(
         model=plain_bert, data=corpus, objective="mlm", init="random", arch="2-16-16-2-8", steps=3, **SMALL
     )
     assert tinysearch.train().path == first.path
-    shutil.rmtree("tinysearch-run/teachers")
+    shutil.rmtree("tinysearch-run/students")
     assert tinysearch.train(init="random", arch="2-16-16-2-8").reused
     assert tinysearch.finetune(arch="1-8-8-1-4", steps=2, max_length=16).start == "supernet"
     (rows,) = Path("tinysearch-run").glob("corpora/*/rows.int32")

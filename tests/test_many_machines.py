@@ -81,7 +81,7 @@ def test_two_ranks_give_one_processs_weights_even_after_one_is_killed(
             np.testing.assert_allclose(
                 ours[name], theirs[name], atol=2e-3 if name.endswith("qkv_bias") else 2e-5, err_msg=name
             )
-    start = load_arrays(next(tmp_path.glob("text/teachers/*/weights.safetensors")), "")[0]
+    start = load_arrays(next(tmp_path.glob("text/students/*/weights.safetensors")), "")[0]
     assert (
         np.abs(start["0/ffn/in"] - load_arrays(alone[0].path / "weights.safetensors", "")[0]["0/ffn/in"]).max() > 1e-3
     )

@@ -97,7 +97,7 @@ def test_answers_are_scored_as_squad_scores_them():
         return np.array([[*span, 9 * (at == first), 9 * (at == last)] for at, span in enumerate(spans)], np.float32)
 
     def score(first, last, answers, metric="f1"):
-        task = replace(QA, goal=replace(QA.goal, metric=metric))
+        task = replace(QA, spec=replace(QA.spec, metric=metric))
         return task.score(ragged([pointing(first, last)]), task.targets([("?", context)], [json.dumps(answers)]))
 
     assert score(1, 4, [[4, 11]], "exact_match") == 1

@@ -40,7 +40,7 @@ def test_status_follows_the_stages_and_its_advice_runs(workdir, capsys):
 def test_a_report_says_when_a_later_winner_is_not_exported(workdir):
     assert "not exported yet" not in tinysearch.report(workdir=workdir).path.read_text("utf-8")
     supernet = Supernet.required(Workdir(workdir))
-    (found,) = supernet.winners().results
+    (found,) = Winners.of(supernet).results
     other = next(each for each in (supernet.space.smallest, supernet.space.largest) if each != found.arch)
     supernet.save_winners(Winners((replace(found, arch=other),), {}))
     assert "not exported yet" in tinysearch.report(workdir=workdir).path.read_text("utf-8")

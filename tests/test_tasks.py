@@ -149,7 +149,7 @@ def test_labels_in_the_test_file_alone_take_no_class_from_the_model(tmp_path):
     model = save_checkpoint(tmp_path / "model", "bert", randomise=True, id2label=dict(enumerate(["aa", "bb", "cc"])))
     test = write_csv(tmp_path / "test.csv", make_rows(20, 6, ("cc", "aa")))
     tinysearch.train(model=model, data=[text for text, _ in make_rows(40, 5)], test=test, steps=1, augment=False)
-    assert Supernet.required(Workdir(tmp_path / "tinysearch-run")).teacher.goal.classes == ("aa", "cc", "bb")
+    assert Supernet.required(Workdir(tmp_path / "tinysearch-run")).problem.task_spec.classes == ("aa", "cc", "bb")
 
 
 def test_a_head_whose_names_match_by_chance_does_not_teach_several_labels(tmp_path, capsys):

@@ -119,10 +119,6 @@ class Evolution:
         return attention_like(mixer, formula), [Draw(source, place, op)]
 
 
-def formula_of(mixer: Mixer | None) -> Formula | None:
-    return mixer.as_formula if mixer else None
-
-
 def attention_like(mixer: Mixer, formula: Formula = STANDARD) -> Mixer:
     """Of the same size. The standard formula is the built-in attention, whose graph is faster."""
     return mixer.as_kind(Attention) if formula == STANDARD else mixer.as_kind(GraphAttention, formula)

@@ -110,7 +110,10 @@ def load_model(name: str, kind: str | None) -> tuple[Any, set[str]]:
     """The model under a head of this kind, or under none, and the weights that the checkpoint lacks."""
     auto = getattr(transformers, f"AutoModelFor{kind}" if kind else "AutoModel")
     options = {"trust_remote_code": False, "output_loading_info": True, "ignore_mismatched_sizes": True}
-    model, report = _read(name, "weights", partial(auto.from_pretrained, name, dtype=torch.float32, **options))
+    with torch.random.fork_rng(devices=[]):
+        # Weights that the checkpoint lacks are drawn at random, and a run must repeat.
+        torch.default_generator.manual_seed(0)
+        model, report = _read(name, "weights", partial(auto.from_pretrained, name, dtype=torch.float32, **options))
     return model.eval(), set(report["missing_keys"]) | {key for key, *_ in report["mismatched_keys"]}
 
 

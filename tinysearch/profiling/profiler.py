@@ -129,7 +129,7 @@ class Profiler:
         with Progress("Timing formulas and convolutions") as progress:
             for index, precision in itertools.product(range(probes // 3), precisions):
                 entries = [each for each in self.profile.table.entries if each.precision == precision]
-                if index >= 2 and allowance.expired:
+                if index >= len(EVOLVED_KINDS) and allowance.expired:
                     break
                 if sum(is_evolved(each.terms) for each in entries) <= index:
                     most_work = statistics.median(multiply_adds(each.terms) for each in entries)

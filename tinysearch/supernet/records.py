@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import Field, PlainSerializer
 
-from tinysearch.architectures import NO_HEAD, Architecture, Attention, ModelSpec, Space
+from tinysearch.architectures import NO_HEAD, Architecture, ModelSpec, Space
 from tinysearch.architectures.grid import space_named
 from tinysearch.errors import InputError
 from tinysearch.problem.records import Problem, Shape, TeacherRecord
@@ -202,7 +202,7 @@ def refinetune_cure(folder: Path) -> str:
 
 def require_heads_like(teacher: Architecture, student: Architecture) -> None:
     theirs, ours = teacher.last_mixing_layer.mixer, student.last_mixing_layer.mixer
-    if not (isinstance(theirs, Attention) and isinstance(ours, Attention) and theirs.heads == ours.heads):
+    if not (theirs and ours and theirs.is_standard and ours.is_standard and theirs.heads == ours.heads):
         raise InputError(
             f"--objective kd matches the last layers' attention head by head, but the teacher's heads are {theirs} and "
             f"the student's {ours}. Give both the same number, or use --objective mlm."
