@@ -11,7 +11,7 @@ import pytest
 import tinysearch
 from support import call
 from tinysearch import InputError
-from tinysearch.profiling import Profile
+from tinysearch.profiling.pricing import Profile
 from tinysearch.workdir import Workdir
 from tinysearch.workdir.records import FORMAT_VERSION
 from tinysearch_latency import LookupTable
@@ -53,7 +53,8 @@ def test_a_newer_format_is_refused_by_name(stored):
 def stored_work(workdir):
     """Each costly file, with what changes when it is written again."""
     files = (path for path in Path(workdir).glob("*/**/*") if path.is_file() and path.parent.name != "exports")
-    costly = (path for path in files if path.name not in ("commands.json", "winners.json"))
+    notes = ("commands.json", "winners.json", "problems/*/record.json")
+    costly = (path for path in files if not any(map(path.match, notes)))
     return {path: (path.stat().st_ino, path.read_bytes()) for path in costly}
 
 

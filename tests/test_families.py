@@ -24,7 +24,7 @@ from tinysearch.model.pretrained import load_pretrained
 from tinysearch.model.sentence import read_embedder
 from tinysearch.model.stock import stock_model
 from tinysearch.problem.teachers import load_trained
-from tinysearch.profiling import Profiler
+from tinysearch.profiling.profiler import Profiler
 from tinysearch.supernet.ordering import order_by_importance
 from tinysearch.training.accelerator import Accelerator
 from tinysearch.workdir import Workdir

@@ -18,6 +18,7 @@ NOTE, WARNING = "rows.csv: 3 rows, text in 'text'.", "rows.csv has no labels, so
         ("", [NOTE, f"Warning: {WARNING}"]),
         ("logging.getLogger('tinysearch').setLevel(logging.WARNING)", [f"Warning: {WARNING}"]),
         ("logging.getLogger('tinysearch').setLevel(logging.ERROR)", []),
+        ("logging.getLogger('tinysearch').addHandler(logging.StreamHandler())", [NOTE, WARNING]),
         ("logging.basicConfig()", [f"INFO:tinysearch:{NOTE}", f"WARNING:tinysearch:{WARNING}"]),
     ],
 )

@@ -18,8 +18,10 @@ from tinysearch.config.clock import Allowance
 from tinysearch.evolution.resizing import Resizer
 from tinysearch.exporting.checks import time_within
 from tinysearch.graph.costs import cost_terms, multiply_adds
-from tinysearch.profiling import Fleet, Profile, Profiler, Target
+from tinysearch.profiling.pricing import Profile
 from tinysearch.profiling.probes import next_probe
+from tinysearch.profiling.profiler import Profiler
+from tinysearch.profiling.targets import Fleet, Target
 from tinysearch.study.budget import Budget, PricedSpace
 from tinysearch.study.finalists import Timer
 from tinysearch.study.trials import Study

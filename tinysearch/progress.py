@@ -24,7 +24,7 @@ class _Terminal(logging.Handler):
     """Prints on whatever stderr now is, unless the program's own logging already does."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        theirs = logging.root.handlers if LOGGER.propagate else ()
+        theirs = LOGGER.handlers + logging.root.handlers * LOGGER.propagate
         if not any(getattr(each, "stream", None) is sys.stderr for each in theirs):
             prefix = f"{record.levelname.title()}: " * (record.levelno > logging.INFO)
             print(prefix + record.getMessage(), file=sys.stderr, flush=True)

@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from safetensors.torch import load_file, save_file
 
 import tinysearch
 from support import make_rows, save_checkpoint, write_csv
@@ -75,7 +76,9 @@ def test_a_deleted_problem_is_made_again_without_training(plain_bert, tuned_dist
 def test_format_1_outputs_serve_a_second_student_only_under_the_same_teacher(teacher_changed, asked):
     shutil.unpack_archive(FIXTURES / "format-1-with-inputs.tar.gz")
     if teacher_changed:
-        save_checkpoint(Path("tuned"), "distilbert", train_on=make_rows(400, 2), max_position_embeddings=20)
+        # Its probabilities are the same, so only the logits show it.
+        weights = load_file("tuned/model.safetensors")
+        save_file(weights | {"classifier.bias": weights["classifier.bias"] + 1}, "tuned/model.safetensors")
     other = save_checkpoint(Path("other"), "electra", head=False, max_position_embeddings=20)
     tinysearch.train(model=other, teacher="tuned", data="reviews.csv", steps=4, workdir="other-teacher")
     assert bool(asked) == teacher_changed
@@ -87,3 +90,14 @@ def test_a_checkpoint_that_lacks_weights_loads_alike_every_time():
     first, second = (load_pretrained(folder).encoder.weights["head/in"] for _ in range(2))
     assert first.std() > 0
     assert first.equal(second)
+
+
+def test_the_teacher_that_was_last_named_answers_and_only_while_it_is_unchanged(plain_bert, tuned_distilbert, reviews):
+    options = {"model": plain_bert, "data": reviews, "steps": 2, "workdir": "w"}
+    tinysearch.train(teacher=shutil.copytree(tuned_distilbert, Path("copy")), **options)
+    save_checkpoint(Path("copy"), "bert", randomise=True)
+    shutil.rmtree("w/answers")
+    with pytest.raises(tinysearch.InputError, match="has changed since"):
+        tinysearch.finetune(workdir="w", arch="1-8-8-1-8", steps=2)
+    assert tinysearch.train(teacher=tuned_distilbert, **options).reused
+    assert tinysearch.finetune(workdir="w", arch="1-8-8-1-8", steps=2).teacher_score > 0.9

@@ -256,6 +256,8 @@ DEVICE_SETTINGS = (*DEVICE_NAMES, "via", "python")
 
 # What a workdir remembers. Another model or data file sets aside its own group.
 SERVING_SETTINGS = (*DEVICE_SETTINGS, "timeout", "threads", "batch", "seq_len", "percentile", "precision", "headroom")
+# What a search's winners keep for their export.
+WINNER_SETTINGS = (*DEVICE_SETTINGS, "headroom")
 _TASK_SETTINGS = ("label_map", "task", "metric", "objective")
 MODEL_SETTINGS = ("model", "teacher", "new_head", "pooling", "query_prefix", "passage_prefix", "init", *_TASK_SETTINGS)
 FILE_SETTINGS = ("data", "valid", "test", "unlabeled")

@@ -52,11 +52,11 @@ def first_weights(loaded: LoadedSupernet, start: Architecture, unfinished: Unfin
     shape, path = widened(start, loaded.shared.architecture) if may_widen else start, unfinished.checkpoint("first")
     if path.exists():
         return Encoder.load(path, loaded.shared.spec, shape, RESTART_CURE).to(loaded.accelerator.device)
-    lender = holding(loaded.shared, shape).extract(shape)
+    widest = holding(loaded.shared, shape).extract(shape)
     for name, weight in loaded.best_weights(start)[0].weights.items():
-        corner(lender.weights[name], tuple(weight.shape)).copy_(weight)
-    lender.save(path)
-    return lender
+        corner(widest.weights[name], tuple(weight.shape)).copy_(weight)
+    widest.save(path)
+    return widest
 
 
 def affordable_steps(

@@ -12,9 +12,10 @@ from tinysearch.graph.builder import build_graph
 from tinysearch.graph.dialect import SAFE_DIALECT, Dialect
 from tinysearch.graph.runtime import Runner
 from tinysearch.model.encoder import Encoder
-from tinysearch.profiling import Fleet, Profiler, Target
 from tinysearch.profiling.agreement import CHECKED_ROWS, disagreement, require_on_provider
 from tinysearch.profiling.benchmark import TIMING_SECONDS
+from tinysearch.profiling.profiler import Profiler
+from tinysearch.profiling.targets import Fleet, Target
 from tinysearch.progress import say, warn
 from tinysearch.results import Latency
 from tinysearch.study.winners import Choice

@@ -15,10 +15,10 @@ from tinysearch.exporting.thresholds import ThresholdConfig
 from tinysearch.graph.builder import estimate_file_bytes
 from tinysearch.graph.runtime import Runner
 from tinysearch.model.encoder import Encoder
-from tinysearch.profiling import Fleet, Target
 from tinysearch.profiling.benchmark import percentiles
 from tinysearch.profiling.latencies import confirming_commands
 from tinysearch.profiling.shares import time_shares
+from tinysearch.profiling.targets import Fleet, Target
 from tinysearch.progress import say
 from tinysearch.results import ExportResult
 from tinysearch.serving.folder import MANIFEST, Manifest, different_export, existing_manifest, write_export

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from tinysearch.dataset.reading import Dataset
 from tinysearch.errors import InputError, flag
-from tinysearch.model import hub
 from tinysearch.problem.records import Problem, Rows
 from tinysearch.problem.rows import as_task_reads
 from tinysearch.problem.teachers import Trained
@@ -36,9 +35,7 @@ def define_problem(
         spec, columns, {"train": len(rows.train), "valid": len(rows.valid), "test": len(rows.test)}, teacher
     )
     teaching = (
-        trained
-        and teacher
-        and (hub.revision(trained.name), named(teacher.fit, "kept gain shift"), trained.tokenizer.truncation)
+        trained and teacher and (teacher.revision, named(teacher.fit, "kept gain shift"), trained.tokenizer.truncation)
     )
     return replace(problem, key=fingerprint(problem.key_inputs, rows.key_inputs, teaching)), rows
 

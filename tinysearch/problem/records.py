@@ -67,6 +67,7 @@ class TeacherRecord:
     fit: Fit
     size_bytes: int
     shape: Shape | None
+    revision: str = ""
 
 
 @dataclass(frozen=True)

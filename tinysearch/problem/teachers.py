@@ -148,9 +148,8 @@ class Trained:
 
     def record(self, fit: Fit) -> TeacherRecord:
         own = self.network.encoder if isinstance(self.network, OwnNetwork) else None
-        return TeacherRecord(
-            self.name, fit, self.network.size_bytes, Shape(own.spec, own.architecture) if own else None
-        )
+        shape = Shape(own.spec, own.architecture) if own else None
+        return TeacherRecord(self.name, fit, self.network.size_bytes, shape, hub.revision(self.name))
 
 
 def load_trained(

@@ -9,7 +9,7 @@ import jinja2
 from tinysearch.architectures import Architecture
 from tinysearch.errors import InputError
 from tinysearch.exporting.records import ExportRecord
-from tinysearch.profiling import stored_profiles
+from tinysearch.profiling.pricing import stored_profiles
 from tinysearch.reporting import charts
 from tinysearch.reporting.status import status
 from tinysearch.results import ExportResult, SearchResult

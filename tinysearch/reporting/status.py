@@ -8,7 +8,7 @@ from pathlib import Path
 from tinysearch.architectures import Architecture
 from tinysearch.errors import InputError
 from tinysearch.exporting.records import ExportRecord
-from tinysearch.profiling import Profile
+from tinysearch.profiling.pricing import Profile
 from tinysearch.results import StatusResult
 from tinysearch.study.winners import Winners
 from tinysearch.supernet.records import TRAIN_COMMAND, Supernet, refinetune_cure

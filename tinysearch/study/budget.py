@@ -7,7 +7,7 @@ from tinysearch.architectures import Architecture, ModelSpec, Precision, Recipe,
 from tinysearch.errors import InputError
 from tinysearch.graph.builder import MAX_FILE_BYTES, estimate_file_bytes
 from tinysearch.problem.records import Shape
-from tinysearch.profiling import Fleet, Target
+from tinysearch.profiling.targets import Fleet, Target
 from tinysearch.progress import say
 from tinysearch.results import Candidate
 from tinysearch.units import format_ms

@@ -14,9 +14,8 @@ from tinysearch.results import Candidate, SearchResult
 from tinysearch.study.budget import Budget
 from tinysearch.study.finalists import Timer, pareto_front
 from tinysearch.study.scoring import SubnetScorer, TuningScorer
-from tinysearch.study.searches import SearchConfig, forget_searches, read_search, search_path
+from tinysearch.study.searches import SearchConfig, forget_searches, read_search, search_path, search_result
 from tinysearch.study.trials import Study, Trial
-from tinysearch.study.winners import search_result
 from tinysearch.supernet.loaded import LoadedSupernet
 from tinysearch.workdir import Unfinished, write_record
 

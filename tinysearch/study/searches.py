@@ -12,12 +12,14 @@ from tinysearch.architectures.grid import PAPER_STRATEGIES, Grid
 from tinysearch.config.parsers import as_percentage
 from tinysearch.errors import InputError, flag
 from tinysearch.problem.corpus import content_hash
-from tinysearch.profiling import DeviceConfig, Fleet, profile_key
-from tinysearch.profiling.pricing import timings_key
-from tinysearch.results import SearchResult
-from tinysearch.study.budget import BudgetConfig
+from tinysearch.profiling.devices import DeviceConfig
+from tinysearch.profiling.latencies import confirming_commands
+from tinysearch.profiling.pricing import profile_key, timings_key
+from tinysearch.profiling.targets import Fleet
+from tinysearch.results import Candidate, SearchResult
+from tinysearch.study.budget import Budget, BudgetConfig, PricedSpace
 from tinysearch.supernet.records import Supernet
-from tinysearch.workdir import fingerprint, named, read_record
+from tinysearch.workdir import Workdir, fingerprint, named, read_record
 
 _FAST_TRIALS = 25
 if TYPE_CHECKING:
@@ -111,3 +113,34 @@ def forget_searches(paths: Sequence[Path]) -> None:
         if path.exists():
             path.with_suffix(".journal").unlink(missing_ok=True)
             path.unlink()
+
+
+def search_result(
+    budget: Budget, finalists: Sequence[Candidate], front: Sequence[Candidate], priced: PricedSpace, workdir: Workdir
+) -> SearchResult:
+    winner = finalists[0]
+    devices = tuple(
+        target.latency(priced.spec, winner.arch, winner.precision, ms, budget.ms_for(index))
+        for index, (target, ms) in enumerate(zip(priced.fleet, winner.each_measured_ms, strict=True))
+    )
+    model = ("--arch", winner.arch.written, "--precision", winner.precision, "--workdir", workdir.root)
+    return SearchResult(
+        arch=winner.arch,
+        precision=winner.precision,
+        budget=budget.name,
+        budget_ms=budget.ms,
+        max_size_bytes=budget.max_bytes,
+        max_drop=None,
+        vocab_size=None,
+        predicted_ms=winner.predicted_ms,
+        measured_ms=winner.measured_ms,
+        size_bytes=winner.size_bytes,
+        metric=None,
+        score=winner.score,
+        teacher_score=None,
+        serving=priced.fleet.first.serving,
+        devices=devices,
+        confirm=confirming_commands(model, devices),
+        finalists=tuple(finalists),
+        front=tuple(front),
+    )

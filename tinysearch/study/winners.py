@@ -1,16 +1,13 @@
 """The subnets that a search or an evolution chose, for `finetune` and `export` to act on."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from tinysearch.architectures import Architecture
 from tinysearch.errors import InputError
-from tinysearch.profiling.latencies import confirming_commands
-from tinysearch.results import Arch, Candidate, SearchResult
-from tinysearch.study.budget import Budget, PricedSpace
+from tinysearch.results import Arch, SearchResult
 from tinysearch.supernet.records import Supernet
-from tinysearch.workdir import Workdir, read_record, write_record
+from tinysearch.workdir import read_record, write_record
 
 _FILE = "winners.json"
 
@@ -55,34 +52,3 @@ def read_choices(supernet: Supernet, given: Architecture | None, vocab_size: int
     if winners.unbudgeted:
         return [Choice(winners.unbudgeted, vocab_size, None)]
     return [Choice(winner.arch, vocab_size or winner.vocab_size, winner) for winner in winners.results]
-
-
-def search_result(
-    budget: Budget, finalists: Sequence[Candidate], front: Sequence[Candidate], priced: PricedSpace, workdir: Workdir
-) -> SearchResult:
-    winner = finalists[0]
-    devices = tuple(
-        target.latency(priced.spec, winner.arch, winner.precision, ms, budget.ms_for(index))
-        for index, (target, ms) in enumerate(zip(priced.fleet, winner.each_measured_ms, strict=True))
-    )
-    model = ("--arch", winner.arch.written, "--precision", winner.precision, "--workdir", workdir.root)
-    return SearchResult(
-        arch=winner.arch,
-        precision=winner.precision,
-        budget=budget.name,
-        budget_ms=budget.ms,
-        max_size_bytes=budget.max_bytes,
-        max_drop=None,
-        vocab_size=None,
-        predicted_ms=winner.predicted_ms,
-        measured_ms=winner.measured_ms,
-        size_bytes=winner.size_bytes,
-        metric=None,
-        score=winner.score,
-        teacher_score=None,
-        serving=priced.fleet.first.serving,
-        devices=devices,
-        confirm=confirming_commands(model, devices),
-        finalists=tuple(finalists),
-        front=tuple(front),
-    )

@@ -18,7 +18,7 @@ from tinysearch.problem.records import Problem, Rows, Shape
 from tinysearch.problem.rows import DataConfig, gather_rows, read_training_file, with_enough_validation
 from tinysearch.problem.teacher_outputs import TeacherOutputs
 from tinysearch.problem.teachers import OwnNetwork, Teacher, Trained, load_trained
-from tinysearch.profiling import TextLengths
+from tinysearch.profiling.lengths import TextLengths
 from tinysearch.progress import say, warn
 from tinysearch.supernet.records import Student
 from tinysearch.tasks import TASKS, Fit, Task, TaskConfig, task_for

@@ -10,6 +10,8 @@ from tokenizers import Tokenizer
 
 from tinysearch.architectures import Architecture, ModelSpec
 from tinysearch.config.clock import Allowance
+from tinysearch.errors import InputError
+from tinysearch.model import hub
 from tinysearch.model.branches import Branches
 from tinysearch.model.encoder import Encoder
 from tinysearch.problem.corpus import held_out_rows
@@ -17,7 +19,7 @@ from tinysearch.problem.records import ROWS, TEACHER_WEIGHTS, Rows
 from tinysearch.problem.rows import with_enough_validation
 from tinysearch.problem.teacher_outputs import TeacherOutputs
 from tinysearch.problem.teachers import OwnNetwork, Teacher, load_trained
-from tinysearch.profiling import TextLengths
+from tinysearch.profiling.lengths import TextLengths
 from tinysearch.progress import say
 from tinysearch.supernet.records import TOKENIZER, Supernet, refinetune_cure
 from tinysearch.supernet.text_job import refuse_task_options, text_trainer
@@ -131,8 +133,8 @@ class TaskSupernet(LoadedSupernet):
 
     @cached_property
     def text_lengths(self) -> TextLengths:
-        served = self.supernet.student.text_lengths
-        return served.reading(tokenize(self.tokenizer, self.rows.train.texts)) if self._trimmed else served
+        lengths = self.supernet.student.text_lengths
+        return lengths.reading(tokenize(self.tokenizer, self.rows.train.texts)) if self._trimmed else lengths
 
     @cached_property
     def validation(self) -> LabelledRows:
@@ -169,6 +171,8 @@ class TaskSupernet(LoadedSupernet):
     def _teacher(self) -> Teacher:
         student, task = self.supernet.student, task_for(self.supernet.problem.task_spec)
         if other := student.other_teacher:
+            if other.revision not in ("", hub.revision(other.name)):
+                raise InputError(f"The teacher {other.name!r} has changed since `train`. Run that again.")
             return load_trained(other.name, task.name, student.max_length, self.accelerator).teacher(task, other.fit)
         network = OwnNetwork(self._load(self.supernet.student_folder), self.accelerator)
         return Teacher(network, self._full_tokenizer, task)

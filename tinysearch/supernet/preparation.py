@@ -36,8 +36,8 @@ _TUNING_RATE_FACTOR = 0.7
 _SORTING_TOKENS, _SORTING_ROWS, _MOST_SORTING_TOKENS = 10_000, 256, 20_000
 _MANY_ROWS, _COMPARED_TOKENS = 2000, 4000
 USUAL_STEPS = 2000
-# Stored outputs are taken for a teacher's own if they shift by less than this, on this many rows.
-_MOST_SHIFT, _CHECKED_ROWS = 1e-3, 32
+# Stored outputs are taken for a teacher's own if they are this close to it, on this many rows.
+_TOLERANCE, _CHECKED_ROWS = 1e-3, 32
 
 
 @dataclass(frozen=True)
@@ -111,9 +111,6 @@ def _save_problem(workdir: Workdir, job: Job, student_folder: Path) -> None:
                 write_record(staging / ROWS, job.rows.whole(), indent=None)
             elif isinstance(job, TextJob) and job.teacher:
                 job.teacher.save(staging / TEACHER_WEIGHTS)
-    elif not student_folder.exists():
-        # The teacher's folder may have moved since the last student.
-        write_record(folder / RECORD, job.problem)
 
 
 def _save_student(folder: Path, student: Student, encoder: Encoder, tokenizer: Tokenizer) -> None:
@@ -150,7 +147,8 @@ def _has_outputs_for(job: TaskJob, workdir: Workdir, folder: Path) -> bool:
         ):
             stored = job.teacher_outputs(path).held_out("valid")[:_CHECKED_ROWS]
             fresh = teacher.answer(job.rows.valid.texts[: len(stored)])
-            return list(map(len, fresh)) == list(map(len, stored)) and teacher.task.shift(fresh, stored) < _MOST_SHIFT
+            ours, theirs = (np.vstack(list(each)) for each in (fresh, stored))
+            return ours.shape == theirs.shape and np.allclose(ours, theirs, rtol=_TOLERANCE, atol=_TOLERANCE)
     return False
 
 

@@ -11,7 +11,7 @@ from tinysearch.architectures import NO_HEAD, Architecture, ModelSpec, Space
 from tinysearch.architectures.grid import space_named
 from tinysearch.errors import InputError
 from tinysearch.problem.records import Problem, Shape, TeacherRecord
-from tinysearch.profiling import TextLengths
+from tinysearch.profiling.lengths import TextLengths
 from tinysearch.results import FinetuneResult
 from tinysearch.training.history import History
 from tinysearch.workdir import RECORD, Workdir, fingerprint, named, read_record, retrain_cure
@@ -85,7 +85,10 @@ class Student:
 
 
 @dataclass(frozen=True)
-class _ProblemKey:
+class _StudentAlone:
+    """What can be read of a student without its problem."""
+
+    shape: Shape
     problem: str = ""
 
 
@@ -141,8 +144,16 @@ class Supernet:
 
     @cached_property
     def problem_folder(self) -> Path:
-        key = read_record(self.student_folder / RECORD, _ProblemKey, retrain_cure(self.student_folder)).problem
+        key = self._student_alone.problem
         return self.workdir.problem(key) if key else self.student_folder
+
+    @property
+    def student_shape(self) -> Shape:
+        return self._student_alone.shape
+
+    @cached_property
+    def _student_alone(self) -> _StudentAlone:
+        return read_record(self.student_folder / RECORD, _StudentAlone, retrain_cure(self.student_folder))
 
     @property
     def is_whole(self) -> bool:

@@ -65,6 +65,9 @@ def restore_student(supernet: Supernet, job: Job, allowance: Allowance) -> None:
     if not supernet.is_whole:
         say("The supernet's student or problem is missing, so it is made again.")
         prepare_student(supernet, job, allowance)
+    if supernet.problem.key == job.problem.key and supernet.problem.teacher != job.problem.teacher:
+        # The same teacher, in another folder.
+        write_record(supernet.problem_folder / RECORD, job.problem)
 
 
 def _inputs(job: Job) -> str:

@@ -8,9 +8,11 @@ from tinysearch.config.settings import Settings
 from tinysearch.errors import InputError, flag
 from tinysearch.graph.builder import build_probe, require_fits_in_a_file
 from tinysearch.graph.foreign import read_foreign
-from tinysearch.profiling import DeviceConfig, Fleet, TextLengths, generic_spec, open_fleet, shape_of
 from tinysearch.profiling.agreement import disagreement, random_rows
 from tinysearch.profiling.benchmark import time_graph, with_predictions
+from tinysearch.profiling.devices import DeviceConfig, open_fleet, shape_of
+from tinysearch.profiling.lengths import TextLengths, generic_spec
+from tinysearch.profiling.targets import Fleet
 from tinysearch.progress import say, warn
 from tinysearch.results import BenchResult, first_of_several
 from tinysearch.serving.folder import MANIFEST, Export

@@ -9,7 +9,7 @@ import optuna
 
 from tinysearch.architectures import Architecture
 from tinysearch.config.clock import Allowance
-from tinysearch.config.settings import DEVICE_SETTINGS, SERVING_SETTINGS, Settings
+from tinysearch.config.settings import SERVING_SETTINGS, WINNER_SETTINGS, Settings
 from tinysearch.errors import InputError
 from tinysearch.evolution.final import FINAL_COST, FinalRound, hold_final, keep_weights
 from tinysearch.evolution.op_nas import Evolution
@@ -18,13 +18,15 @@ from tinysearch.evolution.resizing import Resizer
 from tinysearch.evolution.rounds import ChildTrainer
 from tinysearch.evolution.start import affordable_steps, choose_start, first_weights
 from tinysearch.model.branches import Branches
-from tinysearch.profiling import DeviceConfig, open_fleet, profile_key, shape_of
+from tinysearch.profiling.devices import DeviceConfig, open_fleet, shape_of
+from tinysearch.profiling.pricing import profile_key
 from tinysearch.progress import say
 from tinysearch.results import EvolveResult, SearchResult
 from tinysearch.study.budget import Budget, BudgetConfig, PricedSpace, read_budgets
 from tinysearch.study.finalists import Timer
+from tinysearch.study.searches import search_result
 from tinysearch.study.storage import open_journal
-from tinysearch.study.winners import Winners, search_result
+from tinysearch.study.winners import Winners
 from tinysearch.supernet.finetuning import further_rate
 from tinysearch.supernet.loaded import LoadedSupernet, load_supernet
 from tinysearch.supernet.records import Supernet
@@ -51,15 +53,15 @@ def evolve(workdir: Workdir, settings: Settings, allowance: Allowance) -> Evolve
         unfinished = _unfinished(supernet, searched, resizer, settings)
         written = unfinished.once("start", lambda: choose_start(loaded, settings.arch, searched, resizer).written)
         say(f"Evolving the mixers of {(start := Architecture.from_written(written))}, on {loaded.accelerator}.")
-        lender = first_weights(loaded, start, unfinished, may_widen=resizer is not None)
-        store, children = Branches.of(lender), ChildTrainer(loaded.trainer, partial(further_rate, loaded), unfinished)
+        widest = first_weights(loaded, start, unfinished, may_widen=resizer is not None)
+        store, children = Branches.of(widest), ChildTrainer(loaded.trainer, partial(further_rate, loaded), unfinished)
         count = settings.trials if "trials" in settings.stated else _USUAL_CANDIDATES
         evolving = allowance.share(count / (count + FINAL_COST))
         study = _open_study(supernet, unfinished)
         steps = unfinished.once(
             "steps", lambda: settings.steps or affordable_steps(children, store, start, count, evolving)
         )
-        admit = partial(resizer.in_place_of, start, lender.architecture) if resizer else lambda each: each
+        admit = partial(resizer.in_place_of, start, widest.architecture) if resizer else lambda each: each
         pacer = Pacer(steps, are_fixed=bool(settings.steps))
         history = children.evolve(study, Evolution(start, settings.seed, admit), store, pacer, count, evolving)
         final = hold_final(children, store, history, start, resizer, pacer, allowance)
@@ -142,4 +144,4 @@ def _winners(
         result = replace(
             result, vocab_size=searched.vocab_size, max_drop=searched.max_drop if searched.budget_ms else None
         )
-    return Winners((result,), settings.remembered(DEVICE_SETTINGS))
+    return Winners((result,), settings.remembered(WINNER_SETTINGS))

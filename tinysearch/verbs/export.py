@@ -1,11 +1,11 @@
 """`tinysearch export`: write the ONNX folder for each budget."""
 
 from tinysearch.config.clock import Allowance
-from tinysearch.config.settings import DEVICE_NAMES, DEVICE_SETTINGS, Settings
+from tinysearch.config.settings import DEVICE_NAMES, WINNER_SETTINGS, Settings
 from tinysearch.errors import BudgetError
 from tinysearch.exporting.checks import report_unchecked
 from tinysearch.exporting.exporter import ExportConfig, export_choice, export_folders, spares_time
-from tinysearch.profiling import DeviceConfig, open_fleet, shape_of
+from tinysearch.profiling.devices import DeviceConfig, open_fleet, shape_of
 from tinysearch.reporting.card import model_card
 from tinysearch.results import ExportResult, first_of_several
 from tinysearch.serving.folder import remove_export
@@ -43,8 +43,7 @@ def export(workdir: Workdir, settings: Settings, _: Allowance | None = None) -> 
 def _as_searched(settings: Settings, winners: Winners | None) -> Settings:
     """With the search's devices and serving settings, but for any that are stated."""
     assert winners
-    settings = settings.defaulting_to(shape_of(winners.results[0].serving) | {"precision": "auto"})
-    if not settings.stated.isdisjoint(DEVICE_NAMES):
-        return settings
-    devices = Settings.model_validate({name: each for name, each in winners.devices.items() if each})
-    return settings.defaulting_to({name: getattr(devices, name) for name in DEVICE_SETTINGS})
+    searched = Settings.model_validate({name: each for name, each in winners.devices.items() if each})
+    names = WINNER_SETTINGS if settings.stated.isdisjoint(DEVICE_NAMES) else ("headroom",)
+    kept = {name: getattr(searched, name) for name in names}
+    return settings.defaulting_to(shape_of(winners.results[0].serving) | {"precision": "auto"} | kept)

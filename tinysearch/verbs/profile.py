@@ -6,8 +6,11 @@ from pathlib import Path
 from tinysearch.config.clock import Allowance
 from tinysearch.config.settings import SERVING_SETTINGS, Settings
 from tinysearch.errors import InputError
-from tinysearch.profiling import DeviceConfig, Fleet, Profile, TextLengths, generic_spec, open_fleet
+from tinysearch.profiling.devices import DeviceConfig, open_fleet
+from tinysearch.profiling.lengths import TextLengths, generic_spec
+from tinysearch.profiling.pricing import Profile
 from tinysearch.profiling.profiler import SURVEY_SECONDS
+from tinysearch.profiling.targets import Fleet
 from tinysearch.progress import say, warn
 from tinysearch.results import ProfileResult, first_of_several
 from tinysearch.supernet.records import Supernet

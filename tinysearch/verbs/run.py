@@ -6,7 +6,8 @@ from tinysearch.config.settings import SERVING_SETTINGS, TRAINING_SETTINGS, Sett
 from tinysearch.errors import InputError
 from tinysearch.exporting.exporter import ExportConfig, export_folders
 from tinysearch.exporting.thresholds import ThresholdConfig, wanted_detector
-from tinysearch.profiling import DeviceConfig, Fleet, open_fleet
+from tinysearch.profiling.devices import DeviceConfig, open_fleet
+from tinysearch.profiling.targets import Fleet
 from tinysearch.results import ExportResult, SearchResult
 from tinysearch.serving.folder import different_export, existing_manifest
 from tinysearch.study.budget import BudgetConfig, PricedSpace, read_budgets

@@ -8,17 +8,19 @@ from typing import TYPE_CHECKING
 
 from tinysearch.architectures.grid import space_named
 from tinysearch.config.clock import Allowance
-from tinysearch.config.settings import DEVICE_SETTINGS, SERVING_SETTINGS, Settings
+from tinysearch.config.settings import SERVING_SETTINGS, WINNER_SETTINGS, Settings
 from tinysearch.errors import InputError
 from tinysearch.problem.records import Shape
-from tinysearch.profiling import DeviceConfig, Fleet, TextLengths, generic_spec, open_fleet
+from tinysearch.profiling.devices import DeviceConfig, open_fleet
+from tinysearch.profiling.lengths import TextLengths, generic_spec
+from tinysearch.profiling.targets import Fleet
 from tinysearch.progress import say
 from tinysearch.results import SearchResult, first_of_several
 from tinysearch.study.budget import BudgetConfig, PricedSpace, read_budgets
 from tinysearch.study.finalists import Timer
-from tinysearch.study.searches import SearchConfig, open_database, searched_space
+from tinysearch.study.searches import SearchConfig, open_database, search_result, searched_space
 from tinysearch.study.unscored import BERT_BASE, what_fits
-from tinysearch.study.winners import Winners, search_result
+from tinysearch.study.winners import Winners
 from tinysearch.supernet.records import TRAIN_COMMAND, Supernet
 from tinysearch.workdir import Workdir
 
@@ -57,7 +59,7 @@ def _search(supernet: Supernet, settings: Settings, allowance: Allowance, reuse:
         results, unfinished = search_budgets(
             loaded, Searcher(study, timer, scorer), budgets, config, allowance, reuse=reuse
         )
-    Winners(tuple(results), settings.remembered(DEVICE_SETTINGS)).save(supernet)
+    Winners(tuple(results), settings.remembered(WINNER_SETTINGS)).save(supernet)
     unfinished.end()
     return results
 

@@ -45,8 +45,8 @@ def prepare_job(workdir: Workdir, settings: Settings) -> Job:
     was_random = (remembered.get("init"), remembered.get("model")) == ("random", settings.model)
     # Random weights took their shape from --arch, which is never remembered.
     current = Supernet.current(workdir) if was_random and settings.init == "random" and not is_new_shape else None
-    if current and current.is_whole:
-        settings = settings.model_copy(update={"arch": current.student.shape.architecture})
+    if current and current.student_folder.exists():
+        settings = settings.model_copy(update={"arch": current.student_shape.architecture})
     config = settings.select(JobConfig)
     return prepare_task_job(config) if settings.objective == "task" else prepare_text_job(workdir, config)
 
