@@ -108,6 +108,19 @@ class Candidate:
 
 
 @dataclass(frozen=True)
+class Entrant:
+    """A model in a race: its validation score after each round that it reached, and its last loss."""
+
+    student: str
+    arch: Arch
+    precision: Precision
+    ms: float
+    scores: tuple[float, ...]
+    loss: float
+    steps: int
+
+
+@dataclass(frozen=True)
 class SearchResult(Result):
     """The winner for a budget. `score` is on validation rows, with weights inherited from the supernet.
 
@@ -134,6 +147,10 @@ class SearchResult(Result):
     finalists: tuple[Candidate, ...]
     front: tuple[Candidate, ...]
     results: tuple["SearchResult", ...] = ()
+    # The model that the winner is cut from, that one's key in the workdir if there was a race, and the race, best first.
+    student: str | None = None
+    supernet: str | None = None
+    race: tuple[Entrant, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -149,6 +166,7 @@ class FinetuneResult(Result):
     teacher_score: float
     steps: int
     results: tuple["FinetuneResult", ...] = ()
+    student: str | None = None
 
 
 @dataclass(frozen=True)
@@ -180,6 +198,8 @@ class ExportResult(Result):
     cutoff: Cutoff | None
     rates: dict[str, float]
     results: tuple["ExportResult", ...] = ()
+    student: str | None = None
+    race: tuple[Entrant, ...] = ()
 
 
 @dataclass(frozen=True)

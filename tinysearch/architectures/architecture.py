@@ -30,7 +30,7 @@ class Layer:
 
 @dataclass(frozen=True)
 class Architecture:
-    """A hidden width and a stack of layers."""
+    """A hidden width and a stack of layers. With none, a head reads the pooled embeddings."""
 
     hidden: int
     layers: tuple[Layer, ...]
@@ -38,7 +38,7 @@ class Architecture:
     def __post_init__(self) -> None:
         if self.hidden < 1:
             raise InputError(f"An architecture's hidden width must be 1 or more, not {self.hidden}.")
-        if not any(layer.mixer for layer in self.layers):
+        if self.layers and not any(layer.mixer for layer in self.layers):
             raise InputError("An architecture needs at least one layer with attention heads.")
         sources = [layer.source for layer in self.layers]
         if sources != sorted(set(sources)):
@@ -74,7 +74,7 @@ class Architecture:
 
     def to_json(self) -> ArchitectureJson:
         """The short form where it says everything, otherwise an object."""
-        first = self.layers[0]
+        first = self.layers[0] if self.layers else Layer(0, None, 0)
         alike = tuple(Layer(source, first.mixer, first.ffn) for source in range(len(self.layers)))
         if first.mixer and first.mixer.is_standard and self.layers == alike:
             return f"{len(alike)}-{self.hidden}-{first.ffn}-{first.mixer.heads}-{first.mixer.width}"
@@ -85,7 +85,7 @@ class Architecture:
         if isinstance(written := self.to_json(), str):
             return written
         layers = (f"{layer.source}:{layer.mixer or '-'}/{layer.ffn or '-'}" for layer in self.layers)
-        return f"{self.hidden} wide, " + " ".join(layers)
+        return f"{self.hidden} wide, " + (" ".join(layers) or "no layers")
 
     @property
     def written(self) -> str:

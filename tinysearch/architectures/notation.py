@@ -39,7 +39,7 @@ def as_authors_write(architecture: Architecture) -> dict[str, Any] | None:
         for place, layer in enumerate(architecture.layers)
         if layer.mixer and layer.mixer.is_standard and layer.ffn and layer.source == place
     ]
-    if len(sizes) < len(architecture.layers):
+    if not sizes or len(sizes) < len(architecture.layers):
         return None
     lists = dict(zip(_BY_LAYER, map(list, zip(*sizes, strict=True)), strict=True))
     return {_DEPTH: len(sizes), _HIDDEN: architecture.hidden, **lists}

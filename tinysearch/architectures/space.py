@@ -135,7 +135,9 @@ class Space:
             for name, value, low, high in limits
             if not low <= value <= high
         }
-        if (needed := architecture.layers[-1].source + 1) > max(by_source) + 1:
+        if not architecture.layers and self.spec.head.pooling not in ("mean", "max"):
+            faults["layers"] = "with no layers, its head must read the mean of the tokens (--pooling mean)"
+        elif (needed := max((layer.source + 1 for layer in architecture.layers), default=0)) > max(by_source) + 1:
             faults["layers"] = f"it needs {needed} layers, allowed 1 to {max(by_source) + 1}"
         elif absent := [layer.source for layer in architecture.layers if layer.source not in by_source]:
             faults["layers"] = f"it needs the source layer {absent[0]}, allowed {', '.join(map(str, by_source))}"

@@ -27,6 +27,8 @@ def head_fault(spec: ModelSpec) -> str | None:
 
 def stock_fault(spec: ModelSpec, full: Attention, shape: Architecture) -> str | None:
     """Why transformers cannot load this shape, or None if it can."""
+    if not shape.layers:
+        return "it has no layers"
     first = shape.layers[0]
     if not first.ffn or any((layer.mixer, layer.ffn) != (first.mixer, first.ffn) for layer in shape.layers):
         return "its layers are not whole and alike"

@@ -152,6 +152,9 @@ class Settings(BaseModel):
     strategy: Literal["refine", "tpe", "random", "evolution", "fast"] = _option(
         "refine", "NAME", "Search by: refine, tpe, random, or the paper's evolution or fast."
     )
+    students: Annotated[tuple[ModelName, ...], BeforeValidator(parsers.listed)] = _option(
+        (), "MODEL[,...]", "Pretrained models to race against --model, or same for none. Small ones if not given."
+    )
     score_on: Annotated[tuple[File, ...], BeforeValidator(parsers.read_files)] = _option(
         (), "FILE[,...]", "Score a general supernet's subnets by a short fine-tuning on these tasks."
     )
@@ -364,6 +367,7 @@ class SearchOptions(BudgetOptions, total=False):
     max_drop: str
     space: str
     strategy: str
+    students: PathName | Sequence[PathName]
     score_on: PathName | Sequence[PathName]
     score_steps: int
     storage: str

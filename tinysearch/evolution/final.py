@@ -94,10 +94,10 @@ def keep_weights(loaded: LoadedSupernet, winner: Evolved, unfinished: Unfinished
     supernet, shape, merit = loaded.supernet, winner.arch, _merit(winner)
     subnet = Encoder.load(unfinished.checkpoint(f"finalist-{shape.key}-done"), loaded.shared.spec, shape, RESTART_CURE)
     earlier, was_trained = loaded.best_weights(shape)
-    if (was_trained or supernet.evolved(shape).exists()) and loaded.judge.assess(earlier, shape).merit > merit:
+    if (was_trained or supernet.own_weights(shape).exists()) and loaded.judge.assess(earlier, shape).merit > merit:
         say("Earlier weights of this architecture validate better, so they are kept.")
         return
-    subnet.save(supernet.evolved(shape))
+    subnet.save(supernet.own_weights(shape))
     if was_trained:
         say("These weights validate better than those from `finetune`, and replace them.")
         discard(supernet.subnet_folder(shape, None))

@@ -3,9 +3,11 @@
 import time
 from dataclasses import replace
 
+import torch
+
 from tinysearch.architectures import Architecture
 from tinysearch.config.clock import Allowance
-from tinysearch.errors import BudgetError
+from tinysearch.errors import BudgetError, InputError
 from tinysearch.evolution.pacing import FEWEST_STEPS
 from tinysearch.evolution.resizing import Resizer, widened
 from tinysearch.evolution.rounds import ChildTrainer
@@ -27,6 +29,8 @@ def choose_start(
 ) -> Architecture:
     if given:
         loaded.supernet.student.check(given)
+        if not given.layers:
+            raise InputError("A model with no layers has no mixers to evolve. Give another --arch.")
         if resizer and not resizer.predicted_to_fit(given):
             raise BudgetError(f"{given} is far over {resizer.budget.name}. Give a smaller --arch, or leave it out.")
         return given
@@ -53,6 +57,10 @@ def first_weights(loaded: LoadedSupernet, start: Architecture, unfinished: Unfin
     if path.exists():
         return Encoder.load(path, loaded.shared.spec, shape, RESTART_CURE).to(loaded.accelerator.device)
     widest = holding(loaded.shared, shape).extract(shape)
+    if loaded.solves:
+        # A refit has already made up for the units that were cut, so any that come back start silent.
+        for layer in shape.layers:
+            widest.weights.get(f"{layer.source}/ffn/out", torch.empty(0)).zero_()
     for name, weight in loaded.best_weights(start)[0].weights.items():
         corner(widest.weights[name], tuple(weight.shape)).copy_(weight)
     widest.save(path)

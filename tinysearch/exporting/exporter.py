@@ -62,7 +62,7 @@ def export_choice(
     config: ExportConfig,
     card: Callable[[Manifest], str],
 ) -> ExportResult:
-    student = loaded.supernet.student
+    student, lead = loaded.supernet.student, loaded.supernet.lead
     subnet, is_finetuned = loaded.best_weights(choice.architecture)
     precision = _choose_precision(loaded, choice, subnet, fleet)
     if is_finetuned and _has_strayed(loaded, choice, subnet, precision, fleet):
@@ -88,7 +88,7 @@ def export_choice(
 
     manifest = Manifest(
         identity=identity,
-        supernet=loaded.supernet.key,
+        supernet=lead.key,
         base_model=student.model,
         arch=choice.architecture,
         precision=precision,
@@ -115,20 +115,24 @@ def export_choice(
         versions={name: metadata.version(name) for name in ("tinysearch-nas", "torch", "onnx", "tokenizers")},
         seed=config.seed,
         rates=scores.rates,
+        licence=student.licence,
+        teacher_model=lead.student.teacher_name,
     )
     write_export(folder, manifest, export_files(loaded, manifest, graph.model, subnet, card(manifest), config.format))
-    shape, other = student.shape, student.other_teacher
+    shape, other = lead.student.shape, lead.student.other_teacher
     teacher_bytes = other.size_bytes if other else estimate_file_bytes(shape.spec, shape.architecture, "fp32")
     shared = {name: value for name, value in vars(manifest).items() if name in ExportResult.__dataclass_fields__}
     shared |= {
         "task": spec.task,
+        "student": student.model,
+        "race": choice.search.race if choice.search else (),
         "cutoff": spec.cutoff,
         "devices": devices,
         "confirm": confirming_commands([folder], devices),
     }
     result = ExportResult(path=folder, teacher_ms=teacher_ms, teacher_size_bytes=teacher_bytes, **shared)
     shares = time_shares(fleet.first.profile, shipped.spec, choice.architecture, precision)
-    ExportRecord(result, choice.search, loaded.vocab_size, scores.evidence, shares).save(loaded.supernet)
+    ExportRecord(result, choice.search, loaded.vocab_size, scores.evidence, shares).save(lead)
     return result
 
 

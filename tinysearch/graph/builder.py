@@ -66,7 +66,7 @@ def estimate_file_bytes(spec: ModelSpec, architecture: Architecture, precision: 
         if layer.mixer and (taps := shapes.get(f"{layer.source}/mixer/taps")):
             # The graph repeats a head's taps for each of its units.
             total += 4 * prod(taps) * layer.mixer.head_size
-    last_qkv = shapes.get(f"{architecture.last_mixing_layer.source}/mixer/qkv")
+    last_qkv = architecture.layers and shapes.get(f"{architecture.last_mixing_layer.source}/mixer/qkv")
     if precision == "int8" and spec.head.pooling == "first" and last_qkv:
         # The last mixer's keys and values stay in fp32: two thirds of its projections, three bytes more each.
         total += 2 * prod(last_qkv)

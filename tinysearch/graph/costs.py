@@ -48,10 +48,10 @@ def cost_terms(spec: ModelSpec, architecture: Architecture, precision: str, serv
     add("graph", runs=1, embeddings=embedded, segments=embedded * (backbone.segments > 1), head=head_weights)
     if backbone.embedding_width:
         add("embedding-projection", products=embedded * hidden, stream=stream)
-    every_token, last_mixing_layer = True, architecture.last_mixing_layer
+    every_token = True
     for layer in architecture.layers:
         if mixer := layer.mixer:
-            first_only = head.pooling == "first" and layer is last_mixing_layer
+            first_only = head.pooling == "first" and layer is architecture.last_mixing_layer
             length = min(serving.seq_len, mixer.reach) if first_only and mixer.reach else serving.seq_len
             every_token, kind = not first_only, mixer.name
             if mixer.is_standard:

@@ -42,14 +42,14 @@ class Forward:
     def states(self, inputs: Inputs, architecture: Architecture) -> Tensor:
         """The last hidden states, of the first token alone if the head reads no other."""
         mask = inputs["attention_mask"].bool()
-        hidden = self._embed(inputs)
+        hidden = self.embed(inputs)
         for layer in architecture.layers:
             mixer, ffn = f"{layer.source}/mixer", f"{layer.source}/ffn"
             first_only = self.spec.head.pooling == "first" and layer is architecture.last_mixing_layer
-            update = self._mix(layer.mixer, layer.source, hidden, mask, first_only) if layer.mixer else None
-            hidden = self._add(mixer, hidden[:, :1] if first_only else hidden, update)
-            hidden = self._add(ffn, hidden, self._feed_forward(ffn, hidden) if layer.ffn else None)
-        return self._read("final", hidden)
+            contexts = self.contexts(layer.mixer, layer.source, hidden, mask, first_only) if layer.mixer else None
+            hidden = self.add(mixer, hidden[:, :1] if first_only else hidden, contexts)
+            hidden = self.add(ffn, hidden, self.units(ffn, hidden) if layer.ffn else None)
+        return self.read("final", hidden)
 
     def scores(self, source: int) -> Tensor:
         """A layer's attention scores before their softmax, (B, H, N, N), from the `taps` of a pass."""
@@ -62,7 +62,7 @@ class Forward:
         """Outputs from the last hidden states."""
         return self._head(self._pool(hidden, mask))
 
-    def _embed(self, inputs: Inputs) -> Tensor:
+    def embed(self, inputs: Inputs) -> Tensor:
         ids, backbone = inputs["input_ids"], self.spec.backbone
         total = functional.embedding(ids, self.weights[WORDS])
         if not backbone.rotary_bases:
@@ -74,13 +74,14 @@ class Forward:
         normed = self._norm("embeddings", total)
         return self._project_out("embeddings", normed).float() if backbone.embedding_width else normed
 
-    def _mix(self, mixer: Mixer, source: int, hidden: Tensor, mask: Tensor, first_only: bool) -> Tensor:
+    def contexts(self, mixer: Mixer, source: int, hidden: Tensor, mask: Tensor, first_only: bool) -> Tensor:
+        """What a mixer gives its output projection."""
         if first_only and mixer.reach:
             hidden, mask = hidden[:, : mixer.reach], mask[:, : mixer.reach]
         mix = TORCH_MIXERS[mixer.name](mixer, source, self.spec.backbone, self.weights, self.taps, mask, first_only)
         block = f"{source}/mixer"
-        mixed = mix(self._read(block, hidden))
-        return self._project_out(block, self._tap(f"{block}/context", mixed[:, :1] if first_only else mixed).flatten(2))
+        mixed = mix(self.read(block, hidden))
+        return self._tap(f"{block}/context", mixed[:, :1] if first_only else mixed).flatten(2)
 
     def _project_in(self, name: str, hidden: Tensor) -> Tensor:
         return functional.linear(hidden, self.weights[name], self.weights[f"{name}_bias"])
@@ -90,22 +91,28 @@ class Forward:
             units, self.weights[f"{block}/out"].flatten(0, -2).T, self.weights[f"{block}/out_bias"]
         )
 
-    def _feed_forward(self, block: str, hidden: Tensor) -> Tensor:
-        hidden = self._read(block, hidden)
+    def units(self, block: str, hidden: Tensor) -> Tensor:
+        """What an FFN gives its output projection."""
+        hidden = self.read(block, hidden)
         units = ACTIVATIONS[self.spec.backbone.activation](self._project_in(f"{block}/in", hidden))
         if self.spec.backbone.gated:
             units = units * self._project_in(f"{block}/gate", hidden)
         # Each unit's usual value lives in the bias, so cutting the unit loses only its variation.
         centred = units - self.weights[f"{block}/centre"].to(units.dtype)
-        return self._project_out(block, self._tap(f"{block}/units", centred))
+        return self._tap(f"{block}/units", centred)
 
-    def _read(self, block: str, hidden: Tensor) -> Tensor:
+    def read(self, block: str, hidden: Tensor) -> Tensor:
         """The stream as a block sees it."""
         has_norm = self.spec.backbone.pre_norm and f"{block}/norm_gain" in self.weights
         return self._norm(block, hidden) if has_norm else hidden
 
-    def _add(self, block: str, hidden: Tensor, update: Tensor | None) -> Tensor:
-        total = hidden + (self.weights[f"{block}/out_bias"] if update is None else update)
+    def add(self, block: str, hidden: Tensor, units: Tensor | None) -> Tensor:
+        """The stream after a block, which has no `units` if it was cut away."""
+        update = self.weights[f"{block}/out_bias"] if units is None else self._project_out(block, units)
+        return self.after(block, self._tap(f"{block}/sum", hidden + update))
+
+    def after(self, block: str, total: Tensor) -> Tensor:
+        """The stream, from the sum of a block's input and its update."""
         return total if self.spec.backbone.pre_norm else self._norm(block, total)
 
     def _norm(self, block: str, total: Tensor) -> Tensor:

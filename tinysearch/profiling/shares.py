@@ -12,6 +12,8 @@ def time_shares(
     profile: Profile, spec: ModelSpec, architecture: Architecture, precision: Precision
 ) -> dict[str, float]:
     """Each block's share, by what would be saved without it. Empty if the profile cannot price the model."""
+    if not architecture.layers:
+        return {REST: 1.0}
     if not profile.prices(spec, architecture, precision):
         return {}
 

@@ -71,7 +71,7 @@ def model_card(manifest: Manifest) -> str:
         [
             f"# {task.title}" if task else "# General text encoder",
             "",
-            f"Cut from {_as_code(manifest.base_model)} by tinysearch. That model's licence applies to this one.",
+            _origin(manifest),
             "",
             *(f"- **{name}:** {value}" for name, value in facts.items()),
             "",
@@ -84,6 +84,16 @@ def model_card(manifest: Manifest) -> str:
             "",
         ]
     )
+
+
+def _origin(manifest: Manifest) -> str:
+    licence = f", {_as_code(manifest.licence)}," if manifest.licence else ""
+    origin = (
+        f"Cut from {_as_code(manifest.base_model)} by tinysearch. That model's licence{licence} applies to this one."
+    )
+    if manifest.teacher_model in (None, manifest.base_model):
+        return origin
+    return f"{origin} It learnt from {_as_code(manifest.teacher_model or '')}, whose terms may apply too."
 
 
 def _as_code(text: str) -> str:

@@ -29,7 +29,12 @@ def render_page(supernet: Supernet, commands: Sequence[str]) -> str:
     winner = first.result.arch if first else searches[0].arch if searches else winners.unbudgeted if winners else None
     student, ms = supernet.student, first and (first.result.measured_ms or first.result.predicted_ms)
     source = (student.teacher_shape or student.shape).architecture, "teacher" if student.teacher_shape else "supernet"
-    histories = _histories(supernet, winner, first.vocab_size if first else None)
+    histories = _histories(
+        supernet,
+        supernet.of_winner(first.search if first else next(iter(searches), None)),
+        winner,
+        first.vocab_size if first else None,
+    )
     images = {
         "front": (exports or searches) and charts.front(exports, searches),
         "layers": winner and charts.layers(winner, *source),
@@ -42,6 +47,7 @@ def render_page(supernet: Supernet, commands: Sequence[str]) -> str:
         model=student.model,
         task="any task" if student.is_general else student.problem.task_spec.task,
         exports=exports,
+        races=[each for each in searches if each.race],
         winner=winner,
         charts=images,
         evidence=first and first.evidence,
@@ -69,8 +75,10 @@ def _template() -> jinja2.Template:
     return environment.from_string((resources.files("tinysearch.reporting") / "report.html.jinja").read_text("utf-8"))
 
 
-def _histories(supernet: Supernet, winner: Architecture | None, vocab_size: int | None) -> dict[str, History]:
-    subnet = supernet.subnet(winner, vocab_size) if winner else None
+def _histories(
+    supernet: Supernet, source: Supernet, winner: Architecture | None, vocab_size: int | None
+) -> dict[str, History]:
+    subnet = source.subnet(winner, vocab_size) if winner else None
     named = {
         "fine-tuning the model": supernet.student.tuning,
         "supernet: mean of three subnets": supernet.record.history,

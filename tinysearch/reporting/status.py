@@ -52,9 +52,12 @@ def _trained(supernet: Supernet) -> str:
     for folder in (supernet.student_folder, *[supernet.folder] * bool(record.history.steps)):
         load_arrays(folder / WEIGHTS, retrain_cure(folder))
     what = f"{student.model} ({student.shape.architecture}) for {student.problem.task_spec.task}"
-    others = len(supernet.workdir.supernets_newest_first()) - 1
+    others = sum(not key.startswith(f"{supernet.key}-") for key in supernet.workdir.supernets_newest_first()) - 1
     scores = f"validation {record.metric} {record.history.best.score:.3f}, teacher {record.teacher_score:.3f}"
-    trained = f"{record.history.steps:,} steps, {scores}" if record.history.steps else "cut with no supernet"
+    trained = (
+        f"{record.history.steps:,} steps, {scores}" if record.history.steps else f"solved with no training, {scores}"
+    )
+    trained = "cut with no supernet" if supernet.is_stand_in else trained
     return f"{what}: {trained}" + f"; {others} more are kept" * bool(others)
 
 
@@ -73,26 +76,26 @@ def _searched(supernet: Supernet) -> str | None:
     return "\n".join(lines) or f"evolved: {winners.unbudgeted}"
 
 
-def _subnets(supernet: Supernet) -> list[tuple[Architecture, int | None]]:
+def _subnets(supernet: Supernet) -> list[tuple[Architecture, int | None, Supernet]]:
     """The winners, or with none, whatever was trained further."""
     if (winners := Winners.of(supernet)) is None:
-        return [(record.result.arch, vocab_size) for record, vocab_size in supernet.subnets()]
+        return [(record.result.arch, vocab_size, supernet) for record, vocab_size in supernet.subnets()]
     return (
-        [(winners.unbudgeted, None)]
+        [(winners.unbudgeted, None, supernet)]
         if winners.unbudgeted
-        else [(each.arch, each.vocab_size) for each in winners.results]
+        else [(each.arch, each.vocab_size, supernet.of_winner(each)) for each in winners.results]
     )
 
 
 def _finetuned(supernet: Supernet) -> str | None:
-    results = [record.result for each in _subnets(supernet) if (record := supernet.subnet(*each))]
+    results = [record.result for shape, size, source in _subnets(supernet) if (record := source.subnet(shape, size))]
     for each in results:
         load_arrays(each.path / WEIGHTS, refinetune_cure(each.path))
     return "\n".join(f"{each.arch}: {each.steps:,} steps, validation {each.score:.3f}" for each in results) or None
 
 
 def _exported(supernet: Supernet) -> str | None:
-    wanted = [architecture for architecture, _ in _subnets(supernet)]
+    wanted = [architecture for architecture, _, _ in _subnets(supernet)]
     results = [
         each.result
         for each in ExportRecord.all_of(supernet)

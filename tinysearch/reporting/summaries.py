@@ -37,8 +37,9 @@ def _data(result: results.DataResult) -> None:
 
 @print_summary.register
 def _train(result: results.TrainResult) -> None:
+    how = f"trained for {result.steps:,} steps" if result.steps else "solved with no training"
     _line(
-        f"Supernet {result.arch}, trained for {result.steps:,} steps. Validation {result.metric}: "
+        f"Supernet {result.arch}, {how}. Validation {result.metric}: "
         f"{result.score:.3f} over small to large subnets, {result.teacher_score:.3f} for the teacher."
     )
     _line("Next: tinysearch search --latency 20ms")
@@ -66,6 +67,7 @@ def _search(result: results.SearchResult) -> None:
         else:
             _candidates("Accuracy-latency front, on a sample of validation rows", each.front, each)
             _candidates(f"Finalists for {each.budget}, scored as they would ship", each.finalists, each)
+            _race(each.race, each.metric)
             teacher = "" if each.teacher_score is None else f", teacher {each.teacher_score:.3f}"
             _line(f"Winner: {each.arch}, {each.precision}. Validation {each.metric} {each.score:.3f}{teacher}.")
         _latencies(each)
@@ -128,7 +130,8 @@ def _status(result: results.StatusResult) -> None:
 def _export(result: results.ExportResult) -> None:
     exports = result.results or (result,)
     for each in exports:
-        _line(f"{each.path}: {each.arch}{_rates(each.rates)}")
+        _race(each.race, each.metric)
+        _line(f"{each.path}: {each.arch}{f', from {each.student}' * bool(each.race)}{_rates(each.rates)}")
         if each.confirm or each.devices[1:]:
             _latencies(each)
     teacher_ms = format_ms(result.teacher_ms) if result.teacher_ms else "not timed"
@@ -187,6 +190,26 @@ def _predict(result: results.PredictResult) -> None:
         _line(f"Wrote {result.rows:,} rows to {result.path}.")
     for prediction in result.predictions:
         _line("\t".join(" ".join(part.split()) for part in prediction.printed()))
+
+
+def _race(race: Sequence[results.Entrant], metric: str | None) -> None:
+    rows = (
+        (
+            each.student,
+            str(each.arch),
+            each.precision,
+            format_ms(each.ms),
+            f"{each.steps:,}",
+            " ".join(f"{score:.3f}" for score in each.scores),
+        )
+        for each in race
+    )
+    if race:
+        _table(
+            "The race, best first",
+            ("start", "architecture", "precision", "latency", "steps", f"validation {metric} by round"),
+            rows,
+        )
 
 
 def _rates(rates: dict[str, float]) -> str:

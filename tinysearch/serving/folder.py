@@ -73,6 +73,9 @@ class Manifest:
     seed: int
     rates: dict[str, float]
     files: tuple[str, ...] = ()
+    # That of `base_model`, where it is known.
+    licence: str | None = None
+    teacher_model: str | None = None
 
 
 def existing_manifest(folder: Path, *, overwrite: bool) -> Manifest | None:

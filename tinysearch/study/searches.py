@@ -18,7 +18,7 @@ from tinysearch.profiling.pricing import profile_key, timings_key
 from tinysearch.profiling.targets import Fleet
 from tinysearch.results import Candidate, SearchResult
 from tinysearch.study.budget import Budget, BudgetConfig, PricedSpace
-from tinysearch.supernet.records import Supernet
+from tinysearch.supernet.records import SAME_STUDENT, Supernet
 from tinysearch.workdir import Workdir, fingerprint, named, read_record
 
 _FAST_TRIALS = 25
@@ -40,10 +40,28 @@ class SearchConfig:
     score_steps: int
     storage: SecretStr | None
     study: str
+    students: tuple[str, ...]
+    probes: int
+    format: tuple[str, ...]
 
     @property
     def trial_count(self) -> int:
         return _FAST_TRIALS if self.strategy == "fast" and "trials" not in self.devices.stated else self.trials
+
+    @property
+    def keeps_to_model(self) -> str | None:
+        """The option that rules out other starts, if one does."""
+        ruling: dict[str, object] = {
+            "--space": self.space,
+            "--vocab-size": self.vocab_size,
+            "--score-on": self.score_on,
+        }
+        ruling |= {"--format hf": "hf" in self.format, "--max-drop with no latency": self.budget.seeks_fastest}
+        return next((name for name, is_given in ruling.items() if is_given), None)
+
+    def require_possible_race(self) -> None:
+        if (option := self.keeps_to_model) and {*self.students} - {SAME_STUDENT}:
+            raise InputError(f"{option} keeps to --model, so --students cannot race. Give one of the two.")
 
     @property
     def scored_on(self) -> list[object]:
@@ -67,6 +85,7 @@ def search_path(supernet: Supernet, budget_name: str, config: SearchConfig, flee
         config.scored_on,
     ]
     how += [] if config.devices.headroom is None else [config.devices.headroom]
+    how += [config.students] * bool(config.students)
     # An absent device's timings are all that the search knew of it.
     where = [
         (profile_key(each.profile.table), None if each.profiler else timings_key(each.profile.table)) for each in fleet

@@ -3,7 +3,7 @@
 import itertools
 import random
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
 from functools import cache
@@ -20,6 +20,7 @@ from tinysearch.config.clock import Allowance
 from tinysearch.errors import BudgetError
 from tinysearch.progress import Progress, say
 from tinysearch.results import Candidate
+from tinysearch.study.allocation import allocate, evened
 from tinysearch.study.budget import Budget, PricedSpace
 from tinysearch.study.paper_samplers import Band, NoPointLeftError
 from tinysearch.study.samplers import make_sampler
@@ -28,6 +29,8 @@ from tinysearch.study.storage import Database, open_journal
 # A trial that repeats an architecture or cannot fit costs nothing, so it is not counted, up to a point.
 _MOST_DRAWS_PER_TRIAL = 4
 _UNSCORED_LOSS = 1e6
+# A refit makes up for lost FFN units better than for lost heads.
+_REFIT_ATTENTION = 1.5
 
 Scorer = Callable[[Architecture], tuple[float, float]]
 
@@ -51,6 +54,8 @@ class Study:
     trials: int
     seed: int
     database: Database | None = None
+    # Each block's error at each width, where subnets are refitted.
+    errors: Mapping[str, Sequence[float]] | None = None
 
     def run(self, budget: Budget, precision: Precision, journal: Path, allowance: Allowance) -> list[Trial]:
         """The distinct architectures predicted to fit, best first. Trials that are already stored count.
@@ -83,6 +88,12 @@ class Study:
         """The usual recipe at its widest hidden size that fits, its neighbours, then ever shallower ones."""
         space = self.priced.space
         usual = space.usual_recipe
+        if self.errors and not space.is_uniform:
+            # No one of these is the best for every model, so the study tries them all first.
+            by_error = allocate(self.priced, self.errors, budget, precision)
+            whole_heads = replace(usual, head_size=space.head_sizes[0], attention_ratio=_REFIT_ATTENTION)
+            leads = replace(evened(by_error), attention_ratio=_REFIT_ATTENTION), usual, whole_heads, by_error
+            yield from (each for each in leads if self.priced.fits(self.priced.fill(each, precision, budget), budget))
 
         def fitting(depth: int) -> Iterator[Recipe]:
             options = (replace(usual, depth=depth, hidden=hidden) for hidden in space.hidden_sizes)

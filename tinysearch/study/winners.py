@@ -49,6 +49,8 @@ def read_choices(supernet: Supernet, given: Architecture | None, vocab_size: int
         return [Choice(given, vocab_size, None)]
     if (winners := Winners.of(supernet)) is None:
         raise InputError("No architecture has been chosen. Run `tinysearch search --latency 20ms`, or give --arch.")
+    if vocab_size and any(supernet.of_winner(each) != supernet for each in winners.results):
+        raise InputError("Another start won the race, and --vocab-size keeps to --model. Give it to `search` too.")
     if winners.unbudgeted:
         return [Choice(winners.unbudgeted, vocab_size, None)]
     return [Choice(winner.arch, vocab_size or winner.vocab_size, winner) for winner in winners.results]

@@ -130,7 +130,9 @@ def prepare_task_job(config: JobConfig) -> TaskJob:
     )
     announce(problem, rows)
 
-    student = describe_student(problem, model, own_tokenizer, encoder, max_length, config.student)
+    student = describe_student(
+        problem, model, own_tokenizer, encoder, max_length, from_random=config.student.init == "random"
+    )
     student = replace(_with_lengths(student, tokenizer, rows), is_teacher=bool(fit) and not is_other)
     rows = with_enough_validation(rows, tokenizer, task)
     sorts = not pretrained.is_supernet and config.student.space_name not in PAPER_SPACES
@@ -173,11 +175,11 @@ def as_it_starts(encoder: Encoder, config: StudentConfig) -> Encoder:
 
 
 def describe_student(
-    problem: Problem, name: str, tokenizer: Any, encoder: Encoder, max_length: int, config: StudentConfig
+    problem: Problem, name: str, tokenizer: Any, encoder: Encoder, max_length: int, *, from_random: bool = False
 ) -> Student:
     described = hub.public_name(name), hub.model_settings(hub.load_config(name)), hub.tokenizer_settings(tokenizer)
     shape = Shape(encoder.spec, encoder.architecture)
-    return Student(problem, *described, shape, max_length, from_random=config.init == "random")
+    return Student(problem, *described, shape, max_length, from_random=from_random)
 
 
 def _student_and_teacher(config: JobConfig) -> tuple[str, str]:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -21,7 +21,10 @@ from tinysearch.problem.teacher_outputs import TeacherOutputs
 from tinysearch.problem.teachers import OwnNetwork, Teacher, load_trained
 from tinysearch.profiling.lengths import TextLengths
 from tinysearch.progress import say
+from tinysearch.results import SearchResult
+from tinysearch.supernet.calibration import STATES, Sample, calibrate, error_curves
 from tinysearch.supernet.records import TOKENIZER, Supernet, refinetune_cure
+from tinysearch.supernet.refit import QUICK_BATCHES, REFIT, refit
 from tinysearch.supernet.text_job import refuse_task_options, text_trainer
 from tinysearch.tasks import Indices, task_for
 from tinysearch.tokenization import read_tokenizer, tokenize, trim_vocabulary
@@ -40,10 +43,20 @@ class LoadedSupernet(ABC):
     supernet: Supernet
     config: TrainerConfig
     vocab_size: int | None
+    # For reading the whole model's states, should a refit need them and `train` have left none.
+    calibrating: Allowance = field(default_factory=Allowance)
 
     @property
     @abstractmethod
     def trainer(self) -> Trainer: ...
+
+    def trainer_of(self, architecture: Architecture) -> Trainer:
+        """With no layers, the word embeddings are nearly all that there is to train."""
+        return self.trainer if architecture.layers else replace(self.trainer, word_rate=1.0)
+
+    def of_winner(self, search: SearchResult | None) -> "LoadedSupernet":
+        """The one that this search's winner is cut from."""
+        return self
 
     @property
     def judge(self) -> Trainer:
@@ -81,17 +94,38 @@ class LoadedSupernet(ABC):
         """The weights that the supernet started from."""
         return self._trim(self._load(self.supernet.student_folder))
 
+    @property
+    def solves(self) -> bool:
+        """Whether subnets get their weights by a refit, there being no trained supernet to inherit from."""
+        return False
+
+    def can_refit(self, architecture: Architecture) -> bool:
+        return False
+
+    def block_errors(self) -> dict[str, list[float]] | None:
+        return None
+
+    def refitted(self, architecture: Architecture, *, quickly: bool = False) -> Encoder:
+        raise NotImplementedError
+
     def inherited(self, architecture: Architecture) -> Encoder:
         """Where a subnet's weights come from."""
-        if (path := self.supernet.evolved(architecture)).exists():
-            spec, cure = self.supernet.student.shape.spec, "Delete it and run `tinysearch evolve`."
+        if (path := self.supernet.own_weights(architecture)).exists():
+            spec, cure = (
+                self.supernet.student.shape.spec,
+                "Delete it and repeat the `search` or `evolve` that wrote it.",
+            )
             return self._trim(Encoder.load(path, spec, architecture, cure).to(self.accelerator.device))
+        if self.solves and self.can_refit(architecture):
+            return self.refitted(architecture, quickly=True)
         return holding(self._source(architecture), architecture)
 
     def best_weights(self, architecture: Architecture) -> tuple[Encoder, bool]:
         """A subnet by itself, and whether it has been trained further."""
         record = self.supernet.subnet(architecture, self.vocab_size)
-        if record is None or not record.result.steps:
+        if record is None or not (record.result.steps or record.result.start == REFIT):
+            if self.solves and self.can_refit(architecture):
+                return self.refitted(architecture), False
             return self.inherited(architecture).extract(architecture), False
         spec = self.supernet.student.shape.spec.with_vocabulary(self.spec.backbone.vocabulary)
         subnet = Encoder.load(record.result.path / WEIGHTS, spec, architecture, refinetune_cure(record.result.path))
@@ -146,7 +180,7 @@ class TaskSupernet(LoadedSupernet):
         if len(answers.outputs["train"]) < rows_taught:
             answers.extend("train", self._teacher(), Allowance(), rows_taught, self.config.checkpoint_every)
         return answers.trainer(
-            self.tokenizer, rows_taught, self.accelerator, self.config, trains_words=self.supernet.student.from_random
+            self.tokenizer, rows_taught, self.accelerator, self.config, trains_words=self._trains_words
         )
 
     @cached_property
@@ -164,6 +198,41 @@ class TaskSupernet(LoadedSupernet):
             self._answers.extend(split, self._teacher(), Allowance(), every=self.config.checkpoint_every)
         return self._answers
 
+    @property
+    def solves(self) -> bool:
+        return not self.supernet.record.history.steps and self.supernet.student.can_be_refitted
+
+    def can_refit(self, architecture: Architecture) -> bool:
+        is_own = architecture.is_evolved or self.supernet.own_weights(architecture).exists()
+        return self.supernet.student.can_be_refitted and not is_own
+
+    def refitted(self, architecture: Architecture, *, quickly: bool = False) -> Encoder:
+        samples = self.samples[:QUICK_BATCHES] if quickly else self.samples
+        return self._trim(refit(self._whole, samples, architecture, thorough=not quickly))
+
+    def of_winner(self, search: SearchResult | None) -> LoadedSupernet:
+        other = self.supernet.of_winner(search)
+        return self if other == self.supernet else OtherStart(other, self.config, None, lead=self)
+
+    @property
+    def _trains_words(self) -> bool:
+        return self.supernet.student.from_random
+
+    def block_errors(self) -> dict[str, list[float]] | None:
+        return error_curves(self.samples) if self.solves else None
+
+    @cached_property
+    def samples(self) -> list[Sample]:
+        folder, reading = (
+            self.supernet.student_folder / STATES,
+            (self._full_tokenizer, task_for(self.supernet.problem.task_spec)),
+        )
+        return calibrate(folder, self._whole, self.rows, reading, self.accelerator, self.calibrating)
+
+    @cached_property
+    def _whole(self) -> Encoder:
+        return self._load(self.supernet.student_folder) if self.vocab_size else self.pretrained
+
     def _source(self, architecture: Architecture) -> Encoder:
         """The whole model keeps its own weights, which sharing could only harm."""
         return self.pretrained if architecture == self.supernet.space.largest else self.shared
@@ -174,8 +243,7 @@ class TaskSupernet(LoadedSupernet):
             if other.revision not in ("", hub.revision(other.name)):
                 raise InputError(f"The teacher {other.name!r} has changed since `train`. Run that again.")
             return load_trained(other.name, task.name, student.max_length, self.accelerator).teacher(task, other.fit)
-        network = OwnNetwork(self._load(self.supernet.student_folder), self.accelerator)
-        return Teacher(network, self._full_tokenizer, task)
+        return Teacher(OwnNetwork(self._whole, self.accelerator), self._full_tokenizer, task)
 
     @cached_property
     def _answers(self) -> TeacherOutputs:
@@ -197,6 +265,28 @@ class TaskSupernet(LoadedSupernet):
 
     def _trim(self, encoder: Encoder) -> Encoder:
         return encoder.keeping_words(self._trimmed[1]) if self._trimmed else encoder
+
+
+@dataclass(kw_only=True)
+class OtherStart(TaskSupernet):
+    """A small pretrained model that learns the `lead`'s problem, and is judged on the same rows."""
+
+    lead: TaskSupernet
+
+    @cached_property
+    def rows(self) -> Rows:
+        return self.lead.rows
+
+    @property
+    def _trains_words(self) -> bool:
+        return True
+
+    def _teacher(self) -> Teacher:
+        return self.lead._teacher()
+
+    @cached_property
+    def _answers(self) -> TeacherOutputs:
+        return self.lead._answers
 
 
 @dataclass

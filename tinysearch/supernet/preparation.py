@@ -72,7 +72,7 @@ def prepare_student(supernet: Supernet, job: Job, allowance: Allowance) -> Prepa
         tuning = _tune(job, job.trainer(outputs, rows_taught), allowance, unfinished) if job.needs_tuning else None
         batches = _sorting_batches(job, allowance.share(_SORTING_SHARE))
         encoder = order_by_importance(job.encoder, batches, bf16=job.accelerator.bf16) if job.sorts else job.encoder
-        _save_student(folder, replace(job.student, tuning=tuning), encoder, job.tokenizer)
+        save_student(folder, replace(job.student, tuning=tuning), encoder, job.tokenizer)
     encoder = Encoder.load(folder / WEIGHTS, job.encoder.spec, job.encoder.architecture, retrain_cure(folder))
     encoder = encoder.to(job.accelerator.device)
     if not job.other_teacher:
@@ -84,7 +84,7 @@ def prepare_student(supernet: Supernet, job: Job, allowance: Allowance) -> Prepa
 def _prepare_for_text(workdir: Workdir, job: TextJob) -> Prepared:
     _save_problem(workdir, job, folder := workdir.student(job.key))
     if not folder.exists():
-        _save_student(folder, job.student, job.encoder, job.tokenizer)
+        save_student(folder, job.student, job.encoder, job.tokenizer)
     # A copy, since the model may be its own teacher.
     encoder = job.encoder.extract(job.encoder.architecture).to(job.accelerator.device)
     trainer = text_trainer(workdir, job.student, job.tokenizer, job.teacher, job.accelerator, job.config.trainer)
@@ -113,7 +113,7 @@ def _save_problem(workdir: Workdir, job: Job, student_folder: Path) -> None:
                 job.teacher.save(staging / TEACHER_WEIGHTS)
 
 
-def _save_student(folder: Path, student: Student, encoder: Encoder, tokenizer: Tokenizer) -> None:
+def save_student(folder: Path, student: Student, encoder: Encoder, tokenizer: Tokenizer) -> None:
     with atomic(folder) as staging:
         write_record(staging / RECORD, student)
         encoder.save(staging / WEIGHTS)

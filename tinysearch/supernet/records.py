@@ -12,10 +12,12 @@ from tinysearch.architectures.grid import space_named
 from tinysearch.errors import InputError
 from tinysearch.problem.records import Problem, Shape, TeacherRecord
 from tinysearch.profiling.lengths import TextLengths
-from tinysearch.results import FinetuneResult
+from tinysearch.results import FinetuneResult, SearchResult
 from tinysearch.training.history import History
 from tinysearch.workdir import RECORD, Workdir, fingerprint, named, read_record, retrain_cure
 
+# As --students, it rules out other starts.
+SAME_STUDENT = "same"
 _BACKBONE_INPUTS = """vocabulary positions segments activation norm_epsilon source_head_size scales_by_kept_size
     embedding_width pre_norm gated distance_buckets rotary_bases windows"""
 _FORMAT_1_BLANKS: dict[str, Any] = {
@@ -26,6 +28,7 @@ _FORMAT_1_BLANKS: dict[str, Any] = {
     "tuning": None,
 }
 TOKENIZER = "tokenizer.json"
+UNSHARED = "unshared"
 TRAIN_COMMAND = "tinysearch train --model MODEL --data FILE"
 
 
@@ -44,12 +47,17 @@ class Student:
     tuning: History | None = None
     from_random: bool = False
     is_teacher: bool = False
+    licence: str | None = None
 
     FORMAT: ClassVar[int] = 2
 
     @property
     def is_general(self) -> bool:
         return self.problem.task_spec.is_general
+
+    @property
+    def can_be_refitted(self) -> bool:
+        return not (self.is_general or self.from_random or self.shape.architecture.is_evolved)
 
     @property
     def spec(self) -> ModelSpec:
@@ -64,6 +72,12 @@ class Student:
     def other_teacher(self) -> TeacherRecord | None:
         """None if the student, whole, is its own."""
         return None if self.is_teacher else self.problem.teacher
+
+    @property
+    def teacher_name(self) -> str:
+        """Without the folders above it, which an export should not give away."""
+        name = self.other_teacher.name if self.other_teacher else self.model
+        return Path(name).name if Path(name).is_absolute() else name
 
     @property
     def teacher_shape(self) -> Shape | None:
@@ -106,6 +120,8 @@ class SupernetRecord:
     space: str
     # Of a general supernet, whose teacher has no answers to score later.
     teacher_test_score: float | None = None
+    # Of another start in a race: the supernet of --model, whose problem and teacher it shares.
+    lead_key: str = ""
 
 
 @dataclass(frozen=True)
@@ -139,11 +155,21 @@ class Supernet:
         return self.workdir.supernet(self.key)
 
     @property
+    def lead(self) -> "Supernet":
+        return Supernet(self.workdir, self.record.lead_key) if self.record.lead_key else self
+
+    def of_winner(self, search: SearchResult | None) -> "Supernet":
+        """The one that this search's winner is cut from."""
+        return Supernet(self.workdir, search.supernet) if search and search.supernet else self
+
+    @property
     def student_folder(self) -> Path:
         return self.workdir.student(self.record.student_key)
 
     @cached_property
     def problem_folder(self) -> Path:
+        if self.lead is not self:
+            return self.lead.problem_folder
         key = self._student_alone.problem
         return self.workdir.problem(key) if key else self.student_folder
 
@@ -154,6 +180,11 @@ class Supernet:
     @cached_property
     def _student_alone(self) -> _StudentAlone:
         return read_record(self.student_folder / RECORD, _StudentAlone, retrain_cure(self.student_folder))
+
+    @property
+    def is_stand_in(self) -> bool:
+        """Whether `finetune` or `evolve` made it, to cut one model without `train`."""
+        return self.key.endswith(UNSHARED)
 
     @property
     def is_whole(self) -> bool:
@@ -184,8 +215,8 @@ class Supernet:
             raise InputError("A distilled supernet's subnets keep every head, so its space is kd. Leave out --space.")
         return space_named(name or trained_in, spec, self.student.shape.architecture, trained_in=trained_in)
 
-    def evolved(self, architecture: Architecture) -> Path:
-        """The weights that `evolve` left for its winner."""
+    def own_weights(self, architecture: Architecture) -> Path:
+        """Those that `evolve` or a race left for its winner."""
         return self.folder / "evolved" / f"{architecture.key}.safetensors"
 
     def subnet_folder(self, architecture: Architecture, vocab_size: int | None) -> Path:

@@ -38,7 +38,7 @@ METRIC = "negative_loss"
 
 _FOR_TASKS = (
     "unlabeled", "label", "group", "label_map", "task", "metric", "negative",
-    "vocab_size", "max_drop", "max_fpr", "min_recall",
+    "vocab_size", "max_drop", "max_fpr", "min_recall", "students",
 )  # fmt: skip
 
 
@@ -78,7 +78,7 @@ def prepare_text_job(workdir: Workdir, config: JobConfig) -> TextJob:
         TaskSpec(options.objective, METRIC, labelled=False), Columns(("text",), None), counts, record, corpora
     )
     problem = replace(problem, key=fingerprint(problem.key_inputs, revisions[1]))
-    student = describe_student(problem, model, own_tokenizer, encoder, length, options)
+    student = describe_student(problem, model, own_tokenizer, encoder, length, from_random=options.init == "random")
     accelerator = Accelerator.choose(config.trainer.accelerator, encoder.architecture.hidden)
     return TextJob(
         config, student.key(revisions, options.seed), student, encoder, tokenizer, accelerator, teacher, rival

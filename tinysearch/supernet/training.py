@@ -1,32 +1,43 @@
 """Training a student as a supernet, and finding one that is already trained."""
 
 import math
+import statistics
 import time
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from tinysearch.architectures import Architecture, Space
 from tinysearch.architectures.grid import space_named
 from tinysearch.config.clock import Allowance
 from tinysearch.progress import say
+from tinysearch.supernet.calibration import STATES, Sample, calibrate
 from tinysearch.supernet.checkpoints import save_checkpoint
-from tinysearch.supernet.job import Job
-from tinysearch.supernet.preparation import USUAL_STEPS, prepare_student
-from tinysearch.supernet.records import Supernet
+from tinysearch.supernet.job import Job, TaskJob
+from tinysearch.supernet.preparation import USUAL_STEPS, Prepared, prepare_student
+from tinysearch.supernet.records import UNSHARED, Supernet
+from tinysearch.supernet.refit import QUICK_BATCHES, refit
+from tinysearch.tasks import task_for
+from tinysearch.training.history import Check, History
 from tinysearch.training.loop import usual_rate
 from tinysearch.workdir import RECORD, Workdir, atomic, fingerprint, write_record
 
 _SAVING_SECONDS = 5.0
-_UNLIMITED, _UNSHARED = "usual", "unshared"
+_UNLIMITED = "usual"
 # A supernet that was cut short at less than this share of the time now on offer was only a first look.
 _BRIEF_SHARE = 0.15
-_WATCHED_SIZES = (0.05, 0.15, 0.4)
+_WATCHED_SIZES, _WATCHED_TOKENS = (0.05, 0.15, 0.4), 3000
+# Shares of the time that is left when each begins.
+_CALIBRATING_SHARE, _TRIAL_SHARE = 0.35, 0.1
+# A step costs about as much as a batch through the whole model.
+_FEWEST_STEPS = 1500
 
 
 def train_or_reuse(workdir: Workdir, job: Job, allowance: Allowance, *, any_length: bool) -> tuple[Supernet, bool]:
     """The supernet, and whether it was there already. With `any_length`, it may have had another length."""
     if supernet := finished_supernet(workdir, job, any_length=any_length):
-        steps = supernet.record.history.steps
-        say(f"Reusing the supernet of {steps:,} steps. To train another, run `tinysearch train` with a new --time.")
+        trained = f"of {steps:,} steps" if (steps := supernet.record.history.steps) else "that needed no training"
+        say(f"Reusing the supernet {trained}. To train another, run `tinysearch train` with a new --time.")
         return supernet, True
     supernet = Supernet(workdir, _key(job))
     _train(supernet, job, allowance.reserving(_SAVING_SECONDS), shares=True)
@@ -37,7 +48,7 @@ def untrained_supernet(workdir: Workdir, job: Job, allowance: Allowance, wanted:
     """The student as it is, in a supernet's place, once it is clear that the `wanted` shape can be cut from it."""
     if wanted:
         job.student.check(wanted)
-    supernet = Supernet(workdir, f"{_key(job)}-{_UNSHARED}")
+    supernet = Supernet(workdir, f"{_key(job)}-{UNSHARED}")
     say("There is no supernet for this model and data, so the model is cut as it is.")
     if not supernet.folder.exists():
         _train(supernet, job, allowance, shares=False)
@@ -53,7 +64,7 @@ def finished_supernet(workdir: Workdir, job: Job, *, any_length: bool) -> Supern
         supernet = Supernet(workdir, key)
         if key.startswith(prefix) and supernet.folder.exists():
             record = supernet.record
-            is_brief = not record.history.steps or record.seconds < _BRIEF_SHARE * (job.config.time or 0)
+            is_brief = supernet.is_stand_in or record.seconds < _BRIEF_SHARE * (job.config.time or 0)
             if record.space == job.config.student.space_name and (
                 key == exact or key.endswith(_UNLIMITED) or not is_brief
             ):
@@ -89,22 +100,49 @@ def _train(supernet: Supernet, job: Job, allowance: Allowance, *, shares: bool) 
     began, prepared = unfinished.once("began", time.time), prepare_student(supernet, job, allowance)
     encoder, trainer, history = prepared.encoder, prepared.trainer, prepared.record.history
     if space:
-        history = trainer.fit(
-            "Training the supernet",
-            encoder,
-            allowance.or_else(
-                usual_steps=min(max(trainer.steps_in(3), 200), USUAL_STEPS), most_steps=max(trainer.steps_in(30), 500)
-            ),
+        fit = partial(
+            trainer.fit,
             rate=trainer.config.learning_rate or usual_rate(largest.hidden),
             draw=space.draw,
             watched=_watched(space),
-            checkpoint=unfinished.checkpoint("supernet"),
         )
+        training = allowance.or_else(
+            usual_steps=min(max(trainer.steps_in(3), 200), USUAL_STEPS), most_steps=max(trainer.steps_in(30), 500)
+        )
+        if isinstance(job, TaskJob) and job.sorts and job.student.can_be_refitted and not job.config.steps:
+            folder = supernet.workdir.student(prepared.record.student_key) / STATES
+            reading = job.tokenizer, task_for(job.problem.task_spec)
+            samples = calibrate(
+                folder, encoder, job.rows, reading, job.accelerator, allowance.share(_CALIBRATING_SHARE)
+            )
+            history = _refit_history(prepared, samples, space)
+            if not unfinished.once("pays", lambda: _training_pays(prepared, fit, history, training)):
+                say("Subnets get their weights by a refit, so the supernet is not trained.")
+                space = None
+        if space:
+            history = fit("Training the supernet", encoder, training, checkpoint=unfinished.checkpoint("supernet"))
     seconds = min(time.time() - began, job.config.time or math.inf)
     with atomic(supernet.folder) as staging:
         write_record(staging / RECORD, replace(prepared.record, seconds=seconds, history=history))
         if space:
             save_checkpoint(staging, job.student, job.tokenizer, encoder, is_supernet=True)
+
+
+def _refit_history(prepared: Prepared, samples: Sequence[Sample], space: Space) -> History:
+    """How the watched subnets validate with no training at all."""
+    subnets = (refit(prepared.encoder, samples[:QUICK_BATCHES], each, thorough=False) for each in _watched(space))
+    each = [prepared.trainer.assess(subnet, subnet.architecture, _WATCHED_TOKENS) for subnet in subnets]
+    return History((Check(0, *map(statistics.fmean, zip(*each, strict=True))),), 0)
+
+
+def _training_pays(prepared: Prepared, fit: Callable[..., History], refitted: History, allowance: Allowance) -> bool:
+    """Whether a brief training already beats the refit. With time for only a few hundred steps, it never has."""
+    whole, started = prepared.encoder, time.monotonic()
+    prepared.trainer.assess(whole, whole.architecture, prepared.trainer.token_budget)
+    if (left := allowance.seconds_left) is not None and left < _FEWEST_STEPS * (time.monotonic() - started):
+        return False
+    trial = fit("Trying to train the supernet", whole.extract(whole.architecture), allowance.share(_TRIAL_SHARE))
+    return trial.best.merit > refitted.best.merit
 
 
 def _watched(space: Space) -> list[Architecture]:

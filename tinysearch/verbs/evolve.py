@@ -74,7 +74,12 @@ def evolve(workdir: Workdir, settings: Settings, allowance: Allowance) -> Evolve
 def _searched(supernet: Supernet, settings: Settings) -> SearchResult | None:
     """The last search's winner, unless another start or another budget is asked for."""
     winners, limits = None if settings.arch else Winners.of(supernet), settings.select(BudgetConfig)
-    results = winners.results if winners else ()
+    # Another start's winner cannot be cut from this supernet.
+    results = (
+        [each for each in winners.results if each.arch.layers and supernet.of_winner(each) == supernet]
+        if winners
+        else []
+    )
     return next((each for each in results if not limits.has_limit or each.budget == limits.names[0]), None)
 
 

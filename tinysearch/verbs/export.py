@@ -30,7 +30,11 @@ def export(workdir: Workdir, settings: Settings, _: Allowance | None = None) -> 
         teacher_ms = time_teacher(supernet.student.teacher_shape, fleet.first) if spares_time(fleet.first) else None
         for choice, folder in zip(choices, folders, strict=True):
             try:
-                results.append(export_choice(loaded, choice, folder, fleet, teacher_ms, config, model_card))
+                results.append(
+                    export_choice(
+                        loaded.of_winner(choice.search), choice, folder, fleet, teacher_ms, config, model_card
+                    )
+                )
             except BudgetError as error:
                 failures.append(f"{folder}: {error}")
     if results and settings.out not in folders:

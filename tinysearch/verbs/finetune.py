@@ -18,15 +18,16 @@ def finetune(workdir: Workdir, settings: Settings, allowance: Allowance, *, reus
     supernet = supernet_or_model(workdir, settings, allowance, may_skip=settings.arch is not None)
     choices = read_choices(supernet, settings.arch, settings.vocab_size)
     loaded = load_supernet(supernet, settings.select(TrainerConfig), settings.stated, choices[0].vocab_size)
-    shapes, vocab_size = list(dict.fromkeys(choice.architecture for choice in choices)), loaded.vocab_size
-    how = named(settings, "time steps learning_rate token_budget seed start"), settings.chunk_count
-    unfinished = workdir.unfinished("finetune", supernet.key, list(map(str, shapes)), vocab_size, *how)
-    waiting = [
-        each for each in shapes if not (reuse and is_finetuned(supernet.subnet(each, vocab_size), settings.start))
-    ]
-    for index, shape in enumerate(waiting):
+    cuts = {(supernet.of_winner(each.search), each.architecture): each.search for each in choices}
+    how, vocab_size = named(settings, "time steps learning_rate token_budget seed start"), loaded.vocab_size
+    unfinished = workdir.unfinished(
+        "finetune", supernet.key, [str(shape) for _, shape in cuts], vocab_size, how, settings.chunk_count
+    )
+    waiting = [cut for cut in cuts if not (reuse and is_finetuned(cut[0].subnet(cut[1], vocab_size), settings.start))]
+    for index, (source, shape) in enumerate(waiting):
         share = allowance.share_of_time(1 / (len(waiting) - index))
-        unfinished.once(shape.key, partial(train_further, loaded, shape, settings.start, share, unfinished))
+        train = partial(train_further, loaded.of_winner(cuts[source, shape]), shape, settings.start, share, unfinished)
+        unfinished.once(shape.key + ("" if source == supernet else source.key), train)
     unfinished.end()
-    records = (supernet.subnet(choice.architecture, vocab_size) for choice in choices)
+    records = (supernet.of_winner(each.search).subnet(each.architecture, vocab_size) for each in choices)
     return first_of_several([record.result for record in records if record])

@@ -15,6 +15,7 @@ from tinysearch.study.finalists import Timer
 from tinysearch.study.searches import SearchConfig, open_database, read_search, search_path, searched_space
 from tinysearch.supernet.job import Job, TaskJob
 from tinysearch.supernet.loaded import load_supernet
+from tinysearch.supernet.records import SAME_STUDENT
 from tinysearch.supernet.training import finished_supernet, train_or_reuse
 from tinysearch.tasks import task_for
 from tinysearch.tokenization import encode, tokenize, trim_vocabulary
@@ -28,7 +29,6 @@ from tinysearch.workdir import Workdir
 # Shares of the time that is left when each step begins.
 _PROFILE_SHARE = 0.08
 _TRAIN_SHARE = 0.6
-_SEARCH_SHARE = 0.3
 _EXPORT_SECONDS = 10.0
 
 
@@ -48,7 +48,7 @@ def run(workdir: Workdir, settings: Settings, allowance: Allowance) -> ExportRes
         load_supernet(supernet, settings.select(TrainerConfig)).teacher_score("test")
     # These have had their effect, and stating them again would have `finetune` read the data again.
     settings = settings.no_longer_stating(TRAINING_SETTINGS)
-    found = None if settings.arch else search(workdir, settings, allowance.share(_SEARCH_SHARE), reuse=True)
+    found = None if settings.arch else search(workdir, settings, allowance, reuse=True)
     finetune(workdir, settings, allowance.reserving(_export_seconds(found, test_tokens)), reuse=True)
     # When --max-drop steered the search it held on validation rows; test rows then only report.
     only_reports = found and settings.select(BudgetConfig).seeks_fastest
@@ -64,6 +64,9 @@ def _check_settings(settings: Settings) -> None:
         raise InputError("--score-on is for --objective mlm or kd. Leave it out.")
     if absent := [path for path in settings.score_on if not path.exists()]:
         raise InputError(f"--score-on: {absent[0]} does not exist. Check the path.")
+    if settings.arch and {*settings.students} - {SAME_STUDENT}:
+        raise InputError("--arch keeps to --model, so --students cannot race. Give one of the two.")
+    settings.select(SearchConfig).require_possible_race()
     open_database(settings.select(SearchConfig), None)
 
 

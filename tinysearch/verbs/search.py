@@ -16,23 +16,26 @@ from tinysearch.profiling.lengths import TextLengths, generic_spec
 from tinysearch.profiling.targets import Fleet
 from tinysearch.progress import say
 from tinysearch.results import SearchResult, first_of_several
-from tinysearch.study.budget import BudgetConfig, PricedSpace, read_budgets
+from tinysearch.study.budget import Budget, BudgetConfig, PricedSpace, read_budgets
 from tinysearch.study.finalists import Timer
-from tinysearch.study.searches import SearchConfig, open_database, search_result, searched_space
+from tinysearch.study.searches import SearchConfig, open_database, search_path, search_result, searched_space
 from tinysearch.study.unscored import BERT_BASE, what_fits
 from tinysearch.study.winners import Winners
 from tinysearch.supernet.records import TRAIN_COMMAND, Supernet
-from tinysearch.workdir import Workdir
+from tinysearch.workdir import Unfinished, Workdir, write_record
 
 if TYPE_CHECKING:
     from tinysearch.study.scoring import SubnetScorer, TuningScorer
     from tinysearch.supernet.loaded import LoadedSupernet
 
-_PROFILE_SHARE = 0.3
+# Shares of the time that is left when each begins. The profile's is of the studies'.
+_STUDY_SHARE, _PROFILE_SHARE, _RACE_SHARE = 0.3, 0.3, 0.5
 
 
 def search(workdir: Workdir, settings: Settings, allowance: Allowance, *, reuse: bool = False) -> SearchResult:
+    """The `allowance` is for all the work that is left, of which the studies and the races each take a share."""
     settings.select(BudgetConfig).require_any()
+    settings.select(SearchConfig).require_possible_race()
     supernet = Supernet.current(workdir)
     return first_of_several(
         _search(supernet, settings, allowance, reuse) if supernet else _what_fits(workdir, settings)
@@ -40,6 +43,7 @@ def search(workdir: Workdir, settings: Settings, allowance: Allowance, *, reuse:
 
 
 def _search(supernet: Supernet, settings: Settings, allowance: Allowance, reuse: bool) -> list[SearchResult]:
+    studying = allowance.share(_STUDY_SHARE)
     database = open_database(config := settings.select(SearchConfig), supernet)
     from tinysearch.study.searcher import Searcher, search_budgets
     from tinysearch.study.trials import Study
@@ -52,15 +56,46 @@ def _search(supernet: Supernet, settings: Settings, allowance: Allowance, reuse:
         settings.remember(SERVING_SETTINGS)
         scorer = _scorer(loaded, fleet, settings)
         budgets = read_budgets(config.budget, supernet.student.teacher_shape, fleet)
-        fleet.cover(space.spec, space.largest, settings.probes, allowance.share(_PROFILE_SHARE))
+        fleet.cover(space.spec, space.largest, settings.probes, studying.share(_PROFILE_SHARE))
         timer = Timer(PricedSpace(space.spec, space, fleet))
         timer.require_possible(budgets)
-        study = Study(timer.priced, scorer.quickly, settings.strategy, config.trial_count, settings.seed, database)
-        results, unfinished = search_budgets(
-            loaded, Searcher(study, timer, scorer), budgets, config, allowance, reuse=reuse
+        study = Study(
+            timer.priced,
+            scorer.quickly,
+            settings.strategy,
+            config.trial_count,
+            settings.seed,
+            database,
+            loaded.block_errors(),
         )
+        results, unfinished = search_budgets(
+            loaded, Searcher(study, timer, scorer), budgets, config, studying, reuse=reuse
+        )
+        results = _raced(loaded, results, budgets, fleet, config, allowance.share(_RACE_SHARE), unfinished)
     Winners(tuple(results), settings.remembered(WINNER_SETTINGS)).save(supernet)
     unfinished.end()
+    return results
+
+
+def _raced(
+    loaded: "LoadedSupernet",
+    found: list[SearchResult],
+    budgets: list[Budget],
+    fleet: Fleet,
+    config: SearchConfig,
+    allowance: Allowance,
+    unfinished: Unfinished,
+) -> list[SearchResult]:
+    from tinysearch.study.race import hold_race, needs_race
+
+    results = [replace(each, student=each.student or loaded.supernet.student.model) for each in found]
+    racing = [
+        at for at, each in enumerate(found) if not config.keeps_to_model and needs_race(loaded, each, config.students)
+    ]
+    for done, at in enumerate(racing):
+        share = allowance.share(1 / (len(racing) - done))
+        results[at] = hold_race(loaded, results[at], budgets[at], fleet, config, share, unfinished)
+        write_record(search_path(loaded.supernet, budgets[at].name, config, fleet), results[at])
     return results
 
 

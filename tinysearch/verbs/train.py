@@ -69,7 +69,7 @@ def supernet_or_model(workdir: Workdir, settings: Settings, allowance: Allowance
     # Only reading the model and the data shows whether they have changed.
     job, allowance = prepare_job(workdir, settings), allowance.share_of_time(_PREPARING_SHARE)
     supernet = finished_supernet(workdir, replace(job, config=replace(job.config, time=None)), any_length=True)
-    if current and current.key.startswith(job.key) and (current.record.history.steps or not may_skip):
+    if current and current.key.startswith(job.key) and not (may_skip and current.is_stand_in):
         supernet = current
     if supernet is None and not may_skip:
         raise InputError(

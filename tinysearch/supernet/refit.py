@@ -1,0 +1,129 @@
+"""Weights for a subnet in closed form: each block is solved to give what the whole model has at that point.
+
+A block's target is the whole model's sum less the subnet's own stream, so it also mends the drift of those before it,
+and stands in for any that were dropped. Every solve is a ridge regression that pulls toward the plain slice.
+"""
+
+import itertools
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from tinysearch.architectures import Architecture
+from tinysearch.model.encoder import Encoder, corner
+from tinysearch.model.forward import Forward
+from tinysearch.supernet.calibration import Sample
+
+# The ridge is this many times the features for each sample, as a share of their mean variance.
+_RIDGE, _LEAST_RIDGE = 0.5, 1e-3
+# A token's weight is the root of its stake, so that a few cannot decide a fit, and none is ignored.
+_LEAST_STAKE = 0.05
+# Enough to compare subnets by.
+QUICK_BATCHES = 6
+# What results call weights that come from here.
+REFIT = "refit"
+
+
+@torch.no_grad()
+def refit(whole: Encoder, samples: Sequence[Sample], architecture: Architecture, *, thorough: bool = True) -> Encoder:
+    """Without `thorough`, which takes twice as long, input projections change only where the stream is narrower."""
+    subnet = whole.extract(architecture)
+    if architecture != whole.architecture:
+        _Solver(whole, samples, subnet).solve(maps_inputs=thorough or architecture.hidden < whole.architecture.hidden)
+    return subnet
+
+
+class _Solver:
+    """Carries the subnet's stream through its blocks, writing their weights on the way."""
+
+    def __init__(self, whole: Encoder, samples: Sequence[Sample], subnet: Encoder) -> None:
+        self._whole, self._samples, self._subnet = whole, samples, subnet
+        self._theirs, self._ours = Forward(whole.spec, whole.weights), Forward(subnet.spec, subnet.weights)
+        self._blocks = [f"{each.source}/{kind}" for each in whole.architecture.layers for kind in ("mixer", "ffn")]
+        self._streams = [self._ours.embed(each.inputs) for each in samples]
+
+    def solve(self, *, maps_inputs: bool) -> None:
+        ours, shape = self._ours, self._subnet.architecture
+        for layer in shape.layers:
+            mixer, ffn, units = f"{layer.source}/mixer", f"{layer.source}/ffn", None
+            if layer.mixer:
+                if maps_inputs:
+                    self._fit_inputs(mixer, [f"{mixer}/qkv"])
+                first_only = ours.spec.head.pooling == "first" and layer is shape.last_mixing_layer
+                pairs = zip(self._streams, self._samples, strict=True)
+                units = [ours.contexts(layer.mixer, layer.source, s, each.mask, first_only) for s, each in pairs]
+                self._streams = [each[:, :1] for each in self._streams] if first_only else self._streams
+            self._fit_outputs(mixer, units)
+            if layer.ffn and maps_inputs:
+                self._fit_inputs(ffn, [f"{ffn}/in", *[f"{ffn}/gate"] * ours.spec.backbone.gated])
+            self._fit_outputs(ffn, [ours.units(ffn, each) for each in self._streams] if layer.ffn else None)
+        self._fit_head()
+
+    def _fit_outputs(self, block: str, units: list[Tensor] | None) -> None:
+        weights, hidden, stakes = self._subnet.weights, self._subnet.architecture.hidden, self._stakes(block)
+        wanted = self._real([each.sums[block][..., :hidden] for each in self._samples]) - self._real(self._streams)
+        if units is None:
+            weights[f"{block}/out_bias"] = stakes @ wanted
+        else:
+            sliced = weights[f"{block}/out"]
+            matrix, weights[f"{block}/out_bias"] = regress(self._real(units), wanted, stakes, sliced.flatten(0, -2))
+            weights[f"{block}/out"] = matrix.view(sliced.shape)
+        each_batch = zip(self._streams, units or itertools.repeat(None), strict=False)
+        self._streams = [self._ours.add(block, stream, each) for stream, each in each_batch]
+
+    def _fit_inputs(self, block: str, names: Sequence[str]) -> None:
+        """Fold the best linear guess of the whole model's stream into the projections that read ours."""
+        matrix, shift = self._guess(block, self._blocks.index(block) - 1)
+        weights = self._subnet.weights
+        for name in names:
+            wide = corner(self._whole.weights[name], (*weights[name].shape[:-1], matrix.shape[1]))
+            weights[name], weights[f"{name}_bias"] = wide @ matrix.T, weights[f"{name}_bias"] + wide @ shift
+
+    def _fit_head(self) -> None:
+        """Pooling by the first token or the mean is linear, so the guess passes through it."""
+        weights, head = self._subnet.weights, self._subnet.spec.head
+        if head.pooling == "max":
+            return
+        matrix, shift = self._guess("final", len(self._blocks) - 1)
+        if head.dense:
+            wide = self._whole.weights["head/in"][: len(matrix)]
+            weights["head/in"], weights["head/in_bias"] = wide @ matrix.T, weights["head/in_bias"] + wide @ shift
+        else:
+            wide = self._whole.weights["head/out"]
+            weights["head/out"], weights["head/out_bias"] = matrix @ wide, weights["head/out_bias"] + shift @ wide
+
+    def _guess(self, reader: str, before: int) -> tuple[Tensor, Tensor]:
+        """From our stream to the whole model's after its block number `before`, both as the `reader` sees them."""
+        theirs, block = self._theirs, self._blocks[max(before, 0)]
+        streams = (
+            theirs.after(block, each.sums[block].float()) if before >= 0 else theirs.embed(each.inputs)
+            for each in self._samples
+        )
+        wanted = self._real([theirs.read(reader, each) for each in streams])
+        given = self._real([self._ours.read(reader, each) for each in self._streams])
+        # The embeddings have no stakes of their own.
+        stakes = self._stakes(block) if before >= 0 else given.new_full((len(given),), 1 / len(given))
+        return regress(given, wanted, stakes, torch.eye(given.shape[1], wanted.shape[1], device=given.device))
+
+    def _stakes(self, block: str) -> Tensor:
+        stakes = self._real([each.stakes[block] for each in self._samples])
+        tempered = (stakes / stakes.mean().clamp_min(1e-30) + _LEAST_STAKE).sqrt()
+        return tempered / tempered.sum()
+
+    def _real(self, batches: Sequence[Tensor]) -> Tensor:
+        """The tokens that are no padding, and that the subnet's stream still holds."""
+        length = (stream.shape[1] for stream in self._streams)
+        each = zip(batches, self._samples, length, strict=True)
+        return torch.cat([batch[:, :count][sample.mask[:, :count]] for batch, sample, count in each]).float()
+
+
+def regress(given: Tensor, wanted: Tensor, stakes: Tensor, prior: Tensor) -> tuple[Tensor, Tensor]:
+    """The matrix and bias of least weighted squared error. It overwrites `given`, which may be large."""
+    mean, wanted_mean, roots = stakes @ given, stakes @ wanted, stakes.sqrt()[:, None]
+    given = given.sub_(mean).mul_(roots)
+    moments, cross = (given.T @ given).cpu().double(), (given.T @ (wanted - wanted_mean).mul_(roots)).cpu().double()
+    ridge = max(_RIDGE * len(prior) / len(given), _LEAST_RIDGE) * moments.diagonal().mean().clamp_min(1e-12)
+    moments.diagonal().add_(ridge)
+    matrix = torch.linalg.solve(moments, cross + ridge * prior.cpu()).float().to(given.device).contiguous()
+    return matrix, wanted_mean - mean @ matrix

@@ -1,0 +1,131 @@
+"""Small pretrained models as further students of a stored problem."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import torch
+import yaml
+from pydantic import TypeAdapter, ValidationError
+
+from tinysearch.architectures import Head
+from tinysearch.architectures.notation import PRESETS
+from tinysearch.config.clock import Allowance
+from tinysearch.errors import InputError
+from tinysearch.model import hub
+from tinysearch.model.encoder import Encoder
+from tinysearch.profiling.lengths import TextLengths
+from tinysearch.supernet.job import describe_student, load_start
+from tinysearch.supernet.loaded import OtherStart, TaskSupernet
+from tinysearch.supernet.ordering import order_by_importance
+from tinysearch.supernet.preparation import save_student
+from tinysearch.supernet.records import SAME_STUDENT, UNSHARED, Supernet
+from tinysearch.supernet.refit import regress
+from tinysearch.tasks import Outputs, Texts, TokenTask
+from tinysearch.tokenization import Encoded, cutting_at, encode
+from tinysearch.training.accelerator import Accelerator
+from tinysearch.training.history import Check, History
+from tinysearch.workdir import RECORD, atomic, fingerprint, write_record
+
+# English prose has about twice this share of its commonest words, and other languages next to none.
+_ENGLISH_SHARE = 0.2
+_SAMPLE_ROWS = 2000
+_PROBE_TOKENS, _SORTING_TOKENS, _CALIBRATING_SECONDS = 30_000, 6000, 6.0
+# Teachers rule some tokens out altogether, which a linear fit cannot follow.
+_MOST_LOGIT = 20.0
+
+
+@dataclass(frozen=True)
+class Start:
+    model: str
+    language: Literal["english", "multilingual"] = "multilingual"
+    licence: str | None = None
+
+
+def listed_starts() -> list[Start]:
+    path = PRESETS / "starts.yaml"
+    try:
+        return TypeAdapter(list[Start]).validate_python(yaml.safe_load(path.read_bytes()))
+    except (OSError, yaml.YAMLError, ValidationError) as error:
+        raise InputError(
+            f"Cannot read {path}. Give each entry a model, a language (english or multilingual) and a licence."
+        ) from error
+
+
+def choose_starts(names: Sequence[str], texts: Texts) -> list[Start]:
+    """Those named, or else the listed ones that suit the text's language."""
+    listed = {each.model: each for each in listed_starts()}
+    if names:
+        return [listed.get(name, Start(name)) for name in names if name != SAME_STUDENT]
+    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
+
+    words = [word for row in texts[:_SAMPLE_ROWS] for text in row for word in re.findall(r"\w+", text.lower())]
+    is_english = sum(word in ENGLISH_STOP_WORDS for word in words) >= _ENGLISH_SHARE * len(words)
+    return [each for each in listed.values() if (each.language == "english") == is_english]
+
+
+def load_other_start(lead: TaskSupernet, start: Start, allowance: Allowance) -> OtherStart:
+    """Under a head that is solved for the teacher's outputs, and sorted. It is stored, so this is done once."""
+    workdir, key = lead.supernet.workdir, f"{lead.supernet.key}-{fingerprint(hub.revision(start.model))[:8]}-{UNSHARED}"
+    if not (folder := workdir.student(key)).exists():
+        _prepare(lead, start, folder)
+    if not workdir.supernet(key).exists():
+        history = History((Check(0, lead.supernet.record.teacher_score, 0.0),), 0)
+        record = replace(
+            lead.supernet.record, student_key=key, lead_key=lead.supernet.key, history=history, space="full"
+        )
+        with atomic(workdir.supernet(key)) as staging:
+            write_record(staging / RECORD, record)
+    calibrating = Allowance.starting_now(None if allowance.deadline is None else _CALIBRATING_SECONDS)
+    other = OtherStart(Supernet(workdir, key), lead.config, None, calibrating, lead=lead)
+    _ = other.samples
+    return other
+
+
+def _prepare(lead: TaskSupernet, start: Start, folder: Path) -> None:
+    (pretrained, own_tokenizer), first, task = load_start(start.model), lead.supernet.student, lead.validation.task
+    if first.max_length > (positions := pretrained.encoder.spec.backbone.positions):
+        raise InputError(f"It reads at most {positions} tokens, and --max-length is {first.max_length}.")
+    tokenizer, answers = cutting_at(own_tokenizer.backend_tokenizer, first.max_length), lead.answered("valid")
+    head = replace(task.new_head("mean"), outputs=first.spec.head.outputs, unit_length=first.spec.head.unit_length)
+    taught = answers.outputs["train"][: _PROBE_TOKENS // 4]
+    encoded = encode(tokenizer, task, answers.texts("train")[: len(taught)])
+    encoder = _under_solved_head(
+        pretrained.encoder.to(lead.accelerator.device), head, encoded, taught, lead.accelerator
+    )
+    sorting = encoded.windows.take(encoded.windows.leading(_SORTING_TOKENS)).batches(lead.accelerator.token_budget)
+    encoder = order_by_importance(encoder, map(lead.accelerator.inputs, sorting), bf16=lead.accelerator.bf16)
+    student = describe_student(first.problem, start.model, own_tokenizer, encoder, first.max_length)
+    lengths = TextLengths().reading(encode(tokenizer, task, lead.rows.train.texts[:_SAMPLE_ROWS]).windows).lengths
+    save_student(folder, replace(student, lengths=lengths, licence=start.licence), encoder, tokenizer)
+
+
+def _under_solved_head(
+    encoder: Encoder, head: Head, encoded: Encoded, taught: Outputs, accelerator: Accelerator
+) -> Encoder:
+    """A ridge regression from the frozen model's states to the teacher's outputs."""
+    hidden, task, kept = encoder.architecture.hidden, encoded.task, encoded.leading(_PROBE_TOKENS)
+    identity = {"head/out": torch.eye(hidden), "head/out_bias": torch.zeros(hidden)}
+    reader = encoder.under(Head(hidden, head.pooling, dense=None), identity).to(encoder.device)
+    encoded, taught = encoded.take(kept), taught[kept]
+    states = accelerator.outputs(reader, reader.architecture, encoded.windows)
+    if isinstance(task, TokenTask):
+        rows = encoded.gather(states)
+        aligned = (
+            task.align(row[:, :2].astype(np.int64), None, each, 1.0)[1] for row, each in zip(rows, taught, strict=True)
+        )
+        given, wanted = (
+            np.vstack([row[:, 2:] for row in rows]),
+            np.vstack(list(aligned)).clip(-_MOST_LOGIT, _MOST_LOGIT),
+        )
+    else:
+        given, wanted = states[encoded.bounds[:-1]], taught
+    known = np.isfinite(wanted).all(1)
+    features, outputs = (torch.from_numpy(each[known]) for each in (given, wanted / np.float32(head.scale)))
+    matrix, bias = regress(
+        features, outputs, torch.full((len(features),), 1 / len(features)), torch.zeros(hidden, head.outputs)
+    )
+    return encoder.under(head, {"head/out": matrix, "head/out_bias": bias}).to(encoder.device)
