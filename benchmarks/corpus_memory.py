@@ -37,21 +37,22 @@ def preset_cost(objective: str, corpus: Path, out: Path) -> dict[str, float]:
     from tinysearch.architectures.grid import space_named
     from tinysearch.config.clock import Allowance
     from tinysearch.config.resolve import resolve_settings
-    from tinysearch.stages.text_materials import text_trainer
-    from tinysearch.supernet.text_job import prepare_text_job
+    from tinysearch.supernet.job import JobConfig
+    from tinysearch.supernet.text_job import prepare_text_job, text_trainer
     from tinysearch.workdir import Workdir
 
     settings = resolve_settings(
         {"config": f"autotinybert-{objective}", "data": corpus}, frozenset(Settings.model_fields), remember=False
     )
     settings = settings.model_copy(update={"teacher": None})
-    job = prepare_text_job(workdir := Workdir(out / "presets"), settings)
-    whole = text_trainer(workdir, job.record, job.tokenizer, job.teacher, job.accelerator, settings)
-    trainer, encoder = replace(whole, chunks=1, token_budget=256), job.encoder.extract(job.encoder.architecture)
-    draw, started = space_named(objective, job.record.spec, encoder.architecture).draw, time.monotonic()
+    job = prepare_text_job(workdir := Workdir(out / "presets"), settings.select(JobConfig))
+    whole = text_trainer(workdir, job.student, job.tokenizer, job.teacher, job.accelerator, job.config.trainer)
+    trainer = replace(whole, config=replace(whole.config, chunk_count=1, token_budget=256))
+    encoder = job.encoder.extract(job.encoder.architecture)
+    draw, started = space_named(objective, job.student.spec, encoder.architecture).draw, time.monotonic()
     trainer.fit(objective, encoder, Allowance(steps=TIMED_STEPS), rate=1e-4, draw=draw, watched=None)
     rate = TIMED_STEPS * trainer.token_budget / (time.monotonic() - started)
-    return {"rate": rate, "tokens": (settings.steps or 0) * whole.chunks * whole.token_budget}
+    return {"rate": rate, "tokens": (settings.steps or 0) * whole.config.chunk_count * whole.token_budget}
 
 
 def main() -> None:

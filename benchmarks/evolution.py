@@ -18,16 +18,14 @@ from harness import BERT_TINY, MINILM, SST2_TEACHER, Store, command, data_flags,
 from intervals import in_points, paired_difference
 from tinysearch.architectures import Architecture
 from tinysearch.config.clock import Allowance
-from tinysearch.config.settings import Settings
 from tinysearch.evolution.op_nas import Evolution, attention_like
 from tinysearch.graph.builder import build_graph
 from tinysearch.graph.runtime import Runner
 from tinysearch.model.branches import Branches
 from tinysearch.model.encoder import Encoder
-from tinysearch.stages.task_materials import TaskSupernet
-from tinysearch.stages.text_materials import GeneralSupernet, open_materials
 from tinysearch.supernet.finetuning import further_rate
-from tinysearch.supernet.loaded import LoadedSupernet
+from tinysearch.supernet.loaded import GeneralSupernet, LoadedSupernet, TaskSupernet, load_supernet
+from tinysearch.training.loop import TrainerConfig
 from tinysearch.supernet.records import Supernet
 from tinysearch.tokenization.tokens import tokenize
 from tinysearch.workdir import Workdir
@@ -78,7 +76,7 @@ class Job:
     @cached_property
     def loaded(self) -> LoadedSupernet:
         workdir = self.store.folder / self.name
-        return open_materials(Supernet.required(Workdir(workdir)), Settings(workdir=workdir, accelerator="cpu"))
+        return load_supernet(Supernet.required(Workdir(workdir)), TrainerConfig(accelerator="cpu"))
 
     @cached_property
     def shape(self) -> Architecture:
@@ -148,7 +146,7 @@ class Job:
         """Both sides start from the supernet, so neither has the evolution's own training behind it."""
         loaded, subnet = self.loaded, self._child(shape)
         steps, rate = Allowance(steps=round(FINAL_STEPS * self.scale)), further_rate(loaded, shape)
-        replace(loaded.trainer, seed=seed).fit(str(shape), subnet, steps, rate=rate)
+        loaded.trainer.with_seed(seed).fit(str(shape), subnet, steps, rate=rate)
         runner = Runner(self._graph(subnet).model)
         if isinstance(loaded, GeneralSupernet):
             judge = loaded.judge_of("test")

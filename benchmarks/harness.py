@@ -13,13 +13,12 @@ from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock, Timeout
 
-from tinysearch.config.settings import Settings
 from tinysearch.supernet.records import Supernet
 from tinysearch.workdir import Workdir, atomic, fingerprint
 from tinysearch_latency import Device, Serving
 
 if TYPE_CHECKING:
-    from tinysearch.stages.task_materials import TaskSupernet
+    from tinysearch.supernet.loaded import TaskSupernet
 
 SST2_TEACHER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
@@ -120,13 +119,12 @@ def data_flags(data_dir: Path, name: str) -> list[object]:
     return ["--data", data_dir / FILES[name][0], "--test", data_dir / FILES[name][1]]
 
 
-def open_materials(workdir: Path) -> "TaskSupernet":
+def open_supernet(workdir: Path) -> "TaskSupernet":
     # Imported here: a child process's peak memory starts from its parent's, and this loads torch.
-    from tinysearch.stages.task_materials import TaskSupernet
+    from tinysearch.supernet.loaded import TaskSupernet
+    from tinysearch.training.loop import TrainerConfig
 
-    return TaskSupernet(
-        Supernet.required(Workdir(workdir)), Settings(workdir=workdir, accelerator="cpu"), vocab_size=None
-    )
+    return TaskSupernet(Supernet.required(Workdir(workdir)), TrainerConfig(accelerator="cpu"), vocab_size=None)
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

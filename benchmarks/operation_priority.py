@@ -49,7 +49,8 @@ def evaluations(target: str, method: str, seed: int) -> int:
     evolution = Evolution(START, seed, prioritises=method == METHODS[0], kind_change_chance=0)
     for number in range(MOST):
         child = evolution.child(number, history[: number // ROUND * ROUND], seen)
-        formula = formula_of(child.architecture.layers[0].mixer) if child else None
+        mixer = child.architecture.layers[0].mixer if child else None
+        formula = mixer.as_formula if mixer else None
         if child is None or formula is None or formula == best:
             return number + 1 if formula else MOST + 1
         own = operations(formula)

@@ -14,12 +14,12 @@ from tinysearch.architectures import Architecture
 from tinysearch.architectures.grid import Grid, Point
 from tinysearch.config.clock import Allowance
 from tinysearch.config.settings import Settings
-from tinysearch.profiling.devices import open_fleet
-from tinysearch.stages.text_materials import GeneralSupernet
+from tinysearch.profiling.devices import DeviceConfig, open_fleet
+from tinysearch.supernet.loaded import GeneralSupernet
 from tinysearch.study.budget import Budget, PricedSpace
 from tinysearch.study.trials import Study
 from tinysearch.supernet.records import Supernet
-from tinysearch.training.loop import usual_rate
+from tinysearch.training.loop import TrainerConfig, usual_rate
 from tinysearch.workdir import Workdir
 
 SUPERNET, CONVENTIONAL = "6-256-1024-4-256", Architecture.uniform(3, 128, 512, 2, 128)
@@ -79,7 +79,7 @@ def main() -> None:
         f"{SUPERNET_MINUTES * arguments.scale}m",
     )
     settings, supernet = Settings(workdir=workdir, precision="fp32"), Supernet.required(Workdir(workdir))
-    loaded = GeneralSupernet(supernet, settings, None)
+    loaded = GeneralSupernet(supernet, TrainerConfig(), None)
 
     def timed(shape: Architecture) -> float:
         return float(store.once(f"time {shape}", lambda: tinysearch.bench(arch=shape, workdir=workdir).measured_ms))
@@ -126,7 +126,7 @@ def main() -> None:
     agreements = [(one[0] < two[0]) == (one[1] < two[1]) for one, two in itertools.combinations(losses.values(), 2)]
     print(f"\nThe supernet orders {sum(agreements)} of {len(agreements)} pairs as training alone does.")
 
-    with open_fleet(settings, loaded.text_lengths) as fleet:
+    with open_fleet(settings.select(DeviceConfig), loaded.text_lengths) as fleet:
         priced = PricedSpace(loaded.spec, space, fleet)
     grid, count = coarse_grid(priced, budget)
 

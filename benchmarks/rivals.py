@@ -14,8 +14,8 @@ from tinysearch.tasks.examples import Examples
 from tinysearch.model.encoder import Encoder
 from tinysearch.model.hub import load_tokenizer
 from tinysearch.model.pretrained import load_pretrained
-from tinysearch.stages.task_materials import TaskSupernet
-from tinysearch.supernet.records import Rows
+from tinysearch.problem.records import Rows
+from tinysearch.supernet.loaded import TaskSupernet
 from tinysearch.training.loop import usual_rate
 
 TEACHER = "teacher"
@@ -39,7 +39,7 @@ class Rival:
 
     def distil(self, loaded: TaskSupernet, seconds: float, rate_factor: float, seed: int) -> Encoder:
         """With our own loop and the same teacher's answers, but every weight trained."""
-        encoder, trainer = self.untrained(loaded), replace(loaded.trainer, word_rate=1.0, seed=seed)
+        encoder, trainer = self.untrained(loaded), replace(loaded.trainer.with_seed(seed), word_rate=1.0)
         trainer = replace(trainer, accelerator=trainer.accelerator.choose("cpu", encoder.architecture.hidden))
         rate = rate_factor * usual_rate(encoder.architecture.hidden)
         trainer.fit(str(self), encoder, Allowance.starting_now(seconds), rate=rate, new_head=self.base != TEACHER)
@@ -49,11 +49,10 @@ class Rival:
 def whole_model(base: str, loaded: TaskSupernet) -> Encoder:
     if base == TEACHER:
         return loaded.pretrained
-    loaded = load_pretrained(base)
     assert load_tokenizer(base).get_vocab() == loaded.tokenizer.get_vocab(), "rivals reuse the tokenised rows"
     # A stock export gains no speed from reading the first token, which only BERT's pretraining on pairs prepares.
     reads_first = base == BERT_TINY and len(loaded.rows.train.texts[0]) == 2
-    return loaded.with_new_head(loaded.validation.task.new_head("first" if reads_first else "mean"))
+    return load_pretrained(base).with_new_head(loaded.validation.task.new_head("first" if reads_first else "mean"))
 
 
 def tfidf_right(rows: Rows) -> list[bool]:

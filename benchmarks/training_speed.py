@@ -23,6 +23,7 @@ from tinysearch.tokenization.batches import group_by_length
 from tinysearch.tokenization.tokens import cutting_at
 from tinysearch.tokenization.windows import encode
 from tinysearch.training.accelerator import Accelerator
+from tinysearch.training.loop import TrainerConfig
 from tinysearch.training.objectives import LabelledRows
 from tinysearch.training.task_trainer import TaskTrainer
 
@@ -35,28 +36,22 @@ def ours(model: str, rows: Examples) -> tuple[float, LabelledRows, Accelerator, 
     loaded, task = load_pretrained(model), task_for(TaskSpec("classification", "accuracy", ("0", "1")))
     accelerator = Accelerator.choose("cpu", loaded.encoder.architecture.hidden)
     encoded = encode(cutting_at(load_tokenizer(model).backend_tokenizer, 128), task, rows.texts)
-    lessons = LabelledRows(
+    labelled = LabelledRows(
         encoded, task.targets(rows.texts, rows.labels or ()), np.full((len(rows), 2), np.nan, np.float32)
     )
     steps = len(group_by_length(np.arange(len(rows)), encoded.windows.lengths, accelerator.token_budget))
-    trainer = TaskTrainer(
-        accelerator=accelerator,
-        lessons=lessons,
-        validation=lessons.leading(1),
-        token_budget=accelerator.token_budget,
-        seed=0,
-    )
+    trainer = TaskTrainer(accelerator=accelerator, training=labelled, validation=labelled.leading(1), config=TrainerConfig())
     started = time.perf_counter()
     trainer.fit("Ours", loaded.encoder, Allowance(steps=steps), rate=2e-5)
-    return time.perf_counter() - started, lessons, accelerator, steps
+    return time.perf_counter() - started, labelled, accelerator, steps
 
 
-def theirs(name: str, lessons: LabelledRows, bf16: bool, steps: int, sampling: str) -> float:
+def theirs(name: str, labelled: LabelledRows, bf16: bool, steps: int, sampling: str) -> float:
     model = transformers.AutoModelForSequenceClassification.from_pretrained(name)
     model.get_input_embeddings().requires_grad_(False)
     rows = [
         {"input_ids": ids.tolist(), "label": int(label)}
-        for ids, label in zip(lessons.tokens.ids, lessons.targets, strict=True)
+        for ids, label in zip(labelled.tokens.ids, labelled.targets, strict=True)
     ]
     with tempfile.TemporaryDirectory() as folder:
         arguments = transformers.TrainingArguments(
@@ -84,10 +79,10 @@ def measure(model: str, path: Path) -> dict[str, float]:
     rows = examples.take(np.random.default_rng(0).permutation(len(examples))[: ROWS[model]].tolist())
     seconds: dict[str, list[float]] = {name: [] for name in ("ours", *SAMPLINGS)}
     for _ in range(ROUNDS):
-        our_seconds, lessons, accelerator, steps = ours(model, rows)
+        our_seconds, labelled, accelerator, steps = ours(model, rows)
         seconds["ours"].append(our_seconds)
         for sampling in SAMPLINGS:
-            seconds[sampling].append(theirs(model, lessons, accelerator.bf16, steps, sampling))
+            seconds[sampling].append(theirs(model, labelled, accelerator.bf16, steps, sampling))
     return {name: len(rows) / statistics.fmean(times) for name, times in seconds.items()} | {"bf16": accelerator.bf16}
 
 

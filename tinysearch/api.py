@@ -11,11 +11,12 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack, get_args
 
 from tinysearch import results
-from tinysearch.config import settings as opt
+from tinysearch.config import keywords as opt
 from tinysearch.config.clock import Allowance
 from tinysearch.config.ranks import world_size
 from tinysearch.config.repeating import note_command
 from tinysearch.config.resolve import resolve_settings
+from tinysearch.config.settings import Settings
 from tinysearch.workdir import Workdir
 
 if TYPE_CHECKING:
@@ -131,7 +132,7 @@ def load(folder: opt.PathName, *, backend: Literal["onnx", "torch"] = "onnx") ->
 
 def _settings(
     options: Mapping[str, Any], kind: type, *, remember: bool = True, superseded: Sequence[str] = ()
-) -> opt.Settings:
+) -> Settings:
     def locate(name: str, source: object, workdir: Path) -> Path:
         from tinysearch.config.sources import as_file
 
@@ -143,7 +144,7 @@ def _settings(
 
 
 @contextmanager
-def _reading(options: Mapping[str, Any], kind: type, *, superseded: Sequence[str] = ()) -> Iterator[opt.Settings]:
+def _reading(options: Mapping[str, Any], kind: type, *, superseded: Sequence[str] = ()) -> Iterator[Settings]:
     """For verbs that leave nothing in a workdir."""
     from tinysearch.config.sources import as_file
 

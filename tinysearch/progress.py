@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 _FIRST_LINE_SECONDS = 5.0
 _LINE_SECONDS = 30.0
+# Less of the work than this says nothing about how long the rest will take.
+_TELLING_SHARE = 0.01
 _CONTROL_CHARACTERS = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160)) if chr(code) not in "\n\t"}
 
 
@@ -78,13 +80,14 @@ class Progress:
 
     def update(self, fraction: float, detail: str = "") -> None:
         now = time.monotonic()
-        left = f"{format_seconds((now - self._started) * max(0, 1 - fraction) / fraction)} left" if fraction else ""
+        seconds_left = (now - self._started) * max(0, 1 - fraction) / max(fraction, _TELLING_SHARE)
+        left = f"{format_seconds(seconds_left)} left" if fraction >= _TELLING_SHARE else ""
         status = ", ".join(filter(None, (left, detail)))
         if self._bar:
             self._bar.update(self._task, completed=fraction, detail=status, refresh=True)
         elif now >= self._next_line:
             self._next_line = now + _LINE_SECONDS
-            say(f"{self._title}: {min(fraction, 1):.0%}, {status}")
+            say(f"{self._title}: {min(fraction, 1):.0%}, {status}".removesuffix(", "))
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         if self._bar:

@@ -147,7 +147,7 @@ class SearchResult(Result):
     finalists: tuple[Candidate, ...]
     front: tuple[Candidate, ...]
     results: tuple["SearchResult", ...] = ()
-    # The model that the winner is cut from, that one's key in the workdir if there was a race, and the race, best first.
+    # The model that the winner is cut from, its key in the workdir if there was a race, and the race, best first.
     student: str | None = None
     supernet: str | None = None
     race: tuple[Entrant, ...] = ()

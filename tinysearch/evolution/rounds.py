@@ -15,7 +15,7 @@ from tinysearch.evolution.op_nas import Child, Draw, Evolution, Scored
 from tinysearch.evolution.pacing import Pacer
 from tinysearch.model.branches import Branches
 from tinysearch.model.encoder import Encoder
-from tinysearch.progress import Progress
+from tinysearch.progress import Progress, say
 from tinysearch.study.scoring import TRIAL_ROWS, TRIAL_TOKENS
 from tinysearch.training.history import Assessment
 from tinysearch.training.loop import Trainer
@@ -52,6 +52,8 @@ class ChildTrainer:
         """Until there are `count`. A round's children share a snapshot and a length, and its best is written back."""
         history = [_scored(trial) for trial in study.trials]
         store, stored_rounds = self._stored(store)
+        if history:
+            say(f"Evolving: carrying on from candidate {len(history)}.")
         with Progress("Evolving") as progress:
             while (number := len(history)) < count and not (history and allowance.expired):
                 rounds = number // ROUND

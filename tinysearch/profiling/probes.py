@@ -21,6 +21,9 @@ _HIDDEN_SIZES = (32, 64, 128, 192, 256, 312, 384, 384, 512, 564, 640, 768, 768, 
 _HEAD_SIZES = (16, 24, 26, 32, 32, 32, 40, 48, 64, 64, 64)
 _POOLINGS: tuple[Pooling, ...] = ("first", "mean")
 _RIVALS = 8
+_DEPTHS = (2, 2, 3, 3, 4, 5, 6, 6, 8, 12)
+# By place in each dozen. Only these show the price of the embeddings and of a first-token layer. Odd ones pool by mean.
+_SMALL_DEPTHS = {4: (1,), 7: (0,), 9: (1,), 10: (1,)}
 
 
 @dataclass(frozen=True)
@@ -40,9 +43,10 @@ def next_probe(spec: ModelSpec, serving: Serving, taken: Sequence[Entry], most_m
         head = spec.head
     spec = ModelSpec(replace(spec.backbone, positions=max(serving.seq_len, 2)), head)
     rng = random.Random(index)
+    depths = _SMALL_DEPTHS.get(index % FEWEST_PROBES, _DEPTHS)
     if index < FEWEST_PROBES:
-        return Probe(spec, _draw(rng, spec, serving, limit))
-    rivals = [_draw(rng, spec, serving, limit) for _ in range(_RIVALS)]
+        return Probe(spec, _draw(rng, spec, serving, limit, depths))
+    rivals = [_draw(rng, spec, serving, limit, depths) for _ in range(_RIVALS)]
     untimed = [cost_terms(spec, each, taken[0].precision, serving) for each in rivals]
     doubt = doubts([(entry.terms, entry.ms) for entry in taken], untimed)
     return Probe(spec, rivals[doubt.index(max(doubt))])
@@ -52,17 +56,17 @@ def evolved_probe(spec: ModelSpec, serving: Serving, index: int, most_work: floa
     """Layers of each evolved kind in turn. Their FFNs are thin, so that the mixers' cost shows."""
     rng, layers = random.Random(f"evolved {index}"), []
     spec = ModelSpec(replace(spec.backbone, positions=max(serving.seq_len, 2)), Head(pooling="mean"))
-    shape, kind = _draw(rng, spec, serving, most_work), EVOLVED_MIXERS[index % len(EVOLVED_MIXERS)]
+    shape, kind = _draw(rng, spec, serving, most_work, _DEPTHS), EVOLVED_MIXERS[index % len(EVOLVED_MIXERS)]
     setting = kind.sample(rng, index // len(EVOLVED_MIXERS))
     for layer in shape.layers:
         layers.append(Layer(layer.source, layer.mixer and layer.mixer.as_kind(kind, setting), min(layer.ffn, 32)))
     return Probe(spec, Architecture(shape.hidden, tuple(layers)))
 
 
-def _draw(rng: random.Random, spec: ModelSpec, serving: Serving, limit: float) -> Architecture:
+def _draw(rng: random.Random, spec: ModelSpec, serving: Serving, limit: float, depths: Sequence[int]) -> Architecture:
     """A random shape, with layers alike or not, and widths that suit the vector unit or not."""
     while True:
-        hidden, depth = rng.choice(_HIDDEN_SIZES), rng.choice((2, 2, 3, 3, 4, 5, 6, 6, 8, 12))
+        hidden, depth = rng.choice(_HIDDEN_SIZES), rng.choice(depths)
         head_size, heads = rng.choice(_HEAD_SIZES), log_uniform(rng, 1, max(2, min(12, hidden / 16)))
         if spec.backbone.rotary_bases:
             head_size = spec.backbone.source_head_size

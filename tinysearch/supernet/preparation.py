@@ -20,19 +20,21 @@ from tinysearch.problem.teachers import OwnNetwork, Teacher
 from tinysearch.progress import Progress, say
 from tinysearch.supernet.job import Job, TaskJob
 from tinysearch.supernet.ordering import order_by_importance
+from tinysearch.supernet.probe import fit_probe
 from tinysearch.supernet.records import TOKENIZER, Student, Supernet, SupernetRecord
 from tinysearch.supernet.text_job import TextJob, text_trainer
 from tinysearch.tokenization import shuffled_batches, tokenize
 from tinysearch.training.history import Check, History
 from tinysearch.training.loop import Trainer, usual_rate
+from tinysearch.training.task_trainer import TaskTrainer
 from tinysearch.workdir import RECORD, WEIGHTS, Unfinished, Workdir, atomic, read_record, retrain_cure, write_record
 
 # Shares of the time that is left when each step begins.
-_TUNING_SHARE = 0.4
+_TUNING_SHARE, _PROBE_SHARE = 0.4, 0.5
 _SORTING_SHARE = 0.05
 _HELD_OUT_SHARE = 0.04
 _ANSWERING_SHARE = 0.28
-_TUNING_RATE_FACTOR = 0.7
+_TUNING_RATE_FACTOR, _GENTLEST = 0.7, 0.2
 _SORTING_TOKENS, _SORTING_ROWS, _MOST_SORTING_TOKENS = 10_000, 256, 20_000
 _MANY_ROWS, _COMPARED_TOKENS = 2000, 4000
 USUAL_STEPS = 2000
@@ -176,17 +178,17 @@ def _answer(job: TaskJob, teacher: Teacher, answers: TeacherOutputs, allowance: 
     return taught
 
 
-def _tune(
-    job: TaskJob,
-    trainer: Trainer,
-    allowance: Allowance,
-    unfinished: Unfinished,
-) -> History:
+def _tune(job: TaskJob, trainer: TaskTrainer, allowance: Allowance, unfinished: Unfinished) -> History:
+    head, stated_rate = job.encoder.spec.head, job.config.trainer.learning_rate
     allowance = allowance.share_of_time(_TUNING_SHARE).or_else(
         usual_steps=min(max(trainer.steps_in(4), 150), 1500), most_steps=max(trainer.steps_in(8), 300)
     )
-    rate = _TUNING_RATE_FACTOR * (job.config.trainer.learning_rate or usual_rate(job.encoder.architecture.hidden))
-    new_head = job.encoder.spec.head.output != "embedding" and not job.student.from_random
+    rate = _TUNING_RATE_FACTOR * (stated_rate or usual_rate(job.encoder.architecture.hidden))
+    new_head = head.output != "embedding" and not job.student.from_random
+    if new_head and head.pooling != "none" and not job.config.steps:
+        # The less that the head leaves to learn, the more a fast rate can only spoil.
+        left = fit_probe(job.encoder, trainer, allowance.share(_PROBE_SHARE))
+        rate *= 1.0 if stated_rate else min(max(2 * left, _GENTLEST), 1.0)
     history = trainer.fit(
         "Fine-tuning the model",
         job.encoder,

@@ -22,6 +22,7 @@ from tinysearch.supernet.job import describe_student, load_start
 from tinysearch.supernet.loaded import OtherStart, TaskSupernet
 from tinysearch.supernet.ordering import order_by_importance
 from tinysearch.supernet.preparation import save_student
+from tinysearch.supernet.probe import with_identity_head
 from tinysearch.supernet.records import SAME_STUDENT, UNSHARED, Supernet
 from tinysearch.supernet.refit import regress
 from tinysearch.tasks import Outputs, Texts, TokenTask
@@ -108,8 +109,7 @@ def _under_solved_head(
 ) -> Encoder:
     """A ridge regression from the frozen model's states to the teacher's outputs."""
     hidden, task, kept = encoder.architecture.hidden, encoded.task, encoded.leading(_PROBE_TOKENS)
-    identity = {"head/out": torch.eye(hidden), "head/out_bias": torch.zeros(hidden)}
-    reader = encoder.under(Head(hidden, head.pooling, dense=None), identity).to(encoder.device)
+    reader = with_identity_head(encoder.under(head, {}))
     encoded, taught = encoded.take(kept), taught[kept]
     states = accelerator.outputs(reader, reader.architecture, encoded.windows)
     if isinstance(task, TokenTask):

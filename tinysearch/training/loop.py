@@ -144,9 +144,8 @@ class Trainer(ABC):
                 if not (is_finite := take_step(parts, rate * _schedule(used))):
                     break
                 step += 1
-                progress.update(
-                    used, f"step {step}" + "".join(f", validation {c.score:.3f}" for c in watch.checks[-1:])
-                )
+                latest = "".join(f", validation {check.score:.3f}" for check in watch.checks[-1:])
+                progress.update(allowance.fraction_used(started, step), f"step {step}{latest}")
         if watched is None:
             return History((), step, is_finite)
         if not is_finite:

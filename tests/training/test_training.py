@@ -36,11 +36,11 @@ def encoder():
 def make_trainer(*, bf16=False, flip_validation=False):
     tokens = random_tokens([3] * 200, 5, 0)
     targets = np.array([row[1] % 2 for row in tokens.ids], dtype=np.int64)
-    lessons = LabelledRows(Encoded.whole(TWO_CLASSES, tokens), targets, np.full((200, 2), np.nan, np.float32))
-    validation = replace(lessons, targets=1 - targets) if flip_validation else lessons
+    labelled = LabelledRows(Encoded.whole(TWO_CLASSES, tokens), targets, np.full((200, 2), np.nan, np.float32))
+    validation = replace(labelled, targets=1 - targets) if flip_validation else labelled
     return TaskTrainer(
         accelerator=Accelerator(torch.device("cpu"), bf16),
-        training=lessons,
+        training=labelled,
         validation=validation,
         config=TrainerConfig(token_budget=96),
     )
@@ -120,11 +120,11 @@ def test_a_loss_that_is_not_finite_stops_with_good_weights(encoder, capsys):
 
 def test_rows_learn_from_the_teacher_the_label_or_both():
     taught = np.array([[np.nan, np.nan], [2, 0], [2, 0]], dtype=np.float32)
-    lessons = LabelledRows(
+    labelled = LabelledRows(
         Encoded.whole(TWO_CLASSES, random_tokens([2] * 3, 5, 0)), np.array([1, NO_TARGET, 1]), taught
     )
     label_only, teacher_only, both = (
-        float(lessons.loss(torch.tensor([[2.0, 0.0]]), np.array([row]))) for row in range(3)
+        float(labelled.loss(torch.tensor([[2.0, 0.0]]), np.array([row]))) for row in range(3)
     )
     assert label_only == pytest.approx(np.log(1 + np.e**2))
     assert teacher_only == pytest.approx(0, abs=1e-6)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import resource
 import shutil
 import signal
@@ -38,7 +39,7 @@ def appearing(folder, pattern):
 
 
 @pytest.mark.parametrize(
-    ("name", "stops"),
+    ("name", "stops", "resuming"),
     [
         (
             "run --arch",
@@ -47,12 +48,13 @@ def appearing(folder, pattern):
                 "train-*/supernet.*": signal.SIGKILL,
                 "finetune-*/*d.safetensors": signal.SIGINT,
             },
+            "carrying on from step",
         ),
-        ("evolve", {"evolve-*/store.*": signal.SIGKILL}),
+        ("evolve", {"evolve-*/store.*": signal.SIGKILL}, "carrying on from candidate"),
     ],
 )
 def test_the_same_command_carries_on_to_the_weights_of_an_unbroken_run(
-    plain_bert, reviews, corpus, tmp_path, name, stops
+    plain_bert, reviews, corpus, tmp_path, name, stops, resuming
 ):
     line = [*faults.jobs(plain_bert, reviews, corpus)[name], "--checkpoint-every", "0.02s"]
     line += ["--start", "pretrained"] * (line[0] == "run")
@@ -67,9 +69,30 @@ def test_the_same_command_carries_on_to_the_weights_of_an_unbroken_run(
         said += (folder / "log").read_text()
     assert tinysearch.status(workdir=folder / "tinysearch-run").unfinished
     faults.finish(line, folder)
-    assert "carrying on from step" in said + (folder / "log").read_text() or name == "evolve"
+    assert resuming in said + (folder / "log").read_text()
     assert faults.weights(folder) == faults.weights(tmp_path / "whole")
     assert not [*folder.rglob(".*-scratch"), *folder.glob("*/unfinished/*")]
+
+
+@pytest.mark.parametrize("name", ["run --latency", "run --objective mlm --arch"])
+def test_a_kill_at_any_moment_damages_nothing(plain_bert, reviews, corpus, tmp_path, name):
+    line, rng = faults.jobs(plain_bert, reviews, corpus)[name], random.Random(name)
+    seconds = faults.finish(line, tmp_path / "whole")
+    for attempt in range(int(os.environ.get("TINYSEARCH_KILLS", 1))):
+        process = faults.start(line, folder := tmp_path / str(attempt))
+        process.join(rng.random() * seconds)
+        if process.is_alive():
+            os.kill(process.pid, rng.choice((signal.SIGKILL, signal.SIGTERM, signal.SIGINT)))
+        process.join()
+        faults.weights(folder)
+        faults.finish(line, folder)
+        # A search follows timings, so its winner may differ from run to run.
+        found, expected = (
+            {path: each for path, each in faults.weights(root).items() if not ("--latency" in name and "subnets" in path)}
+            for root in (folder, tmp_path / "whole")
+        )
+        assert found == expected
+        assert not [*folder.rglob(".*-scratch"), *folder.glob("*/unfinished/*")]
 
 
 def test_a_full_disk_is_named_and_the_same_command_then_finishes(plain_bert, reviews, tmp_path):

@@ -239,12 +239,13 @@ def test_weights_of_another_shape_are_never_offered_to_transformers(workdir, cap
     assert labelled == pytest.approx(vars(tinysearch.load(result.path).predict("a great film")[0]), abs=1e-4)
     (result.path / "notes.json").write_text("mine")
 
-    tinysearch.export(workdir=workdir, arch="2-32-16-2-8", format="hf", overwrite=True)
+    tinysearch.export(workdir=workdir, arch="2-32-16-2-8", format="hf", precision="fp32", overwrite=True)
 
     assert "--space stock" in capsys.readouterr().err
     assert {each.name for each in result.path.glob("*.safetensors")} == {"subnet.safetensors"}
     assert (result.path / "notes.json").read_text() == "mine"
-    assert tinysearch.load(result.path, backend="torch").predict("a great film")[0].label in "01"
+    shipped, ours = (tinysearch.load(result.path, backend=each).predict("a great film")[0] for each in ("onnx", "torch"))
+    assert vars(ours) == pytest.approx(vars(shipped), abs=1e-4)
 
 
 @pytest.mark.parametrize(

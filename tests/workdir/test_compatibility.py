@@ -16,7 +16,7 @@ from tinysearch.workdir import Workdir
 from tinysearch.workdir.records import FORMAT_VERSION
 from tinysearch_latency import LookupTable
 
-FIXTURES = Path(__file__).with_name("fixtures")
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 @pytest.fixture(params=range(1, FORMAT_VERSION + 1))

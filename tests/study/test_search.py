@@ -5,7 +5,7 @@ import math
 import random
 from contextlib import nullcontext
 from dataclasses import replace
-from types import SimpleNamespace
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -26,7 +26,7 @@ from tinysearch.study.budget import Budget, PricedSpace
 from tinysearch.study.finalists import Timer
 from tinysearch.study.trials import Study
 from tinysearch.workdir import Workdir
-from tinysearch_latency import DeviceInfo, Entry, LookupTable, Serving, Timing, cross_validate, doubts
+from tinysearch_latency import Device, DeviceInfo, Entry, LookupTable, Serving, Timing, cross_validate, doubts
 
 SPEC = ModelSpec()
 LARGEST = Architecture.uniform(6, 768, 3072, 12, 768)
@@ -193,11 +193,12 @@ def test_the_margin_covers_the_machines_slow_spells(profile):
 @pytest.mark.parametrize(("slow_reference_ms", "passes"), [(1.4, True), (1.0, False)])
 def test_an_export_waits_out_a_slow_spell_only_if_the_reference_shows_it(profile, slow_reference_ms, passes):
     timings = iter([Timing((13.0,), (slow_reference_ms,))] * 6 + [Timing((9.0,), (1.0,))])
-    profiler = Profiler.__new__(Profiler)
-    profiler.profile = profile
-    profiler.device, profiler.time = SimpleNamespace(serving=SERVING, name="cpu"), lambda *_, **__: next(timings)
-    with nullcontext() if passes else pytest.raises(BudgetError, match="13 ms"):
-        assert time_within(10, None, profiler).samples == (9,)
+    with Device(SERVING) as device:
+        profiler = Profiler(Workdir(Path("work")), device)
+        # A slow spell cannot be had on demand, so its timings are scripted.
+        profiler.profile, profiler.time = profile, lambda *_, **__: next(timings)
+        with nullcontext() if passes else pytest.raises(BudgetError, match="13 ms"):
+            assert time_within(10, None, profiler).samples == (9,)
 
 
 def test_an_absent_devices_margin_grows_with_the_predictors_error(profile):

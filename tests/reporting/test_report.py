@@ -27,12 +27,13 @@ def test_status_follows_the_stages_and_its_advice_runs(workdir, capsys):
     assert tinysearch.status().next.startswith("tinysearch train")
     assert not Path("tinysearch-run").exists()
     (supernet,) = workdir.glob("supernets/*")
+    (found,) = Winners.of(Supernet.required(Workdir(workdir))).results
     for name in ("exports", "subnets"):
         shutil.rmtree(supernet / name)
     for verb in ("finetune", "export", "report"):
         words = shlex.split(tinysearch.status(workdir=workdir).next)
         assert words[1] == verb
-        assert tinysearch.report(workdir=workdir).path.stat().st_size > 10_000
+        assert found.budget in tinysearch.report(workdir=workdir).path.read_text(encoding="utf-8")
         assert call(capsys, *words[1:], *["--steps", 2] * (verb == "finetune"))[0] == 0
     assert "test accuracy" in call(capsys, "status", "--workdir", workdir)[1]
 

@@ -9,7 +9,7 @@ from optuna.storages import JournalStorage
 from optuna.storages.journal import JournalFileBackend
 
 import tinysearch
-from support import call
+from support import call, make_rows
 from tinysearch import Architecture, Attention, GraphAttention, Layer, parse_formula
 from tinysearch.architectures.mutation import places
 from tinysearch.config.clock import Allowance
@@ -147,9 +147,12 @@ def test_a_child_that_is_not_finite_costs_one_trial(plain_bert, corpus, tmp_path
 def test_the_published_backbone_trains_from_random_weights_and_exports(plain_bert, reviews):
     options = {"arch": "autobert-zero-16", "token_budget": 256}
     tinysearch.finetune(model=plain_bert, data=reviews, init="random", steps=40, **options)
-    result = tinysearch.export(arch="autobert-zero-16", precision="fp32")
+    result = tinysearch.export(arch="autobert-zero-16", precision="fp32", format="onnx,hf")
     assert len(result.arch.layers) == 12
-    assert tinysearch.predict(result.path, ["a great film"]).predictions[0].label in "01"
+    texts = [text for text, _ in make_rows(8, seed=5)]
+    shipped, trained = (tinysearch.load(result.path, backend=each).predict(texts) for each in ("onnx", "torch"))
+    assert [each.label for each in shipped] == [each.label for each in trained]
+    assert [each.score for each in shipped] == pytest.approx([each.score for each in trained], abs=1e-4)
 
 
 @pytest.mark.parametrize(

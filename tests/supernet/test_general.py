@@ -50,7 +50,7 @@ def general(tmp_path_factory, plain_bert, corpus):
     return root / "work", tinysearch.run(model=plain_bert, data=corpus, workdir=root / "work", **options)
 
 
-def materials_of(workdir):
+def supernet_in(workdir):
     return load_supernet(Supernet.required(Workdir(workdir)), TrainerConfig())
 
 
@@ -79,7 +79,7 @@ def test_each_epoch_holds_every_training_row_once(tmp_path, training_rows):
 
 
 def test_masking_is_berts_and_changes_with_every_step(general):
-    trainer, fates = replace(materials_of(general[0]).trainer, config=TrainerConfig(token_budget=16_000)), Counter()
+    trainer, fates = replace(supernet_in(general[0]).trainer, config=TrainerConfig(token_budget=16_000)), Counter()
     batch, again, other = (next(trainer.batches(step)).inputs for step in (3, 3, 4))
     asked = batch["labels"] >= 0
     for given, label in zip(batch["input_ids"][asked], batch["labels"][asked], strict=True):
@@ -131,7 +131,7 @@ def test_each_general_checkpoint_starts_a_task_run(general, reviews, source):
         ).teacher_score
         > 0.9
     )
-    before, after = load_pretrained(str(model)).encoder.weights, materials_of(Settings().workdir).pretrained.weights
+    before, after = load_pretrained(str(model)).encoder.weights, supernet_in(Settings().workdir).pretrained.weights
     assert torch.equal(before["embeddings/words"], after["embeddings/words"]) == (source == "supernet")
 
 
@@ -170,7 +170,7 @@ def test_the_papers_searches(general, reviews, tmp_path, capsys, flags):
 def test_distillation_is_the_papers_loss_and_lowers_it(tmp_path, corpus):
     model = save_checkpoint(tmp_path / "model", "bert", head=False, randomise=True)
     tinysearch.train(model=model, data=corpus, objective="kd", steps=30, chunks=2, draws=2, **SMALL)
-    loaded, shape = materials_of(Settings().workdir), Architecture.uniform(2, 32, 64, 4, 32)
+    loaded, shape = supernet_in(Settings().workdir), Architecture.uniform(2, 32, 64, 4, 32)
     history, trainer = loaded.supernet.record.history, loaded.trainer
     assert history.best.loss < history.checks[0].loss
     assert trainer.assess(loaded.pretrained, loaded.pretrained.architecture).loss == pytest.approx(0, abs=1e-8)

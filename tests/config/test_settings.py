@@ -14,7 +14,8 @@ from tinysearch.architectures import Backbone
 from tinysearch.architectures.notation import read_architecture
 from tinysearch.architectures.weights import count_parameters
 from tinysearch.config.resolve import resolve_settings
-from tinysearch.config.settings import RunOptions, SearchOptions, Settings
+from tinysearch.config.keywords import RunOptions, SearchOptions
+from tinysearch.config.settings import Settings
 from tinysearch.workdir import Workdir
 
 PARSERS = (units.parse_latency, units.parse_duration, units.parse_size, units.parse_speedup, units.parse_percentage)

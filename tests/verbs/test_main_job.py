@@ -245,11 +245,11 @@ def test_unlabeled_rows_take_turns_with_labelled_ones_when_time_is_short(capsys,
     assert "16 of 400 training rows, and 16 unlabeled" in capsys.readouterr().err
 
     loaded = load_supernet(Supernet.required(Workdir(tmp_path / "tinysearch-run")), TrainerConfig())
-    lessons = loaded.trainer.training
-    answered = np.isfinite(lessons.taught[:, 0])
-    assert (len(lessons), answered.sum(), (lessons.targets >= 0).sum()) == (416, 32, 400)
-    expected = loaded.accelerator.outputs(loaded.pretrained, loaded.pretrained.architecture, lessons.tokens)
-    np.testing.assert_allclose(lessons.taught[answered], expected[answered], atol=1e-4)
+    labelled = loaded.trainer.training
+    answered = np.isfinite(labelled.taught[:, 0])
+    assert (len(labelled), answered.sum(), (labelled.targets >= 0).sum()) == (416, 32, 400)
+    expected = loaded.accelerator.outputs(loaded.pretrained, loaded.pretrained.architecture, labelled.tokens)
+    np.testing.assert_allclose(labelled.taught[answered], expected[answered], atol=1e-4)
     assert np.isfinite(loaded.validation.taught).all()
 
 
@@ -299,10 +299,10 @@ def test_the_fastest_model_ships_inherited_weights_if_further_training_strays(ca
     assert result.score > 0.7
 
 
-def test_real_rows_make_up_about_half_of_the_lessons(workdir):
-    lessons = load_supernet(Supernet.required(Workdir(workdir)), TrainerConfig()).trainer.training
-    assert len(lessons) > 3 * 400
-    assert (lessons.targets >= 0).mean() == pytest.approx(0.5, abs=0.07)
+def test_real_rows_make_up_about_half_of_the_training_rows(workdir):
+    labelled = load_supernet(Supernet.required(Workdir(workdir)), TrainerConfig()).trainer.training
+    assert len(labelled) > 3 * 400
+    assert (labelled.targets >= 0).mean() == pytest.approx(0.5, abs=0.07)
 
 
 def test_only_a_large_subnet_tries_the_pretrained_slice(workdir):
