@@ -1,6 +1,6 @@
 """What each part of the method is worth: one subnet, trained for equal steps with one thing changed.
 
-It uses the SST-2 workdir that main_job.py leaves, and scores on validation rows only.
+It uses the SST-2 workdir that accuracy.py leaves, and scores on validation rows only.
 """
 
 from dataclasses import replace
@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from harness import SST2_TEACHER, Store, make_parser, open_materials, print_table
+from harness import SST2_TEACHER, Store, make_parser, open_supernet, print_table
 from intervals import in_points
 from tinysearch.architectures import Architecture, Attention, Layer
 from tinysearch.config.clock import Allowance
@@ -34,24 +34,23 @@ def train(trainer: TaskTrainer, source: Encoder, architecture: Architecture, rat
 
 def main() -> None:
     parser = make_parser(__doc__, "ablations", needs_data=False)
-    parser.add_argument("--workdir", type=Path, default=Path("benchmark-runs/main-job/sst2"))
+    parser.add_argument("--workdir", type=Path, default=Path("benchmark-runs/accuracy/sst2"))
     arguments = parser.parse_args()
-    store, loaded = Store(arguments.out), open_materials(arguments.workdir)
+    store, loaded = Store(arguments.out), open_supernet(arguments.workdir)
     trainer, ordered = loaded.trainer, loaded.pretrained
-    untaught = replace(trainer.lessons, taught=np.full_like(trainer.lessons.taught, np.nan))
+    untaught = replace(trainer.training, taught=np.full_like(trainer.training.taught, np.nan))
     # These shapes all hold the same matrix weights below the last layer.
     usual, whole_heads = shape(768, 5, 6, 32, 512), shape(768, 5, 3, 64, 512)
     shallow, narrow = shape(768, 2, 12, 40, 1280), shape(384, 5, 12, 32, 1024)
     runs: dict[str, tuple[Any, ...]] = {
         "Sorted, distilled, deep and thin": (trainer, ordered, usual),
-        "The same, another seed": (replace(trainer, seed=1), ordered, usual),
+        "The same, another seed": (trainer.with_seed(1), ordered, usual),
         "3 whole heads for 6 half heads": (trainer, ordered, whole_heads),
         "That, and not sorted": (trainer, load_pretrained(SST2_TEACHER).encoder, whole_heads),
         "3 thick layers for 6 thin ones": (trainer, ordered, shallow),
         "Half the hidden width, twice the blocks": (trainer, ordered, narrow, 2 * RATE),
-        "True labels only": (replace(trainer, lessons=untaught), ordered, usual),
+        "True labels only": (replace(trainer, training=untaught), ordered, usual),
         "Word embeddings trained too": (replace(trainer, word_rate=1.0), ordered, usual),
-        "Started from the supernet": (trainer, loaded.shared, usual),
     }
     results = {name: store.once(name, train, *run) for name, run in runs.items()}
     first = next(iter(results.values()))

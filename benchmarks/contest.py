@@ -1,70 +1,39 @@
 """One data set's contest between tinysearch and its rivals. Every step is stored, so it resumes."""
 
 import itertools
-import shutil
-import tempfile
-import time
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias
-from unittest import mock
-
-import numpy as np
 
 import tinysearch
-from harness import Store, command, data_flags, open_materials
-from rivals import BASES, RATE_FACTORS, Rival, tfidf_right, whole_model
+from harness import BERT_TINY, Store, command, data_flags, open_supernet
+from rivals import RATE_FACTORS, Rival, tfidf_right, whole_model
 from stock import export_stock
-from tinysearch.architectures import Architecture, Attention, Layer
 from tinysearch.architectures.backbone import PRECISIONS
-from tinysearch.config.clock import Allowance
-from tinysearch.config.resolve import resolve_settings
-from tinysearch.graph.builder import build_probe
 from tinysearch.graph.runtime import Runner
-from tinysearch.profiling.pricing import Profile
-from tinysearch.profiling.profiler import Profiler
-from tinysearch.stages.search import search as search_within
-from tinysearch.stages.task_materials import TaskSupernet
-from tinysearch.tokenization.tokens import tokenize
-from tinysearch.workdir import Workdir, fingerprint
+from tinysearch.supernet.loaded import TaskSupernet
+from tinysearch.tasks import Outputs
+from tinysearch.tokenization import tokenize
+from tinysearch.workdir import fingerprint
 from tinysearch_latency import Device, Graph
 
-# `name`, the `graph` file, and `right`: for each test row, the share of seeds that got it right.
+# `name`, the `graph` file, and `right`: whether it got each test row right.
 Entry: TypeAlias = dict[str, Any]
 
 # A rival that is this near to a budget gets the benefit of the timing noise.
 NEAR_ENOUGH = 0.9
-# As in `tinysearch run`.
-SEARCH_SHARE = 0.3
-BASE_TIMINGS = 5
+SCREENING_SECONDS = 12
 
 
 @dataclass(frozen=True)
 class Rules:
-    """`budget_seconds` is for the search and the further training at one budget."""
+    """One `run` of this many `minutes` serves every budget. `bases` are the models that a rival may be cut from."""
 
     model: str
-    supernet_minutes: float
-    budget_seconds: float
+    minutes: int
     speedups: tuple[int, ...]
-    seeds: int = 1
-    screening_seconds: float = 60
-    shorter_supernets: tuple[float, ...] = ()
-    # Then the screens flatter its cuts, so small models are screened apart, and a cut runs at the first budget only.
-    teacher_saw_validation: bool = False
-
-
-@dataclass(frozen=True)
-class Plan:
-    """A subnet to train further, and for how long."""
-
-    minutes: float
-    arch: Any
-    precision: str
-    seconds: float
-    start: str = "best"
+    bases: tuple[str, ...]
 
 
 @dataclass
@@ -79,17 +48,38 @@ class Contest:
     def once(self, step: str, *call: Any) -> Any:
         return self.store.once(f"{self.name}: {step}", *call)
 
-    def workdir(self, minutes: float) -> Path:
-        """A workdir whose supernet trained for this long."""
-        folder = self.store.folder / f"{self.name}-{minutes:g}m"
-        flags = ("--workdir", folder, "--model", self.rules.model, *data_flags(self.data_dir, self.name))
-        self.once(f"{minutes:g}-minute supernet", command, "train", *flags, "--time", f"{minutes:g}m")
-        self.once(f"{minutes:g}-minute profile", command, "profile", "--workdir", folder)
-        return folder
+    @cached_property
+    def run(self) -> dict[str, Any]:
+        """The result of our one command."""
+        budgets = ",".join(map(self._latency, self.rules.speedups))
+        flags = ("--model", self.rules.model, *data_flags(self.data_dir, self.name), "--latency", budgets)
+        limits = ("--headroom", "0%", "--time", f"{self.rules.minutes}m")
+        folders = ("--workdir", self._workdir, "--out", self.store.folder / f"{self.name}-exports")
+        return dict(self.once("run", command, "run", *flags, *limits, *folders))
+
+    def further_search(self, speedup: int) -> dict[str, Any]:
+        flags = ("--workdir", self._workdir, "--latency", self._latency(speedup))
+        return dict(self.once(f"search at {speedup}x", command, "search", *flags))
 
     @cached_property
     def loaded(self) -> TaskSupernet:
-        return open_materials(self.workdir(self.rules.supernet_minutes))
+        _ = self.run
+        return open_supernet(self._workdir)
+
+    @property
+    def rival_seconds(self) -> float:
+        """One budget's share of all that our run had left once it had its teacher."""
+        return (60 * self.rules.minutes - self.loaded.supernet.record.seconds) / len(self.rules.speedups)
+
+    def ours(self, speedup: int) -> Entry:
+        result = self.run["results"][self.rules.speedups.index(speedup)]
+        path, start = Path(result["path"]), result["student"].rpartition("/")[2]
+        right = self.once(path.name, lambda: self._right(tinysearch.load(path).outputs(self.loaded.rows.test.texts)[0]))
+        return {
+            "name": f"tinysearch: {start}, depth {len(result['arch']['layers'])}",
+            "graph": str((path / "model.onnx").relative_to(self.store.folder)),
+            "right": right,
+        }
 
     def references(self) -> list[Entry]:
         """The teacher in each precision, and the floor, which has no graph to time."""
@@ -101,120 +91,39 @@ class Contest:
         floor = self.once("TF-IDF", lambda: tfidf_right(self.loaded.rows))
         return [*self.once("teacher", teachers), {"name": "TF-IDF", "graph": None, "right": floor}]
 
+    def best_cut(self, speedup: int) -> Entry | None:
+        """Of each base's deepest cut that fits, the one that a short trial favours."""
+        fitting = [rival for base in self.rules.bases if (rival := self._deepest(base, speedup))]
+        return self._best_of(fitting) if fitting else None
+
+    def bert_tiny(self, _: int) -> Entry:
+        """Whole, even where it is too slow for the budget."""
+        return self._best_of([Rival(BERT_TINY, 2)])
+
     def speedup(self, entry: Entry) -> float | None:
-        """Taken once all training is over, when the machine is quiet."""
         if entry["graph"] is None:
             return None
         graph = Graph((self.store.folder / entry["graph"]).read_bytes(), self.loaded.spec.backbone.vocabulary)
         return float(self.once(f"time {entry['graph']}", self._speedup, graph, 2.0))
 
-    def ours(self, speedup: int, minutes: float) -> Entry:
-        if minutes == self.rules.supernet_minutes:
-            return self._subnet("tinysearch", speedup, self._search(speedup, minutes), self.rules.seeds)
-        return self._subnet(f"tinysearch, {minutes:g}-minute supernet", speedup, self._search(speedup, minutes))
+    @property
+    def _workdir(self) -> Path:
+        return self.store.folder / self.name
 
-    def trained_alone(self, speedup: int) -> Entry:
-        plan = self._search(speedup, self.rules.supernet_minutes)
-        return self._subnet("our shape, trained alone", speedup, replace(plan, start="pretrained"))
+    def _latency(self, speedup: int) -> str:
+        """From BERT-base's quickest of several timings, since a slow period would widen the budgets."""
+        timings = (self.device.time(self.bert_base, 2.0).percentile(50) for _ in range(3))
+        return f"{self.once('BERT-base', min, timings) / speedup:.3g}ms"
 
-    def hand_picked(self, speedup: int) -> Entry:
-        arch = self.once(f"{speedup}x uniform shape", self._uniform_shape, speedup)
-        plan = replace(self._search(speedup, self.rules.supernet_minutes), arch=arch, precision="int8")
-        return self._subnet("uniform shape", speedup, plan)
-
-    def best_rival(self, speedup: int, bases: tuple[str, ...] = BASES) -> Entry:
-        """Each base's deepest cut that fits is screened at two rates. The best, or else BERT-tiny, gets our time."""
-        fitting = [rival for base in bases if (rival := self._deepest(base, speedup))]
-        fitting = fitting or [rival for rival in [self._deepest(BASES[-1], speedup)] if rival]
-        entrants = [(rival, factor) for rival in fitting for factor in RATE_FACTORS]
+    def _best_of(self, rivals: list[Rival]) -> Entry:
+        entrants = itertools.product(rivals, RATE_FACTORS)
         rival, factor = max(entrants, key=lambda each: self.once(f"screen {each[0]} at {each[1]}", self._screen, *each))
-        seconds = self.rules.budget_seconds + self.rules.supernet_minutes * 60 / 3
 
         def train() -> Entry:
-            encoder = rival.distil(self.loaded, seconds, factor, seed=0)
+            encoder = rival.distil(self.loaded, self.rival_seconds, factor, seed=0)
             return self._judge(str(rival), export_stock(encoder, ("int8",), self.device)["int8"])
 
-        entry: Entry = self.once(f"train {rival} at {factor} for {seconds:g}s", train)
-        return entry
-
-    def _base_timing(self) -> list[float]:
-        """BERT-base and the profiler's reference, at the quickest of several tries: a slow spell widens budgets."""
-
-        def quickest() -> list[float]:
-            profiler = Profiler(self.loaded.supernet.workdir, self.device)
-            timings = (profiler.time(self.bert_base, 3.0, min_runs=8) for _ in range(BASE_TIMINGS))
-            return min([each.percentile(50), each.reference_ms] for each in timings)
-
-        return list(self.once("BERT-base", quickest))
-
-    def _search(self, speedup: int, minutes: float) -> Plan:
-        """The winner, and what is left of the budget's time."""
-        workdir, seconds = self.workdir(minutes), self.rules.budget_seconds
-        base_ms, base_reference_ms = self._base_timing()
-
-        def search() -> dict[str, Any]:
-            options = {"workdir": workdir, "latency": f"{base_ms / speedup:.3f}ms"}
-
-            def drift(profile: Profile, reference_ms: float | None = None) -> float:
-                """Like the rivals', our budget is a ratio to BERT-base, with no room kept for slow spells."""
-                return base_reference_ms / (reference_ms or profile.table.usual_reference_ms)
-
-            started, allowance = time.monotonic(), Allowance.starting_now(SEARCH_SHARE * seconds)
-            with mock.patch.object(Profile, "drift", drift):
-                found = search_within(Workdir(workdir), resolve_settings(options, frozenset(options)), allowance)
-            return found.to_json() | {"seconds": time.monotonic() - started}
-
-        found = self.once(f"{speedup}x search of {minutes:g} minutes for {seconds:g}s", self._alone, workdir, search)
-        return Plan(minutes, found["arch"], found["precision"], max(seconds - found["seconds"], 1))
-
-    def _subnet(self, name: str, speedup: int, plan: Plan, seeds: int = 1) -> Entry:
-        workdir = self.workdir(plan.minutes)
-
-        def train(seed: int) -> Entry:
-            trained = tinysearch.finetune(
-                workdir=workdir, arch=plan.arch, start=plan.start, seed=seed, time=f"{plan.seconds:.0f}s"
-            )
-            with tempfile.TemporaryDirectory() as out:
-                exported = tinysearch.export(workdir=workdir, arch=plan.arch, precision=plan.precision, out=out)
-                graph = Graph((exported.path / "model.onnx").read_bytes(), self.loaded.spec.backbone.vocabulary)
-            # Left in place, it would stand in for any later run of this shape that validates worse.
-            shutil.rmtree(trained.path)
-            return self._judge(name, graph) | {"validation": trained.score, "steps": trained.steps}
-
-        runs = [
-            self.once(f"{speedup}x {name} for {plan.seconds:.0f}s, seed {seed}", self._alone, workdir, train, seed)
-            for seed in range(seeds)
-        ]
-        return dict(runs[0], right=np.mean([run["right"] for run in runs], axis=0).tolist())
-
-    def _alone(self, workdir: Path, step: Callable[..., Any], *arguments: Any) -> Any:
-        """A workdir takes one command at a time."""
-        with self.store.claim(workdir.name):
-            return step(*arguments)
-
-    def _uniform_shape(self, speedup: int) -> object:
-        """FFN = 4 x hidden and Q/K/V = hidden: of each width's deepest stack that fits, the best as inherited."""
-        loaded, largest = self.loaded, self.loaded.supernet.space.largest
-        size, last = loaded.spec.backbone.source_head_size, len(largest.layers) - 1
-        profiler = Profiler(loaded.supernet.workdir, self.device)
-        base_ms, base_reference_ms = self._base_timing()
-
-        def shape(hidden: int, lower: int) -> Architecture:
-            sources = (*range(lower), last)
-            return Architecture(
-                hidden, tuple(Layer(each, Attention(hidden // size, size), 4 * hidden) for each in sources)
-            )
-
-        def fits(each: Architecture) -> bool:
-            timing = profiler.time(build_probe(loaded.spec, each, "int8"), 0.2, min_runs=8)
-            return timing.percentile(50) / timing.reference_ms <= base_ms / base_reference_ms / speedup
-
-        stacks = (
-            list(itertools.takewhile(fits, (shape(hidden, lower) for lower in range(last + 1))))
-            for hidden in range(largest.hidden, size - 1, -2 * size)
-        )
-        deepest = [stack[-1] for stack in stacks if stack]
-        return max(deepest, key=lambda each: loaded.trainer.check(loaded.shared, [each]).merit).to_json()
+        return dict(self.once(f"train {rival} at {factor}", train))
 
     def _deepest(self, base: str, speedup: int) -> Rival | None:
         def stock_speedup(rival: Rival) -> float:
@@ -228,8 +137,8 @@ class Contest:
         return max(fitting, key=lambda each: each.layers, default=None)
 
     def _screen(self, rival: Rival, factor: float) -> float:
-        encoder = rival.distil(self.loaded, self.rules.screening_seconds / len(RATE_FACTORS), factor, seed=0)
-        return self.loaded.trainer.assess(encoder, encoder.architecture).merit
+        encoder = rival.distil(self.loaded, SCREENING_SECONDS, factor, seed=0, validates=False)
+        return self.loaded.trainer.check(encoder, [encoder.architecture]).merit
 
     def _speedup(self, graph: Graph, seconds: float = 1.0) -> float:
         """Timed in turns with BERT-base."""
@@ -238,9 +147,10 @@ class Contest:
 
     def _judge(self, name: str, graph: Graph) -> Entry:
         """Score a file on the test rows, and keep it to be timed."""
-        loaded, test = self.loaded, self.loaded.rows.test
-        outputs = Runner(graph.model).run_all(tokenize(loaded.tokenizer, test.texts), batch_size=1)
-        targets = loaded.answered("test").targets("test")
+        outputs = Runner(graph.model).run_all(tokenize(self.loaded.tokenizer, self.loaded.rows.test.texts), 1)
         file = f"{self.name}-{fingerprint(name, outputs.tolist())}.onnx"
         (self.store.folder / file).write_bytes(graph.model)
-        return {"name": name, "graph": file, "right": (outputs.argmax(-1) == targets).tolist()}
+        return {"name": name, "graph": file, "right": self._right(outputs)}
+
+    def _right(self, outputs: Outputs) -> list[bool]:
+        return list(map(bool, outputs.argmax(-1) == self.loaded.answered("test").targets("test")))

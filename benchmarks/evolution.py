@@ -25,9 +25,9 @@ from tinysearch.model.branches import Branches
 from tinysearch.model.encoder import Encoder
 from tinysearch.supernet.finetuning import further_rate
 from tinysearch.supernet.loaded import GeneralSupernet, LoadedSupernet, TaskSupernet, load_supernet
-from tinysearch.training.loop import TrainerConfig
 from tinysearch.supernet.records import Supernet
 from tinysearch.tokenization.tokens import tokenize
+from tinysearch.training.loop import TrainerConfig
 from tinysearch.workdir import Workdir
 from tinysearch_latency import Device, Graph, Serving
 
@@ -164,9 +164,7 @@ class Job:
         mixers = {name: weight for name, weight in new.items() if name.startswith(blocks) and "norm" not in name}
         child = replace(child, weights=child.weights | mixers)
         steps, rate = Allowance(steps=round(CHILD_STEPS * self.scale)), further_rate(self.loaded, shape)
-        return [
-            (each.step, each.loss) for each in self.loaded.trainer.fit("A child", child, steps, rate=rate).checks
-        ]
+        return [(each.step, each.loss) for each in self.loaded.trainer.fit("A child", child, steps, rate=rate).checks]
 
     def _child(self, shape: Architecture) -> Encoder:
         return Branches.of(self.loaded.shared).child(shape)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from harness import Store, command, make_parser, print_table
-from tinysearch.architectures import Architecture, Head, ModelSpec, Precision, Recipe, Space
+from tinysearch.architectures import Architecture, Attention, Head, Layer, ModelSpec, Precision, Recipe, Space
 from tinysearch.architectures.backbone import PRECISIONS
 from tinysearch.architectures.space import log_uniform
 from tinysearch.graph.costs import multiply_adds
@@ -20,6 +20,7 @@ from tinysearch_latency import Device, FitErrors, Predictor, Serving, Terms
 
 RANGE_MS = (0.5, 100.0)
 SERVINGS = [Serving("cpu", *each) for each in itertools.product((1, 2), (1, 8), (128, 32))]
+SHALLOW = Serving(batch=2, seq_len=80)
 RERANKER, RERANKER_TIME = Serving(batch=32, seq_len=256), "60s"
 COLUMNS = ("Timed again", "Ours", "FLOPs line", "MLP")
 
@@ -42,6 +43,13 @@ def unseen(
             return spec, shape
 
 
+def shallow(index: int, rng: random.Random) -> tuple[ModelSpec, Architecture]:
+    """One layer of any size, or for every fourth, none."""
+    hidden, pooling = rng.choice((128, 256, 384, 768)), "first" if index % 4 == 1 else "mean"
+    layer = Layer(0, Attention(rng.randint(1, hidden // 32), 32), 32 * rng.randint(1, hidden // 8))
+    return ModelSpec(head=Head(pooling=pooling)), Architecture(hidden, (layer,) if index % 4 else ())  # type: ignore[arg-type]
+
+
 def flops_line(profile: Profile, precision: Precision) -> Callable[[Terms], float]:
     def line(terms: Terms) -> Terms:
         return {"runs": 1.0, "work": multiply_adds(terms)}
@@ -51,13 +59,13 @@ def flops_line(profile: Profile, precision: Precision) -> Callable[[Terms], floa
 
 
 def measure(
-    workdir: Path, serving: Serving, precision: Precision, count: int, range_ms: tuple[float, float]
+    workdir: Path, serving: Serving, precision: Precision, count: int, range_ms: tuple[float, float] | None
 ) -> dict[str, list[float]]:
-    """Each shape is timed in two separate passes, in turns with the reference graph."""
+    """Each shape is timed in two separate passes, in turns with the reference graph. With no range, they are shallow."""
     with Device(serving) as device:
         profiler, rng = Profiler(Workdir(workdir), device), random.Random(f"{serving} {precision}")
         profile = Profile.read(profiler.profile.path)
-        shapes = [unseen(profile, precision, rng, range_ms) for _ in range(count)]
+        shapes = [unseen(profile, precision, rng, range_ms) if range_ms else shallow(at, rng) for at in range(count)]
         passes = [[profiler.entry(*each, precision) for each in shapes] for _ in range(2)]
     first, again = ([each.ms * profile.table.usual_reference_ms / each.reference_ms for each in one] for one in passes)
     line, network = flops_line(profile, precision), MlpPredictor(profile.probes(), precision)
@@ -79,17 +87,24 @@ def cells(runs: list[dict[str, list[float]]]) -> list[str]:
 def main() -> None:
     parser = make_parser(__doc__, "prediction", needs_data=False)
     parser.add_argument("--shapes", type=int, default=8, help="for each precision and set of serving settings")
+    parser.add_argument("--shallow", action="store_true", help="only shapes of one layer or none")
     arguments = parser.parse_args()
     store, workdir = Store(arguments.out), arguments.out / "work"
 
     def run(
-        serving: Serving, count: int, range_ms: tuple[float, float], *more: str
+        serving: Serving, count: int, range_ms: tuple[float, float] | None, *more: str
     ) -> tuple[float, list[dict[str, list[float]]]]:
         made = store.once(f"profile {serving}", command, "profile", "--workdir", workdir, *flags(serving), *more)
         return made["seconds"], [
             store.once(f"{serving} {each}", measure, workdir, serving, each, count, range_ms) for each in PRECISIONS
         ]
 
+    headers = ("Threads", "Batch", "Tokens", "Profile", "Shapes", *COLUMNS)
+    print("\nMean error, and in brackets the share within 10%.")
+    if arguments.shallow:
+        seconds, runs = run(SHALLOW, 2 * arguments.shapes, None)
+        print_table(headers, [(*flags(SHALLOW)[1::2], f"{seconds:.0f}s", *cells(runs))])
+        return
     results = {serving: run(serving, arguments.shapes, RANGE_MS) for serving in SERVINGS}
     rows = [(*flags(serving)[1::2], f"{seconds:.0f}s", *cells(runs)) for serving, (seconds, runs) in results.items()]
     mean_seconds = statistics.fmean(seconds for seconds, _ in results.values())
@@ -99,8 +114,7 @@ def main() -> None:
         )
     seconds, runs = run(RERANKER, 4, (100.0, 1000.0), "--time", RERANKER_TIME)
     rows.append((*flags(RERANKER)[1::2], f"{seconds:.0f}s of {RERANKER_TIME}", *cells(runs)))
-    print("\nMean error, and in brackets the share within 10%.")
-    print_table(("Threads", "Batch", "Tokens", "Profile", "Shapes", *COLUMNS), rows)
+    print_table(headers, rows)
 
 
 if __name__ == "__main__":

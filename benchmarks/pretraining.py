@@ -15,9 +15,9 @@ from tinysearch.architectures.grid import Grid, Point
 from tinysearch.config.clock import Allowance
 from tinysearch.config.settings import Settings
 from tinysearch.profiling.devices import DeviceConfig, open_fleet
-from tinysearch.supernet.loaded import GeneralSupernet
 from tinysearch.study.budget import Budget, PricedSpace
 from tinysearch.study.trials import Study
+from tinysearch.supernet.loaded import GeneralSupernet
 from tinysearch.supernet.records import Supernet
 from tinysearch.training.loop import TrainerConfig, usual_rate
 from tinysearch.workdir import Workdir
@@ -115,9 +115,7 @@ def main() -> None:
 
     space = supernet.space_for(None, loaded.spec)
     shapes = [space.draw(random.Random(index)) for index in range(ORDERED_SHAPES)]
-    losses = {
-        each: (loaded.trainer.assess(loaded.shared, each).loss, result(each, False)["loss"]) for each in shapes
-    }
+    losses = {each: (loaded.trainer.assess(loaded.shared, each).loss, result(each, False)["loss"]) for each in shapes}
     sorted_losses = sorted(losses.items(), key=lambda each: each[1])
     print_table(
         ("Shape", "Inherited loss", "Loss trained alone", "Steps alone"),

@@ -7,19 +7,18 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline, make_union
 
-from harness import BERT_TINY, MINILM
+from harness import BERT_TINY
 from tinysearch.architectures import Architecture
 from tinysearch.config.clock import Allowance
-from tinysearch.tasks.examples import Examples
 from tinysearch.model.encoder import Encoder
 from tinysearch.model.hub import load_tokenizer
 from tinysearch.model.pretrained import load_pretrained
 from tinysearch.problem.records import Rows
 from tinysearch.supernet.loaded import TaskSupernet
+from tinysearch.tasks.examples import Examples
 from tinysearch.training.loop import usual_rate
 
 TEACHER = "teacher"
-BASES = (TEACHER, MINILM, BERT_TINY)
 RATE_FACTORS = (0.7, 2.0)
 
 
@@ -37,12 +36,21 @@ class Rival:
         whole = whole_model(self.base, loaded)
         return whole.extract(Architecture(whole.architecture.hidden, whole.architecture.layers[: self.layers]))
 
-    def distil(self, loaded: TaskSupernet, seconds: float, rate_factor: float, seed: int) -> Encoder:
+    def distil(
+        self, loaded: TaskSupernet, seconds: float, rate_factor: float, seed: int, *, validates: bool = True
+    ) -> Encoder:
         """With our own loop and the same teacher's answers, but every weight trained."""
         encoder, trainer = self.untrained(loaded), replace(loaded.trainer.with_seed(seed), word_rate=1.0)
         trainer = replace(trainer, accelerator=trainer.accelerator.choose("cpu", encoder.architecture.hidden))
         rate = rate_factor * usual_rate(encoder.architecture.hidden)
-        trainer.fit(str(self), encoder, Allowance.starting_now(seconds), rate=rate, new_head=self.base != TEACHER)
+        trainer.fit(
+            str(self),
+            encoder,
+            Allowance.starting_now(seconds),
+            rate=rate,
+            watched=() if validates else None,
+            new_head=self.base != TEACHER,
+        )
         return encoder
 
 

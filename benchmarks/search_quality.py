@@ -1,6 +1,6 @@
 """Whether the search beats random search, and whether inherited scores order subnets as further training does.
 
-It uses the Banking77 workdir that accuracy.py leaves, whose validation rows no model has seen.
+It needs a classifier's workdir, whose validation rows no model has seen.
 """
 
 import itertools
@@ -12,16 +12,17 @@ from typing import Any
 
 import numpy as np
 
-from harness import Store, make_parser, open_materials, print_table
+from harness import Store, make_parser, open_supernet, print_table
 from intervals import paired_difference
 from tinysearch.architectures import Architecture
 from tinysearch.config.clock import Allowance
-from tinysearch.profiling.devices import open_fleet
-from tinysearch.stages.task_materials import TaskSupernet
+from tinysearch.config.resolve import resolve_settings
+from tinysearch.profiling.devices import DeviceConfig, open_fleet
 from tinysearch.study.budget import Budget, PricedSpace
 from tinysearch.study.scoring import TRIAL_ROWS, TRIAL_TOKENS, SubnetScorer
 from tinysearch.study.trials import Study
 from tinysearch.supernet.finetuning import subnet_rate
+from tinysearch.supernet.loaded import TaskSupernet
 
 BUDGET = Budget("2ms", 2.0)
 STRATEGIES, SEEDS, TRIALS = ("refine", "tpe", "random"), 3, 40
@@ -34,13 +35,13 @@ def search(loaded: TaskSupernet, priced: PricedSpace, strategy: str, seed: int, 
     scorer = SubnetScorer(loaded.inherited, loaded.judge, 1, priced.fleet.dialect)
     best = Study(priced, scorer.quickly, strategy, TRIALS, seed).run(BUDGET, "int8", journal, Allowance())[0].candidate
     unread = rows.take(np.arange(len(rows.leading(TRIAL_TOKENS, TRIAL_ROWS)), len(rows)))
-    return replace(loaded.judge, validation=unread).assess(loaded.shared, best.arch)._asdict()
+    return replace(loaded.judge, validation=unread).assess(loaded.inherited(best.arch), best.arch)._asdict()
 
 
 def before_and_after(loaded: TaskSupernet, architecture: Architecture) -> dict[str, Any]:
-    subnet, trainer, rows = loaded.shared.extract(architecture), loaded.trainer, loaded.validation
+    subnet, trainer, rows = loaded.inherited(architecture).extract(architecture), loaded.trainer, loaded.validation
     before = trainer.assess(subnet, architecture)
-    rate = subnet_rate(architecture, loaded.shared.architecture)
+    rate = subnet_rate(architecture, loaded.supernet.space.largest)
     replace(trainer, validation=rows.leading(1500)).fit("Training", subnet, Allowance(steps=STEPS), rate=rate)
     right = trainer.accelerator.outputs(subnet, architecture, rows.tokens).argmax(-1) == rows.targets
     return {"arch": str(architecture), "inherited": before.score, "right": right.tolist()}
@@ -48,10 +49,11 @@ def before_and_after(loaded: TaskSupernet, architecture: Architecture) -> dict[s
 
 def main() -> None:
     parser = make_parser(__doc__, "search-quality", needs_data=False)
-    parser.add_argument("--workdir", type=Path, default=Path("benchmark-runs/accuracy/banking77-10m"))
+    parser.add_argument("--workdir", type=Path, required=True)
     arguments = parser.parse_args()
-    store, loaded = Store(arguments.out), open_materials(arguments.workdir)
-    with open_fleet(loaded.settings, loaded.supernet.student.text_lengths) as fleet:
+    store, loaded = Store(arguments.out), open_supernet(arguments.workdir)
+    settings = resolve_settings({"workdir": arguments.workdir}, frozenset({"workdir"}))
+    with open_fleet(settings.select(DeviceConfig), loaded.text_lengths) as fleet:
         priced = PricedSpace(loaded.spec, loaded.supernet.space, fleet)
 
     rows = []

@@ -1,4 +1,4 @@
-"""Each task on real data, at 4 times the teacher's speed: how much of the teacher's score is kept."""
+"""Each task on real data, at 4 or 5 times the teacher's speed: how much of the teacher's score is kept."""
 
 import json
 import random
@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 from sklearn.feature_extraction.text import TfidfVectorizer
 
-from harness import MINILM, Store, command, make_parser, print_table
+from harness import MINILM, SST2_TEACHER, Store, command, make_parser, print_table
 from tinysearch.dataset.reading import ReadOptions, read_dataset
 from tinysearch.units import format_seconds
 
 TRAINING_QUESTIONS, TEST_QUESTIONS = 3000, 500
 RANKED_QUERIES, PASSAGES_IN_TRAINING, PASSAGES_IN_TEST = (1000, 100), 6, 20
-KEPT = 0.95
+# Any other job has 4x and 10m.
+LIMITS = {"SQuAD": ("4x", "15m"), "NER-unlabelled": ("5x", "8m"), "SST-2-unlabelled": ("4x", "3m")}
 Row = dict[str, Any]
 
 
@@ -66,7 +67,18 @@ def jobs(data_dir: Path, out: Path) -> dict[str, tuple[object, ...]]:
         *(row[key] for row in train for key in ("question", "context")),
     }
     write_rows(out / "retrieval.jsonl", ({"query": row["question"], "passage": row["context"]} for row in test))
+
+    def unlabelled(name: str) -> Path:
+        rows = read_dataset(data_dir / name, ReadOptions()).examples.texts
+        return write_rows(out / f"{name.replace('/', '-')}.jsonl", ({"text": row[0]} for row in rows))
+
     return {
+        "SST-2-unlabelled": (SST2_TEACHER, unlabelled("sst2/train.tsv"), data_dir / "sst2/dev.tsv"),
+        "NER-unlabelled": (
+            "dslim/bert-base-NER",
+            unlabelled("wnut17/wnut17train.conll"),
+            unlabelled("wnut17/emerging.dev.conll"),
+        ),
         "MRPC": (MINILM, data_dir / "mrpc/train.tsv", data_dir / "mrpc/dev.tsv"),
         "STS-B": (MINILM, data_dir / "stsb/train.tsv", data_dir / "stsb/dev.tsv"),
         "WNUT-17": (
@@ -117,23 +129,30 @@ def embedder_scores(export: Path, data_dir: Path, out: Path) -> dict[str, tuple[
 def main() -> None:
     parser = make_parser(__doc__, "task-jobs")
     parser.add_argument("--only", nargs="+")
-    parser.add_argument("--time", default="15m")
+    parser.add_argument("--time", help="for every job, in place of its own")
     arguments = parser.parse_args()
     store, out, rows = Store(arguments.out), arguments.out, []
     for name, (model, train, test) in jobs(arguments.data_dir, out).items():
         if arguments.only and name not in arguments.only:
             continue
-        flags = ("--model", model, "--data", train, *(("--test", test) if test else ()), "--time", arguments.time)
+        speedup, time = LIMITS.get(name, ("4x", "10m"))
+        flags = ("--model", model, "--data", train, *(("--test", test) if test else ()))
         folders = ("--workdir", out / f"{name}-work", "--out", out / name)
-        result = store.once(name, command, "run", *flags, *folders, "--speedup", "4x")
+        result = store.once(
+            name, command, "run", *flags, *folders, "--speedup", speedup, "--time", arguments.time or time
+        )
         scores = {result["metric"]: (result["score"], result["teacher_score"])}
         if result["task"] == "embedding":
             scores = store.once("embedding scores", embedder_scores, out / name, arguments.data_dir, out)
-        speed = f"{result['teacher_ms'] / result['measured_ms']:.1f}x", format_seconds(result["seconds"])
+        costs = (
+            f"{result['teacher_ms'] / result['measured_ms']:.1f}x",
+            f"{result['measured_ms'] / result['budget_ms']:.0%}",
+            format_seconds(result["seconds"]),
+            f"{result['peak_bytes'] / 1e9:.1f} GB",
+        )
         for metric, (ours, theirs) in scores.items():
-            kept = f"{ours / theirs:.1%}" + " (missed)" * (ours < KEPT * theirs)
-            rows.append((name, metric, f"{ours:.3f}", f"{theirs:.3f}", kept, *speed))
-    print_table(("Job", "Metric", "Score", "Teacher's", "Kept", "Speed-up", "Wall time"), rows)
+            rows.append((name, metric, f"{ours:.3f}", f"{theirs:.3f}", f"{ours / theirs:.1%}", *costs))
+    print_table(("Job", "Metric", "Score", "Teacher's", "Kept", "Speed-up", "Of budget", "Wall time", "Memory"), rows)
 
 
 if __name__ == "__main__":

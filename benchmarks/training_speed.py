@@ -13,11 +13,11 @@ import transformers
 
 from harness import FILES, MINILM, SST2_TEACHER, Store, make_parser, print_table
 from tinysearch.config.clock import Allowance
-from tinysearch.tasks.examples import Examples
 from tinysearch.dataset.reading import ReadOptions, read_dataset
 from tinysearch.model.hub import load_tokenizer
 from tinysearch.model.pretrained import load_pretrained
 from tinysearch.tasks import task_for
+from tinysearch.tasks.examples import Examples
 from tinysearch.tasks.spec import TaskSpec
 from tinysearch.tokenization.batches import group_by_length
 from tinysearch.tokenization.tokens import cutting_at
@@ -40,7 +40,9 @@ def ours(model: str, rows: Examples) -> tuple[float, LabelledRows, Accelerator, 
         encoded, task.targets(rows.texts, rows.labels or ()), np.full((len(rows), 2), np.nan, np.float32)
     )
     steps = len(group_by_length(np.arange(len(rows)), encoded.windows.lengths, accelerator.token_budget))
-    trainer = TaskTrainer(accelerator=accelerator, training=labelled, validation=labelled.leading(1), config=TrainerConfig())
+    trainer = TaskTrainer(
+        accelerator=accelerator, training=labelled, validation=labelled.leading(1), config=TrainerConfig()
+    )
     started = time.perf_counter()
     trainer.fit("Ours", loaded.encoder, Allowance(steps=steps), rate=2e-5)
     return time.perf_counter() - started, labelled, accelerator, steps

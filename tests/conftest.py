@@ -3,6 +3,8 @@
 import os
 
 os.environ["HF_HUB_OFFLINE"] = "1"
+# Real models in the cache would join races.
+os.environ["HF_HUB_CACHE"] = os.path.join(os.path.dirname(__file__), "no-cache")
 os.environ["OMP_NUM_THREADS"] = "1"
 
 import shutil

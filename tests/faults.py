@@ -3,14 +3,10 @@
 import json
 import multiprocessing
 import os
-import random
 import signal
-import sys
 import time
-from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import pytest

@@ -13,8 +13,8 @@ from tinysearch import Architecture, Attention, InputError, Layer, units
 from tinysearch.architectures import Backbone
 from tinysearch.architectures.notation import read_architecture
 from tinysearch.architectures.weights import count_parameters
-from tinysearch.config.resolve import resolve_settings
 from tinysearch.config.keywords import RunOptions, SearchOptions
+from tinysearch.config.resolve import resolve_settings
 from tinysearch.config.settings import Settings
 from tinysearch.workdir import Workdir
 

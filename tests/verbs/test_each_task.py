@@ -244,7 +244,9 @@ def test_weights_of_another_shape_are_never_offered_to_transformers(workdir, cap
     assert "--space stock" in capsys.readouterr().err
     assert {each.name for each in result.path.glob("*.safetensors")} == {"subnet.safetensors"}
     assert (result.path / "notes.json").read_text() == "mine"
-    shipped, ours = (tinysearch.load(result.path, backend=each).predict("a great film")[0] for each in ("onnx", "torch"))
+    shipped, ours = (
+        tinysearch.load(result.path, backend=each).predict("a great film")[0] for each in ("onnx", "torch")
+    )
     assert vars(ours) == pytest.approx(vars(shipped), abs=1e-4)
 
 

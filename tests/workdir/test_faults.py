@@ -88,7 +88,11 @@ def test_a_kill_at_any_moment_damages_nothing(plain_bert, reviews, corpus, tmp_p
         faults.finish(line, folder)
         # A search follows timings, so its winner may differ from run to run.
         found, expected = (
-            {path: each for path, each in faults.weights(root).items() if not ("--latency" in name and "subnets" in path)}
+            {
+                path: each
+                for path, each in faults.weights(root).items()
+                if not ("--latency" in name and "subnets" in path)
+            }
             for root in (folder, tmp_path / "whole")
         )
         assert found == expected

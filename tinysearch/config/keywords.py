@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from os import PathLike
-from typing import Any, Literal, TypeAlias, TypedDict
+from typing import Any, TypeAlias, TypedDict
 
-from tinysearch.architectures import Architecture, Precision
+from tinysearch.architectures import Architecture
 
 PathName: TypeAlias = str | PathLike[str]
 # A path, a Hub dataset's name, a pandas DataFrame, a Hugging Face dataset, or a list of dicts or texts.

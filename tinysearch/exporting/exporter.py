@@ -68,7 +68,10 @@ def export_choice(
     if is_finetuned and _has_strayed(loaded, choice, subnet, precision, fleet):
         say("Further training left the model past --max-drop on validation rows, so it is not used.")
         subnet, is_finetuned = loaded.inherited(choice.architecture).extract(choice.architecture), False
-    weights = "trained further" if is_finetuned else "with inherited weights"
+    record = loaded.supernet.subnet(choice.architecture, loaded.vocab_size)
+    is_solved = loaded.solves and loaded.can_refit(choice.architecture)
+    weights = f"with {'refitted' if is_solved else 'inherited'} weights"
+    weights = "trained further" if is_finetuned and record and record.result.steps else weights
     say(f"Exporting {choice.architecture} in {precision}, {weights}.")
     shipped = loaded.judge.shipped(subnet)
     graph, dialect = graph_that_agrees(loaded, shipped, precision, fleet.dialect, fleet)

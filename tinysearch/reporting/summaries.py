@@ -67,7 +67,7 @@ def _search(result: results.SearchResult) -> None:
         else:
             _candidates("Accuracy-latency front, on a sample of validation rows", each.front, each)
             _candidates(f"Finalists for {each.budget}, scored as they would ship", each.finalists, each)
-            _race(each.race, each.metric)
+            _race(each.race)
             teacher = "" if each.teacher_score is None else f", teacher {each.teacher_score:.3f}"
             _line(f"Winner: {each.arch}, {each.precision}. Validation {each.metric} {each.score:.3f}{teacher}.")
         _latencies(each)
@@ -130,7 +130,7 @@ def _status(result: results.StatusResult) -> None:
 def _export(result: results.ExportResult) -> None:
     exports = result.results or (result,)
     for each in exports:
-        _race(each.race, each.metric)
+        _race(each.race)
         _line(f"{each.path}: {each.arch}{f', from {each.student}' * bool(each.race)}{_rates(each.rates)}")
         if each.confirm or each.devices[1:]:
             _latencies(each)
@@ -192,7 +192,7 @@ def _predict(result: results.PredictResult) -> None:
         _line("\t".join(" ".join(part.split()) for part in prediction.printed()))
 
 
-def _race(race: Sequence[results.Entrant], metric: str | None) -> None:
+def _race(race: Sequence[results.Entrant]) -> None:
     rows = (
         (
             each.student,
@@ -201,13 +201,14 @@ def _race(race: Sequence[results.Entrant], metric: str | None) -> None:
             format_ms(each.ms),
             f"{each.steps:,}",
             " ".join(f"{score:.3f}" for score in each.scores),
+            f"{each.loss:.3f}",
         )
         for each in race
     )
     if race:
         _table(
             "The race, best first",
-            ("start", "architecture", "precision", "latency", "steps", f"validation {metric} by round"),
+            ("start", "architecture", "precision", "latency", "steps", "score by round", "loss"),
             rows,
         )
 

@@ -28,7 +28,7 @@ _FRONT_MULTIPLES = (1 / 4, 1 / 2, 2)
 
 @dataclass(frozen=True)
 class Found:
-    """`finalists` are timed and scored as shipped, best first. The `front` is from the study's quicker scores."""
+    """`finalists` are timed and scored as shipped, least loss first. The `front` is from the study's quicker scores."""
 
     finalists: tuple[Candidate, ...]
     front: tuple[Candidate, ...]
@@ -53,7 +53,7 @@ class Searcher:
         if not finalists:
             warn(f"No finalist measured within {budget.name}, so the smallest subnet stands. Is the machine busy?")
             finalists = [self.scorer.as_shipped(self.timer.smallest_within(budget))]
-        finalists.sort(key=lambda each: (-(each.score or 0), each.loss))
+        finalists.sort(key=lambda each: each.loss or 0.0)
         return Found(tuple(finalists), self._front(trials, precision, budget, allowance))
 
     def fastest_scoring(self, least_score: float, limits: Budget, journal: Path, allowance: Allowance) -> Found:

@@ -4,7 +4,7 @@ import itertools
 import random
 import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -62,11 +62,8 @@ class Study:
 
         The study minimises the loss, since on a few hundred rows it is far less noisy than the score.
         """
-        with (
-            self.database.guarded() if self.database else nullcontext(),
-            Progress(f"Searching for {budget.name}") as progress,
-        ):
-            study = self._open(budget, precision, journal)
+        with self.opened(budget.name, journal) as study, Progress(f"Searching for {budget.name}") as progress:
+            self._begin(study, budget, precision)
             for _ in range(self.trials * _MOST_DRAWS_PER_TRIAL):
                 if (count := len(_scored(study))) >= self.trials or (count and allowance.expired):
                     break
@@ -114,8 +111,12 @@ class Study:
         yield from (replace(first, head_size=size) for first in depths[:1] for size in space.head_sizes)
         yield from (options[1] for options in by_depth[::2] if options[1:])
 
-    def _open(self, budget: Budget, precision: Precision, journal: Path) -> optuna.Study:
-        study = self.database.open(budget.name) if self.database else open_journal(journal, budget.name)
+    @contextmanager
+    def opened(self, name: str, journal: Path) -> Iterator[optuna.Study]:
+        with self.database.guarded() if self.database else nullcontext():
+            yield self.database.open(name) if self.database else open_journal(journal, name)
+
+    def _begin(self, study: optuna.Study, budget: Budget, precision: Precision) -> None:
         if done := len(_scored(study)):
             say(f"The study holds {done} of its {self.trials} trials.")
         # Neither another worker nor a restart may draw what has been drawn.
@@ -125,7 +126,6 @@ class Study:
         if self.strategy in ("refine", "tpe") and not done:
             for recipe in itertools.islice(self.starting_points(budget, precision), max(1, self.trials // 4)):
                 study.enqueue_trial(_parameters(recipe, self.priced.space), skip_if_exists=True)
-        return study
 
     def _band(self, budget: Budget, precision: Precision) -> Band:
         grid = self.priced.space

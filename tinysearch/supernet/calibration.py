@@ -30,7 +30,8 @@ from tinysearch.workdir import RECORD, read_record, write_record
 from tinysearch.workdir.tensor_files import load_arrays, save_arrays
 
 _MOST_BYTES = 700e6
-_MOST_TOKENS, _FEWEST_TOKENS = 48_000, 3_000
+# The widest solve has an unknown for each FFN unit.
+_TOKENS_FOR_EACH_UNIT, _FEWEST_TOKENS = 12, 3_000
 _BATCH_TOKENS, _SHORT_ROW = 1024, 8
 STATES = "states"
 
@@ -88,7 +89,8 @@ def calibrate(
         count = read_record(record, _Finished, f"Delete {folder} and repeat the command.").batches
         return [Sample.load(path, whole.device) for path in itertools.islice(paths, count)]
     shape = whole.architecture
-    most = min(_MOST_TOKENS, int(_MOST_BYTES / (4 * len(shape.layers) * shape.hidden)))
+    enough = max(_TOKENS_FOR_EACH_UNIT * max(each.ffn for each in shape.layers), 2 * _FEWEST_TOKENS)
+    most = min(enough, int(_MOST_BYTES / (4 * len(shape.layers) * shape.hidden)))
     tokens = encode(*reading, (rows.train.texts + rows.unlabeled)[: most // _SHORT_ROW]).windows
     tokens = tokens.take(tokens.leading(most))
     batches, samples, done = list(tokens.batches(_BATCH_TOKENS)), [], 0

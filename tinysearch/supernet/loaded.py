@@ -178,7 +178,7 @@ class TaskSupernet(LoadedSupernet):
     def trainer(self) -> TaskTrainer:
         answers, rows_taught = self.answered("valid"), self.supernet.record.rows_taught
         if len(answers.outputs["train"]) < rows_taught:
-            answers.extend("train", self._teacher(), Allowance(), rows_taught, self.config.checkpoint_every)
+            answers.extend("train", self.teacher(), Allowance(), rows_taught, self.config.checkpoint_every)
         return answers.trainer(
             self.tokenizer, rows_taught, self.accelerator, self.config, trains_words=self._trains_words
         )
@@ -195,7 +195,7 @@ class TaskSupernet(LoadedSupernet):
     def answered(self, split: str) -> TeacherOutputs:
         """The answers, with any in this split that `train` had no time for."""
         if not self._answers.is_complete(split):
-            self._answers.extend(split, self._teacher(), Allowance(), every=self.config.checkpoint_every)
+            self._answers.extend(split, self.teacher(), Allowance(), every=self.config.checkpoint_every)
         return self._answers
 
     @property
@@ -237,7 +237,7 @@ class TaskSupernet(LoadedSupernet):
         """The whole model keeps its own weights, which sharing could only harm."""
         return self.pretrained if architecture == self.supernet.space.largest else self.shared
 
-    def _teacher(self) -> Teacher:
+    def teacher(self) -> Teacher:
         student, task = self.supernet.student, task_for(self.supernet.problem.task_spec)
         if other := student.other_teacher:
             if other.revision not in ("", hub.revision(other.name)):
@@ -281,8 +281,8 @@ class OtherStart(TaskSupernet):
     def _trains_words(self) -> bool:
         return True
 
-    def _teacher(self) -> Teacher:
-        return self.lead._teacher()
+    def teacher(self) -> Teacher:
+        return self.lead.teacher()
 
     @cached_property
     def _answers(self) -> TeacherOutputs:

@@ -1,6 +1,7 @@
 """Before a supernet trains: store the problem, have the teacher answer, then fine-tune, sort and store the student."""
 
 import itertools
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -30,7 +31,9 @@ from tinysearch.training.task_trainer import TaskTrainer
 from tinysearch.workdir import RECORD, WEIGHTS, Unfinished, Workdir, atomic, read_record, retrain_cure, write_record
 
 # Shares of the time that is left when each step begins.
-_TUNING_SHARE, _PROBE_SHARE = 0.4, 0.5
+_TUNING_SHARE, _PROBE_SHARE = 0.6, 0.7
+# When a solved head leaves this little of the loss, fine-tuning needs the time of this many frozen passes to gain.
+_LITTLE_LEFT, _FEWEST_PASSES = 0.15, 8
 _SORTING_SHARE = 0.05
 _HELD_OUT_SHARE = 0.04
 _ANSWERING_SHARE = 0.28
@@ -185,9 +188,16 @@ def _tune(job: TaskJob, trainer: TaskTrainer, allowance: Allowance, unfinished: 
     )
     rate = _TUNING_RATE_FACTOR * (stated_rate or usual_rate(job.encoder.architecture.hidden))
     new_head = head.output != "embedding" and not job.student.from_random
-    if new_head and head.pooling != "none" and not job.config.steps:
-        # The less that the head leaves to learn, the more a fast rate can only spoil.
+    # A frozen model's state says little of how two texts relate.
+    if new_head and head.pooling != "none" and len(job.rows.train.texts[0]) == 1 and not job.config.steps:
+        started = time.monotonic()
         left = fit_probe(job.encoder, trainer, allowance.share(_PROBE_SHARE))
+        ends_soon = allowance.reserving(_FEWEST_PASSES * (time.monotonic() - started)).expired
+        if left < _LITTLE_LEFT and ends_soon:
+            check = trainer.check(job.encoder, [job.encoder.architecture])
+            say(f"Fitted a head to {job.student.model}, frozen: validation score {check.score:.3f}.")
+            return History((check,), 0)
+        # The less that the head leaves to learn, the more a fast rate can only spoil.
         rate *= 1.0 if stated_rate else min(max(2 * left, _GENTLEST), 1.0)
     history = trainer.fit(
         "Fine-tuning the model",

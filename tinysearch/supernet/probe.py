@@ -13,6 +13,8 @@ from tinysearch.training.objectives import LabelledRows
 from tinysearch.training.task_trainer import TaskTrainer
 
 _MOST_TOKENS, _CHUNK_ROWS = 300_000, 256
+# More rows than this for each output hardly improve a linear head.
+_ROWS_FOR_EACH_OUTPUT = 500
 # From strong to weak, so that each fit starts near its answer. They are for each row, on features of unit length.
 _PENALTIES = (3.0, 0.5, 0.1, 0.02)
 _ITERATIONS = 40
@@ -34,6 +36,8 @@ def fit_probe(encoder: Encoder, trainer: TaskTrainer, allowance: Allowance) -> f
     """
     reader, scale = with_identity_head(encoder), encoder.spec.head.scale
     training, validation = trainer.training.leading(_MOST_TOKENS), trainer.validation
+
+    training = training.take(np.arange(min(len(training), _ROWS_FOR_EACH_OUTPUT * encoder.spec.head.outputs)))
 
     def states(rows: LabelledRows) -> Tensor:
         return torch.from_numpy(trainer.accelerator.outputs(reader, reader.architecture, rows.first_windows))

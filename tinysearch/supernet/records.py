@@ -122,6 +122,8 @@ class SupernetRecord:
     teacher_test_score: float | None = None
     # Of another start in a race: the supernet of --model, whose problem and teacher it shares.
     lead_key: str = ""
+    # Whether other starts race unless told not to. With --steps, or in a paper's space, a job keeps to its model.
+    races: bool = False
 
 
 @dataclass(frozen=True)

@@ -13,13 +13,12 @@ from pydantic import TypeAdapter, ValidationError
 
 from tinysearch.architectures import Head
 from tinysearch.architectures.notation import PRESETS
-from tinysearch.config.clock import Allowance
 from tinysearch.errors import InputError
 from tinysearch.model import hub
 from tinysearch.model.encoder import Encoder
 from tinysearch.profiling.lengths import TextLengths
 from tinysearch.supernet.job import describe_student, load_start
-from tinysearch.supernet.loaded import OtherStart, TaskSupernet
+from tinysearch.supernet.loaded import TaskSupernet
 from tinysearch.supernet.ordering import order_by_importance
 from tinysearch.supernet.preparation import save_student
 from tinysearch.supernet.probe import with_identity_head
@@ -34,7 +33,7 @@ from tinysearch.workdir import RECORD, atomic, fingerprint, write_record
 # English prose has about twice this share of its commonest words, and other languages next to none.
 _ENGLISH_SHARE = 0.2
 _SAMPLE_ROWS = 2000
-_PROBE_TOKENS, _SORTING_TOKENS, _CALIBRATING_SECONDS = 30_000, 6000, 6.0
+_PROBE_TOKENS, _SORTING_TOKENS = 30_000, 4000
 # Teachers rule some tokens out altogether, which a linear fit cannot follow.
 _MOST_LOGIT = 20.0
 
@@ -68,8 +67,8 @@ def choose_starts(names: Sequence[str], texts: Texts) -> list[Start]:
     return [each for each in listed.values() if (each.language == "english") == is_english]
 
 
-def load_other_start(lead: TaskSupernet, start: Start, allowance: Allowance) -> OtherStart:
-    """Under a head that is solved for the teacher's outputs, and sorted. It is stored, so this is done once."""
+def store_other_start(lead: TaskSupernet, start: Start) -> Supernet:
+    """Under a head that is solved for the teacher's outputs, and sorted. This is done once for a problem."""
     workdir, key = lead.supernet.workdir, f"{lead.supernet.key}-{fingerprint(hub.revision(start.model))[:8]}-{UNSHARED}"
     if not (folder := workdir.student(key)).exists():
         _prepare(lead, start, folder)
@@ -80,10 +79,7 @@ def load_other_start(lead: TaskSupernet, start: Start, allowance: Allowance) -> 
         )
         with atomic(workdir.supernet(key)) as staging:
             write_record(staging / RECORD, record)
-    calibrating = Allowance.starting_now(None if allowance.deadline is None else _CALIBRATING_SECONDS)
-    other = OtherStart(Supernet(workdir, key), lead.config, None, calibrating, lead=lead)
-    _ = other.samples
-    return other
+    return Supernet(workdir, key)
 
 
 def _prepare(lead: TaskSupernet, start: Start, folder: Path) -> None:

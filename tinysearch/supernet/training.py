@@ -29,8 +29,8 @@ _BRIEF_SHARE = 0.15
 _WATCHED_SIZES, _WATCHED_TOKENS = (0.05, 0.15, 0.4), 3000
 # Shares of the time that is left when each begins.
 _CALIBRATING_SHARE, _TRIAL_SHARE = 0.35, 0.1
-# A step costs about as much as a batch through the whole model.
-_FEWEST_STEPS = 1500
+# With time for fewer steps than this, it is better spent on the winners themselves.
+_FEWEST_STEPS = 5000
 
 
 def train_or_reuse(workdir: Workdir, job: Job, allowance: Allowance, *, any_length: bool) -> tuple[Supernet, bool]:
@@ -99,6 +99,7 @@ def _train(supernet: Supernet, job: Job, allowance: Allowance, *, shares: bool) 
     unfinished = supernet.workdir.unfinished("train", supernet.key)
     began, prepared = unfinished.once("began", time.time), prepare_student(supernet, job, allowance)
     encoder, trainer, history = prepared.encoder, prepared.trainer, prepared.record.history
+    solves = isinstance(job, TaskJob) and job.sorts and job.student.can_be_refitted and not job.config.steps
     if space:
         fit = partial(
             trainer.fit,
@@ -109,7 +110,7 @@ def _train(supernet: Supernet, job: Job, allowance: Allowance, *, shares: bool) 
         training = allowance.or_else(
             usual_steps=min(max(trainer.steps_in(3), 200), USUAL_STEPS), most_steps=max(trainer.steps_in(30), 500)
         )
-        if isinstance(job, TaskJob) and job.sorts and job.student.can_be_refitted and not job.config.steps:
+        if solves and isinstance(job, TaskJob):
             folder = supernet.workdir.student(prepared.record.student_key) / STATES
             reading = job.tokenizer, task_for(job.problem.task_spec)
             samples = calibrate(
@@ -123,7 +124,7 @@ def _train(supernet: Supernet, job: Job, allowance: Allowance, *, shares: bool) 
             history = fit("Training the supernet", encoder, training, checkpoint=unfinished.checkpoint("supernet"))
     seconds = min(time.time() - began, job.config.time or math.inf)
     with atomic(supernet.folder) as staging:
-        write_record(staging / RECORD, replace(prepared.record, seconds=seconds, history=history))
+        write_record(staging / RECORD, replace(prepared.record, seconds=seconds, history=history, races=solves))
         if space:
             save_checkpoint(staging, job.student, job.tokenizer, encoder, is_supernet=True)
 
@@ -136,10 +137,13 @@ def _refit_history(prepared: Prepared, samples: Sequence[Sample], space: Space) 
 
 
 def _training_pays(prepared: Prepared, fit: Callable[..., History], refitted: History, allowance: Allowance) -> bool:
-    """Whether a brief training already beats the refit. With time for only a few hundred steps, it never has."""
+    """Whether a brief training already beats the refit. A step costs about a batch through the whole model."""
     whole, started = prepared.encoder, time.monotonic()
     prepared.trainer.assess(whole, whole.architecture, prepared.trainer.token_budget)
-    if (left := allowance.seconds_left) is not None and left < _FEWEST_STEPS * (time.monotonic() - started):
+    affordable = (
+        math.inf if allowance.deadline is None else (allowance.seconds_left or 0) / (time.monotonic() - started)
+    )
+    if min(affordable, allowance.steps or math.inf) < _FEWEST_STEPS:
         return False
     trial = fit("Trying to train the supernet", whole.extract(whole.architecture), allowance.share(_TRIAL_SHARE))
     return trial.best.merit > refitted.best.merit

@@ -15,6 +15,7 @@ from tinysearch.study.finalists import Timer
 from tinysearch.study.searches import SearchConfig, open_database, read_search, search_path, searched_space
 from tinysearch.supernet.job import Job, TaskJob
 from tinysearch.supernet.loaded import load_supernet
+from tinysearch.supernet.planning import warn_if_time_is_short
 from tinysearch.supernet.records import SAME_STUDENT
 from tinysearch.supernet.training import finished_supernet, train_or_reuse
 from tinysearch.tasks import task_for
@@ -27,7 +28,7 @@ from tinysearch.verbs.train import make_current, prepare_job
 from tinysearch.workdir import Workdir
 
 # Shares of the time that is left when each step begins.
-_PROFILE_SHARE = 0.08
+_PROFILE_SHARE = 0.05
 _TRAIN_SHARE = 0.6
 _EXPORT_SECONDS = 10.0
 
@@ -35,6 +36,8 @@ _EXPORT_SECONDS = 10.0
 def run(workdir: Workdir, settings: Settings, allowance: Allowance) -> ExportResult:
     _check_settings(settings)
     job = prepare_job(workdir, settings)
+    if not finished_supernet(workdir, job, any_length=settings.steps is None):
+        warn_if_time_is_short(job, budgets=len(settings.select(BudgetConfig).names))
     _check_before_training(workdir, job, settings, allowance.share(_PROFILE_SHARE))
 
     training = allowance.share_of_time(_TRAIN_SHARE)

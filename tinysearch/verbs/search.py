@@ -26,10 +26,11 @@ from tinysearch.workdir import Unfinished, Workdir, write_record
 
 if TYPE_CHECKING:
     from tinysearch.study.scoring import SubnetScorer, TuningScorer
+    from tinysearch.study.trials import Study
     from tinysearch.supernet.loaded import LoadedSupernet
 
 # Shares of the time that is left when each begins. The profile's is of the studies'.
-_STUDY_SHARE, _PROFILE_SHARE, _RACE_SHARE = 0.3, 0.3, 0.5
+_STUDY_SHARE, _PROFILE_SHARE, _RACE_SHARE = 0.2, 0.3, 0.35
 
 
 def search(workdir: Workdir, settings: Settings, allowance: Allowance, *, reuse: bool = False) -> SearchResult:
@@ -71,7 +72,7 @@ def _search(supernet: Supernet, settings: Settings, allowance: Allowance, reuse:
         results, unfinished = search_budgets(
             loaded, Searcher(study, timer, scorer), budgets, config, studying, reuse=reuse
         )
-        results = _raced(loaded, results, budgets, fleet, config, allowance.share(_RACE_SHARE), unfinished)
+        results = _raced(loaded, results, budgets, study, config, allowance.share(_RACE_SHARE), unfinished)
     Winners(tuple(results), settings.remembered(WINNER_SETTINGS)).save(supernet)
     unfinished.end()
     return results
@@ -81,21 +82,28 @@ def _raced(
     loaded: "LoadedSupernet",
     found: list[SearchResult],
     budgets: list[Budget],
-    fleet: Fleet,
+    study: "Study",
     config: SearchConfig,
     allowance: Allowance,
     unfinished: Unfinished,
 ) -> list[SearchResult]:
-    from tinysearch.study.race import hold_race, needs_race
+    """A result that already names its student has been through here."""
+    from tinysearch.study.entrants import OtherStarts
+    from tinysearch.study.race import Race, needs_race, record_race
+    from tinysearch.supernet.loaded import TaskSupernet
 
+    fleet = study.priced.fleet
     results = [replace(each, student=each.student or loaded.supernet.student.model) for each in found]
-    racing = [
-        at for at, each in enumerate(found) if not config.keeps_to_model and needs_race(loaded, each, config.students)
-    ]
+    if config.keeps_to_model or not isinstance(loaded, TaskSupernet):
+        return results
+    racing = [at for at, each in enumerate(found) if not each.student and needs_race(loaded, each, config.students)]
+    race = Race(OtherStarts(loaded, fleet, config), unfinished)
     for done, at in enumerate(racing):
-        share = allowance.share(1 / (len(racing) - done))
-        results[at] = hold_race(loaded, results[at], budgets[at], fleet, config, share, unfinished)
-        write_record(search_path(loaded.supernet, budgets[at].name, config, fleet), results[at])
+        results[at] = race.hold(results[at], budgets[at], allowance.share(1 / (len(racing) - done)))
+        write_record(path := search_path(loaded.supernet, budgets[at].name, config, fleet), results[at])
+        if results[at].race:
+            with study.opened(f"{budgets[at].name}-race", path.with_suffix(".journal")) as stored:
+                record_race(stored, results[at].race)
     return results
 
 

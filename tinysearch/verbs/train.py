@@ -7,6 +7,7 @@ from tinysearch.config.settings import INCIDENTAL_SETTINGS, TRAINING_SETTINGS, S
 from tinysearch.errors import InputError
 from tinysearch.results import TrainResult
 from tinysearch.supernet.job import Job, JobConfig, prepare_task_job
+from tinysearch.supernet.planning import warn_if_time_is_short
 from tinysearch.supernet.records import Supernet
 from tinysearch.supernet.text_job import prepare_text_job
 from tinysearch.supernet.training import finished_supernet, restore_student, train_or_reuse, untrained_supernet
@@ -22,6 +23,8 @@ def train(workdir: Workdir, settings: Settings, allowance: Allowance) -> TrainRe
             raise InputError("In `train`, --arch is the shape of random weights. Give --init random, or leave it out.")
         settings = settings.model_copy(update={"arch": None})
     job, any_length = prepare_job(workdir, settings), settings.time is None and settings.steps is None
+    if not finished_supernet(workdir, job, any_length=any_length):
+        warn_if_time_is_short(job, budgets=0)
     supernet, reused = train_or_reuse(workdir, job, allowance, any_length=any_length)
     make_current(supernet, job, settings, allowance)
     record, student = supernet.record, supernet.student

@@ -1,0 +1,102 @@
+"""Which subnets of small pretrained models enter a budget's race."""
+
+import math
+from dataclasses import dataclass, field, replace
+
+from pydantic import TypeAdapter
+
+from tinysearch.architectures import Architecture, Recipe
+from tinysearch.config.clock import Allowance
+from tinysearch.errors import InputError
+from tinysearch.profiling.targets import Fleet
+from tinysearch.progress import say
+from tinysearch.results import Candidate
+from tinysearch.study.budget import Budget, PricedSpace
+from tinysearch.study.finalists import Timer
+from tinysearch.study.searches import SearchConfig
+from tinysearch.supernet.loaded import OtherStart, TaskSupernet
+from tinysearch.supernet.records import Supernet
+from tinysearch.supernet.starts import Start, choose_starts, store_other_start
+from tinysearch.workdir import Unfinished, fingerprint
+
+_ENTERING_SHARE, _CALIBRATING_SECONDS = 0.4, 6.0
+# A further start enters only if each entrant would still have about this long in all.
+_FEWEST_SECONDS = 12.0
+_FULL_ENOUGH = 0.85
+_ENTRIES = TypeAdapter(list[tuple[str, Candidate]])
+
+
+@dataclass(frozen=True)
+class Contender:
+    """A subnet that measures within the budget, and the model that it is cut from."""
+
+    loaded: TaskSupernet
+    timed: Candidate
+
+    @property
+    def name(self) -> str:
+        return fingerprint(self.loaded.supernet.key, self.timed.arch.key)
+
+
+@dataclass
+class OtherStarts:
+    """Each is loaded once, for all budgets."""
+
+    lead: TaskSupernet
+    fleet: Fleet
+    config: SearchConfig
+    _loaded: dict[str, OtherStart] = field(default_factory=dict)
+    _left_out: set[Start] = field(default_factory=set)
+
+    def contenders(self, budget: Budget, allowance: Allowance, unfinished: Unfinished) -> list[Contender]:
+        """As many as there is time for. A race that carries on has those that it began with."""
+        entries = unfinished.once(
+            f"entrants-{budget.name}", lambda: _ENTRIES.dump_python(self._enter(budget, allowance), mode="json")
+        )
+        return [Contender(self._open(key), timed) for key, timed in _ENTRIES.validate_python(entries)]
+
+    def priced(self, loaded: TaskSupernet) -> PricedSpace:
+        return PricedSpace(loaded.spec, replace(loaded.supernet.space, keeps_last=False), self.fleet)
+
+    def _enter(self, budget: Budget, allowance: Allowance) -> list[tuple[str, Candidate]]:
+        entering, are_named = allowance.share(_ENTERING_SHARE), bool(self.config.students)
+        entries: list[tuple[str, Candidate]] = []
+        for start in choose_starts(self.config.students, self.lead.rows.train.texts):
+            seconds_each = (allowance.seconds_left or math.inf) / (len(entries) + 2)
+            if start in self._left_out:
+                continue
+            if not are_named and (entering.expired or seconds_each < _FEWEST_SECONDS):
+                say(f"There is no time for {start.model} to race for {budget.name}.")
+                continue
+            try:
+                other = self._open(store_other_start(self.lead, start).key)
+                self.fleet.cover(other.spec, other.supernet.space.largest, self.config.probes, entering)
+            except InputError as error:
+                if are_named:
+                    raise InputError(f"--students {start.model}: {error}") from error
+                say(f"{start.model} is left out of the race. {error}")
+                self._left_out.add(start)
+                continue
+            other.calibrating = Allowance.starting_now(None if allowance.deadline is None else _CALIBRATING_SECONDS)
+            _ = other.samples
+            entries += [(other.supernet.key, each) for each in self._shapes(other, budget, is_first=not entries)]
+        return entries
+
+    def _open(self, key: str) -> OtherStart:
+        other = OtherStart(Supernet(self.lead.supernet.workdir, key), self.lead.config, None, lead=self.lead)
+        return self._loaded.setdefault(key, other)
+
+    def _shapes(self, start: TaskSupernet, budget: Budget, *, is_first: bool) -> list[Candidate]:
+        """Its fewest layers that fill the budget. The first start also enters twice as many thinner ones, and none."""
+        priced = self.priced(start)
+        space, timer, precision = priced.space, Timer(priced), priced.roomiest_precision(budget)
+        recipes = [Recipe(space.largest.hidden, space.head_sizes[0], depth + 1) for depth in range(space.depth)]
+        uses = (priced.use(priced.fill(each, precision, budget).arch, precision, budget) for each in recipes)
+        depth = next((at + 1 for at, use in enumerate(uses) if use >= _FULL_ENOUGH), space.depth)
+        depths = [depth, min(2 * depth, space.depth)] if is_first else [depth]
+        found = [timer.confirm(recipes[each - 1], precision, budget) for each in dict.fromkeys(depths)]
+        if is_first and start.spec.head.pooling == "mean":
+            timed = (timer.measure(Architecture(space.largest.hidden, ()), each) for each in self.fleet.precisions)
+            fitting = [each for each, ms in timed if budget.admits(budget.tightest(ms), each.size_bytes)]
+            found.append(min(fitting, key=lambda each: each.size_bytes, default=None))
+        return list({each.arch: each for each in found if each}.values())
