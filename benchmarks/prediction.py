@@ -61,7 +61,7 @@ def flops_line(profile: Profile, precision: Precision) -> Callable[[Terms], floa
 def measure(
     workdir: Path, serving: Serving, precision: Precision, count: int, range_ms: tuple[float, float] | None
 ) -> dict[str, list[float]]:
-    """Each shape is timed in two separate passes, in turns with the reference graph. With no range, they are shallow."""
+    """Each shape is timed in two separate passes, in turns with the reference graph. No range means shallow."""
     with Device(serving) as device:
         profiler, rng = Profiler(Workdir(workdir), device), random.Random(f"{serving} {precision}")
         profile = Profile.read(profiler.profile.path)

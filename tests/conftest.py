@@ -4,7 +4,7 @@ import os
 
 os.environ["HF_HUB_OFFLINE"] = "1"
 # Real models in the cache would join races.
-os.environ["HF_HUB_CACHE"] = os.path.join(os.path.dirname(__file__), "no-cache")
+os.environ["HF_HUB_CACHE"] = f"{__file__}.no-cache"
 os.environ["OMP_NUM_THREADS"] = "1"
 
 import shutil

@@ -53,7 +53,7 @@ def favouring(monkeypatch, is_favoured):
 def test_another_start_wins_and_ships(lead, plain_bert, layers, monkeypatch, capsys):
     favouring(monkeypatch, lambda each: each.loaded.supernet.record.lead_key and bool(each.timed.arch.layers) == layers)
     found = tinysearch.search(students=str(plain_bert), **QUICK)
-    assert (found.student, bool(found.arch.layers), found.race[0].arch) == (str(plain_bert), layers, found.arch)
+    assert (found.student, bool(found.arch.layers), found.race[0].arch) == (plain_bert.name, layers, found.arch)
     assert [len(each.scores) for each in found.race] == [2, 2, 1]
     assert found.measured_ms <= 50
 
@@ -64,7 +64,7 @@ def test_another_start_wins_and_ships(lead, plain_bert, layers, monkeypatch, cap
     assert [each.label for each in tinysearch.load("out").predict(["so great superb", "so dull awful"])] == ["1", "0"]
     assert plain_bert.name in Path("out/README.md").read_text()
     assert tinysearch.bench("out").measured_ms > 0
-    assert tinysearch.report().path.read_text().count(f"<td>{plain_bert}<td>") == 2
+    assert tinysearch.report().path.read_text().count(f"<td>{plain_bert.name}<td>") == 2
     assert tinysearch.status().damaged == ()
 
     journals = (JournalStorage(JournalFileBackend(str(each))) for each in lead.supernet.folder.glob("*/*.journal"))
@@ -99,7 +99,7 @@ def test_every_task_races(task, tuned_distilbert, monkeypatch, tmp_path):
     other = save_checkpoint(tmp_path / "other", "roberta", head=False, max_position_embeddings=64, hidden_size=48)
     options = {"data": task_data.write(task, tmp_path), "augment": False, "token_budget": 256} | QUICK
     result = tinysearch.run(model=model, students=str(other), steps=100, out="out", **options)
-    assert (result.student, result.arch.hidden) == (str(other), 48)
+    assert (result.student, result.arch.hidden) == ("other", 48)
     assert any(not each.arch.layers for each in result.race) == (task not in ("tagging", "qa"))
     assert result.score > 0.7
 

@@ -256,7 +256,7 @@ def test_probes_shrink_to_the_time_that_is_left():
     for _ in range(16):
         probe = next_probe(SPEC, serving, taken, most_ms=60)
         terms = cost_terms(probe.spec, probe.architecture, "fp32", serving)
-        taken.append(Entry("", "fp32", terms, multiply_adds(terms) / 1e8, 1.0))
+        taken.append(Entry("", "fp32", terms, 0.01 + multiply_adds(terms) / 1e8, 1.0))
     assert 30 < max(entry.ms for entry in taken) < 120
 
 

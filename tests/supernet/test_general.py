@@ -196,7 +196,7 @@ def test_distillation_is_the_papers_loss_and_lowers_it(tmp_path, corpus):
 
 def test_finetune_cuts_one_model_with_no_supernet(tuned_distilbert, reviews):
     result = tinysearch.finetune(model=tuned_distilbert, data=reviews, arch="2-32-32-2-16", steps=40)
-    assert (result.start, result.steps) == ("pretrained", 40)
+    assert (result.start, result.steps) == ("refit", 40)
     assert tinysearch.export(arch="2-32-32-2-16", precision="fp32").score > 0.9
     assert not tinysearch.train(steps=2).reused
 

@@ -106,7 +106,7 @@ def test_without_steps_a_job_refits_and_trains_no_supernet(tuned_distilbert, rev
     assert trained.steps == 0
     assert not [*trained.path.glob("*.safetensors")]
     found = tinysearch.search(latency="50ms", trials=2, probes=12)
-    assert (found.student, found.race) == (str(tuned_distilbert), ())
+    assert (found.student, found.race) == (tuned_distilbert.name, ())
 
     tuned = tinysearch.finetune(arch="1-16-16-1-8", steps=2)
     assert tuned.start == "refit"

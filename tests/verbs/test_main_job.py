@@ -305,9 +305,9 @@ def test_real_rows_make_up_about_half_of_the_training_rows(workdir):
     assert (labelled.targets >= 0).mean() == pytest.approx(0.5, abs=0.07)
 
 
-def test_only_a_large_subnet_tries_the_pretrained_slice(workdir):
+def test_only_a_large_subnet_tries_a_refit_against_a_trained_supernet(workdir):
     path = next(workdir.glob("supernets/*/weights.safetensors"))
     weights = load_file(path)
     save_file(weights | {"head/out": -weights["head/out"]}, path)
-    assert tinysearch.finetune(workdir=workdir, arch="3-32-48-4-32", steps=10).start == "pretrained"
+    assert tinysearch.finetune(workdir=workdir, arch="3-32-48-4-32", steps=10).start == "refit"
     assert tinysearch.finetune(workdir=workdir, arch="1-32-16-1-8", steps=10).start == "supernet"

@@ -33,6 +33,7 @@ class MlpPredictor:
 
 def _features(architecture: Architecture, terms: Terms) -> list[float]:
     """The paper's four, as means over the layers, and whether the last layer reads only the first token."""
-    widths = np.mean([(each.ffn, each.mixer.width if each.mixer else 0) for each in architecture.layers], axis=0)
+    layers = [(each.ffn, each.mixer.width if each.mixer else 0) for each in architecture.layers] or [(0, 0)]
+    widths = np.mean(layers, axis=0)
     is_cheap = any(name.startswith("first-token") for name in terms)
-    return [*np.log([len(architecture.layers), architecture.hidden, *widths + 1]), is_cheap]
+    return [*np.log([len(layers), architecture.hidden, *widths + 1]), is_cheap]

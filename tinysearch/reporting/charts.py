@@ -54,7 +54,7 @@ def layers(winner: Architecture, source: Architecture, source_name: str) -> str:
         axes.set(title=f"{name}, {shape.hidden} wide", xlabel="units", xlim=(0, 1.3 * longest))
         axes.spines[["top", "right"]].set_visible(False)
     pair[0].set(ylabel="layer", yticks=sorted({each.source for each in (*winner.layers, *source.layers)}))
-    named = dict(zip(*reversed(pair[not winner.layers].get_legend_handles_labels()), strict=True))
+    named = dict(zip(*reversed(pair[0 if winner.layers else 1].get_legend_handles_labels()), strict=True))
     figure.legend(named.values(), named.keys(), loc="outside lower center", ncols=4, frameon=False)
     return _encoded(figure)
 

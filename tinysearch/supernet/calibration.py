@@ -82,10 +82,12 @@ def calibrate(
     reading: tuple[Tokenizer, Task],
     accelerator: Accelerator,
     allowance: Allowance,
+    *,
+    adds: bool = False,
 ) -> list[Sample]:
-    """The samples in this folder, made first if need be."""
+    """The samples in this folder, made first if need be. If it `adds`, a pass that ran out of time carries on."""
     record, paths = folder / RECORD, (folder / f"{number}.safetensors" for number in itertools.count())
-    if record.exists():
+    if record.exists() and not adds:
         count = read_record(record, _Finished, f"Delete {folder} and repeat the command.").batches
         return [Sample.load(path, whole.device) for path in itertools.islice(paths, count)]
     shape = whole.architecture

@@ -5,7 +5,9 @@ and stands in for any that were dropped. Every solve is a ridge regression that 
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -59,6 +61,8 @@ class _Solver:
                 self._fit_inputs(ffn, [f"{ffn}/in", *[f"{ffn}/gate"] * ours.spec.backbone.gated])
             self._fit_outputs(ffn, [ours.units(ffn, each) for each in self._streams] if layer.ffn else None)
         self._fit_head()
+        if ours.spec.head.dense and shape.hidden < self._whole.architecture.hidden:
+            self._fit_last_matrix()
 
     def _fit_outputs(self, block: str, units: list[Tensor] | None) -> None:
         weights, hidden, stakes = self._subnet.weights, self._subnet.architecture.hidden, self._stakes(block)
@@ -92,6 +96,23 @@ class _Solver:
         else:
             wide = self._whole.weights["head/out"]
             weights["head/out"], weights["head/out_bias"] = matrix @ wide, weights["head/out_bias"] + shift @ wide
+
+    def _fit_last_matrix(self) -> None:
+        """A head's own layer is as wide as the stream, so it has lost units too."""
+
+        def units(forward: Forward, streams: Iterable[Tensor]) -> Tensor:
+            taps, parts = cast(dict[str, Tensor], {}), []
+            for stream, sample in zip(streams, self._samples, strict=True):
+                replace(forward, taps=taps).conclude(forward.read("final", stream), sample.mask)
+                parts.append(taps["head/units"])
+            return self._real(parts) if forward.spec.head.pooling == "none" else torch.cat(parts)
+
+        theirs, weights, last = self._whole.weights, self._subnet.weights, self._blocks[-1]
+        streams = (self._theirs.after(last, each.sums[last].float()) for each in self._samples)
+        wanted = units(self._theirs, streams) @ theirs["head/out"] + theirs["head/out_bias"]
+        stakes = wanted.new_full((len(wanted),), 1 / len(wanted))
+        solved = regress(units(self._ours, self._streams), wanted, stakes, weights["head/out"])
+        weights["head/out"], weights["head/out_bias"] = solved
 
     def _guess(self, reader: str, before: int) -> tuple[Tensor, Tensor]:
         """From our stream to the whole model's after its block number `before`, both as the `reader` sees them."""

@@ -25,7 +25,8 @@ from tinysearch.workdir import RECORD, Workdir, atomic, fingerprint, write_recor
 _SAVING_SECONDS = 5.0
 _UNLIMITED = "usual"
 # A supernet that was cut short at less than this share of the time now on offer was only a first look.
-_BRIEF_SHARE = 0.15
+# So was one that had time for no step, and for the teacher to label hardly a row.
+_BRIEF_SHARE, _FEWEST_ROWS = 0.15, 100
 _WATCHED_SIZES, _WATCHED_TOKENS = (0.05, 0.15, 0.4), 3000
 # Shares of the time that is left when each begins.
 _CALIBRATING_SHARE, _TRIAL_SHARE = 0.35, 0.1
@@ -65,6 +66,8 @@ def finished_supernet(workdir: Workdir, job: Job, *, any_length: bool) -> Supern
         if key.startswith(prefix) and supernet.folder.exists():
             record = supernet.record
             is_brief = supernet.is_stand_in or record.seconds < _BRIEF_SHARE * (job.config.time or 0)
+            fewest_rows = min(_FEWEST_ROWS, job.problem.row_counts["train"])
+            is_brief |= not record.history.steps and record.rows_taught < fewest_rows
             if record.space == job.config.student.space_name and (
                 key == exact or key.endswith(_UNLIMITED) or not is_brief
             ):
@@ -114,7 +117,7 @@ def _train(supernet: Supernet, job: Job, allowance: Allowance, *, shares: bool) 
             folder = supernet.workdir.student(prepared.record.student_key) / STATES
             reading = job.tokenizer, task_for(job.problem.task_spec)
             samples = calibrate(
-                folder, encoder, job.rows, reading, job.accelerator, allowance.share(_CALIBRATING_SHARE)
+                folder, encoder, job.rows, reading, job.accelerator, allowance.share(_CALIBRATING_SHARE), adds=True
             )
             history = _refit_history(prepared, samples, space)
             if not unfinished.once("pays", lambda: _training_pays(prepared, fit, history, training)):
