@@ -43,7 +43,7 @@ def test_a_report_says_when_a_later_winner_is_not_exported(workdir):
     supernet = Supernet.required(Workdir(workdir))
     (found,) = Winners.of(supernet).results
     other = next(each for each in (supernet.space.smallest, supernet.space.largest) if each != found.arch)
-    supernet.save_winners(Winners((replace(found, arch=other),), {}))
+    Winners((replace(found, arch=other),), {}).save(supernet)
     assert "not exported yet" in tinysearch.report(workdir=workdir).path.read_text("utf-8")
 
 
