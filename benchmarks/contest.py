@@ -53,9 +53,8 @@ class Contest:
         """The result of our one command."""
         budgets = ",".join(map(self._latency, self.rules.speedups))
         flags = ("--model", self.rules.model, *data_flags(self.data_dir, self.name), "--latency", budgets)
-        limits = ("--headroom", "0%", "--time", f"{self.rules.minutes}m")
         folders = ("--workdir", self._workdir, "--out", self.store.folder / f"{self.name}-exports")
-        return dict(self.once("run", command, "run", *flags, *limits, *folders))
+        return dict(self.once("run", command, "run", *flags, "--time", f"{self.rules.minutes}m", *folders))
 
     def further_search(self, speedup: int) -> dict[str, Any]:
         flags = ("--workdir", self._workdir, "--latency", self._latency(speedup))
