@@ -33,7 +33,7 @@ def run(**options: Unpack[opt.RunOptions]) -> results.ExportResult:
 
 
 def train(**options: Unpack[opt.TrainOptions]) -> results.TrainResult:
-    """Train the supernet from which every budget's model is cut."""
+    """Make the teacher and the supernet, which every budget shares."""
     return _work(train, options)
 
 

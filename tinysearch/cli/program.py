@@ -17,7 +17,7 @@ _INTERRUPTED = 130
 # In the order of the work, not of the alphabet.
 _VERBS = {
     "run": "Train, profile, search, finetune and export",
-    "train": "Train the supernet from which every budget's model is cut",
+    "train": "Make the teacher and the supernet, which every budget shares",
     "profile": "Time probe graphs on the device, and fit the latency predictor",
     "search": "Find the most accurate subnet that measures within the budget",
     "evolve": "Evolve what each layer computes, after AutoBERT-Zero",
