@@ -96,17 +96,22 @@ def work_through(tasks: Sequence[Callable[[], object]]) -> None:
             time.sleep(2)
 
 
+# A child's peak memory starts at its parent's, so a small process stands between the benchmark and the command.
+_MEASURING = """import os, sys
+_, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)
+print(usage.ru_maxrss)
+sys.exit(bool(status))"""
+
+
 def command(*arguments: object) -> dict[str, Any]:
     """Run tinysearch in its own process. Gives its JSON, with `seconds` and `peak_bytes` added."""
     started = time.monotonic()
     line = [sys.executable, "-m", "tinysearch", *map(str, arguments), "--json"]
-    with subprocess.Popen(line, stdout=subprocess.PIPE) as process:
-        assert process.stdout
-        output = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
+    finished = subprocess.run([sys.executable, "-c", _MEASURING, *line], stdout=subprocess.PIPE, check=False)
+    if finished.returncode:
         sys.exit(f"Failed: {' '.join(line)}")
-    peak_bytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    output, _, peak = finished.stdout.rstrip().rpartition(b"\n")
+    peak_bytes = int(peak) * (1 if sys.platform == "darwin" else 1024)
     return {**json.loads(output), "seconds": time.monotonic() - started, "peak_bytes": peak_bytes}
 
 

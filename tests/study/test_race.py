@@ -13,7 +13,7 @@ import task_data
 import tinysearch
 from support import call, make_rows, save_checkpoint, save_embedder
 from tinysearch.architectures import Architecture
-from tinysearch.study import race
+from tinysearch.study import entrants, race
 from tinysearch.study.race import Race, Round, expected_loss, judging_rows, needs_race
 from tinysearch.supernet.loaded import TaskSupernet
 from tinysearch.supernet.records import Supernet
@@ -112,6 +112,14 @@ def test_listed_starts_that_are_not_cached_are_left_out_and_named_ones_refused(l
     assert "all-MiniLM-L6-v2 is left out of the race" in caplog.text
     refused(["search", "--latency", "50ms", "--students", "no/such", "--trials", 2], "--students no/such")
     refused(["search", "--latency", "50ms", "--students", "a/b", "--space", "stock"], "--space keeps to --model")
+
+
+@pytest.mark.parametrize(("seconds_each", "count"), [(1500, 0), (900, 2), (600, 3)])
+def test_only_as_many_enter_as_have_time_to_train(lead, plain_bert, monkeypatch, seconds_each, count):
+    monkeypatch.setattr(race, "needs_race", lambda *_: True)
+    monkeypatch.setattr(entrants, "choose_starts", lambda _, texts: choose_starts([str(plain_bert)], texts))
+    monkeypatch.setattr(entrants, "_FEWEST_SECONDS", seconds_each)
+    assert len(tinysearch.search(time="100m", **QUICK).race) == count
 
 
 def test_unless_named_starts_race_only_against_a_deep_cut_that_trails(lead):

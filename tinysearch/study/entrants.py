@@ -1,6 +1,7 @@
 """Which subnets of small pretrained models enter a budget's race."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from pydantic import TypeAdapter
@@ -20,7 +21,7 @@ from tinysearch.supernet.starts import Start, choose_starts, store_other_start
 from tinysearch.workdir import Unfinished, fingerprint
 
 _ENTERING_SHARE, _CALIBRATING_SECONDS = 0.4, 6.0
-# A further start enters only if each entrant would still have about this long in all.
+# A further entrant comes only if each would still have about this long in all.
 _FEWEST_SECONDS = 12.0
 _FULL_ENOUGH = 0.85
 _ENTRIES = TypeAdapter(list[tuple[str, Candidate]])
@@ -48,24 +49,28 @@ class OtherStarts:
     _loaded: dict[str, OtherStart] = field(default_factory=dict)
     _left_out: set[Start] = field(default_factory=set)
 
-    def contenders(self, budget: Budget, allowance: Allowance, unfinished: Unfinished) -> list[Contender]:
+    def contenders(self, budget: Budget, share: Callable[[], Allowance], unfinished: Unfinished) -> list[Contender]:
         """As many as there is time for. A race that carries on has those that it began with."""
         entries = unfinished.once(
-            f"entrants-{budget.name}", lambda: _ENTRIES.dump_python(self._enter(budget, allowance), mode="json")
+            f"entrants-{budget.name}", lambda: _ENTRIES.dump_python(self._enter(budget, share), mode="json")
         )
         return [Contender(self._open(key), timed) for key, timed in _ENTRIES.validate_python(entries)]
 
     def priced(self, loaded: TaskSupernet) -> PricedSpace:
         return PricedSpace(loaded.spec, replace(loaded.supernet.space, keeps_last=False), self.fleet)
 
-    def _enter(self, budget: Budget, allowance: Allowance) -> list[tuple[str, Candidate]]:
-        entering, are_named = allowance.share(_ENTERING_SHARE), bool(self.config.students)
+    def _enter(self, budget: Budget, share: Callable[[], Allowance]) -> list[tuple[str, Candidate]]:
+        entering, are_named = share().share(_ENTERING_SHARE), bool(self.config.students)
         entries: list[tuple[str, Candidate]] = []
+
+        def places_left() -> float:
+            seconds = share().seconds_left
+            return math.inf if are_named or seconds is None else seconds // _FEWEST_SECONDS - 1 - len(entries)
+
         for start in choose_starts(self.config.students, self.lead.rows.train.texts):
-            seconds_each = (allowance.seconds_left or math.inf) / (len(entries) + 2)
             if start in self._left_out:
                 continue
-            if not are_named and (entering.expired or seconds_each < _FEWEST_SECONDS):
+            if places_left() < 1 or (entering.expired and not are_named):
                 say(f"There is no time for {start.model} to race for {budget.name}.")
                 continue
             try:
@@ -77,9 +82,10 @@ class OtherStarts:
                 say(f"{start.model} is left out of the race. {error}")
                 self._left_out.add(start)
                 continue
-            other.calibrating = Allowance.starting_now(None if allowance.deadline is None else _CALIBRATING_SECONDS)
+            other.calibrating = Allowance.starting_now(None if entering.deadline is None else _CALIBRATING_SECONDS)
             _ = other.samples
-            entries += [(other.supernet.key, each) for each in self._shapes(other, budget, is_first=not entries)]
+            shapes, places = self._shapes(other, budget, is_first=not entries), max(places_left(), 1)
+            entries += [(other.supernet.key, each) for place, each in enumerate(shapes) if place < places]
         return entries
 
     def _open(self, key: str) -> OtherStart:
@@ -98,5 +104,7 @@ class OtherStarts:
         if is_first and start.spec.head.pooling == "mean":
             timed = (timer.measure(Architecture(space.largest.hidden, ()), each) for each in self.fleet.precisions)
             fitting = [each for each, ms in timed if budget.admits(budget.tightest(ms), each.size_bytes)]
-            found.append(min(fitting, key=lambda each: each.size_bytes, default=None))
+            # Layers that had to be narrowed have lost most of what they knew, so then it is the likelier to win.
+            is_tight = not found[0] or found[0].arch.hidden < space.largest.hidden
+            found.insert(0 if is_tight else len(found), min(fitting, key=lambda each: each.size_bytes, default=None))
         return list({each.arch: each for each in found if each}.values())

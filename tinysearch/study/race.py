@@ -4,7 +4,7 @@ How well a start will learn cannot be read from its first weights. So each entra
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -80,13 +80,16 @@ class Race:
     others: OtherStarts
     unfinished: Unfinished
 
-    def hold(self, found: SearchResult, budget: Budget, allowance: Allowance) -> SearchResult:
-        """The search's result with the race's winner, whose weights are kept for `finetune` to carry on from."""
+    def hold(self, found: SearchResult, budget: Budget, share: Callable[[], Allowance]) -> SearchResult:
+        """The search's result with the race's winner, whose weights are kept for `finetune` to carry on from.
+
+        `share` gives this race's part of the time that is left, so that all races bear the cost of loading a start.
+        """
         lead = self.others.lead
-        entrants = [Contender(lead, found.finalists[0]), *self.others.contenders(budget, allowance, self.unfinished)]
+        entrants = [Contender(lead, found.finalists[0]), *self.others.contenders(budget, share, self.unfinished)]
         if len(entrants) == 1:
             return found
-        rounds = self._run_rounds(entrants, allowance)
+        rounds = self._run_rounds(entrants, share())
         entrants.sort(key=lambda each: (-len(rounds[each.name]), expected_loss(rounds[each.name])))
         race, winner = tuple(_standing(each, rounds[each.name]) for each in entrants), entrants[0]
         say(f"The race for {budget.name} went to {race[0].arch}, from {race[0].student}.")

@@ -4,6 +4,7 @@ What needs torch is imported late, so that a search with no supernet answers wit
 """
 
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from tinysearch.architectures.grid import space_named
@@ -99,7 +100,7 @@ def _raced(
     racing = [at for at, each in enumerate(found) if not each.student and needs_race(loaded, each, config.students)]
     race = Race(OtherStarts(loaded, fleet, config), unfinished)
     for done, at in enumerate(racing):
-        results[at] = race.hold(results[at], budgets[at], allowance.share(1 / (len(racing) - done)))
+        results[at] = race.hold(results[at], budgets[at], partial(allowance.share, 1 / (len(racing) - done)))
         write_record(path := search_path(loaded.supernet, budgets[at].name, config, fleet), results[at])
         if results[at].race:
             with study.opened(f"{budgets[at].name}-race", path.with_suffix(".journal")) as stored:
