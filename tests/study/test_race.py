@@ -119,7 +119,7 @@ def test_only_as_many_enter_as_have_time_to_train(lead, plain_bert, monkeypatch,
     monkeypatch.setattr(race, "needs_race", lambda *_: True)
     monkeypatch.setattr(entrants, "choose_starts", lambda _, texts: choose_starts([str(plain_bert)], texts))
     monkeypatch.setattr(entrants, "_FEWEST_SECONDS", seconds_each)
-    assert len(tinysearch.search(time="100m", **QUICK).race) == count
+    assert len(tinysearch.run(time="100m", out="out", **QUICK).race) == count
 
 
 def test_unless_named_starts_race_only_against_a_deep_cut_that_trails(lead):

@@ -41,15 +41,17 @@ class Forward:
 
     def states(self, inputs: Inputs, architecture: Architecture) -> Tensor:
         """The last hidden states, of the first token alone if the head reads no other."""
-        mask = inputs["attention_mask"].bool()
-        hidden = self.embed(inputs)
+        return self.read("final", self.through(self.embed(inputs), inputs["attention_mask"].bool(), architecture))
+
+    def through(self, hidden: Tensor, mask: Tensor, architecture: Architecture) -> Tensor:
+        """The stream after these layers."""
         for layer in architecture.layers:
             mixer, ffn = f"{layer.source}/mixer", f"{layer.source}/ffn"
             first_only = self.spec.head.pooling == "first" and layer is architecture.last_mixing_layer
             contexts = self.contexts(layer.mixer, layer.source, hidden, mask, first_only) if layer.mixer else None
             hidden = self.add(mixer, hidden[:, :1] if first_only else hidden, contexts)
             hidden = self.add(ffn, hidden, self.units(ffn, hidden) if layer.ffn else None)
-        return self.read("final", hidden)
+        return hidden
 
     def scores(self, source: int) -> Tensor:
         """A layer's attention scores before their softmax, (B, H, N, N), from the `taps` of a pass."""

@@ -21,7 +21,7 @@ from tinysearch.problem.teachers import OwnNetwork, Teacher
 from tinysearch.progress import Progress, say
 from tinysearch.supernet.job import Job, TaskJob
 from tinysearch.supernet.ordering import order_by_importance
-from tinysearch.supernet.probe import fit_probe
+from tinysearch.supernet.probe import fit_probe, read_frozen, tune_last_layer
 from tinysearch.supernet.records import TOKENIZER, Student, Supernet, SupernetRecord
 from tinysearch.supernet.text_job import TextJob, text_trainer
 from tinysearch.tokenization import shuffled_batches, tokenize
@@ -191,12 +191,17 @@ def _tune(job: TaskJob, trainer: TaskTrainer, allowance: Allowance, unfinished: 
     # A frozen model's state says little of how two texts relate.
     if new_head and head.pooling != "none" and len(job.rows.train.texts[0]) == 1 and not job.config.steps:
         started = time.monotonic()
-        left = fit_probe(job.encoder, trainer, allowance.share(_PROBE_SHARE))
+        frozen = read_frozen(job.encoder, trainer, allowance.share(_PROBE_SHARE))
+        left = fit_probe(job.encoder, frozen)
         ends_soon = allowance.reserving(_FEWEST_PASSES * (time.monotonic() - started)).expired
         if left < _LITTLE_LEFT and ends_soon:
-            check = trainer.check(job.encoder, [job.encoder.architecture])
-            say(f"Fitted a head to {job.student.model}, frozen: validation score {check.score:.3f}.")
-            return History((check,), 0)
+            history = History((frozen.check(job.encoder, [job.encoder.architecture]),), 0)
+            if head.pooling == "first" and not allowance.expired:
+                history = tune_last_layer(job.encoder, frozen, allowance)
+            what = "a head and the last layer" if history.steps else "a head"
+            say(f"Fitted {what} to {job.student.model}, otherwise frozen: validation score {history.best.score:.3f}.")
+            return history
+        del frozen
         # The less that the head leaves to learn, the more a fast rate can only spoil.
         rate *= 1.0 if stated_rate else min(max(2 * left, _GENTLEST), 1.0)
     history = trainer.fit(

@@ -1,5 +1,6 @@
-"""A new head that is solved on the frozen model's states, as the point from which fine-tuning starts."""
+"""A new head that is solved on the frozen model's states, and the last layer that is then trained under it."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +10,10 @@ from torch import Tensor
 from tinysearch.config.clock import Allowance
 from tinysearch.model.encoder import Encoder
 from tinysearch.progress import Progress
-from tinysearch.training.objectives import LabelledRows
+from tinysearch.tokenization import Tokens
+from tinysearch.training.history import History
+from tinysearch.training.last_layer import LastLayerTrainer, LowerStates, lower_and_last
+from tinysearch.training.loop import usual_rate
 from tinysearch.training.task_trainer import TaskTrainer
 
 _MOST_TOKENS, _CHUNK_ROWS = 300_000, 256
@@ -18,6 +22,8 @@ _ROWS_FOR_EACH_OUTPUT = 500
 # From strong to weak, so that each fit starts near its answer. They are for each row, on features of unit length.
 _PENALTIES = (3.0, 0.5, 0.1, 0.02)
 _ITERATIONS = 40
+# A solved head is so steep that the layer under it could hardly move, so its training starts from a fraction of it.
+_HEAD_KEPT, _LAST_LAYER_RATE_FACTOR, _LAST_LAYER_EPOCHS = 0.1, 5.0, 4
 
 
 def with_identity_head(encoder: Encoder) -> Encoder:
@@ -29,27 +35,64 @@ def with_identity_head(encoder: Encoder) -> Encoder:
     return encoder.under(plain, kept | identity).to(encoder.device)
 
 
-def fit_probe(encoder: Encoder, trainer: TaskTrainer, allowance: Allowance) -> float:
-    """Write the pooled head's last matrix, with the penalty that validates best, from the rows there is time for.
+def read_frozen(encoder: Encoder, trainer: TaskTrainer, allowance: Allowance) -> LastLayerTrainer:
+    """One pass through the lower layers, over the validation rows and the training rows that there is time for."""
+    training, accelerator = trainer.training.leading(_MOST_TOKENS), trainer.accelerator
+    count = min(len(training), _ROWS_FOR_EACH_OUTPUT * encoder.spec.head.outputs)
+
+    def chunks() -> Iterator[Tokens]:
+        with Progress("Reading the frozen model's states") as progress:
+            for first in range(0, count, _CHUNK_ROWS):
+                yield training.first_windows.take(np.arange(first, min(first + _CHUNK_ROWS, count)))
+                progress.update(first / count)
+                if allowance.expired:
+                    break
+
+    held_out = LowerStates.read(encoder, [trainer.validation.tokens], accelerator)
+    states = LowerStates.read(encoder, chunks(), accelerator)
+    return LastLayerTrainer(
+        accelerator=accelerator,
+        config=trainer.config,
+        training=training.take(np.arange(len(states.lengths))),
+        validation=trainer.validation,
+        training_states=states,
+        validation_states=held_out,
+    )
+
+
+def tune_last_layer(encoder: Encoder, frozen: LastLayerTrainer, allowance: Allowance) -> History:
+    """Train it with the solved head, and keep the result if that validates better.
+
+    Under a head that reads the first token this costs little, and teaches that token to gather what the others hold.
+    """
+    last, solved = lower_and_last(encoder.architecture)[1], frozen.check(encoder, [encoder.architecture])
+    shared = encoder.slices(last)
+    own = {name: weight.clone() for name, weight in shared.items() if not name.startswith("embeddings/")}
+    for name in ("head/out", "head/out_bias"):
+        own[name] *= _HEAD_KEPT
+    history = frozen.fit(
+        "Training the last layer",
+        Encoder(encoder.spec, last, shared | own),
+        allowance.at_most(frozen.steps_in(_LAST_LAYER_EPOCHS)),
+        rate=_LAST_LAYER_RATE_FACTOR * usual_rate(last.hidden),
+    )
+    if history.best.merit <= solved.merit:
+        return History((solved,), 0)
+    for name, weight in own.items():
+        encoder.weights[name].copy_(weight)
+    return history
+
+
+def fit_probe(encoder: Encoder, frozen: LastLayerTrainer) -> float:
+    """Write the pooled head's last matrix, with the penalty that validates best.
 
     Gives the share of the validation loss that is left.
     """
     reader, scale = with_identity_head(encoder), encoder.spec.head.scale
-    training, validation = trainer.training.leading(_MOST_TOKENS), trainer.validation
-
-    training = training.take(np.arange(min(len(training), _ROWS_FOR_EACH_OUTPUT * encoder.spec.head.outputs)))
-
-    def states(rows: LabelledRows) -> Tensor:
-        return torch.from_numpy(trainer.accelerator.outputs(reader, reader.architecture, rows.first_windows))
-
-    held_out, parts = states(validation), []
-    with Progress("Fitting a head to the frozen model") as progress:
-        for first in range(0, len(training), _CHUNK_ROWS):
-            parts.append(states(training.take(np.arange(first, min(first + _CHUNK_ROWS, len(training))))))
-            progress.update(first / len(training))
-            if allowance.expired:
-                break
-    given = torch.cat(parts)
+    training, validation = frozen.training, frozen.validation
+    given = torch.from_numpy(frozen.training_states.outputs(reader, training.first_windows))
+    first_windows = validation.encoded.bounds[:-1]
+    held_out = torch.from_numpy(frozen.validation_states.outputs(reader, validation.tokens)[first_windows])
     mean, spread = given.mean(0), given.var(0, correction=0).sum().sqrt().clamp_min(1e-6)
     given, held_out = (given - mean) / spread, (held_out - mean) / spread
     matrix = torch.zeros_like(encoder.weights["head/out"], device="cpu", requires_grad=True)
