@@ -73,6 +73,24 @@ def test_another_start_wins_and_ships(lead, plain_bert, layers, monkeypatch, cap
     assert [each.state.name for each in trials] == ["COMPLETE", "COMPLETE", "PRUNED"]
 
 
+def test_a_stored_race_is_passed_over_by_a_run_that_keeps_to_the_model(lead, plain_bert, monkeypatch):
+    favouring(monkeypatch, lambda each: not each.timed.arch.layers)
+    monkeypatch.setattr(race, "needs_race", lambda *_: True)
+    monkeypatch.setattr(entrants, "choose_starts", lambda _, texts: choose_starts([str(plain_bert)] * 2, texts))
+    raced = tinysearch.run(out="raced", **QUICK)
+    assert (raced.student, len(raced.race)) == (plain_bert.name, 3)
+    # Only the winner's own head, which reads the mean, can be built with no layers.
+    assert tinysearch.bench(arch=raced.arch).measured_ms > 0
+    kept = tinysearch.run(out="kept", format="onnx,hf", **QUICK)
+    assert (kept.student, kept.race) == (lead.supernet.student.model, ())
+
+
+def test_a_misspelt_start_is_refused_before_any_training(tuned_distilbert, reviews, refused):
+    flags = ["--model", tuned_distilbert, "--data", reviews, "--latency", "50ms", "--students", "no/such"]
+    refused(["run", *flags], "--students no/such")
+    assert not Path("tinysearch-run/supernets").exists()
+
+
 def test_a_race_that_broke_off_carries_on_and_a_finished_one_is_reused(lead, plain_bert, monkeypatch):
     rounds, real = [], Race._train
 

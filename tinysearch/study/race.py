@@ -18,14 +18,17 @@ from tinysearch.model.encoder import Encoder
 from tinysearch.problem.teacher_outputs import TeacherOutputs
 from tinysearch.progress import say
 from tinysearch.results import Entrant, SearchResult
-from tinysearch.study.budget import Budget
+from tinysearch.study.budget import Budget, PricedSpace
 from tinysearch.study.entrants import Contender, OtherStarts
+from tinysearch.study.scoring import assess_graph
 from tinysearch.study.searches import search_result
 from tinysearch.supernet.finetuning import further_rate
 from tinysearch.supernet.loaded import TaskSupernet
 from tinysearch.supernet.records import SAME_STUDENT
 from tinysearch.tasks import Examples
-from tinysearch.workdir import Unfinished, named
+from tinysearch.training.history import Assessment
+from tinysearch.training.loop import Trainer
+from tinysearch.workdir import Unfinished, Workdir, named
 
 # With more of --model left than this, its refit is far ahead of any model that has the task still to learn.
 # A task with an output for each token takes much longer to learn.
@@ -35,6 +38,7 @@ _CLOSE_TO_TEACHER = 0.005
 _MEMORISED = 0.97
 _JUDGING_TOKENS, _JUDGING_ROWS = 16_000, 200
 _FIRST_STEPS, _MOST_EPOCHS = 25, 4
+_OF_THE_SEARCH = "metric teacher_score max_drop vocab_size finalists"
 _CURE = "Delete its folder and repeat the command."
 
 
@@ -89,32 +93,41 @@ class Race:
         entrants = [Contender(lead, found.finalists[0]), *self.others.contenders(budget, share, self.unfinished)]
         if len(entrants) == 1:
             return found
+        for each in entrants:
+            self._prepare(each)
         rounds = self._run_rounds(entrants, share())
         entrants.sort(key=lambda each: (-len(rounds[each.name]), expected_loss(rounds[each.name])))
         race, winner = tuple(_standing(each, rounds[each.name]) for each in entrants), entrants[0]
         say(f"The race for {budget.name} went to {race[0].arch}, from {race[0].student}.")
 
-        subnet = self._weights(winner, len(rounds[winner.name]))
+        subnet, first = self._weights(winner, len(rounds[winner.name])), self._weights(winner, 0)
+        if self._judged(winner, first).loss < race[0].loss:
+            subnet = first
         subnet.save(winner.loaded.supernet.own_weights(subnet.architecture))
-        score, loss = winner.loaded.judge.assess(subnet, subnet.architecture)
+        score, loss = self._as_shipped(winner, subnet, winner.loaded.judge)
         timed, priced = replace(winner.timed, score=score, loss=loss), self.others.priced(winner.loaded)
         result = search_result(budget, [timed], found.front, priced, lead.supernet.workdir)
-        same = named(found, "metric teacher_score max_drop vocab_size finalists")
+        same = named(found, _OF_THE_SEARCH)
         return replace(result, **same, student=race[0].student, supernet=winner.loaded.supernet.key, race=race)
 
     def _run_rounds(self, entrants: list[Contender], allowance: Allowance) -> dict[str, list[Round]]:
         count, left = max(math.ceil(math.log2(len(entrants))), 2), entrants
         rounds: dict[str, list[Round]] = {each.name: [] for each in entrants}
         for number in range(count):
-            this_round = allowance.share(1 / (count - number))
-            for index, entrant in enumerate(left):
-                train = partial(self._train, entrant, number, this_round.share(1 / (len(left) - index)).seconds_left)
+            seconds = allowance.share(1 / (count - number) / len(left)).seconds_left
+            for entrant in left:
+                train = partial(self._train, entrant, number, seconds)
                 rounds[entrant.name].append(Round(*self.unfinished.once(f"{entrant.name}-{number}", train)))
             left = sorted(left, key=lambda each: expected_loss(rounds[each.name]))[: max(-(-len(left) // 2), 2)]
         return rounds
 
+    def _prepare(self, entrant: Contender) -> None:
+        """Solving and tokenising come before the rounds, so that they take no entrant's time from another."""
+        if not (path := self.unfinished.checkpoint(f"{entrant.name}-after-0")).exists():
+            entrant.loaded.best_weights(entrant.timed.arch)[0].save(path)
+        _ = entrant.loaded.trainer
+
     def _train(self, entrant: Contender, number: int, seconds: float | None) -> tuple[float, float, int]:
-        """One round. Solving for its first weights does not count against its `seconds`."""
         loaded, shape = entrant.loaded, entrant.timed.arch
         subnet, trainer = self._weights(entrant, number), loaded.trainer_of(shape)
         steps = _FIRST_STEPS * 2**number
@@ -129,15 +142,20 @@ class Race:
             watched=None,
         )
         subnet = subnet if history.stayed_finite else self._weights(entrant, number)
-        subnet.save(self.unfinished.checkpoint(f"{entrant.name}-{number}"))
-        judge = replace(loaded.judge, validation=self._judging_rows.validation(loaded.tokenizer))
-        return *judge.assess(subnet, shape), history.steps
+        subnet.save(self.unfinished.checkpoint(f"{entrant.name}-after-{number + 1}"))
+        return *self._judged(entrant, subnet), history.steps
+
+    def _judged(self, entrant: Contender, subnet: Encoder) -> Assessment:
+        validation = self._judging_rows.validation(entrant.loaded.tokenizer)
+        return self._as_shipped(entrant, subnet, replace(entrant.loaded.judge, validation=validation))
+
+    def _as_shipped(self, entrant: Contender, subnet: Encoder, judge: Trainer) -> Assessment:
+        fleet = self.others.fleet
+        return assess_graph(subnet, entrant.timed.precision, fleet.dialect, judge, fleet.first.serving.batch)
 
     def _weights(self, entrant: Contender, rounds_done: int) -> Encoder:
         loaded, shape = entrant.loaded, entrant.timed.arch
-        if not rounds_done:
-            return loaded.best_weights(shape)[0]
-        path = self.unfinished.checkpoint(f"{entrant.name}-{rounds_done - 1}")
+        path = self.unfinished.checkpoint(f"{entrant.name}-after-{rounds_done}")
         return Encoder.load(path, loaded.spec, shape, _CURE).to(loaded.accelerator.device)
 
     @cached_property
@@ -162,3 +180,9 @@ def _standing(entrant: Contender, rounds: Sequence[Round]) -> Entrant:
     timed, student = entrant.timed, entrant.loaded.supernet.student.model
     ms = timed.measured_ms or timed.predicted_ms
     return Entrant(student, timed.arch, timed.precision, ms, scores, losses[-1], sum(steps))
+
+
+def without_race(raced: SearchResult, budget: Budget, priced: PricedSpace, workdir: Workdir) -> SearchResult:
+    """The search's own winner, from a result that a race has overruled."""
+    result = search_result(budget, raced.finalists, raced.front, priced, workdir)
+    return replace(result, **named(raced, _OF_THE_SEARCH))

@@ -188,8 +188,10 @@ def _tune(job: TaskJob, trainer: TaskTrainer, allowance: Allowance, unfinished: 
     )
     rate = _TUNING_RATE_FACTOR * (stated_rate or usual_rate(job.encoder.architecture.hidden))
     new_head = head.output != "embedding" and not job.student.from_random
+    checkpoint = unfinished.checkpoint("tuning")
     # A frozen model's state says little of how two texts relate.
-    if new_head and head.pooling != "none" and len(job.rows.train.texts[0]) == 1 and not job.config.steps:
+    probes = new_head and head.pooling != "none" and len(job.rows.train.texts[0]) == 1 and not job.config.steps
+    if probes and not checkpoint.exists():
         started = time.monotonic()
         frozen = read_frozen(job.encoder, trainer, allowance.share(_PROBE_SHARE))
         left = fit_probe(job.encoder, frozen)
@@ -208,9 +210,9 @@ def _tune(job: TaskJob, trainer: TaskTrainer, allowance: Allowance, unfinished: 
         "Fine-tuning the model",
         job.encoder,
         allowance,
-        rate=rate,
+        rate=unfinished.once("tuning-rate", lambda: rate),
         new_head=new_head,
-        checkpoint=unfinished.checkpoint("tuning"),
+        checkpoint=checkpoint,
     )
     say(f"Fine-tuned {job.student.model} for {history.steps:,} steps: validation score {history.best.score:.3f}.")
     return history

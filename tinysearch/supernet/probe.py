@@ -16,7 +16,7 @@ from tinysearch.training.last_layer import LastLayerTrainer, LowerStates, lower_
 from tinysearch.training.loop import usual_rate
 from tinysearch.training.task_trainer import TaskTrainer
 
-_MOST_TOKENS, _CHUNK_ROWS = 300_000, 256
+_MOST_TOKENS, _MOST_VALIDATION_TOKENS, _CHUNK_ROWS = 300_000, 60_000, 256
 # More rows than this for each output hardly improve a linear head.
 _ROWS_FOR_EACH_OUTPUT = 500
 # From strong to weak, so that each fit starts near its answer. They are for each row, on features of unit length.
@@ -36,7 +36,7 @@ def with_identity_head(encoder: Encoder) -> Encoder:
 
 
 def read_frozen(encoder: Encoder, trainer: TaskTrainer, allowance: Allowance) -> LastLayerTrainer:
-    """One pass through the lower layers, over the validation rows and the training rows that there is time for."""
+    """One pass through the lower layers, over some validation rows and the training rows that there is time for."""
     training, accelerator = trainer.training.leading(_MOST_TOKENS), trainer.accelerator
     count = min(len(training), _ROWS_FOR_EACH_OUTPUT * encoder.spec.head.outputs)
 
@@ -48,13 +48,14 @@ def read_frozen(encoder: Encoder, trainer: TaskTrainer, allowance: Allowance) ->
                 if allowance.expired:
                     break
 
-    held_out = LowerStates.read(encoder, [trainer.validation.tokens], accelerator)
+    validation = trainer.validation.leading(_MOST_VALIDATION_TOKENS)
+    held_out = LowerStates.read(encoder, [validation.tokens], accelerator)
     states = LowerStates.read(encoder, chunks(), accelerator)
     return LastLayerTrainer(
         accelerator=accelerator,
         config=trainer.config,
         training=training.take(np.arange(len(states.lengths))),
-        validation=trainer.validation,
+        validation=validation,
         training_states=states,
         validation_states=held_out,
     )

@@ -59,7 +59,7 @@ def choose_starts(names: Sequence[str], texts: Texts) -> list[Start]:
     """Those named, or else the listed ones that suit the text's language."""
     listed = {each.model: each for each in listed_starts()}
     if names:
-        return [listed.get(name, Start(name)) for name in names if name != SAME_STUDENT]
+        return [listed.get(name, Start(name)) for name in dict.fromkeys(names) if name != SAME_STUDENT]
     from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
     words = [word for row in texts[:_SAMPLE_ROWS] for text in row for word in re.findall(r"\w+", text.lower())]

@@ -17,6 +17,7 @@ from tinysearch.progress import say, warn
 from tinysearch.results import BenchResult, first_of_several
 from tinysearch.serving.folder import MANIFEST, Export
 from tinysearch.study.budget import BudgetConfig, read_budgets
+from tinysearch.study.winners import Winners
 from tinysearch.supernet.records import Supernet
 from tinysearch.workdir import Workdir
 from tinysearch_latency import Graph, GraphError
@@ -31,8 +32,10 @@ def bench(path: Path | None, settings: Settings) -> BenchResult:
 
 
 def _bench_architecture(architecture: Architecture, settings: Settings) -> BenchResult:
-    """As a model of the workdir's family, or as a BERT if there is no supernet. In fp32 unless told."""
+    """As a model of the workdir's family, or of the start that won with it, or else as a BERT. In fp32 unless told."""
     supernet = Supernet.current(Workdir(settings.workdir))
+    if supernet and (winners := Winners.of(supernet)):
+        supernet = supernet.of_winner(next((each for each in winners.results if each.arch == architecture), None))
     with open_fleet(
         settings.select(DeviceConfig), supernet.student.text_lengths if supernet else TextLengths()
     ) as fleet:

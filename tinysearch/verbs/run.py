@@ -6,6 +6,7 @@ from tinysearch.config.settings import SERVING_SETTINGS, TRAINING_SETTINGS, Sett
 from tinysearch.errors import InputError
 from tinysearch.exporting.exporter import ExportConfig, export_folders
 from tinysearch.exporting.thresholds import ThresholdConfig, wanted_detector
+from tinysearch.model import hub
 from tinysearch.profiling.devices import DeviceConfig, open_fleet
 from tinysearch.profiling.targets import Fleet
 from tinysearch.results import ExportResult, SearchResult
@@ -70,6 +71,11 @@ def _check_settings(settings: Settings) -> None:
     if settings.arch and {*settings.students} - {SAME_STUDENT}:
         raise InputError("--arch keeps to --model, so --students cannot race. Give one of the two.")
     settings.select(SearchConfig).require_possible_race()
+    for name in {*settings.students} - {SAME_STUDENT}:
+        try:
+            hub.load_config(name)
+        except InputError as error:
+            raise InputError(f"--students {name}: {error}") from error
     open_database(settings.select(SearchConfig), None)
 
 

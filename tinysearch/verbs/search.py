@@ -5,6 +5,8 @@ What needs torch is imported late, so that a search with no supernet answers wit
 
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 from tinysearch.architectures.grid import space_named
@@ -73,7 +75,10 @@ def _search(supernet: Supernet, settings: Settings, allowance: Allowance, reuse:
         results, unfinished = search_budgets(
             loaded, Searcher(study, timer, scorer), budgets, config, studying, reuse=reuse
         )
-        results = _raced(loaded, results, budgets, study, config, allowance.share(_RACE_SHARE), unfinished)
+        with TemporaryDirectory() as private:
+            # The workers of a shared study may share the workdir too, and each holds its own race.
+            rounds = Unfinished(Path(private)) if database else unfinished
+            results = _raced(loaded, results, budgets, study, config, allowance.share(_RACE_SHARE), rounds)
     Winners(tuple(results), settings.remembered(WINNER_SETTINGS)).save(supernet)
     unfinished.end()
     return results
@@ -90,10 +95,13 @@ def _raced(
 ) -> list[SearchResult]:
     """A result that already names its student has been through here."""
     from tinysearch.study.entrants import OtherStarts
-    from tinysearch.study.race import Race, needs_race, record_race
+    from tinysearch.study.race import Race, needs_race, record_race, without_race
     from tinysearch.supernet.loaded import TaskSupernet
 
     fleet = study.priced.fleet
+    if config.keeps_to_model:
+        pairs, workdir = zip(found, budgets, strict=True), loaded.supernet.workdir
+        found = [without_race(each, budget, study.priced, workdir) if each.race else each for each, budget in pairs]
     results = [replace(each, student=each.student or loaded.supernet.student.model) for each in found]
     if config.keeps_to_model or not isinstance(loaded, TaskSupernet):
         return results
