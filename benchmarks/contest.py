@@ -10,6 +10,7 @@ import tinysearch
 from harness import BERT_TINY, Store, command, data_flags, open_supernet
 from rivals import RATE_FACTORS, Rival, tfidf_right, whole_model
 from stock import export_stock
+from tinysearch.architectures import Architecture
 from tinysearch.architectures.backbone import PRECISIONS
 from tinysearch.graph.runtime import Runner
 from tinysearch.supernet.loaded import TaskSupernet
@@ -75,7 +76,7 @@ class Contest:
         path, start = Path(result["path"]), result["student"].rpartition("/")[2]
         right = self.once(path.name, lambda: self._right(tinysearch.load(path).outputs(self.loaded.rows.test.texts)[0]))
         return {
-            "name": f"tinysearch: {start}, depth {len(result['arch']['layers'])}",
+            "name": f"tinysearch: {start}, depth {len(Architecture.from_json(result['arch']).layers)}",
             "graph": str((path / "model.onnx").relative_to(self.store.folder)),
             "right": right,
         }

@@ -30,7 +30,7 @@ class Rival:
     layers: int
 
     def __str__(self) -> str:
-        return f"{self.base.rpartition('/')[2]}, {self.layers} layers"
+        return f"{self.base.rpartition('/')[2]}, {self.layers} layer{'s' * (self.layers != 1)}"
 
     def untrained(self, loaded: TaskSupernet) -> Encoder:
         whole = whole_model(self.base, loaded)
