@@ -45,7 +45,9 @@ class Predictor:
         return self.timed.get(terms_key(terms)) or self.predict(terms)
 
     def predict(self, terms: Terms) -> float:
-        return sum(self.prices.get(name, 0.0) * amount for name, amount in terms.items())
+        priced = sum(self.prices.get(name, 0.0) * amount for name, amount in terms.items())
+        # A fit to few probes can leave all the work of a model with no layers unpriced, yet nothing takes no time.
+        return priced or min(self.timed.values(), default=0.0)
 
 
 @dataclass(frozen=True)

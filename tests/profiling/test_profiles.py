@@ -16,6 +16,7 @@ import tinysearch
 from support import call, make_rows, worker_with
 from tinysearch.graph.dialect import Dialect
 from tinysearch_latency import DeviceInfo, LookupTable, Serving
+from tinysearch_latency.predictor import cross_validate
 
 
 @pytest.fixture
@@ -27,6 +28,11 @@ def slow_profile(workdir, tmp_path):
     table["entries"] = [entry | {"ms": 100 * entry["ms"]} for entry in table["entries"]]
     (tmp_path / "pi4.json").write_text(json.dumps(table))
     return tmp_path / "pi4.json"
+
+
+def test_work_that_no_probe_priced_is_not_taken_to_be_free():
+    timings = [({"products": float(size)}, float(size)) for size in range(1, 12)]
+    assert cross_validate([*timings, ({"pooling": 1.0}, 0.5)]).overrun == pytest.approx(0, abs=0.01)
 
 
 def tight_budget(workdir, profile):
