@@ -114,6 +114,8 @@ class GraphWriter:
         )
         # Added last, because each helper above copies whatever it is given.
         model.graph.initializer.extend(self._initializers)
+        # The writer is in a reference cycle, and would hold a copy of the weights until the next full collection.
+        self._initializers.clear()
         return Graph(model.SerializeToString(), vocabulary, tuple(self._missing))
 
 

@@ -17,7 +17,7 @@ from tinysearch.study.finalists import Timer
 from tinysearch.study.searches import SearchConfig
 from tinysearch.supernet.loaded import OtherStart, TaskSupernet
 from tinysearch.supernet.records import Supernet
-from tinysearch.supernet.starts import Start, choose_starts, store_other_start
+from tinysearch.supernet.starts import Start, choose_starts, refused_start, store_other_start
 from tinysearch.workdir import Unfinished, fingerprint
 
 _ENTERING_SHARE, _CALIBRATING_SECONDS = 0.4, 6.0
@@ -71,14 +71,14 @@ class OtherStarts:
             if start in self._left_out:
                 continue
             if places_left() < 1 or (entering.expired and not are_named):
-                say(f"There is no time for {start.model} to race for {budget.name}.")
+                say(f"There is no time for {start.model} to race for {budget.name}. A later `search` has time.")
                 continue
             try:
                 other = self._open(store_other_start(self.lead, start).key)
                 self.fleet.cover(other.spec, other.supernet.space.largest, self.config.probes, entering)
             except InputError as error:
                 if are_named:
-                    raise InputError(f"--students {start.model}: {error}") from error
+                    raise refused_start(start.model, error) from error
                 say(f"{start.model} is left out of the race. {error}")
                 self._left_out.add(start)
                 continue

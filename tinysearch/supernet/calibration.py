@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import cast
 
 import torch
+from safetensors import safe_open
 from tokenizers import Tokenizer
 from torch import Tensor
 from torch.nn import functional
@@ -25,7 +26,7 @@ from tinysearch.progress import Progress
 from tinysearch.tasks import Task
 from tinysearch.tasks.losses import TEMPERATURE
 from tinysearch.tokenization import Batch, encode
-from tinysearch.training.accelerator import Accelerator
+from tinysearch.training.accelerator import Accelerator, return_freed_memory
 from tinysearch.workdir import RECORD, read_record, write_record
 from tinysearch.workdir.tensor_files import load_arrays, save_arrays
 
@@ -38,14 +39,14 @@ STATES = "states"
 
 @dataclass(frozen=True)
 class Sample:
-    """One batch. All but `inputs` are by block, which is named as in "2/ffn".
+    """One stored batch. All but `inputs` are by block, which is named as in "2/ffn".
 
-    `sums` are its input plus its update. `stakes` say for each token how far the outputs move with that sum.
+    `stakes` say for each token how far the outputs move with the block's `sum`.
     `errors` estimate the harm of keeping only its first 0, 1, 2... heads or units.
     """
 
+    path: Path
     inputs: dict[str, Tensor]
-    sums: dict[str, Tensor]
     stakes: dict[str, Tensor]
     errors: dict[str, Tensor]
 
@@ -53,21 +54,19 @@ class Sample:
     def mask(self) -> Tensor:
         return self.inputs["attention_mask"].bool()
 
-    def save(self, path: Path) -> None:
-        tensors = {f"{part}:{name}": each for part, named in vars(self).items() for name, each in named.items()}
-        # NumPy has no bf16.
-        save_arrays(
-            path,
-            {n: (t.view(torch.int16) if t.dtype == torch.bfloat16 else t).cpu().numpy() for n, t in tensors.items()},
-        )
+    def sum(self, block: str) -> Tensor:
+        """The block's input plus its update. These are nearly all of the file, so they stay there until needed."""
+        with safe_open(self.path, "numpy") as file:
+            return torch.from_numpy(file.get_tensor(f"sums:{block}")).view(torch.bfloat16).to(self.mask.device)
 
     @classmethod
     def load(cls, path: Path, device: torch.device) -> "Sample":
         parts: dict[str, dict[str, Tensor]] = defaultdict(dict)
         for key, array in load_arrays(path, f"Delete {path.parent} and repeat the command.")[0].items():
-            (part, _, name), tensor = key.partition(":"), torch.from_numpy(array).to(device)
-            parts[part][name] = tensor.view(torch.bfloat16) if tensor.dtype == torch.int16 else tensor
-        return cls(**parts)
+            part, _, name = key.partition(":")
+            if part != "sums":
+                parts[part][name] = torch.from_numpy(array).to(device)
+        return cls(path, **parts)
 
 
 @dataclass(frozen=True)
@@ -90,6 +89,7 @@ def calibrate(
     if record.exists() and not adds:
         count = read_record(record, _Finished, f"Delete {folder} and repeat the command.").batches
         return [Sample.load(path, whole.device) for path in itertools.islice(paths, count)]
+    return_freed_memory()
     shape = whole.architecture
     enough = max(_TOKENS_FOR_EACH_UNIT * max(each.ffn for each in shape.layers), 2 * _FEWEST_TOKENS)
     most = min(enough, int(_MOST_BYTES / (4 * len(shape.layers) * shape.hidden)))
@@ -103,7 +103,8 @@ def calibrate(
             if allowance.expired and done >= _FEWEST_TOKENS and not path.exists():
                 break
             if not path.exists():
-                _measure(whole, accelerator, batch, number).save(path)
+                measured = _measure(whole, accelerator, batch, number)
+                save_arrays(path, {name: each.cpu().numpy() for name, each in measured.items()})
             samples.append(Sample.load(path, whole.device))
             done += int(samples[-1].mask.sum())
             progress.update((number + 1) / len(batches))
@@ -117,23 +118,25 @@ def error_curves(samples: Sequence[Sample]) -> dict[str, list[float]]:
     return {block: total.flip(0).cummax(0).values.flip(0).tolist() for block, total in totals.items()}
 
 
-def _measure(whole: Encoder, accelerator: Accelerator, batch: Batch, seed: int) -> Sample:
+def _measure(whole: Encoder, accelerator: Accelerator, batch: Batch, seed: int) -> dict[str, Tensor]:
     inputs, taps = accelerator.inputs(batch), cast(dict[str, Tensor], {})
     # Only activations need gradients; one small leaf at the bottom puts them all in the graph.
     leaf = whole.weights["embeddings/norm_bias"].clone().requires_grad_()
     with accelerator.autocast():
         outputs = Forward(whole.spec, whole.weights | {"embeddings/norm_bias": leaf}, taps)(inputs, whole.architecture)
-    mask, sample = inputs["attention_mask"].bool(), Sample(inputs, {}, {}, {})
+    mask, sample = inputs["attention_mask"].bool(), {f"inputs:{name}": each for name, each in inputs.items()}
     watched = {n: t for n, t in taps.items() if n.endswith(("/sum", "/context", "ffn/units"))}
     gradients = torch.autograd.grad(_random_change(whole.spec.head, outputs, mask, seed), list(watched.values()))
     for (name, tapped), gradient in zip(watched.items(), gradients, strict=True):
         (block, _, kind), value = name.rpartition("/"), tapped.detach().float()
         if kind == "sum":
-            sample.sums[block], sample.stakes[block] = value.bfloat16(), gradient.float().square().sum(-1)
+            # NumPy has no bf16.
+            sample[f"sums:{block}"] = value.bfloat16().view(torch.int16)
+            sample[f"stakes:{block}"] = gradient.float().square().sum(-1)
             continue
         # Sorting has centred these, so cutting a unit changes the outputs by about its value times its gradient.
         effects = (value * gradient).sum((1, 3) if value.ndim == 4 else 1)
-        sample.errors[block] = functional.pad(effects.flip(1).cumsum(1).flip(1).square().sum(0), (0, 1))
+        sample[f"errors:{block}"] = functional.pad(effects.flip(1).cumsum(1).flip(1).square().sum(0), (0, 1))
     return sample
 
 

@@ -28,7 +28,7 @@ from tinysearch.supernet.refit import QUICK_BATCHES, REFIT, refit
 from tinysearch.supernet.text_job import refuse_task_options, text_trainer
 from tinysearch.tasks import Indices, task_for
 from tinysearch.tokenization import read_tokenizer, tokenize, trim_vocabulary
-from tinysearch.training.accelerator import Accelerator
+from tinysearch.training.accelerator import Accelerator, return_freed_memory
 from tinysearch.training.loop import Trainer, TrainerConfig
 from tinysearch.training.objectives import LabelledRows
 from tinysearch.training.task_trainer import TaskTrainer
@@ -310,6 +310,7 @@ def load_supernet(
     supernet: Supernet, config: TrainerConfig, stated: Collection[str] = (), vocab_size: int | None = None
 ) -> LoadedSupernet:
     """`stated` names the command's options, of which a general supernet refuses some."""
+    return_freed_memory()
     if not supernet.student.is_general:
         return TaskSupernet(supernet, config, vocab_size)
     refuse_task_options(stated)

@@ -16,6 +16,7 @@ from tinysearch.architectures import Architecture
 from tinysearch.model.encoder import Encoder, corner
 from tinysearch.model.forward import Forward
 from tinysearch.supernet.calibration import Sample
+from tinysearch.training.accelerator import return_freed_memory
 
 # The ridge is this many times the features for each sample, as a share of their mean variance.
 _RIDGE, _LEAST_RIDGE = 0.5, 1e-3
@@ -30,6 +31,8 @@ REFIT = "refit"
 @torch.no_grad()
 def refit(whole: Encoder, samples: Sequence[Sample], architecture: Architecture, *, thorough: bool = True) -> Encoder:
     """Without `thorough`, which takes twice as long, input projections change only where the stream is narrower."""
+    if thorough:
+        return_freed_memory()
     subnet = whole.extract(architecture)
     if architecture != whole.architecture:
         _Solver(whole, samples, subnet).solve(maps_inputs=thorough or architecture.hidden < whole.architecture.hidden)
@@ -66,7 +69,7 @@ class _Solver:
 
     def _fit_outputs(self, block: str, units: list[Tensor] | None) -> None:
         weights, hidden, stakes = self._subnet.weights, self._subnet.architecture.hidden, self._stakes(block)
-        wanted = self._real([each.sums[block][..., :hidden] for each in self._samples]) - self._real(self._streams)
+        wanted = self._real(each.sum(block)[..., :hidden] for each in self._samples) - self._real(self._streams)
         if units is None:
             weights[f"{block}/out_bias"] = stakes @ wanted
         else:
@@ -108,7 +111,7 @@ class _Solver:
             return self._real(parts) if forward.spec.head.pooling == "none" else torch.cat(parts)
 
         theirs, weights, last = self._whole.weights, self._subnet.weights, self._blocks[-1]
-        streams = (self._theirs.after(last, each.sums[last].float()) for each in self._samples)
+        streams = (self._theirs.after(last, each.sum(last).float()) for each in self._samples)
         wanted = units(self._theirs, streams) @ theirs["head/out"] + theirs["head/out_bias"]
         stakes = wanted.new_full((len(wanted),), 1 / len(wanted))
         solved = regress(units(self._ours, self._streams), wanted, stakes, weights["head/out"])
@@ -118,10 +121,10 @@ class _Solver:
         """From our stream to the whole model's after its block number `before`, both as the `reader` sees them."""
         theirs, block = self._theirs, self._blocks[max(before, 0)]
         streams = (
-            theirs.after(block, each.sums[block].float()) if before >= 0 else theirs.embed(each.inputs)
+            theirs.after(block, each.sum(block).float()) if before >= 0 else theirs.embed(each.inputs)
             for each in self._samples
         )
-        wanted = self._real([theirs.read(reader, each) for each in streams])
+        wanted = self._real(theirs.read(reader, each) for each in streams)
         given = self._real([self._ours.read(reader, each) for each in self._streams])
         # The embeddings have no stakes of their own.
         stakes = self._stakes(block) if before >= 0 else given.new_full((len(given),), 1 / len(given))
@@ -132,7 +135,7 @@ class _Solver:
         tempered = (stakes / stakes.mean().clamp_min(1e-30) + _LEAST_STAKE).sqrt()
         return tempered / tempered.sum()
 
-    def _real(self, batches: Sequence[Tensor]) -> Tensor:
+    def _real(self, batches: Iterable[Tensor]) -> Tensor:
         """The tokens that are no padding, and that the subnet's stream still holds."""
         length = (stream.shape[1] for stream in self._streams)
         each = zip(batches, self._samples, length, strict=True)

@@ -67,6 +67,19 @@ def choose_starts(names: Sequence[str], texts: Texts) -> list[Start]:
     return [each for each in listed.values() if (each.language == "english") == is_english]
 
 
+def require_starts(names: Sequence[str]) -> None:
+    """Refuse a misspelt name before any long work."""
+    for name in sorted({*names} - {SAME_STUDENT}):
+        try:
+            hub.load_config(name)
+        except InputError as error:
+            raise refused_start(name, error) from error
+
+
+def refused_start(name: str, error: InputError) -> InputError:
+    return InputError(f"--students {name}: {error}")
+
+
 def store_other_start(lead: TaskSupernet, start: Start) -> Supernet:
     """Under a head that is solved for the teacher's outputs, and sorted. This is done once for a problem."""
     workdir, key = lead.supernet.workdir, f"{lead.supernet.key}-{fingerprint(hub.revision(start.model))[:8]}-{UNSHARED}"

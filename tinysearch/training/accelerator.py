@@ -99,6 +99,12 @@ def _bf16_gain(device: torch.device) -> float:
         return 0.0
 
 
+def return_freed_memory() -> None:
+    """One step's freed tensors seldom fit the next's, so without this their peaks would add up."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def _tune_memory() -> None:
     # oneDNN keeps a thousand compiled shapes, a gigabyte of them, and ours seldom repeat.
     for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):

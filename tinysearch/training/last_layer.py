@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -47,9 +48,12 @@ class LowerStates:
             lengths.append(tokens.lengths)
         return cls(torch.cat(parts), np.concatenate(lengths), accelerator)
 
+    @cached_property
+    def _starts(self) -> Indices:
+        return np.cumsum(self.lengths) - self.lengths
+
     def inputs(self, batch: Batch) -> dict[str, Tensor]:
-        mask = batch.inputs["attention_mask"]
-        starts = (np.cumsum(self.lengths) - self.lengths)[batch.rows]
+        mask, starts = batch.inputs["attention_mask"], self._starts[batch.rows]
         # Padding is masked, so it may repeat the row's first token.
         places = torch.from_numpy(starts[:, None] + np.arange(mask.shape[1]) * mask).to(self.states.device)
         return {"states": self.states[places].float(), "mask": torch.from_numpy(mask).bool().to(self.states.device)}

@@ -17,7 +17,7 @@ from tinysearch.graph.runtime import Runner
 from tinysearch.model.encoder import Encoder
 from tinysearch.progress import Progress, say, warn
 from tinysearch.tokenization import Batch, Tokens
-from tinysearch.training.accelerator import Accelerator
+from tinysearch.training.accelerator import Accelerator, return_freed_memory
 from tinysearch.training.checkpoints import Checkpoint, Position
 from tinysearch.training.distributed import lead
 from tinysearch.training.history import Assessment, Check, History
@@ -118,6 +118,7 @@ class Trainer(ABC):
         Each step trains the subnets that `draw` gives, or else the whole encoder. With `watched` None, nothing is
         validated and the last weights stand. It carries on from the `checkpoint` file, and keeps that up to date.
         """
+        return_freed_memory()
         frozen = _FIXED if self.word_rate else (*_FIXED, WORDS)
         trained = {name: weight for name, weight in encoder.weights.items() if not name.endswith(frozen)}
         factors = {WORDS: self.word_rate, "head/out": _NEW_HEAD_RATE_FACTOR if new_head else 1}

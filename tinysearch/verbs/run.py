@@ -6,7 +6,6 @@ from tinysearch.config.settings import SERVING_SETTINGS, TRAINING_SETTINGS, Sett
 from tinysearch.errors import InputError
 from tinysearch.exporting.exporter import ExportConfig, export_folders
 from tinysearch.exporting.thresholds import ThresholdConfig, wanted_detector
-from tinysearch.model import hub
 from tinysearch.profiling.devices import DeviceConfig, open_fleet
 from tinysearch.profiling.targets import Fleet
 from tinysearch.results import ExportResult, SearchResult
@@ -18,6 +17,7 @@ from tinysearch.supernet.job import Job, TaskJob
 from tinysearch.supernet.loaded import load_supernet
 from tinysearch.supernet.planning import warn_if_time_is_short
 from tinysearch.supernet.records import SAME_STUDENT
+from tinysearch.supernet.starts import require_starts
 from tinysearch.supernet.training import finished_supernet, train_or_reuse
 from tinysearch.tasks import task_for
 from tinysearch.tokenization import encode, tokenize, trim_vocabulary
@@ -71,11 +71,7 @@ def _check_settings(settings: Settings) -> None:
     if settings.arch and {*settings.students} - {SAME_STUDENT}:
         raise InputError("--arch keeps to --model, so --students cannot race. Give one of the two.")
     settings.select(SearchConfig).require_possible_race()
-    for name in {*settings.students} - {SAME_STUDENT}:
-        try:
-            hub.load_config(name)
-        except InputError as error:
-            raise InputError(f"--students {name}: {error}") from error
+    require_starts(settings.students)
     open_database(settings.select(SearchConfig), None)
 
 

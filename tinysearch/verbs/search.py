@@ -52,8 +52,10 @@ def _search(supernet: Supernet, settings: Settings, allowance: Allowance, reuse:
     from tinysearch.study.searcher import Searcher, search_budgets
     from tinysearch.study.trials import Study
     from tinysearch.supernet.loaded import load_supernet
+    from tinysearch.supernet.starts import require_starts
     from tinysearch.training.loop import TrainerConfig
 
+    require_starts(settings.students)
     loaded = load_supernet(supernet, settings.select(TrainerConfig), settings.stated, settings.vocab_size)
     space = searched_space(supernet.space_for(settings.space, loaded.spec), settings.strategy)
     with open_fleet(config.devices, loaded.text_lengths) as fleet:
