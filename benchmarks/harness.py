@@ -29,6 +29,7 @@ FILES = {
     "sst2": ("sst2/train.tsv", "sst2/dev.tsv"),
     "banking77": ("banking77/train.csv", "banking77/test.csv"),
     "mrpc": ("mrpc/train.tsv", "mrpc/dev.tsv"),
+    "wnut-17": ("wnut17/wnut17train.conll", "wnut17/emerging.dev.conll"),
 }
 
 

@@ -93,8 +93,8 @@ def bench(folder: opt.PathName | None = None, **options: Unpack[opt.BenchOptions
 
 
 def eval(folder: opt.PathName, **options: Unpack[opt.EvalOptions]) -> results.EvalResult:
-    """Score an export on a labelled file."""
-    with _reading(options, opt.EvalOptions) as settings:
+    """Score an export on a labelled file, or compare it with another model on any file."""
+    with _reading(options, opt.EvalOptions, superseded=("out", "overwrite")) as settings:
         from tinysearch.verbs.eval import eval
 
         return eval(Path(folder).expanduser(), settings)

@@ -58,6 +58,8 @@ class TrainResult(Result):
     rows_taught: int
     steps: int
     reused: bool
+    # With no labels: a file of the rows most worth labelling.
+    to_label: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -170,6 +172,16 @@ class FinetuneResult(Result):
 
 
 @dataclass(frozen=True)
+class Baseline:
+    """A plain alternative on the same test rows. Intervals are 95%; `lead` is that of the model's score less this."""
+
+    name: str
+    score: float
+    interval: tuple[float, float]
+    lead: tuple[float, float]
+
+
+@dataclass(frozen=True)
 class ExportResult(Result):
     """Latency and score are those of the exported file, the score on `rows` test rows.
 
@@ -200,6 +212,11 @@ class ExportResult(Result):
     results: tuple["ExportResult", ...] = ()
     student: str | None = None
     race: tuple[Entrant, ...] = ()
+    interval: tuple[float, float] | None = None
+    baselines: tuple[Baseline, ...] = ()
+    calibration_error: float | None = None
+    warnings: tuple[str, ...] = ()
+    to_label: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -224,13 +241,24 @@ class BenchResult(Result):
 
 @dataclass(frozen=True)
 class EvalResult(Result):
-    """`rates` has the false-positive rate and the recall, if the export has a threshold."""
+    """`rates` has what the export's threshold comes to, if it has one.
+
+    The fields from `against` are of a comparison. `lead` is the 95% interval of `score` less `against_score`, and
+    `path` the file of disagreements. With no labels, the score is the agreement.
+    """
 
     metric: str
     score: float
     rows: int
     rows_cut: int
     rates: dict[str, float] = field(default_factory=dict)
+    calibration_error: float | None = None
+    against: str | None = None
+    against_score: float | None = None
+    lead: tuple[float, float] | None = None
+    agreement: float | None = None
+    disagreements: int | None = None
+    path: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -241,6 +269,7 @@ class PredictResult(Result):
     rows: int
     rows_cut: int
     path: Path | None = None
+    top: int | None = None
 
 
 @dataclass(frozen=True)

@@ -60,3 +60,8 @@ def _parse(text: object, noun: str, units: Mapping[str, float], example: str, *,
     if value == 0 and not allow_zero:
         raise InputError(f"{str(text)!r} is zero. Write a {noun} above that, such as {example}.")
     return value
+
+
+def in_brackets(interval: tuple[float, float] | None) -> str:
+    """With a leading space, or nothing."""
+    return f" ({interval[0]:.3f} to {interval[1]:.3f})" if interval else ""

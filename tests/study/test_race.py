@@ -15,9 +15,9 @@ from support import call, make_rows, save_checkpoint, save_embedder
 from tinysearch.architectures import Architecture
 from tinysearch.study import entrants, race
 from tinysearch.study.race import Race, Round, expected_loss, judging_rows, needs_race
+from tinysearch.supernet.catalogue import choose_starts
 from tinysearch.supernet.loaded import TaskSupernet
 from tinysearch.supernet.records import Supernet
-from tinysearch.supernet.starts import choose_starts
 from tinysearch.training.loop import TrainerConfig
 from tinysearch.workdir import Workdir
 
@@ -156,7 +156,7 @@ def test_a_teacher_that_knows_the_validation_rows_is_judged_on_others(lead, monk
     assert not {*altered.rows.valid.texts} & {*lead.rows.valid.texts}
     assert len(altered.outputs["valid"]) == len(altered.rows.valid) > 20
 
-    monkeypatch.setattr(race, "_MEMORISED", 2)
+    monkeypatch.setattr("tinysearch.supernet.loaded._MEMORISED", 2)
     labelled = judging_rows(lead)
     assert (labelled.rows.valid, len(labelled.outputs["valid"])) == (lead.rows.valid, 0)
 

@@ -19,9 +19,10 @@ from tinysearch.model.pretrained import load_pretrained
 from tinysearch.problem.records import Rows
 from tinysearch.supernet import calibration
 from tinysearch.supernet.calibration import calibrate, error_curves
-from tinysearch.supernet.job import JobConfig, prepare_task_job
+from tinysearch.supernet.job import JobConfig
 from tinysearch.supernet.probe import fit_probe, read_frozen, tune_last_layer
 from tinysearch.supernet.refit import refit, regress
+from tinysearch.supernet.task_job import prepare_task_job
 from tinysearch.tasks import Examples
 from tinysearch.tokenization import cutting_at, tokenize
 from tinysearch.training.accelerator import Accelerator

@@ -160,7 +160,7 @@ def test_a_head_whose_names_match_by_chance_does_not_teach_several_labels(tmp_pa
 
 
 def test_a_model_that_cannot_be_cut_becomes_the_teacher(plain_bert, reviews, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("tinysearch.supernet.job.STUDENT", str(plain_bert))
+    monkeypatch.setattr("tinysearch.supernet.roles.STUDENT", str(plain_bert))
     guard = save_checkpoint(tmp_path / "guard", "albert", train_on=make_rows(400, seed=1), embedding_size=16)
     result = tinysearch.train(model=guard, data=reviews, steps=3, augment=False)
     assert f"albert model cannot be cut, so it becomes the teacher of {plain_bert}" in capsys.readouterr().err

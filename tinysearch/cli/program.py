@@ -26,7 +26,7 @@ _VERBS = {
     "status": "Say what the workdir holds, and what to run next",
     "report": "Write one HTML page on the result",
     "bench": "Time an export, an architecture or any ONNX text encoder",
-    "eval": "Score an export on a labelled file",
+    "eval": "Score an export on a labelled file, or compare it with another model",
     "predict": "Run an export on texts, or on a file's rows",
     "glue": "Fine-tune and score a model on the GLUE tasks in a folder",
     "data": "Show how a file will be read",
@@ -53,7 +53,7 @@ def build_cli() -> click.Group:
     group = _Verbs(
         "tinysearch",
         help="The most accurate Hugging Face encoder that fits your latency budget, as ONNX.",
-        epilog="Start with: tinysearch run --model MODEL --data FILE --latency 20ms",
+        epilog="Start with: tinysearch run --data FILE --latency 20ms",
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     )
     return click.version_option(package_name="tinysearch-nas")(group)

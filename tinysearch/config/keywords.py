@@ -70,6 +70,7 @@ class BudgetOptions(TargetOptions, total=False):
 class DataOptions(ColumnOptions, total=False):
     group: str
     task: str
+    classes: PathName | Sequence[str] | Mapping[str, str]
 
 
 class TrainOptions(DataOptions, LengthOptions, total=False):
@@ -132,6 +133,8 @@ class ExportOptions(ArchOptions, TargetOptions, OutOptions, total=False):
     negative: str
     max_fpr: str | float
     min_recall: str | float
+    reject: str | float
+    min_score: str | float
 
 
 class RunOptions(SearchOptions, FinetuneOptions, ExportOptions, total=False): ...
@@ -149,7 +152,8 @@ class GlueOptions(LengthOptions, total=False):
     pooling: str
 
 
-class EvalOptions(ColumnOptions, total=False):
+class EvalOptions(ColumnOptions, OutOptions, total=False):
+    against: PathName
     data: Source
     metric: str
 
@@ -157,3 +161,4 @@ class EvalOptions(ColumnOptions, total=False):
 class PredictOptions(ColumnOptions, OutOptions, total=False):
     data: Source
     role: str
+    top: int

@@ -76,6 +76,17 @@ def read_files(value: Any) -> list[Any]:
     return [name for each in given for name in ([each] if os.path.isfile(str(each)) else listed(each))]  # noqa: PTH113
 
 
+def read_classes(value: Any) -> list[Any]:
+    """Names, each with any description after a colon, or else one file."""
+    if isinstance(value, Mapping):
+        value = [name if isinstance(name, bool) else f"{name}: {text or ''}" for name, text in value.items()]
+    if isinstance(value, str | os.PathLike) and os.path.isfile(os.path.expanduser(value)):  # noqa: PTH111, PTH113
+        return [str(Path(value).expanduser().absolute())]
+    if any(isinstance(name, bool) for name in listed(value)):
+        raise ValueError("Put quotes around names such as yes, no and true.")
+    return [os.fspath(name) if isinstance(name, os.PathLike) else name for name in listed(value)]
+
+
 def read_latency(value: Any) -> tuple[float, ...]:
     """One limit for every device, or one for each, as in 5ms+80ms."""
     return tuple(map(units.parse_latency, value.split("+") if isinstance(value, str) else [value]))

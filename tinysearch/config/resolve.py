@@ -1,6 +1,7 @@
 """Settings: flags beat the config file, which beats what the workdir remembers, which beats defaults."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ from tinysearch.config.settings import (
 from tinysearch.errors import InputError, did_you_mean, flag
 from tinysearch.workdir import Workdir
 
-_ALTERNATIVES = (("latency", "speedup"), ("time", "steps"), ("max_fpr", "min_recall"))
+_ALTERNATIVES = (("latency", "speedup"), ("time", "steps"), *combinations(("max_fpr", "min_recall", "reject"), 2))
 # Any of these, given as a flag, sets aside the others in a config file.
 _RIVALS = (*_ALTERNATIVES, ("arch", "latency", "speedup"))
 

@@ -39,7 +39,9 @@ class Settings(BaseModel):
     config: Path | None = _option(None, "FILE|PRESET", "A YAML file of options, or a preset such as quick or thorough.")
     seed: Annotated[int, Field(ge=0, lt=2**32), Number] = _option(0, "N", "Fixes every random choice.")
 
-    model: ModelName | None = _option(None, "MODEL", "A Hugging Face encoder: a Hub name or a folder.")
+    model: ModelName | None = _option(
+        None, "MODEL", "A Hugging Face encoder (a Hub name or a folder), or an export. Chosen for you if not given."
+    )
     teacher: ModelName | None = _option(None, "MODEL", "Any fine-tuned model to learn from, in place of --model.")
     data: File | None = _option(None, "FILE", "Rows of text: a file, a folder or a Hub dataset.")
     valid: File | None = _option(None, "FILE", "Rows that steer the search. Held out of --data if not given.")
@@ -51,9 +53,14 @@ class Settings(BaseModel):
     label_map: Annotated[dict[str, str], parsers.checked(parsers.read_label_map)] | None = _option(
         None, "LABEL=CLASS,...", "The teacher's class for each label, as in 0=NEGATIVE,1=POSITIVE."
     )
+    classes: Annotated[tuple[str, ...], BeforeValidator(parsers.read_classes)] = _option(
+        (), "NAME,...|FILE", "Classes to sort unlabelled text into, or a file with a `name: description` a line."
+    )
     new_head: bool = _option(False, "", "Discard the model's classifier and fine-tune a new one.")
     pooling: Literal["first", "mean"] = _option(
-        "first", "NAME", "What a new head reads: the first token (faster) or the mean."
+        "first",
+        "NAME",
+        "What a new head reads: the first token (faster) or the mean. With few labels, an embedder's own.",
     )
     task: Literal[tuple(TASKS)] | None = _option(  # type: ignore[valid-type]
         None, "TASK", f"One of {', '.join(TASKS)}. Inferred if not given."
@@ -166,7 +173,7 @@ class Settings(BaseModel):
     out: UserPath = _option(
         Path("tinysearch-export"),
         "PATH",
-        "The export folder, tinysearch-export if not given; for `profile`, `predict` and `report`, a file.",
+        "The export folder, tinysearch-export if not given; for `profile`, `predict`, `eval` and `report`, a file.",
     )
     overwrite: bool = _option(False, "", "Replace something different in --out.")
     portable: bool = _option(False, "", "Write only standard ONNX operators, for other runtimes.")
@@ -179,6 +186,14 @@ class Settings(BaseModel):
     min_recall: Annotated[float, parsers.checked(parsers.read_rate), Field(gt=0, le=1)] | None = _option(
         None, "95%", "Set a threshold that reaches this recall on validation rows."
     )
+    reject: Annotated[float, parsers.checked(parsers.read_rate), Field(gt=0, lt=1)] | None = _option(
+        None, "5%", "Give no label to text that fits no class, at the price of this share of the text that does."
+    )
+    min_score: Annotated[float, parsers.checked(parsers.read_rate), Field(ge=-1, le=1)] | None = _option(
+        None, "0.9", "Fail if the test score is below this, no better than guessing, or clearly below TF-IDF's."
+    )
+    top: Count | None = _option(None, "N", "Give the N likeliest classes.")
+    against: ModelName | None = _option(None, "OTHER", "Compare with another export, a fine-tuned model, or teacher.")
 
     _stated: frozenset[str] = frozenset()
     _flagged: frozenset[str] = frozenset()
@@ -260,7 +275,7 @@ WINNER_SETTINGS = (*DEVICE_SETTINGS, "headroom")
 _TASK_SETTINGS = ("label_map", "task", "metric", "objective")
 MODEL_SETTINGS = ("model", "teacher", "new_head", "pooling", "query_prefix", "passage_prefix", "init", *_TASK_SETTINGS)
 FILE_SETTINGS = ("data", "valid", "test", "unlabeled")
-DATA_SETTINGS = (*FILE_SETTINGS, "text", "label", "group", "negative", "abstain", *_TASK_SETTINGS)
+DATA_SETTINGS = (*FILE_SETTINGS, "text", "label", "group", "classes", "negative", "abstain", *_TASK_SETTINGS)
 # These may differ from one verb to the next, for one supernet.
 INCIDENTAL_SETTINGS = ("seed", "accelerator", "token_budget", "draws", "space")
 TRAINING_SETTINGS = (*MODEL_SETTINGS, *DATA_SETTINGS, *INCIDENTAL_SETTINGS, "long_text", "max_length", "augment")

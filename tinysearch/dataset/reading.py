@@ -9,11 +9,13 @@ from tinysearch.errors import InputError, counted, first_few, on_lines
 from tinysearch.files.formats import read_table, stream_table
 from tinysearch.progress import say, warn
 from tinysearch.table import Table, holds_lists, name_key, read_list, sample_of
-from tinysearch.tasks import TASKS, Examples
+from tinysearch.tasks import TASKS, Detector, Examples
+from tinysearch.tasks.chances import chance_columns, holds_chances, read_chances
 from tinysearch.tasks.labels import Clues, LabelColumn
 from tinysearch.tasks.layout import Layout
 
 NO_LABEL = "none"
+_TAKE_CHANCES = {kind.one_class_per_row: kind for kind in TASKS.values() if issubclass(kind, Detector)}
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class ReadOptions:
 
     `labelled` is None if labels are read where there are some. Without labels, no row is skipped. `like` is the
     training file's columns, which are preferred where this file has them. `hints` are the model's own tasks.
+    `classes` name the places in a list of probabilities.
     """
 
     text: Sequence[str] | None = None
@@ -41,6 +44,7 @@ class ReadOptions:
     hints: Sequence[str] = ()
     labelled: bool | None = True
     like: Columns | None = None
+    classes: Sequence[str] = ()
 
     @property
     def header_names(self) -> frozenset[str]:
@@ -88,7 +92,7 @@ def _interpret(table: Table, path: Path, reading: ReadOptions) -> Dataset:
         layout = replace(layout, label=None, text=text)
     else:
         found = (kind.find_layout(layout) for kind in reversed(TASKS.values()) if layout.task in (None, kind.name))
-        layout = next(filter(None, found), layout)
+        layout = (chance_columns(layout) if _may_have_chances(layout) else None) or next(filter(None, found), layout)
     table = layout.table
     columns, choices = choose_columns(
         table, path, text=layout.text, label=layout.label, group=layout.group, labelled=labelled, like=reading.like
@@ -96,6 +100,13 @@ def _interpret(table: Table, path: Path, reading: ReadOptions) -> Dataset:
     notes = [*table.notes, *choices, *_spill_notes(table, columns, path)]
     texts = list(zip(*(_as_text(table.column(name)) for name in columns.text), strict=True))
     cells = table.column(columns.label) if columns.label else None
+    column = cells and LabelColumn(path, cells, table.column(columns.text[-1]), table.lines, notes)
+    labels = chances = None
+    if column and _may_have_chances(layout) and holds_chances(column.cells):
+        exclusive = TASKS[layout.task].one_class_per_row if layout.task else None
+        chances, exclusive = read_chances(column, reading.classes, exclusive=exclusive)
+        labels = [_TAKE_CHANCES[exclusive].likeliest_label(each) if each else "" for each in chances]
+        layout = replace(layout, task=_TAKE_CHANCES[exclusive].name)
     clues = Clues(texts, columns.text, cells, reading.hints)
     task = layout.task or next(kind.name for kind in reversed(TASKS.values()) if kind.claims(clues))
     if len(columns.text) not in TASKS[task].text_counts:
@@ -104,25 +115,28 @@ def _interpret(table: Table, path: Path, reading: ReadOptions) -> Dataset:
     group = columns.group or (columns.text[0] if TASKS[task].scored_by_group else None)
     groups = table.column(group) if group else None
 
-    if cells is None:
+    if not column:
         if empty := [line for line, row in zip(table.lines, texts, strict=True) if not all(row)]:
             rows = f"{counted(len(empty), 'row')} with an empty text ({on_lines(empty)})"
             notes.append(f"{path} has {rows}. Training skips such rows, and predictions keep them.")
         return Dataset(Examples(texts, None, groups), columns, task, tuple(notes))
 
-    column = LabelColumn(path, cells, table.column(columns.text[-1]), table.lines, notes)
-    labels = TASKS[task].read_labels(column)
+    labels = labels or TASKS[task].read_labels(column)
     is_whole = [all(row) and bool(name) for row, name in zip(texts, labels, strict=True)]
     if not any(is_whole):
         raise InputError(
             f"No row of {path} has both text in {first_few(columns.text)} and a label in {columns.label!r}. "
             f"Fill them in, choose other columns with --text and --label, or give --label {NO_LABEL}."
         )
-    examples = Examples(texts, labels, groups)
+    examples = Examples(texts, labels, groups, chances)
     if skipped := [line for line, whole in zip(table.lines, is_whole, strict=True) if not whole]:
         notes.append(f"{path}: skipped {counted(len(skipped), 'row')} with no text or no label ({on_lines(skipped)}).")
         examples = examples.take(row for row, whole in enumerate(is_whole) if whole)
     return Dataset(examples, columns, task, tuple(notes))
+
+
+def _may_have_chances(layout: Layout) -> bool:
+    return layout.task is None or issubclass(TASKS[layout.task], Detector)
 
 
 def _as_in_training(layout: Layout, like: Columns) -> Layout:
@@ -155,7 +169,8 @@ def _spill_notes(table: Table, columns: Columns, path: Path) -> list[str]:
 def read_rows(path: Path, reading: ReadOptions) -> Dataset:
     """Read a file, saying which columns were used and passing on its warnings."""
     dataset = read_dataset(path, reading)
-    label = f", label in {dataset.columns.label!r}" if dataset.columns.label else ""
+    what = "probabilities" if dataset.examples.chances else "label"
+    label = f", {what} in {dataset.columns.label!r}" if dataset.columns.label else ""
     say(f"{path.name}: {len(dataset.examples):,} rows, text in {' and '.join(map(repr, dataset.columns.text))}{label}.")
     for note in dataset.notes:
         warn(note)

@@ -8,6 +8,7 @@ import torch
 
 from tinysearch.architectures import Precision
 from tinysearch.errors import BudgetError, TinysearchError
+from tinysearch.exporting.scoring import Scores
 from tinysearch.graph.builder import build_graph
 from tinysearch.graph.dialect import SAFE_DIALECT, Dialect
 from tinysearch.graph.runtime import Runner
@@ -145,3 +146,16 @@ def check_drop(score: float, teacher_score: float, max_drop: float | None) -> No
         raise BudgetError(f"{fact} and past --max-drop {max_drop * 100:g}%, so nothing was exported. {cure}")
     if drop > _LARGE_DROP:
         warn(f"{fact}. {cure}")
+
+
+def check_score(scores: Scores, min_score: float | None) -> None:
+    if min_score is not None and scores.score < min_score:
+        cure = scores.defeat or "Allow more latency or more --time, or give more labelled rows."
+        raise BudgetError(
+            f"The model's {scores.metric} is {scores.score:.3f}, below --min-score {min_score:g}, so nothing was "
+            f"exported. {cure}"
+        )
+    if min_score is not None and scores.defeat:
+        raise BudgetError(f"{scores.defeat} Because of --min-score, nothing was exported.")
+    for each in scores.warnings:
+        warn(each)

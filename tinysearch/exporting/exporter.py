@@ -7,10 +7,18 @@ from importlib import metadata
 from pathlib import Path
 
 from tinysearch.architectures import Precision
-from tinysearch.exporting.checks import check_against_torch, check_drop, check_latency, check_size, graph_that_agrees
+from tinysearch.exporting.checks import (
+    check_against_torch,
+    check_drop,
+    check_latency,
+    check_score,
+    check_size,
+    graph_that_agrees,
+)
 from tinysearch.exporting.files import export_files
 from tinysearch.exporting.records import ExportRecord
 from tinysearch.exporting.scoring import plan_scoring
+from tinysearch.exporting.temperature import likeliest_temperature
 from tinysearch.exporting.thresholds import ThresholdConfig
 from tinysearch.graph.builder import estimate_file_bytes
 from tinysearch.graph.runtime import Runner
@@ -25,7 +33,7 @@ from tinysearch.serving.folder import MANIFEST, Manifest, different_export, exis
 from tinysearch.study.scoring import assess_graph
 from tinysearch.study.winners import Choice
 from tinysearch.supernet.loaded import LoadedSupernet
-from tinysearch.workdir import fingerprint
+from tinysearch.workdir import fingerprint, named
 
 _MOST_INT8_DROP = 0.01
 _MOST_TEACHER_TOKENS = 6000
@@ -37,6 +45,7 @@ class ExportConfig:
     overwrite: bool
     format: tuple[str, ...]
     max_drop: float | None
+    min_score: float | None
     seed: int
     thresholds: ThresholdConfig
 
@@ -73,11 +82,17 @@ def export_choice(
     weights = f"with {'refitted' if is_solved else 'inherited'} weights"
     weights = "trained further" if is_finetuned and record and record.result.steps else weights
     say(f"Exporting {choice.architecture} in {precision}, {weights}.")
+    existing = existing_manifest(folder, overwrite=config.overwrite)
+    is_users_own = student.is_teacher and choice.architecture == student.shape.architecture and not is_finetuned
+    # An older release's export is repeated as it was, and the user's own model keeps its outputs.
+    is_calibrated = not (is_users_own or (existing and existing.temperature is None))
+    temperature = likeliest_temperature(loaded, subnet) if is_calibrated else None
+    subnet = subnet.rescaled(1 / temperature, 0.0) if temperature and temperature != 1 else subnet
     shipped = loaded.judge.shipped(subnet)
     graph, dialect = graph_that_agrees(loaded, shipped, precision, fleet.dialect, fleet)
     spec, score = plan_scoring(loaded, subnet, Runner(graph.model), fleet.first.serving.batch, config.thresholds)
     identity = fingerprint(hashlib.sha256(graph.model).hexdigest(), loaded.tokenizer.to_str(), spec.key_inputs)
-    if (existing := existing_manifest(folder, overwrite=config.overwrite)) and existing.identity != identity:
+    if existing and existing.identity != identity:
         raise different_export(folder)
 
     check_against_torch(loaded, shipped, dialect)
@@ -88,6 +103,7 @@ def export_choice(
     if not spec.is_general:
         searched_drop = choice.search.max_drop if choice.search and choice.search.budget_ms else None
         check_drop(scores.score, scores.teacher_score, searched_drop if config.max_drop is None else config.max_drop)
+    check_score(scores, config.min_score)
 
     manifest = Manifest(
         identity=identity,
@@ -120,6 +136,8 @@ def export_choice(
         rates=scores.rates,
         licence=student.licence,
         teacher_model=lead.student.teacher_name,
+        temperature=temperature,
+        **named(scores, "calibration_error interval baselines warnings"),
     )
     write_export(folder, manifest, export_files(loaded, manifest, graph.model, subnet, card(manifest), config.format))
     shape, other = lead.student.shape, lead.student.other_teacher
@@ -131,6 +149,7 @@ def export_choice(
         "race": choice.search.race if choice.search else (),
         "cutoff": spec.cutoff,
         "devices": devices,
+        "to_label": lead.rows_to_label if lead.rows_to_label.exists() else None,
         "confirm": confirming_commands([folder], devices),
     }
     result = ExportResult(path=folder, teacher_ms=teacher_ms, teacher_size_bytes=teacher_bytes, **shared)

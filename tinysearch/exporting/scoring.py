@@ -4,13 +4,16 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
+from tinysearch.exporting.baselines import baseline_outputs, shortfalls, thin_evidence
 from tinysearch.exporting.evidence import Evidence, gather_evidence
 from tinysearch.exporting.thresholds import ThresholdConfig, with_cutoffs
 from tinysearch.graph.runtime import Runner
 from tinysearch.model.encoder import Encoder
 from tinysearch.progress import Progress
+from tinysearch.results import Baseline
+from tinysearch.serving.intervals import estimate
 from tinysearch.supernet.loaded import GeneralSupernet, LoadedSupernet, TaskSupernet
-from tinysearch.tasks import Detector, Outputs, Task, TaskSpec, Texts
+from tinysearch.tasks import Outputs, Task, TaskSpec, Texts
 from tinysearch.tokenization import encode
 
 
@@ -22,6 +25,12 @@ class Scores:
     rows: int
     rates: dict[str, float] = field(default_factory=dict)
     evidence: Evidence | None = None
+    calibration_error: float | None = None
+    interval: tuple[float, float] | None = None
+    baselines: tuple[Baseline, ...] = ()
+    warnings: tuple[str, ...] = ()
+    # The warning that --min-score makes an error.
+    defeat: str | None = None
 
 
 def plan_scoring(
@@ -51,11 +60,25 @@ def _on_text(loaded: GeneralSupernet, subnet: Encoder, runner: Runner, batch: in
 def _on_task(loaded: TaskSupernet, task: Task, teachers_task: Task, outputs_of: Callable[[Texts], Outputs]) -> Scores:
     test, answers = loaded.rows.test, loaded.answered("test")
     outputs, targets = outputs_of(test.texts), answers.targets("test")
-    return Scores(
-        task.metric,
+    score, teacher_score, plain = (
         task.score(outputs, targets),
         answers.score("test", teachers_task),
+        baseline_outputs(loaded),
+    )
+    models = [(task, outputs, targets), *((answers.task("test"), each, targets) for each in plain.values())]
+    own, *others = estimate(models) if plain else [None]
+    baselines = tuple(Baseline(name, *each) for name, each in zip(plain, others, strict=True) if each)
+    faults = dict(shortfalls(loaded, score, teacher_score, baselines))
+    return Scores(
+        task.metric,
+        score,
+        teacher_score,
         len(test),
-        task.rates(outputs, targets) if isinstance(task, Detector) and task.spec.cutoff else {},
+        task.reported_rates(outputs, targets),
         gather_evidence(test, targets, (task, outputs), (teachers_task, answers.outputs["test"])),
+        task.calibration_error(outputs, targets),
+        own.interval if own else None,
+        baselines,
+        (*faults, *thin_evidence(loaded)),
+        next((fault for fault, is_certain in faults.items() if is_certain), None),
     )

@@ -1,4 +1,4 @@
-"""Our own general checkpoints: a folder that works as --model."""
+"""Our own folders that work as --model: general checkpoints, and exports."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -6,6 +6,7 @@ from typing import Any
 
 from tinysearch.architectures import ModelSpec
 from tinysearch.results import Arch
+from tinysearch.serving.folder import MANIFEST, Export
 from tinysearch.workdir import read_record
 
 DESCRIPTION = "encoder.json"
@@ -26,3 +27,10 @@ class Description:
 def read_description(name: str) -> Description | None:
     path = Path(name) / DESCRIPTION
     return read_record(path, Description, CURE) if Path(name).is_dir() and path.exists() else None
+
+
+def task_export(name: str) -> Export | None:
+    """A general model's export is a checkpoint instead."""
+    folder = Path(name)
+    is_export = folder.is_dir() and (folder / MANIFEST).exists() and not (folder / DESCRIPTION).exists()
+    return Export(folder) if is_export else None

@@ -24,7 +24,7 @@ from transformers.utils.hub import cached_file
 
 from tinysearch.errors import InputError
 from tinysearch.model import autotinybert
-from tinysearch.model.checkpoint import read_description
+from tinysearch.model.checkpoint import read_description, task_export
 
 _CHECKPOINT_STEMS = (
     "config",
@@ -173,6 +173,8 @@ def revision(name: str) -> str:
     """Something that changes whenever the checkpoint does: a Hub commit, or a hash of a folder's files."""
     if not Path(name).is_dir():
         return f"{name}@{_config_file(name).parent.name}"
+    if export := task_export(name):
+        return export.manifest.identity
     digest = hashlib.sha256()
     # sentence-transformers keeps its modules in numbered folders.
     for path in sorted([*Path(name).iterdir(), *Path(name).glob("[0-9]_*/*")]):

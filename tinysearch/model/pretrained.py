@@ -1,5 +1,6 @@
 """A Hugging Face checkpoint as our encoder."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -8,13 +9,15 @@ import torch
 
 from tinysearch.architectures import Head, ModelSpec
 from tinysearch.errors import InputError
+from tinysearch.graph.recovery import recover_weights
 from tinysearch.model import autotinybert, hub
-from tinysearch.model.checkpoint import CURE, read_description
+from tinysearch.model.checkpoint import CURE, read_description, task_export
 from tinysearch.model.encoder import Encoder
 from tinysearch.model.families import FAMILIES
 from tinysearch.model.layout import from_state
 from tinysearch.model.sentence import Embedder, is_embedder
-from tinysearch.tasks import TASKS
+from tinysearch.serving.folder import SUBNET, Export
+from tinysearch.tasks import TASKS, class_index
 from tinysearch.tasks.spec import SavedHead
 from tinysearch.workdir import WEIGHTS
 
@@ -39,6 +42,17 @@ class Pretrained:
         bias = torch.full((head.outputs,), centre / head.scale)
         return self.encoder.under(head, kept | {"head/out": out, "head/out_bias": bias})
 
+    def with_classes(self, classes: Sequence[str]) -> Encoder:
+        """Under its own head, with these outputs. A class that is new to it starts as its others' mean."""
+        old, places = self.encoder, torch.from_numpy(class_index(self.classes or (), classes))
+        head = {
+            name: torch.cat([weight, weight.mean(-1, keepdim=True)], -1)[..., places] * old.spec.head.scale
+            for name, weight in old.weights.items()
+            if name.startswith("head/out")
+        }
+        spec = replace(old.spec, head=replace(old.spec.head, outputs=len(classes), scale=1.0))
+        return Encoder(spec, old.architecture, old.weights | head) if classes else old
+
     def as_embedder(self, embedder: Embedder) -> Encoder:
         return self.encoder.under(*embedder.as_head(self.encoder.architecture.hidden))
 
@@ -49,6 +63,8 @@ def can_be_cut(config: Any) -> bool:
 
 def trained_tasks(name: str) -> tuple[str, ...]:
     """The tasks that a checkpoint's own head could serve. No weights are read."""
+    if export := task_export(name):
+        return (export.manifest.goal.task,)
     config = hub.load_config(name)
     kind = None if not config.architectures and is_embedder(name) else hub.head_kind(config)
     head = SavedHead(kind, config.num_labels, config.problem_type, embeds=False)
@@ -61,6 +77,8 @@ def load_pretrained(name: str) -> Pretrained:
     """Load a model of a supported family from the Hub or a folder."""
     if own := read_description(name):
         return Pretrained(Encoder.load(Path(name) / WEIGHTS, own.spec, own.arch, CURE), None, own.is_supernet)
+    if export := task_export(name):
+        return Pretrained(_exported_encoder(export), export.manifest.goal.classes)
     config = hub.load_config(name)
     if hasattr(config, "qkv_size"):
         return Pretrained(autotinybert.load_encoder(config, hub.required_file(name, "pytorch_model.bin")), None)
@@ -78,6 +96,19 @@ def load_pretrained(name: str) -> Pretrained:
     spec = ModelSpec(backbone, family.head(config, kind or "SequenceClassification"))
     encoder = from_state(family, spec, architecture, model.state_dict())
     return Pretrained(encoder, hub.class_names(config) if kind and not missing else None)
+
+
+def _exported_encoder(export: Export) -> Encoder:
+    spec, shape, cure = export.manifest.spec, export.manifest.arch, "Export it again with --format onnx,hf --overwrite."
+    if SUBNET in export.manifest.files:
+        return Encoder.load(export.folder / SUBNET, spec, shape, cure)
+    if shape.is_evolved:
+        raise InputError(f"The weights of evolved layers cannot be read back from {export.folder}. {cure}")
+    try:
+        weights = recover_weights(export.model, spec, shape)
+    except ValueError as error:
+        raise InputError(f"The graph in {export.folder} is not the one that was exported. {cure}") from error
+    return Encoder(spec, shape, {name: torch.from_numpy(each) for name, each in weights.items()})
 
 
 def under_word_head(name: str, encoder: Encoder) -> tuple[Encoder, bool]:

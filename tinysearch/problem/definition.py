@@ -34,9 +34,10 @@ def define_problem(
     problem = Problem(
         spec, columns, {"train": len(rows.train), "valid": len(rows.valid), "test": len(rows.test)}, teacher
     )
-    teaching = (
-        trained and teacher and (teacher.revision, named(teacher.fit, "kept gain shift"), trained.tokenizer.truncation)
-    )
+    teaching = None
+    if trained and teacher:
+        teaching = [teacher.revision, named(teacher.fit, "kept gain shift"), trained.tokenizer.truncation]
+        teaching += [teacher.hypotheses] * bool(teacher.hypotheses)
     return replace(problem, key=fingerprint(problem.key_inputs, rows.key_inputs, teaching)), rows
 
 
@@ -45,8 +46,10 @@ def announce(problem: Problem, rows: Rows) -> None:
     classes = f", {len(spec.classes)} classes" if spec.classes else ""
     sizes = ", ".join(f"{count:,} {split}" for split, count in problem.row_counts.items())
     say(f"Task: {spec.task}{classes}, scored by {spec.metric}. Rows: {sizes}.")
+    if problem.has_few_labels and not rows.valid.labels:
+        say("No label is spared for validation, so the search goes by agreement with the teacher.")
     if not rows.test.labels:
-        say("The test rows have no labels, so the score is agreement with the teacher.")
+        say("The test rows have no labels, so the score is agreement with the teacher, and not accuracy.")
     for note in task_for(spec).notes():
         say(note)
 

@@ -35,6 +35,8 @@ class Rows:
     requested: int
     # The rest of the validation rows, which only a threshold needs.
     spare: Examples = field(default_factory=lambda: Examples([], None))
+    # Whether validation has to make do with altered rows.
+    valid_is_altered: bool = False
 
     def held_out(self, split: str) -> Examples:
         return {"valid": self.valid, "test": self.test}[split]
@@ -50,7 +52,13 @@ class Rows:
             [(part.texts, part.labels) for part in (self.train, self.valid, self.test)],
             self.unlabeled,
             self.requested,
+            *[self.train.chances] * bool(self.train.chances),
         ]
+
+    @property
+    def real_texts(self) -> list[tuple[str, ...]]:
+        """Those that may be learnt from, less the altered ones that were not asked for."""
+        return self.train.texts + self.unlabeled[: self.requested]
 
     def teaching_order(self) -> list[int]:
         """Indices into the training rows followed by the unlabeled ones."""
@@ -68,6 +76,8 @@ class TeacherRecord:
     size_bytes: int
     shape: Shape | None
     revision: str = ""
+    # Of an NLI model: for each class, the claim that its texts entail.
+    hypotheses: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -81,6 +91,8 @@ class Problem:
     corpora: dict[str, str] = field(default_factory=dict)
     # Empty in format 1, which kept the problem in the student's folder.
     key: str = ""
+    # Then the teacher is cross-validated on all labels, and students are validated by agreeing with it.
+    has_few_labels: bool = False
 
     FORMAT: ClassVar[int] = 2
 

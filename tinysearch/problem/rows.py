@@ -1,5 +1,6 @@
 """From the user's files to the rows that training uses."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -7,12 +8,14 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from tinysearch.dataset.augment import augment
+from tinysearch.dataset.class_names import in_words
 from tinysearch.dataset.reading import Dataset, ReadOptions, read_rows, require_learnable
 from tinysearch.dataset.splits import split_examples
-from tinysearch.errors import InputError
+from tinysearch.errors import InputError, first_few
 from tinysearch.problem.records import Rows
 from tinysearch.progress import warn
-from tinysearch.tasks import Examples, Task
+from tinysearch.tasks import TASKS, Examples, Task, class_index, label_names, unknown_names
+from tinysearch.tasks.classification import Classification
 from tinysearch.tokenization import encode
 
 # Augmentation adds this many rows for each real one, up to a total. With more real rows than that, it is off.
@@ -32,24 +35,37 @@ class DataConfig:
     label: str | None
     group: str | None
     task: str | None
+    classes: tuple[str, ...]
     augment: bool | None
     seed: int
 
 
-def read_training_file(config: DataConfig, hints: tuple[str, ...]) -> Dataset:
+def read_training_file(config: DataConfig, hints: tuple[str, ...], classes: Mapping[str, str]) -> Dataset:
     assert config.data
-    reading = ReadOptions(config.text, config.label, config.group, config.task, hints, labelled=None)
+    task = config.task or (Classification.name if classes else None)
+    reading = ReadOptions(config.text, config.label, config.group, task, hints, labelled=None, classes=list(classes))
     dataset = read_rows(config.data, reading)
-    require_learnable(dataset, config.data)
+    if classes and not dataset.examples.chances and not TASKS[dataset.task].one_class_per_row:
+        raise InputError(f"--classes is for {Classification.name}, not {dataset.task}. Leave it out, or --task.")
+    named = label_names(TASKS[dataset.task].names_in(dataset.examples.labels or ()))
+    if unknown := classes and unknown_names(list(classes), named):
+        raise InputError(
+            f"{config.data}: the column {dataset.columns.label!r} has labels that --classes lacks "
+            f"({first_few(unknown)}). Add them, or give --label none to ignore that column."
+        )
+    if not classes:
+        require_learnable(dataset, config.data)
     return dataset
 
 
-def gather_rows(dataset: Dataset, config: DataConfig) -> Rows:
-    """The training file split, with the other files' rows and altered ones."""
+def gather_rows(dataset: Dataset, config: DataConfig, classes: Sequence[str] = (), *, validates: bool = True) -> Rows:
+    """The training file split, with the other files' rows. Unless it `validates`, no labelled row is kept for that."""
     # The other files may name their columns differently, so the training file's are only a preference.
-    held = ReadOptions(task=dataset.task, labelled=True if dataset.columns.label else None, like=dataset.columns)
+    labelled = True if dataset.columns.label else None
+    held = ReadOptions(task=dataset.task, labelled=labelled, like=dataset.columns, classes=classes)
     files = ((config.valid, held), (config.test, held), (config.unlabeled, replace(held, labelled=False)))
     valid, test, unlabeled = (_with_text(read_rows(path, how).examples) if path else None for path, how in files)
+    valid = valid or (None if validates else Examples([], None))
     splits = split_examples(_with_text(dataset.examples), valid=valid, test=test, seed=config.seed, task=dataset.task)
     for note in splits.notes:
         warn(note)
@@ -59,11 +75,29 @@ def gather_rows(dataset: Dataset, config: DataConfig) -> Rows:
     if leaked := sum(row in held_out for row in extra):
         warn(f"{leaked:,} unlabeled rows are also validation or test rows, and are left out of training.")
     extra = [row for row in extra if row not in held_out]
-    given = len(extra)
-    if config.augment or (config.augment is None and len(train) + given < _MOST_AUGMENTED):
-        count = max(min(_AUGMENTED_PER_ROW * len(train), _MOST_AUGMENTED), len(train))
-        extra += [row for row in augment(train.texts + extra, count, config.seed) if row not in held_out]
-    return Rows(train, splits.valid, splits.test, extra, len(extra) if config.augment else given)
+    return Rows(train, splits.valid, splits.test, extra, len(extra))
+
+
+def with_altered_rows(rows: Rows, config: DataConfig) -> Rows:
+    if not (config.augment or (config.augment is None and len(rows.real_texts) < _MOST_AUGMENTED)):
+        return rows
+    held_out = {*rows.valid.texts, *rows.test.texts}
+    count = max(min(_AUGMENTED_PER_ROW * len(rows.train), _MOST_AUGMENTED), len(rows.train))
+    extra = rows.unlabeled + [row for row in augment(rows.real_texts, count, config.seed) if row not in held_out]
+    return replace(rows, unlabeled=extra, requested=len(extra) if config.augment else rows.requested)
+
+
+def with_class_names(rows: Rows, classes: Mapping[str, str]) -> Rows:
+    """Each class's own words become one more labelled row. Training rows with no labels become unlabelled ones."""
+    texts: list[tuple[str, ...]] = [(in_words(*each),) for each in classes.items()]
+    train = rows.train
+    if len(train.texts[0]) > 1:
+        raise InputError("--classes is for single texts, and these are pairs. Choose one column with --text.")
+    if train.labels is None:
+        unlabeled = train.texts + rows.unlabeled
+        return replace(rows, train=Examples(texts, list(classes)), unlabeled=unlabeled, requested=len(unlabeled))
+    labels = [list(classes)[index] for index in class_index(list(classes), train.labels)]
+    return replace(rows, train=Examples(texts + train.texts, [*classes, *labels]))
 
 
 def as_task_reads(rows: Rows, task: Task) -> Rows:

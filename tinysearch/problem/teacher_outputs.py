@@ -11,7 +11,7 @@ from tinysearch.architectures import Head
 from tinysearch.config.clock import CHECKPOINT_SECONDS, Allowance
 from tinysearch.problem.records import Rows
 from tinysearch.problem.teachers import Teacher, answer_in_time
-from tinysearch.tasks import Outputs, Targets, Task, TaskSpec, Texts, ragged, task_for
+from tinysearch.tasks import Detector, Indices, Outputs, Targets, Task, TaskSpec, Texts, ragged, task_for
 from tinysearch.tokenization import encode
 from tinysearch.training.accelerator import Accelerator
 from tinysearch.training.loop import TrainerConfig
@@ -20,6 +20,9 @@ from tinysearch.training.task_trainer import TaskTrainer
 from tinysearch.workdir.tensor_files import load_arrays, save_arrays
 
 SPLITS = ("valid", "test", "train")
+# Where labels are few: for each labelled row, the outputs of a teacher that was fitted without it.
+FOLDS = "folds"
+_MOST_REPEATS = 5
 
 
 @dataclass
@@ -48,6 +51,10 @@ class TeacherOutputs:
 
     def task(self, split: str) -> Task:
         return task_for(replace(self.task_spec, labelled=self.rows.held_out(split).labels is not None))
+
+    @property
+    def labelled_task(self) -> Task:
+        return task_for(replace(self.task_spec, labelled=True))
 
     def texts(self, split: str) -> Texts:
         if split == "train":
@@ -110,18 +117,14 @@ class TeacherOutputs:
         trains_words: bool = False,
     ) -> TaskTrainer:
         """It learns from the first `rows_taught` rows that the teacher answers, and from every labelled one."""
-        train, order, task = self.rows.train, np.array(self.rows.teaching_order()), self.task("valid")
-        labels, everything = train.labels or [], train.texts + self.rows.unlabeled
-        used = order[(np.arange(len(order)) < rows_taught) | (order < len(labels))]
-        texts = [everything[row] for row in used]
-        targets = task.targets(texts, [labels[row] if row < len(labels) else None for row in used])
-        labelled = LabelledRows(
-            encode(tokenizer, task, texts), targets, _padded(self.outputs["train"][:rows_taught], len(used))
-        )
+        order, labels = np.array(self.rows.teaching_order()), len(self.rows.train.labels or ())
+        used = order[(np.arange(len(order)) < rows_taught) | (order < labels)]
+        labelled = self.learnt_rows(tokenizer, used, self.outputs["train"][:rows_taught])
         # Real rows teach more than altered ones, so they repeat until they make up about half.
-        real = np.flatnonzero(used < len(train) + self.rows.requested)
+        real = np.flatnonzero(used < len(self.rows.real_texts))
         repeats = round((len(used) - len(real)) / len(real)) - 1
-        labelled = labelled.take(np.concatenate([np.arange(len(used)), *[real] * repeats]))
+        labelled = labelled.take(np.concatenate([np.arange(len(used)), *[real] * min(repeats, _MOST_REPEATS)]))
+        labelled = labelled.take(labelled.with_rare_repeated())
         return TaskTrainer(
             training=labelled.for_training(),
             validation=self.validation(tokenizer),
@@ -129,6 +132,16 @@ class TeacherOutputs:
             accelerator=accelerator,
             config=config,
         )
+
+    def learnt_rows(self, tokenizer: Tokenizer, used: Indices, answered: Outputs) -> LabelledRows:
+        """These training rows, of which the first are `answered`. Probabilities in the file overrule an answer."""
+        train, task, everything = self.rows.train, self.labelled_task, self.rows.train.texts + self.rows.unlabeled
+        texts, labels, taught = [everything[row] for row in used], train.labels or [], _padded(answered, len(used))
+        if train.chances and isinstance(task, Detector):
+            stated = task.stated_logits([train.chances[row] if row < len(train) else {} for row in used])
+            taught = np.where(np.isfinite(stated), stated, taught)
+        targets = task.targets(texts, [labels[row] if row < len(labels) else None for row in used])
+        return LabelledRows(encode(tokenizer, task, texts), targets, taught)
 
     def _save(self) -> None:
         stored = {}

@@ -15,6 +15,7 @@ from tinysearch.errors import InputError
 from tinysearch.graph.builder import build_graph
 from tinysearch.graph.runtime import Runner
 from tinysearch.model import hub
+from tinysearch.model.checkpoint import task_export
 from tinysearch.model.encoder import Encoder
 from tinysearch.model.forward import Forward
 from tinysearch.model.pretrained import Pretrained, can_be_cut, load_pretrained, trained_tasks
@@ -120,14 +121,14 @@ class Teacher:
         encoded = encode(self.tokenizer, self.task, texts)
         return encoded.gather(self.network.run_by_length(encoded.windows))
 
-    def quickened(self, texts: Texts, exact: Outputs) -> "Teacher":
+    def quickened(self, texts: Texts, exact: Outputs, most_shift: float = _MOST_INT8_SHIFT) -> "Teacher":
         """On a CPU, the teacher as an int8 graph, if that gives nearly its `exact` answers for these texts."""
         if not isinstance(self.network, OwnNetwork) or self.network.accelerator.device.type != "cpu":
             return self
         encoder = self.network.encoder
         graph = build_graph(encoder.spec, encoder.architecture, encoder.arrays(), "int8")
         quick = replace(self, network=Runner(graph.model))
-        return quick if self.task.shift(quick.answer(texts), exact) < _MOST_INT8_SHIFT else self
+        return quick if self.task.shift(quick.answer(texts), exact) < most_shift else self
 
 
 @dataclass(frozen=True)
@@ -163,6 +164,10 @@ def load_trained(
     if output != "embedding" and task not in trained_tasks(name):
         raise untrained
     config, own_tokenizer = hub.load_config(name), hub.load_tokenizer(name)
+    if export := task_export(name):
+        encoder, goal = (loaded or load_pretrained(name)).encoder.to(accelerator.device), export.manifest.goal
+        tokenizer = cutting_at(export.tokenizer, min(max_length, encoder.spec.backbone.positions))
+        return Trained(name, OwnNetwork(encoder, accelerator), tokenizer, goal.classes, goal.prefixes)
     embedder = read_embedder(name) if output == "embedding" else None
     tokenizer = lower_casing(own_tokenizer.backend_tokenizer, bool(embedder and embedder.lower_case))
     prefixes = embedder.prefixes if embedder else {}

@@ -6,7 +6,7 @@ import re
 from tinysearch.profiling.latencies import describe_latency
 from tinysearch.serving.folder import Manifest
 from tinysearch.tasks import task_for
-from tinysearch.units import format_bytes
+from tinysearch.units import format_bytes, in_brackets
 
 _GENERAL_CODE = "print(outputs[0].shape)  # rows, tokens, hidden units"
 _GENERAL_NOTE = "It has no task yet. To train it for one, give this folder as `--model` to `tinysearch run`."
@@ -59,8 +59,10 @@ def model_card(manifest: Manifest) -> str:
         "Size": format_bytes(manifest.size_bytes),
         "Latency": "; ".join(f"{describe_latency(each)} on {_as_code(str(each.device))}" for each in manifest.devices),
         "Operators": "standard ONNX only" if manifest.portable else "standard ONNX and ONNX Runtime's own",
-        f"Test {manifest.metric}": f"{manifest.score:.3f} on {manifest.rows:,} rows",
+        f"Test {manifest.metric}": f"{manifest.score:.3f} on {manifest.rows:,} rows{in_brackets(manifest.interval)}",
         f"Teacher's {manifest.metric}": f"{manifest.teacher_score:.3f}",
+        **{f"Baseline, {each.name}": f"{each.score:.3f}{in_brackets(each.interval)}" for each in manifest.baselines},
+        **({} if (error := manifest.calibration_error) is None else {"Calibration error": f"{error:.3f}"}),
         "Input": f"{'A pair of texts' if is_pair else 'One text'}, cut at {manifest.max_length} tokens",
     }
     facts |= {"Labels": f"{len(spec.classes)}, listed in `config.json`"} if spec.classes else {}
@@ -73,6 +75,7 @@ def model_card(manifest: Manifest) -> str:
             "",
             _origin(manifest),
             "",
+            *(line for each in manifest.warnings for line in (f"**Warning:** {_as_text(each)}", "")),
             *(f"- **{name}:** {value}" for name, value in facts.items()),
             "",
             "## Serving",
@@ -99,3 +102,7 @@ def _origin(manifest: Manifest) -> str:
 def _as_code(text: str) -> str:
     """A Markdown code span that the text cannot break out of."""
     return "`" + re.sub(r"[`\s]+", " ", text) + "`"
+
+
+def _as_text(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>&~|!:@$]", r"\\\g<0>", " ".join(text.split()))

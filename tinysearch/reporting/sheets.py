@@ -59,6 +59,8 @@ def _records(piece: Piece) -> Iterator[tuple[dict[str, Any], tuple[str, ...]]]:
 
 def _cell(value: object, *, is_text: bool) -> object:
     """An apostrophe keeps a spreadsheet from running a cell as a formula."""
+    if value is None:
+        return ""
     if not isinstance(value, str):
         return value if isinstance(value, int | float) else json.dumps(value, ensure_ascii=False)
     is_harmless = not _FORMULA.match(value) or (not is_text and _NEGATIVE_NUMBER.fullmatch(value))

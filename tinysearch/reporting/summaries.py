@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterable, Sequence
 from functools import singledispatch
+from pathlib import Path
 
 from rich import box
 from rich.console import Console
@@ -12,7 +13,7 @@ from rich.text import Text
 from tinysearch import results
 from tinysearch.profiling.latencies import describe_latency
 from tinysearch.progress import printable
-from tinysearch.units import format_bytes, format_ms
+from tinysearch.units import format_bytes, format_ms, in_brackets
 
 _MOST_LABELS = 20
 _MOST_SHOWN = 300
@@ -42,6 +43,7 @@ def _train(result: results.TrainResult) -> None:
         f"Supernet {result.arch}, {how}. Validation {result.metric}: "
         f"{result.score:.3f} over small to large subnets, {result.teacher_score:.3f} for the teacher."
     )
+    _to_label(result.to_label)
     _line("Next: tinysearch search --latency 20ms")
 
 
@@ -131,7 +133,7 @@ def _export(result: results.ExportResult) -> None:
     exports = result.results or (result,)
     for each in exports:
         _race(each.race)
-        _line(f"{each.path}: {each.arch}{f', from {each.student}' * bool(each.race)}{_rates(each.rates)}")
+        _line(f"{each.path}: {each.arch}{f', from {each.student}' * bool(each.race)}{_rates(each)}")
         if each.confirm or each.devices[1:]:
             _latencies(each)
     teacher_ms = format_ms(result.teacher_ms) if result.teacher_ms else "not timed"
@@ -143,13 +145,14 @@ def _export(result: results.ExportResult) -> None:
             (
                 str(each.path),
                 each.precision,
-                f"{each.score:.3f}",
+                f"{each.score:.3f}{in_brackets(each.interval)}",
                 format_ms(ms),
                 speedup,
                 format_bytes(each.size_bytes),
             )
         )
-    title = f"On {result.rows:,} test rows; latency at {result.serving}"
+    rows += [(each.name, "", f"{each.score:.3f}{in_brackets(each.interval)}", "", "", "") for each in result.baselines]
+    title = f"On {result.rows:,} test rows{', with 95% intervals' * bool(result.interval)}; latency at {result.serving}"
     _table(
         title,
         (
@@ -162,6 +165,9 @@ def _export(result: results.ExportResult) -> None:
         ),
         rows,
     )
+    if result.to_label and result.metric.startswith("agreement"):
+        _line("This score is agreement with a teacher that had no labels. It does not say how often either is right.")
+    _to_label(result.to_label)
 
 
 @print_summary.register
@@ -181,7 +187,15 @@ def _bench(result: results.BenchResult) -> None:
 
 @print_summary.register
 def _eval(result: results.EvalResult) -> None:
-    _line(f"{result.metric} {result.score:.4f} on {result.rows:,} rows{_rates(result.rates)}")
+    _line(f"{result.metric} {result.score:.4f} on {result.rows:,} rows{_rates(result)}")
+    if result.against_score is not None:
+        lead = f"{result.score - result.against_score:+.3f}{in_brackets(result.lead)}"
+        _line(f"{result.against}: {result.against_score:.4f}. The export's lead is {lead}.")
+    if result.against:
+        differing = "" if result.disagreements is None else f"; they differ on {result.disagreements:,} rows"
+        _line(f"Agreement with {result.against}: {result.agreement:.4f}{differing}.")
+    if result.path:
+        _line(f"Wrote the disagreements to {result.path}, strongest first.")
 
 
 @print_summary.register
@@ -189,7 +203,8 @@ def _predict(result: results.PredictResult) -> None:
     if result.path:
         _line(f"Wrote {result.rows:,} rows to {result.path}.")
     for prediction in result.predictions:
-        _line("\t".join(" ".join(part.split()) for part in prediction.printed()))
+        cells = prediction.printed_classes() if result.top else prediction.printed()
+        _line("\t".join(" ".join(part.split()) for part in cells))
 
 
 def _race(race: Sequence[results.Entrant]) -> None:
@@ -213,8 +228,14 @@ def _race(race: Sequence[results.Entrant]) -> None:
         )
 
 
-def _rates(rates: dict[str, float]) -> str:
-    return "".join(f", {name.replace('_', ' ')} {rate:.2%}" for name, rate in rates.items())
+def _rates(result: results.ExportResult | results.EvalResult) -> str:
+    rates = "".join(f", {name.replace('_', ' ')} {rate:.2%}" for name, rate in result.rates.items())
+    return rates + ("" if result.calibration_error is None else f", calibration error {result.calibration_error:.3f}")
+
+
+def _to_label(path: Path | None) -> None:
+    if path:
+        _line(f"To do better, fill in the labels in {path}. Then give it as --data, and your text as --unlabeled.")
 
 
 def _latencies(result: results.SearchResult | results.ExportResult) -> None:

@@ -10,7 +10,7 @@ from tinysearch.errors import InputError, first_few
 from tinysearch.progress import Progress, warn
 from tinysearch.results import EvalResult
 from tinysearch.serving.model import Model
-from tinysearch.tasks import Detector, Examples, Outputs, Task, TaskSpec, Texts, label_names, task_for, unknown_names
+from tinysearch.tasks import Examples, Outputs, Task, TaskSpec, Texts, label_names, task_for, unknown_names
 from tinysearch.tasks.embedding import cosines, recall_at_10
 from tinysearch.tasks.regression import Regression
 from tinysearch.tasks.task import checked_metric
@@ -20,15 +20,31 @@ from tinysearch.tokenization import report_cut
 def evaluate(model: Model, path: Path, reading: ReadOptions, metric: str | None) -> EvalResult:
     if not model.task.has_labels:
         return _evaluate_pairs(model, path, reading, metric)
-    spec = model.task.spec
-    task = task_for(replace(spec, labelled=True, metric=model.task.checked_metric(metric or spec.metric)))
-    examples = read_rows(path, replace(reading, task=task.name, like=model.export.manifest.columns)).examples
-    if examples.labels is None:
-        raise InputError("A score needs labels. Name their column with --label.")
-    _check_labels(task, examples.labels)
-    (outputs, rows_cut), targets = _outputs(model, examples.texts), task.targets(examples.texts, examples.labels)
-    rates = task.rates(outputs, targets) if isinstance(task, Detector) and spec.cutoff else {}
-    return EvalResult(task.metric, task.score(outputs, targets), len(examples), rows_cut, rates)
+    if (examples := read_examples(model, path, reading)).labels is None:
+        raise InputError(
+            f"A score needs labels, and none are read from {path}. Name their column with --label, "
+            "or give --against to compare with another model."
+        )
+    task, (outputs, rows_cut) = scoring_task(model.task, metric), predict_rows(model, examples.texts)
+    return score_rows(task, examples, outputs, rows_cut)
+
+
+def read_examples(model: Model, path: Path, reading: ReadOptions) -> Examples:
+    """With labels, if the file has any."""
+    reading = replace(reading, task=model.task.name, labelled=None, like=model.export.manifest.columns)
+    examples = read_rows(path, replace(reading, classes=model.task.spec.classes)).examples
+    _check_labels(model.task, examples.labels or [])
+    return examples
+
+
+def scoring_task(task: Task, metric: str | None) -> Task:
+    return task_for(replace(task.spec, labelled=True, metric=task.checked_metric(metric or task.spec.metric)))
+
+
+def score_rows(task: Task, examples: Examples, outputs: Outputs, rows_cut: int) -> EvalResult:
+    scored = outputs, task.targets(examples.texts, examples.labels or ())
+    rates, calibration_error = task.reported_rates(*scored), task.calibration_error(*scored)
+    return EvalResult(task.metric, task.score(*scored), len(examples), rows_cut, rates, calibration_error)
 
 
 def _check_labels(task: Task, labels: list[str]) -> None:
@@ -37,7 +53,10 @@ def _check_labels(task: Task, labels: list[str]) -> None:
         unit = "rows" if task.one_class_per_row else "mentions"
         fact = f"{len(unknown):,} {unit} have labels that the model lacks ({first_few(label_names(unknown))})"
         if len(unknown) == len(mentions):
-            raise InputError(f"All {fact}. Spell them as it does ({first_few(task.spec.classes)}), or give --label.")
+            raise InputError(
+                f"All {fact}. Spell them as it does ({first_few(task.spec.classes)}), or give --label. "
+                "With --against, --label none ignores them."
+            )
         warn(f"{fact}, and count as wrong.")
 
 
@@ -49,9 +68,9 @@ def _evaluate_pairs(model: Model, path: Path, reading: ReadOptions, metric: str 
         raise InputError(f"An embedder is scored on pairs, and {path} has none. Name their two columns with --text.")
     metrics = Regression.metrics[:2] if pairs.labels else ("recall@10",)
     metric = checked_metric(metric or metrics[0], metrics, "an embedder on these pairs")
-    firsts, first_cut = _outputs(model, [row[:1] for row in pairs.texts])
+    firsts, first_cut = predict_rows(model, [row[:1] for row in pairs.texts])
     places = {text: place for place, text in enumerate(dict.fromkeys(row[1] for row in pairs.texts))}
-    seconds, second_cut = _outputs(model, [(text,) for text in places], "query" if pairs.labels else "passage")
+    seconds, second_cut = predict_rows(model, [(text,) for text in places], "query" if pairs.labels else "passage")
     score = _pair_score(metric, pairs, firsts, seconds, [places[row[1]] for row in pairs.texts])
     return EvalResult(metric, score, len(pairs), first_cut + second_cut)
 
@@ -63,7 +82,7 @@ def _pair_score(metric: str, pairs: Examples, firsts: Outputs, seconds: Outputs,
     return scorer.score(cosines(firsts, seconds[own])[:, np.newaxis], scorer.targets(pairs.texts, pairs.labels))
 
 
-def _outputs(model: Model, rows: Texts, role: str = "query") -> tuple[Outputs, int]:
+def predict_rows(model: Model, rows: Texts, role: str = "query") -> tuple[Outputs, int]:
     with Progress("Predicting") as progress:
         outputs, rows_cut = model.outputs(rows, role, progress)
     report_cut(rows_cut, len(rows), model.export.manifest.max_length, Model.READ_MORE)

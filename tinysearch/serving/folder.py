@@ -13,7 +13,7 @@ from tokenizers import Tokenizer
 from tinysearch.architectures import ModelSpec, Precision
 from tinysearch.dataset.columns import Columns
 from tinysearch.errors import InputError
-from tinysearch.results import Arch, Latency
+from tinysearch.results import Arch, Baseline, Latency
 from tinysearch.tasks import TaskSpec
 from tinysearch.tokenization import cutting_at, read_tokenizer
 from tinysearch.workdir import atomic, read_record, tidy, write_record
@@ -76,6 +76,17 @@ class Manifest:
     # That of `base_model`, where it is known.
     licence: str | None = None
     teacher_model: str | None = None
+    # What calibration divided the logits by. The graph holds it.
+    temperature: float | None = None
+    calibration_error: float | None = None
+    interval: tuple[float, float] | None = None
+    baselines: tuple[Baseline, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def FORMAT(self) -> int:
+        """A reader of format 1 would label the texts that are to be rejected."""
+        return 1 if self.goal.reject_below is None else 2
 
 
 def existing_manifest(folder: Path, *, overwrite: bool) -> Manifest | None:

@@ -15,9 +15,10 @@ from tinysearch.results import Candidate
 from tinysearch.study.budget import Budget, PricedSpace
 from tinysearch.study.finalists import Timer
 from tinysearch.study.searches import SearchConfig
+from tinysearch.supernet.catalogue import Start, choose_starts
 from tinysearch.supernet.loaded import OtherStart, TaskSupernet
 from tinysearch.supernet.records import Supernet
-from tinysearch.supernet.starts import Start, choose_starts, refused_start, store_other_start
+from tinysearch.supernet.starts import refused_start, store_other_start
 from tinysearch.workdir import Unfinished, fingerprint
 
 _ENTERING_SHARE, _CALIBRATING_SECONDS = 0.4, 6.0
@@ -67,14 +68,14 @@ class OtherStarts:
             seconds = share().seconds_left
             return math.inf if are_named or seconds is None else seconds // _FEWEST_SECONDS - 1 - len(entries)
 
-        for start in choose_starts(self.config.students, self.lead.rows.train.texts):
+        for start in choose_starts(self.config.students, self.lead.rows.real_texts):
             if start in self._left_out:
                 continue
             if places_left() < 1 or (entering.expired and not are_named):
                 say(f"There is no time for {start.model} to race for {budget.name}. A later `search` has time.")
                 continue
             try:
-                other = self._open(store_other_start(self.lead, start).key)
+                other = self.lead if self._is_lead(start) else self._open(store_other_start(self.lead, start).key)
                 self.fleet.cover(other.spec, other.supernet.space.largest, self.config.probes, entering)
             except InputError as error:
                 if are_named:
@@ -88,7 +89,14 @@ class OtherStarts:
             entries += [(other.supernet.key, each) for place, each in enumerate(shapes) if place < places]
         return entries
 
-    def _open(self, key: str) -> OtherStart:
+    def _is_lead(self, start: Start) -> bool:
+        """Under a head that reads the mean, --model is already what this start would be made into."""
+        is_alike = self.lead.solves and self.lead.spec.head.pooling == "mean"
+        return is_alike and start.model == self.lead.supernet.student.model
+
+    def _open(self, key: str) -> TaskSupernet:
+        if key == self.lead.supernet.key:
+            return self.lead
         other = OtherStart(Supernet(self.lead.supernet.workdir, key), self.lead.config, None, lead=self.lead)
         return self._loaded.setdefault(key, other)
 

@@ -34,8 +34,6 @@ from tinysearch.workdir import Unfinished, Workdir, named
 # A task with an output for each token takes much longer to learn.
 _MOST_KEPT, _MOST_KEPT_BY_TOKEN = 0.25, 0.1
 _CLOSE_TO_TEACHER = 0.005
-# A teacher that came fine-tuned, and scores this well on the validation rows, has probably been trained on them.
-_MEMORISED = 0.97
 _JUDGING_TOKENS, _JUDGING_ROWS = 16_000, 200
 _FIRST_STEPS, _MOST_EPOCHS = 25, 4
 _OF_THE_SEARCH = "metric teacher_score max_drop vocab_size finalists"
@@ -70,8 +68,8 @@ def judging_rows(lead: TaskSupernet) -> TeacherOutputs:
     """Validation rows that do not favour the teacher's own subnets, with what to judge them by."""
     outputs, count = lead.answered("valid"), len(lead.validation.leading(_JUDGING_TOKENS, _JUDGING_ROWS))
     valid, answers = lead.rows.valid.take(range(count)), outputs.held_out("valid")[:count]
-    may_have_seen = valid.labels and lead.supernet.problem.teacher and not lead.validation.task.scored_by_group
-    if may_have_seen and outputs.score("valid") >= _MEMORISED and (altered := augment(valid.texts, count, seed=0)):
+    is_flattered = lead.teacher_knows_validation and not lead.validation.task.scored_by_group
+    if is_flattered and (altered := augment(valid.texts, count, seed=0)):
         say("The teacher seems to know the validation rows, so the race is for agreement on altered copies of them.")
         valid, answers = Examples(altered, None), lead.teacher().answer(altered)
     elif valid.labels:
@@ -91,6 +89,7 @@ class Race:
         """
         lead = self.others.lead
         entrants = [Contender(lead, found.finalists[0]), *self.others.contenders(budget, share, self.unfinished)]
+        entrants = list({each.name: each for each in reversed(entrants)}.values())[::-1]
         if len(entrants) == 1:
             return found
         for each in entrants:

@@ -15,6 +15,7 @@ from tinysearch.model import hub
 from tinysearch.model.branches import Branches
 from tinysearch.model.encoder import Encoder
 from tinysearch.problem.corpus import held_out_rows
+from tinysearch.problem.entailment import ZeroShot
 from tinysearch.problem.records import ROWS, TEACHER_WEIGHTS, Rows
 from tinysearch.problem.rows import with_enough_validation
 from tinysearch.problem.teacher_outputs import TeacherOutputs
@@ -34,6 +35,8 @@ from tinysearch.training.objectives import LabelledRows
 from tinysearch.training.task_trainer import TaskTrainer
 from tinysearch.training.text_trainers import TextTrainer
 from tinysearch.workdir import WEIGHTS, read_record, retrain_cure
+
+_MEMORISED = 0.97
 
 
 @dataclass
@@ -237,12 +240,19 @@ class TaskSupernet(LoadedSupernet):
         """The whole model keeps its own weights, which sharing could only harm."""
         return self.pretrained if architecture == self.supernet.space.largest else self.shared
 
+    @property
+    def teacher_knows_validation(self) -> bool:
+        """One that came fine-tuned, and scores this well on the validation rows, has probably been trained on them."""
+        may_have_seen = self.rows.valid.labels and self.supernet.problem.teacher
+        return bool(may_have_seen) and self.teacher_score("valid") >= _MEMORISED
+
     def teacher(self) -> Teacher:
         student, task = self.supernet.student, task_for(self.supernet.problem.task_spec)
         if other := student.other_teacher:
             if other.revision not in ("", hub.revision(other.name)):
                 raise InputError(f"The teacher {other.name!r} has changed since `train`. Run that again.")
-            return load_trained(other.name, task.name, student.max_length, self.accelerator).teacher(task, other.fit)
+            trained = load_trained(other.name, task.name, student.max_length, self.accelerator)
+            return (ZeroShot.of(trained, other.hypotheses) if other.hypotheses else trained).teacher(task, other.fit)
         return Teacher(OwnNetwork(self._whole, self.accelerator), self._full_tokenizer, task)
 
     @cached_property

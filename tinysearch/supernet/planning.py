@@ -31,7 +31,7 @@ def warn_if_time_is_short(job: Job, budgets: int) -> None:
     row_seconds = _seconds_for_each(student.answer, timed)
     teacher_seconds = _seconds_for_each(job.other_teacher.answer, timed) if job.other_teacher else row_seconds
     rate = row_tokens / row_seconds
-    tuning = _TUNING / rate if job.needs_tuning else 0.0
+    tuning = len(job.rows.train) * row_seconds if job.problem.has_few_labels else _TUNING / rate * job.needs_tuning
     needed = _LOADING_SECONDS + tuning + _SORTING_AND_STATES / rate
     needed += teacher_seconds * (len(valid) + len(job.rows.test) * bool(budgets))
     needed += budgets * (_SECONDS_FOR_EACH_BUDGET + _EACH_BUDGET / rate)

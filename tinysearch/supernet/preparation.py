@@ -1,7 +1,6 @@
 """Before a supernet trains: store the problem, have the teacher answer, then fine-tune, sort and store the student."""
 
 import itertools
-import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -21,23 +20,18 @@ from tinysearch.problem.teachers import OwnNetwork, Teacher
 from tinysearch.progress import Progress, say
 from tinysearch.supernet.job import Job, TaskJob
 from tinysearch.supernet.ordering import order_by_importance
-from tinysearch.supernet.probe import fit_probe, read_frozen, tune_last_layer
 from tinysearch.supernet.records import TOKENIZER, Student, Supernet, SupernetRecord
 from tinysearch.supernet.text_job import TextJob, text_trainer
+from tinysearch.supernet.tuning import tune
 from tinysearch.tokenization import shuffled_batches, tokenize
 from tinysearch.training.history import Check, History
-from tinysearch.training.loop import Trainer, usual_rate
-from tinysearch.training.task_trainer import TaskTrainer
-from tinysearch.workdir import RECORD, WEIGHTS, Unfinished, Workdir, atomic, read_record, retrain_cure, write_record
+from tinysearch.training.loop import Trainer
+from tinysearch.workdir import RECORD, WEIGHTS, Workdir, atomic, read_record, retrain_cure, write_record
 
 # Shares of the time that is left when each step begins.
-_TUNING_SHARE, _PROBE_SHARE = 0.6, 0.7
-# When a solved head leaves this little of the loss, fine-tuning needs the time of this many frozen passes to gain.
-_LITTLE_LEFT, _FEWEST_PASSES = 0.15, 8
 _SORTING_SHARE = 0.05
 _HELD_OUT_SHARE = 0.04
 _ANSWERING_SHARE = 0.28
-_TUNING_RATE_FACTOR, _GENTLEST = 0.7, 0.2
 _SORTING_TOKENS, _SORTING_ROWS, _MOST_SORTING_TOKENS = 10_000, 256, 20_000
 _MANY_ROWS, _COMPARED_TOKENS = 2000, 4000
 USUAL_STEPS = 2000
@@ -74,7 +68,7 @@ def prepare_student(supernet: Supernet, job: Job, allowance: Allowance) -> Prepa
 
     rows_taught = taught_by(job.other_teacher) if job.other_teacher else 0
     if not folder.exists():
-        tuning = _tune(job, job.trainer(outputs, rows_taught), allowance, unfinished) if job.needs_tuning else None
+        tuning = tune(job, outputs, rows_taught, allowance, unfinished) if job.needs_tuning else None
         batches = _sorting_batches(job, allowance.share(_SORTING_SHARE))
         encoder = order_by_importance(job.encoder, batches, bf16=job.accelerator.bf16) if job.sorts else job.encoder
         save_student(folder, replace(job.student, tuning=tuning), encoder, job.tokenizer)
@@ -181,45 +175,9 @@ def _answer(job: TaskJob, teacher: Teacher, answers: TeacherOutputs, allowance: 
     return taught
 
 
-def _tune(job: TaskJob, trainer: TaskTrainer, allowance: Allowance, unfinished: Unfinished) -> History:
-    head, stated_rate = job.encoder.spec.head, job.config.trainer.learning_rate
-    allowance = allowance.share_of_time(_TUNING_SHARE).or_else(
-        usual_steps=min(max(trainer.steps_in(4), 150), 1500), most_steps=max(trainer.steps_in(8), 300)
-    )
-    rate = _TUNING_RATE_FACTOR * (stated_rate or usual_rate(job.encoder.architecture.hidden))
-    new_head = head.output != "embedding" and not job.student.from_random
-    checkpoint = unfinished.checkpoint("tuning")
-    # A frozen model's state says little of how two texts relate.
-    probes = new_head and head.pooling != "none" and len(job.rows.train.texts[0]) == 1 and not job.config.steps
-    if probes and not checkpoint.exists():
-        started = time.monotonic()
-        frozen = read_frozen(job.encoder, trainer, allowance.share(_PROBE_SHARE))
-        left = fit_probe(job.encoder, frozen)
-        ends_soon = allowance.reserving(_FEWEST_PASSES * (time.monotonic() - started)).expired
-        if left < _LITTLE_LEFT and ends_soon:
-            history = History((frozen.check(job.encoder, [job.encoder.architecture]),), 0)
-            if head.pooling == "first" and not allowance.expired:
-                history = tune_last_layer(job.encoder, frozen, allowance)
-            what = "a head and the last layer" if history.steps else "a head"
-            say(f"Fitted {what} to {job.student.model}, otherwise frozen: validation score {history.best.score:.3f}.")
-            return history
-        del frozen
-        # The less that the head leaves to learn, the more a fast rate can only spoil.
-        rate *= 1.0 if stated_rate else min(max(2 * left, _GENTLEST), 1.0)
-    history = trainer.fit(
-        "Fine-tuning the model",
-        job.encoder,
-        allowance,
-        rate=unfinished.once("tuning-rate", lambda: rate),
-        new_head=new_head,
-        checkpoint=checkpoint,
-    )
-    say(f"Fine-tuned {job.student.model} for {history.steps:,} steps: validation score {history.best.score:.3f}.")
-    return history
-
-
 def _sorting_batches(job: TaskJob, allowance: Allowance) -> Iterator[Inputs]:
-    tokens = tokenize(job.tokenizer, job.rows.train.texts[:_SORTING_TOKENS])
+    texts = job.rows.real_texts if job.problem.has_few_labels else job.rows.train.texts
+    tokens = tokenize(job.tokenizer, texts[:_SORTING_TOKENS])
     tokens = tokens.take(tokens.leading(_SORTING_TOKENS, _SORTING_ROWS))
     tokens = tokens.take(tokens.leading(_MOST_SORTING_TOKENS))
     batches = shuffled_batches(tokens, job.accelerator.token_budget, np.random.default_rng(job.config.trainer.seed))

@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from tinysearch.config.clock import Allowance
 from tinysearch.model.encoder import Encoder
 from tinysearch.progress import Progress
+from tinysearch.supernet.linear_head import PENALTIES, LinearHead
 from tinysearch.tokenization import Tokens
 from tinysearch.training.history import History
 from tinysearch.training.last_layer import LastLayerTrainer, LowerStates, lower_and_last
@@ -19,9 +20,6 @@ from tinysearch.training.task_trainer import TaskTrainer
 _MOST_TOKENS, _MOST_VALIDATION_TOKENS, _CHUNK_ROWS = 300_000, 60_000, 256
 # More rows than this for each output hardly improve a linear head.
 _ROWS_FOR_EACH_OUTPUT = 500
-# From strong to weak, so that each fit starts near its answer. They are for each row, on features of unit length.
-_PENALTIES = (3.0, 0.5, 0.1, 0.02)
-_ITERATIONS = 40
 # A solved head is so steep that the layer under it could hardly move, so its training starts from a fraction of it.
 _HEAD_KEPT, _LAST_LAYER_RATE_FACTOR, _LAST_LAYER_EPOCHS = 0.1, 5.0, 4
 
@@ -89,35 +87,19 @@ def fit_probe(encoder: Encoder, frozen: LastLayerTrainer) -> float:
 
     Gives the share of the validation loss that is left.
     """
-    reader, scale = with_identity_head(encoder), encoder.spec.head.scale
-    training, validation = frozen.training, frozen.validation
+    reader, training, validation = with_identity_head(encoder), frozen.training, frozen.validation
     given = torch.from_numpy(frozen.training_states.outputs(reader, training.first_windows))
     first_windows = validation.encoded.bounds[:-1]
     held_out = torch.from_numpy(frozen.validation_states.outputs(reader, validation.tokens)[first_windows])
-    mean, spread = given.mean(0), given.var(0, correction=0).sum().sqrt().clamp_min(1e-6)
-    given, held_out = (given - mean) / spread, (held_out - mean) / spread
-    matrix = torch.zeros_like(encoder.weights["head/out"], device="cpu", requires_grad=True)
-    bias = encoder.weights["head/out_bias"].cpu().clone().requires_grad_()
 
-    def unseen_loss() -> float:
-        with torch.no_grad():
-            return float(validation.loss((held_out @ matrix + bias) * scale, np.arange(len(held_out))).nan_to_num(1e9))
+    def unseen_loss(head: LinearHead) -> float:
+        return float(validation.loss(head(held_out), np.arange(len(held_out))).nan_to_num(1e9))
 
-    fits = [(first_loss := unseen_loss(), matrix.detach().clone(), bias.detach().clone())]
-    for penalty in _PENALTIES:
-        optimizer = torch.optim.LBFGS([matrix, bias], max_iter=_ITERATIONS, line_search_fn="strong_wolfe")
-
-        def loss(penalty: float = penalty) -> Tensor:
-            matrix.grad = bias.grad = None
-            total = training.loss((given @ matrix + bias) * scale, np.arange(len(given)))
-            (total := total + penalty * matrix.square().sum() / (2 * len(given))).backward()
-            return total.detach()
-
-        optimizer.step(loss)
-        fits.append((unseen_loss(), (matrix / spread).detach(), (bias - mean @ matrix / spread).detach()))
-        if fits[-1][0] > fits[-2][0]:
+    best = LinearHead.of(encoder)
+    first_loss = least_loss = unseen_loss(best)
+    for head in best.fits(given, partial(training.loss, rows=np.arange(len(given))), PENALTIES):
+        if (loss := unseen_loss(head)) > least_loss:
             break
-    least_loss, *best = min(fits, key=lambda fit: fit[0])
-    for name, weight in zip(("head/out", "head/out_bias"), best, strict=True):
-        encoder.weights[name].copy_(weight)
+        best, least_loss = head, loss
+    best.write_to(encoder)
     return least_loss / max(first_loss, 1e-9)

@@ -217,6 +217,10 @@ class Supernet:
             raise InputError("A distilled supernet's subnets keep every head, so its space is kd. Leave out --space.")
         return space_named(name or trained_in, spec, self.student.shape.architecture, trained_in=trained_in)
 
+    @property
+    def rows_to_label(self) -> Path:
+        return self.workdir.root / f"to-label-{self.problem.key[:6]}.csv"
+
     def own_weights(self, architecture: Architecture) -> Path:
         """Those that `evolve` or a race left for its winner."""
         return self.folder / "evolved" / f"{architecture.key}.safetensors"

@@ -1,22 +1,18 @@
 """Small pretrained models as further students of a stored problem."""
 
-import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 import torch
-import yaml
-from pydantic import TypeAdapter, ValidationError
 
 from tinysearch.architectures import Head
-from tinysearch.architectures.notation import PRESETS
 from tinysearch.errors import InputError
 from tinysearch.model import hub
 from tinysearch.model.encoder import Encoder
 from tinysearch.profiling.lengths import TextLengths
+from tinysearch.supernet.catalogue import Start
 from tinysearch.supernet.job import describe_student, load_start
 from tinysearch.supernet.loaded import TaskSupernet
 from tinysearch.supernet.ordering import order_by_importance
@@ -24,47 +20,16 @@ from tinysearch.supernet.preparation import save_student
 from tinysearch.supernet.probe import with_identity_head
 from tinysearch.supernet.records import SAME_STUDENT, UNSHARED, Supernet
 from tinysearch.supernet.refit import regress
-from tinysearch.tasks import Outputs, Texts, TokenTask
+from tinysearch.tasks import Outputs, TokenTask
 from tinysearch.tokenization import Encoded, cutting_at, encode
 from tinysearch.training.accelerator import Accelerator
 from tinysearch.training.history import Check, History
 from tinysearch.workdir import RECORD, atomic, fingerprint, write_record
 
-# English prose has about twice this share of its commonest words, and other languages next to none.
-_ENGLISH_SHARE = 0.2
 _SAMPLE_ROWS = 2000
 _PROBE_TOKENS, _SORTING_TOKENS = 30_000, 4000
 # Teachers rule some tokens out altogether, which a linear fit cannot follow.
 _MOST_LOGIT = 20.0
-
-
-@dataclass(frozen=True)
-class Start:
-    model: str
-    language: Literal["english", "multilingual"] = "multilingual"
-    licence: str | None = None
-
-
-def listed_starts() -> list[Start]:
-    path = PRESETS / "starts.yaml"
-    try:
-        return TypeAdapter(list[Start]).validate_python(yaml.safe_load(path.read_bytes()))
-    except (OSError, yaml.YAMLError, ValidationError) as error:
-        raise InputError(
-            f"Cannot read {path}. Give each entry a model, a language (english or multilingual) and a licence."
-        ) from error
-
-
-def choose_starts(names: Sequence[str], texts: Texts) -> list[Start]:
-    """Those named, or else the listed ones that suit the text's language."""
-    listed = {each.model: each for each in listed_starts()}
-    if names:
-        return [listed.get(name, Start(name)) for name in dict.fromkeys(names) if name != SAME_STUDENT]
-    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
-
-    words = [word for row in texts[:_SAMPLE_ROWS] for text in row for word in re.findall(r"\w+", text.lower())]
-    is_english = sum(word in ENGLISH_STOP_WORDS for word in words) >= _ENGLISH_SHARE * len(words)
-    return [each for each in listed.values() if (each.language == "english") == is_english]
 
 
 def require_starts(names: Sequence[str]) -> None:

@@ -17,6 +17,7 @@ from tinysearch.supernet.job import Job, TaskJob
 from tinysearch.supernet.preparation import USUAL_STEPS, Prepared, prepare_student
 from tinysearch.supernet.records import UNSHARED, Supernet
 from tinysearch.supernet.refit import QUICK_BATCHES, refit
+from tinysearch.supernet.roles import BRIEF_SHARE
 from tinysearch.tasks import task_for
 from tinysearch.training.history import Check, History
 from tinysearch.training.loop import usual_rate
@@ -24,9 +25,8 @@ from tinysearch.workdir import RECORD, Workdir, atomic, fingerprint, write_recor
 
 _SAVING_SECONDS = 5.0
 _UNLIMITED = "usual"
-# A supernet that was cut short at less than this share of the time now on offer was only a first look.
-# So was one that had time for no step, and for the teacher to label hardly a row.
-_BRIEF_SHARE, _FEWEST_ROWS = 0.15, 100
+# A supernet that had time for no step, and for the teacher to label fewer rows than this, was only a first look.
+_FEWEST_ROWS = 100
 _WATCHED_SIZES, _WATCHED_TOKENS = (0.05, 0.15, 0.4), 3000
 # Shares of the time that is left when each begins.
 _CALIBRATING_SHARE, _TRIAL_SHARE = 0.35, 0.1
@@ -65,7 +65,7 @@ def finished_supernet(workdir: Workdir, job: Job, *, any_length: bool) -> Supern
         supernet = Supernet(workdir, key)
         if key.startswith(prefix) and supernet.folder.exists():
             record = supernet.record
-            is_brief = supernet.is_stand_in or record.seconds < _BRIEF_SHARE * (job.config.time or 0)
+            is_brief = supernet.is_stand_in or record.seconds < BRIEF_SHARE * (job.config.time or 0)
             fewest_rows = min(_FEWEST_ROWS, job.problem.row_counts["train"])
             is_brief |= not record.history.steps and record.rows_taught < fewest_rows
             if record.space == job.config.student.space_name and (

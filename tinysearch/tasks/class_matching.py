@@ -29,6 +29,11 @@ def match_classes(
     labels: Sequence[str], classes: Sequence[str], stated: Mapping[str, str] | None, sample: Sample
 ) -> list[int]:
     """The class index for each label: as stated, by name, or by a guess that the model's answers confirm."""
+    if not stated and len(labels) > len(classes) and not unknown_names(labels, classes):
+        raise InputError(
+            f"The model has no class for {_listed(unknown_names(classes, labels))}, so it cannot teach these labels. "
+            "To have it learn them, give it as --model with --new-head, and no --teacher."
+        )
     certain = _as_stated(labels, classes, stated) if stated else _by(labels, classes, lambda a, b: a == b)
     match = certain or _guess(labels, classes)
     truth, logits = sample()

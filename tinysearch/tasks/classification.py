@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +15,8 @@ from tinysearch.errors import InputError, did_you_mean, first_few, on_lines
 from tinysearch.table import is_number
 from tinysearch.tasks.arrays import Floats, Indices, Outputs, Targets, softmax
 from tinysearch.tasks.class_matching import is_for_other_labels, match_classes
-from tinysearch.tasks.examples import Examples, Texts, class_index, label_names, unknown_names
+from tinysearch.tasks.confidence import expected_calibration_error, likeliest_gain
+from tinysearch.tasks.examples import Chances, Examples, Texts, class_index, label_names, unknown_names
 from tinysearch.tasks.labels import Clues, LabelColumn, are_lists, are_scores, one_spelling
 from tinysearch.tasks.losses import Tensor, cross_entropy
 from tinysearch.tasks.predictions import Prediction
@@ -22,7 +24,7 @@ from tinysearch.tasks.spec import Fit, SavedHead, TaskConfig, TaskSpec
 from tinysearch.tasks.task import EVIDENCE_ROWS, Finding, TrainedModel
 from tinysearch.tasks.thresholds import Detector
 
-_NEARLY_ALL = 0.8
+_NEARLY_ALL, _STANDS_OUT = 0.8, 1.5
 _NOTHING_FOUND = "safe benign legit clean ham none no false 0 label_0 negative normal"
 _DENIAL = re.compile(r"(?:not?|non|un)[-_ ]?(.+)", re.IGNORECASE)
 _CARD_CODE_WITH_CUTOFF = """for logits in outputs[0]:
@@ -31,6 +33,10 @@ _CARD_CODE_WITH_CUTOFF = """for logits in outputs[0]:
     chances[goal["negative"]] = 0
     is_found = chances.sum() >= goal["cutoff"]["thresholds"][0]
     print(goal["classes"][chances.argmax() if is_found else goal["negative"]])"""
+
+_CARD_CODE_WITH_REJECTION = """for logits in outputs[0]:
+    chance = 1 / np.exp(logits - logits.max()).sum()
+    print(goal["classes"][logits.argmax()] if chance >= goal["reject_below"] else None)"""
 
 
 class Classification(Detector):
@@ -62,6 +68,10 @@ class Classification(Detector):
                 "Each counts as a class; leave a label empty to skip its row."
             )
         return labels
+
+    @staticmethod
+    def likeliest_label(chances: Chances) -> str:
+        return max(chances, key=chances.__getitem__)
 
     @staticmethod
     def names_in(labels: Iterable[str]) -> Iterable[str]:
@@ -116,6 +126,8 @@ class Classification(Detector):
 
     @property
     def card_ending(self) -> str:
+        if self.spec.reject_below is not None:
+            return _CARD_CODE_WITH_REJECTION
         return _CARD_CODE_WITH_CUTOFF if self.spec.cutoff else self.card_code
 
     def loss(self, torch: ModuleType, outputs: Tensor, targets: Tensor, taught: Tensor) -> Tensor:
@@ -131,8 +143,53 @@ class Classification(Detector):
         return np.asarray(outputs.argmax(-1))
 
     def decode(self, texts: Texts, outputs: Outputs) -> list[Prediction]:
-        pairs = zip(self._choose(outputs), softmax(outputs / self.temperature), strict=True)
-        return [Prediction(self.spec.classes[index], float(chances[index])) for index, chances in pairs]
+        classes, chances = np.array(self.spec.classes, object), softmax(outputs / self.temperature)
+        each_row = zip(self._choose(outputs), chances, np.argsort(-chances, kind="stable"), strict=True)
+        return [
+            Prediction(
+                classes[index] if row[index] >= (self.spec.reject_below or 0) else None,
+                float(row[index]),
+                dict(zip(classes[order], row[order].tolist(), strict=True)),
+            )
+            for index, row, order in each_row
+        ]
+
+    def rejecting(self, outputs: Floats, share: float) -> "Classification":
+        """The task that gives no label to at most this share of these rows: the least sure."""
+        ranked = np.sort(self._confidences(outputs))
+        return replace(self, spec=replace(self.spec, reject_below=float(ranked[int(share * len(ranked))])))
+
+    def reported_rates(self, outputs: Floats, targets: Targets) -> dict[str, float]:
+        if self.spec.reject_below is None:
+            return super().reported_rates(outputs, targets)
+        kept = self._confidences(outputs) >= self.spec.reject_below
+        rest = {"accuracy_of_the_rest": float((self._choose(outputs) == targets)[kept].mean())} if kept.any() else {}
+        return {"rejection_rate": float((~kept).mean()), **rest}
+
+    def calibrating_gain(self, outputs: Outputs, targets: Targets, taught: Outputs | None = None) -> float:
+        if taught is not None:
+            return likeliest_gain(outputs, softmax(taught))
+        known = targets >= 0
+        return likeliest_gain(
+            outputs[known], np.equal(targets[known, None], np.arange(outputs.shape[1])) * np.float32(1)
+        )
+
+    def calibration_error(self, outputs: Outputs, targets: Targets) -> float | None:
+        is_right = np.equal(self._choose(outputs), targets).astype(np.float32)
+        return expected_calibration_error(self._confidences(outputs), is_right) if self.spec.labelled else None
+
+    def baselines(self, features: Any, targets: Targets, unseen: Any) -> tuple[Outputs, Outputs]:
+        from sklearn.svm import LinearSVC
+
+        counts = np.bincount(targets, minlength=len(self.spec.classes))
+        constant = np.tile(np.log(counts + 1e-9), (unseen.shape[0], 1))
+        if np.count_nonzero(counts) == 1:
+            return constant, constant
+        weights = None if self.spec.metric == "accuracy" else "balanced"
+        model = LinearSVC(C=0.5, class_weight=weights, tol=1e-2, random_state=0).fit(features, targets)
+        margins, linear = model.decision_function(unseen), np.full_like(constant, -1e4)
+        linear[:, model.classes_] = margins if margins.ndim == 2 else np.column_stack([-margins, margins])
+        return constant, linear
 
     def findings(self, outputs: Outputs, targets: Targets) -> tuple[set[Finding], set[Finding]]:
         def named(indices: Indices) -> set[Finding]:
@@ -152,6 +209,9 @@ class Classification(Detector):
 
     def shift(self, first: Outputs, second: Outputs) -> float:
         return float(np.abs(softmax(first) - softmax(second)).sum(-1).mean() / 2)
+
+    def _confidences(self, outputs: Floats) -> Floats:
+        return softmax(outputs / self.temperature)[np.arange(len(outputs)), self._choose(outputs)]
 
     def _choose(self, outputs: Floats) -> Indices:
         if self.spec.cutoff is None:
@@ -182,8 +242,19 @@ def negative_class(classes: Sequence[str], counts: Counter[str], stated: str | N
         raise InputError(
             f"--negative: {stated!r} is not a class ({first_few(classes)}).{did_you_mean(stated, classes)}"
         )
+    named = class_index(classes, [stated, *_denying(classes)])
+    return int(next(iter(named[named >= 0]), max(range(len(classes)), key=lambda index: counts[classes[index]])))
+
+
+def has_plain_negative(classes: Sequence[str], counts: Counter[str]) -> bool:
+    """Whether one class stands out as "nothing found". Among many numbered classes, 0 does not."""
+    named = [name for name in _denying(classes) if not name.endswith("0")]
+    first, second, *_ = [*sorted(counts.values(), reverse=True), 0, 0]
+    return len(classes) == 2 or first > _STANDS_OUT * second or len(unknown_names(classes, named)) < len(named)
+
+
+def _denying(classes: Sequence[str]) -> list[str]:
     denials = [
         name for name in classes if (found := _DENIAL.fullmatch(name)) and not unknown_names(classes, [found[1]])
     ]
-    named = class_index(classes, [stated, *_NOTHING_FOUND.split(), *denials, "other"])
-    return int(next(iter(named[named >= 0]), max(range(len(classes)), key=lambda index: counts[classes[index]])))
+    return [*_NOTHING_FOUND.split(), *denials, "other"]

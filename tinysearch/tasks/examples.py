@@ -10,15 +10,20 @@ from tinysearch.table import is_number
 from tinysearch.tasks.arrays import NO_TARGET, Indices
 
 Texts: TypeAlias = Sequence[tuple[str, ...]]
+Chances: TypeAlias = dict[str, float]
 
 
 @dataclass(frozen=True)
 class Examples:
-    """One text or a pair for each row, its label in its task's form, and any group that it must stay with."""
+    """One text or a pair for each row, its label in its task's form, and any group that it must stay with.
+
+    Where the file gave probabilities, `chances` has each class's, and the label is what they make likeliest.
+    """
 
     texts: list[tuple[str, ...]]
     labels: list[str] | None
     groups: list[str] | None = None
+    chances: list[Chances] | None = None
 
     def __len__(self) -> int:
         return len(self.texts)
@@ -27,7 +32,8 @@ class Examples:
         """These rows, in this order."""
         rows = list(indices)
         labels, groups = (None if each is None else [each[row] for row in rows] for each in (self.labels, self.groups))
-        return Examples([self.texts[row] for row in rows], labels, groups)
+        chances = self.chances and [self.chances[row] for row in rows]
+        return Examples([self.texts[row] for row in rows], labels, groups, chances)
 
 
 def label_names(labels: Iterable[str]) -> tuple[str, ...]:

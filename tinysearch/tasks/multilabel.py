@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +14,7 @@ from tinysearch.errors import InputError, counted, first_few, on_lines
 from tinysearch.table import name_key, read_list, read_nested
 from tinysearch.tasks.arrays import Floats, Outputs, Targets
 from tinysearch.tasks.class_matching import fit_by_name
-from tinysearch.tasks.examples import Examples, Texts, class_index
+from tinysearch.tasks.examples import Chances, Examples, Texts, class_index
 from tinysearch.tasks.labels import JOINER, Clues, LabelColumn, are_lists, one_spelling
 from tinysearch.tasks.layout import Layout, names_a_label, names_an_id
 from tinysearch.tasks.losses import TEMPERATURE, Tensor, blend, surprise
@@ -99,6 +100,10 @@ for chances in 1 / (1 + np.exp(-outputs[0] / cutoff["temperature"])):
         return [json.dumps(sorted({spelling[name] for name in names if name}), ensure_ascii=False) for names in sets]
 
     @staticmethod
+    def likeliest_label(chances: Chances) -> str:
+        return json.dumps(sorted(name for name, chance in chances.items() if chance >= 0.5), ensure_ascii=False)
+
+    @staticmethod
     def names_in(labels: Iterable[str]) -> Iterable[str]:
         return (name for label in labels for name in json.loads(label))
 
@@ -145,6 +150,16 @@ for chances in 1 / (1 + np.exp(-outputs[0] / cutoff["temperature"])):
             return {(self.spec.classes[index], row) for row, index in np.argwhere(marks).tolist()}
 
         return named(self.present(targets)), named(self.found(outputs))
+
+    def baselines(self, features: Any, targets: Targets, unseen: Any) -> tuple[Outputs, Outputs]:
+        from sklearn.svm import LinearSVC
+
+        present, model = self.present(targets), LinearSVC(C=0.5, class_weight="balanced", tol=1e-2, random_state=0)
+        constant = np.tile(present.mean(0) - 0.5, (unseen.shape[0], 1))
+        linear = constant.copy()
+        for label in np.flatnonzero(present.any(0) & ~present.all(0)):
+            linear[:, label] = model.fit(features, present[:, label]).decision_function(unseen)
+        return constant, linear
 
     def chances(self, outputs: Floats) -> Floats:
         chances: Floats = np.exp(-np.logaddexp(0, -outputs / self.temperature, dtype=np.float64))

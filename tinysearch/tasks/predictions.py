@@ -2,10 +2,12 @@
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
+
+_REJECTED = "(rejected)"
 
 
 @dataclass(frozen=True)
@@ -24,19 +26,34 @@ class AnyPrediction(ABC):
         """How strongly two models disagree on a row, from 0."""
         return float(self.answer_text() != other.answer_text())
 
+    def best(self, count: int) -> Self:
+        """With only this many classes, where it has a probability for each."""
+        return self
+
+    def printed_classes(self) -> list[str]:
+        """Its line with every class that it holds."""
+        return self.printed()
+
 
 @dataclass(frozen=True)
 class Prediction(AnyPrediction):
-    """A class and its probability."""
+    """A class, its probability, and every class's, best first. `label` is None for a text that is rejected."""
 
-    label: str
+    label: str | None
     score: float
+    probabilities: dict[str, float] = field(default_factory=dict, compare=False, repr=False)
 
     def printed(self) -> list[str]:
-        return [self.label, f"{self.score:.4f}"]
+        return [self.answer_text(), f"{self.score:.4f}"]
+
+    def printed_classes(self) -> list[str]:
+        return [*[_REJECTED] * (self.label is None), *_with_scores(self.probabilities)]
 
     def answer_text(self) -> str:
-        return self.label
+        return _REJECTED if self.label is None else self.label
+
+    def best(self, count: int) -> Self:
+        return replace(self, probabilities=_highest(self.probabilities, count))
 
     def gap(self, other: Self) -> float:
         return (self.score + other.score) * super().gap(other)
@@ -54,6 +71,13 @@ class Labels(AnyPrediction):
 
     def answer_text(self) -> str:
         return ", ".join(self.labels)
+
+    def best(self, count: int) -> Self:
+        """The labels that apply keep their scores, however many they are."""
+        return replace(self, scores=_highest(self.scores, count) | {each: self.scores[each] for each in self.labels})
+
+    def printed_classes(self) -> list[str]:
+        return _with_scores(self.scores)
 
 
 @dataclass(frozen=True)
@@ -122,3 +146,11 @@ class Embedding(AnyPrediction):
     def gap(self, other: Self) -> float:
         lengths = math.hypot(*self.embedding) * math.hypot(*other.embedding)
         return 1 - float(np.dot(self.embedding, other.embedding)) / max(lengths, 1e-12)
+
+
+def _highest(scores: dict[str, float], count: int) -> dict[str, float]:
+    return dict(sorted(scores.items(), key=lambda each: -each[1])[:count])
+
+
+def _with_scores(scores: dict[str, float]) -> list[str]:
+    return [cell for label, score in scores.items() for cell in (label, f"{score:.4f}")]

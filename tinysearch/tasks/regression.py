@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 
@@ -28,6 +29,7 @@ class Regression(Task):
     card_code = "print(outputs[0][:, 0])"
     problem_type = "regression"
     rescales_teacher = True
+    suits_linear_models = True
     read_labels = staticmethod(read_numbers)
 
     @classmethod
@@ -72,6 +74,11 @@ class Regression(Task):
 
     def decode(self, texts: Texts, outputs: Outputs) -> list[Score]:
         return list(map(Score, outputs[:, 0].tolist()))
+
+    def baselines(self, features: Any, targets: Targets, unseen: Any) -> tuple[Outputs, Outputs]:
+        from sklearn.linear_model import Ridge
+
+        return np.full((unseen.shape[0], 1), targets.mean()), Ridge().fit(features, targets).predict(unseen)[:, None]
 
     def _measure(self, outputs: Outputs, targets: Targets) -> float:
         from scipy import stats

@@ -34,12 +34,15 @@ class TaskSpec:
     abstains: bool = False
     # What an embedder's queries and passages begin with.
     prefixes: dict[str, str] = field(default_factory=dict)
+    # A text whose likeliest class has less probability than this gets no label.
+    reject_below: float | None = None
 
     @property
     def key_inputs(self) -> dict[str, object]:
         """What a fingerprint takes from it. A field that is added later joins only where it is set."""
         names = "task metric classes labelled windows negative centre spread renamed abstains prefixes"
         cutoff = self.cutoff and {"temperature": self.cutoff.temperature, "thresholds": self.cutoff.thresholds}
+        names += " reject_below" * (self.reject_below is not None)
         return {name: getattr(self, name) for name in names.split()} | {"cutoff": cutoff}
 
     @property

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from types import ModuleType
-from typing import ClassVar, Protocol, TypeAlias
+from typing import Any, ClassVar, Protocol, TypeAlias
 
 import numpy as np
 
@@ -73,6 +73,8 @@ class Task(ABC):
     scored_by_group: ClassVar[bool] = False
     # Whether `fit_teacher` fits numbers, which it must never do to test rows.
     rescales_teacher: ClassVar[bool] = False
+    # Whether a linear head on one vector of a text can do it. It then implements `baselines`.
+    suits_linear_models: ClassVar[bool] = False
 
     @staticmethod
     def find_layout(stated: Layout) -> Layout | None:
@@ -175,6 +177,22 @@ class Task(ABC):
     def findings(self, outputs: Outputs, targets: Targets) -> tuple[set[Finding], set[Finding]]:
         """What is there to find, and what the outputs find. Both are empty for a task with no classes."""
         return set(), set()
+
+    def baselines(self, features: Any, targets: Targets, unseen: Any) -> tuple[Outputs, Outputs]:
+        """Outputs for the `unseen` rows: the best constant's, and a linear model's on these sparse features."""
+        raise NotImplementedError
+
+    def reported_rates(self, outputs: Outputs, targets: Targets) -> dict[str, float]:
+        """What its thresholds come to on these rows, if it has any."""
+        return {}
+
+    def calibrating_gain(self, outputs: Outputs, targets: Targets, taught: Outputs | None = None) -> float:
+        """The factor on outputs that makes their probabilities truest: to the targets, or else to those `taught`."""
+        return 1.0
+
+    def calibration_error(self, outputs: Outputs, targets: Targets) -> float | None:
+        """How far its probabilities are from how often it is right, on average."""
+        return None
 
     def salience(self, outputs: Floats) -> Floats:
         """How strongly each window speaks for its row: for each output, or in one column for all."""

@@ -3,6 +3,7 @@
 import math
 from abc import abstractmethod
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 from tinysearch.errors import InputError
 from tinysearch.progress import warn
 from tinysearch.tasks.arrays import Floats, Targets
-from tinysearch.tasks.examples import Examples, label_names
+from tinysearch.tasks.examples import Chances, Examples, class_index, label_names
 from tinysearch.tasks.spec import Cutoff, TaskConfig, TaskSpec
 from tinysearch.tasks.task import Task, TrainedModel
 
@@ -20,16 +21,38 @@ _SKEWED = 0.8
 _TEMPERATURES = np.geomspace(0.25, 8, 101)
 # With fewer rows than this beyond a threshold, its rate on new rows is anyone's guess.
 _ENOUGH_BEYOND = 5
+_LEAST_CHANCE = 1e-4
 
 
 @dataclass(frozen=True)
 class Detector(Task):
+    suits_linear_models = True
+
     @classmethod
     def specify(cls, known: Examples, teacher: TrainedModel | None, config: TaskConfig) -> TaskSpec:
         counts = Counter(cls.names_in(known.labels or ()))
         metric = config.metric or ("macro_f1" if _evenness(counts) < _SKEWED else None)
-        classes = teacher.classes if teacher and not known.labels else label_names(counts)
+        names = [*counts, *(name for row in known.chances or () for name in row)]
+        classes = teacher.classes if teacher and not known.labels else label_names(names)
         return replace(super().specify(known, teacher, replace(config, metric=metric)), classes=classes)
+
+    @staticmethod
+    @abstractmethod
+    def likeliest_label(chances: Chances) -> str:
+        """As a file would write it."""
+
+    def stated_logits(self, rows: Sequence[Chances]) -> Floats:
+        """The outputs that would give these probabilities, or NaN for a row that has none."""
+        chances = np.zeros((len(rows), len(self.spec.classes)), np.float32)
+        places = [row for row, each in enumerate(rows) for _ in each]
+        classes = class_index(self.spec.classes, (name for each in rows for name in each))
+        chances[places, classes] = [chance for each in rows for chance in each.values()]
+        chances = chances.clip(_LEAST_CHANCE, 1 - _LEAST_CHANCE)
+        chances[[not each for each in rows]] = np.nan
+        return np.asarray(np.log(chances if self.one_class_per_row else chances / (1 - chances)))
+
+    def reported_rates(self, outputs: Floats, targets: Targets) -> dict[str, float]:
+        return self.rates(outputs, targets) if self.spec.cutoff else {}
 
     @property
     def sought(self) -> str:

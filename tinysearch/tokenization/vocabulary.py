@@ -1,5 +1,6 @@
 """A smaller vocabulary. Words that lose their tokens are spelt with shorter ones."""
 
+import itertools
 import json
 import re
 from collections.abc import Sequence
@@ -14,7 +15,8 @@ from tinysearch.tokenization.tokens import tokenize
 
 # Latin letters, digits and signs stay, whether the training rows use them or not.
 _LAST_LATIN_CHARACTER = "\u024f"
-_WORD_START = "\u2581"
+_WORD_START, _BYTE_SPACE = "\u2581", "\u0120"
+_ALIKE = 0.7
 _BYTE = re.compile(r"<0x[0-9A-F]{2}>")
 
 
@@ -69,6 +71,25 @@ def trim_vocabulary(tokenizer: Tokenizer, texts: Sequence[tuple[str, ...]], size
         token["id"] = new_ids[token["content"]]
     _renumber(written["post_processor"], new_ids)
     return Tokenizer.from_str(json.dumps(written)), np.array([ids[token] for token in kept], dtype=np.int64)
+
+
+def words_like(tokenizer: Tokenizer, texts: Sequence[tuple[str, ...]], count: int) -> list[str]:
+    """The vocabulary's commonest whole words that are spelt like those of these texts, and so of their language."""
+    tokens = sorted((ids := tokenizer.get_vocab()), key=ids.__getitem__)
+    starts = [token[1:] for token in tokens if token.startswith((_WORD_START, _BYTE_SPACE))]
+    words = starts if len(starts) > len(tokens) / 10 else tokens
+    known = {each for row in texts for text in row for word in text.split() for each in _trigrams(word)}
+    alike = (
+        word
+        for word in words
+        if len(word) > 2 and word.isalpha() and len(_trigrams(word) & known) >= _ALIKE * len(_trigrams(word))
+    )
+    return list(itertools.islice(alike, count))
+
+
+def _trigrams(word: str) -> set[str]:
+    padded = f" {word.casefold()} "
+    return {padded[start : start + 3] for start in range(len(padded) - 2)}
 
 
 def _renumber(processor: dict[str, Any] | None, ids: dict[str, int]) -> None:

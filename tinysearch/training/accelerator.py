@@ -44,6 +44,11 @@ class Accelerator:
         _tune_memory()
         return cls(device, hidden >= _LEAST_BF16_WIDTH and _bf16_gain(device) >= _LEAST_BF16_GAIN)
 
+    @property
+    def multiply_adds_a_second(self) -> float:
+        """In a large matrix product."""
+        return _product_speeds(self.device)[self.bf16]
+
     def __str__(self) -> str:
         return f"{self.device.type} in {'bf16' if self.bf16 else 'fp32'}"
 
@@ -77,9 +82,14 @@ class Accelerator:
             return in_row_order(parts())
 
 
-@cache
 def _bf16_gain(device: torch.device) -> float:
-    """Some CPUs run bf16 dozens of times slower than fp32, with no warning, so it has to be timed."""
+    fp32, bf16 = _product_speeds(device)
+    return bf16 / fp32
+
+
+@cache
+def _product_speeds(device: torch.device) -> tuple[float, float]:
+    """In fp32 and bf16. Some CPUs run bf16 dozens of times slower, with no warning, so it has to be timed."""
     size = 512 if device.type == "cpu" else 2048
 
     def seconds(matrix: Tensor) -> float:
@@ -94,9 +104,9 @@ def _bf16_gain(device: torch.device) -> float:
         while len(times) < 3 or time.perf_counter() < end:
             times.append([seconds(matrix) for matrix in pair])
         fp32, bf16 = map(min, zip(*times, strict=True))
-        return float(fp32 / bf16)
+        return size**3 / fp32, size**3 / bf16
     except (RuntimeError, TypeError):
-        return 0.0
+        return size**3 / min(seconds(torch.ones(size, size, device=device)) for _ in range(3)), 0.0
 
 
 def return_freed_memory() -> None:

@@ -13,6 +13,9 @@ from tinysearch.tasks.losses import TEMPERATURE
 from tinysearch.tokenization import Encoded, Tokens
 from tinysearch.training.history import Assessment
 
+# As a share of the mean class.
+_RARE, _MOST_COPIES = 0.25, 30
+
 
 @dataclass(frozen=True)
 class LabelledRows:
@@ -46,6 +49,18 @@ class LabelledRows:
             # The last column numbers the groups in order, and each is scored whole.
             rows = np.flatnonzero(self.targets[:, -1] <= self.targets[rows[-1], -1])
         return self.take(rows)
+
+    def with_rare_repeated(self) -> Indices:
+        """Every row, and more copies of a class so rare that a model would do well never to name it."""
+        rows = np.arange(len(self))
+        if not self.task.one_class_per_row or not (known := self.targets[self.targets >= 0]).size:
+            return rows
+        counts = np.bincount(known)
+        usual = counts[counts > 0].mean()
+        copies = np.where(counts < _RARE * usual, np.minimum(2 * _RARE * usual // counts.clip(1), _MOST_COPIES), 1)
+        repeated = np.repeat(rows, np.where(self.targets >= 0, copies[self.targets], 1).astype(int))
+        # Some steps read only the leading rows.
+        return rows if len(repeated) == len(rows) else np.random.default_rng(0).permutation(repeated)
 
     def for_training(self) -> "LabelledRows":
         """Where every token has a target, each window is a row by itself."""

@@ -12,7 +12,7 @@ from tinysearch.results import PredictResult
 from tinysearch.serving.folder import Export
 from tinysearch.serving.model import Model
 from tinysearch.table import Table
-from tinysearch.tasks import Texts
+from tinysearch.tasks import Detector, Texts
 from tinysearch.tokenization import report_cut
 
 
@@ -20,6 +20,8 @@ def predict(folder: Path, texts: Sequence[str | Sequence[str]], settings: Settin
     if bool(len(texts)) == bool(settings.data):
         raise InputError("Give either texts or --data FILE to predict on.")
     model, out = Model(Export(folder)), settings.out if "out" in settings.stated else None
+    if settings.top and not isinstance(model.task, Detector):
+        raise InputError(f"--top is for a model with classes to choose from, and this is for {model.task.name}.")
     if out:
         require_sheet(out, source=settings.data, overwrite=settings.overwrite)
     rows = rows_cut = 0
@@ -30,13 +32,14 @@ def predict(folder: Path, texts: Sequence[str | Sequence[str]], settings: Settin
             with Progress(f"Predicting from row {rows + 1:,}") as progress:
                 outputs, cut = model.outputs(read, settings.role, progress)
             rows, rows_cut = rows + len(read), rows_cut + cut
-            yield Piece(table, names, model.task.decode(read, outputs))
+            decoded = model.task.decode(read, outputs)
+            yield Piece(table, names, [each.best(settings.top) for each in decoded] if settings.top else decoded)
 
     if out:
         write_sheet(out, pieces())
     predictions = () if out else tuple(each for piece in pieces() for each in piece.predictions)
     report_cut(rows_cut, rows, model.export.manifest.max_length, Model.READ_MORE)
-    return PredictResult(predictions, rows, rows_cut, out)
+    return PredictResult(predictions, rows, rows_cut, out, settings.top)
 
 
 def _tables(

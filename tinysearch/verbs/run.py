@@ -4,6 +4,7 @@ from tinysearch.architectures.grid import space_named
 from tinysearch.config.clock import Allowance
 from tinysearch.config.settings import SERVING_SETTINGS, TRAINING_SETTINGS, Settings
 from tinysearch.errors import InputError
+from tinysearch.exporting.baselines import baseline_outputs
 from tinysearch.exporting.exporter import ExportConfig, export_folders
 from tinysearch.exporting.thresholds import ThresholdConfig, wanted_detector
 from tinysearch.profiling.devices import DeviceConfig, open_fleet
@@ -14,7 +15,7 @@ from tinysearch.study.budget import BudgetConfig, PricedSpace, read_budgets
 from tinysearch.study.finalists import Timer
 from tinysearch.study.searches import SearchConfig, open_database, read_search, search_path, searched_space
 from tinysearch.supernet.job import Job, TaskJob
-from tinysearch.supernet.loaded import load_supernet
+from tinysearch.supernet.loaded import TaskSupernet
 from tinysearch.supernet.planning import warn_if_time_is_short
 from tinysearch.supernet.records import SAME_STUDENT
 from tinysearch.supernet.starts import require_starts
@@ -24,7 +25,7 @@ from tinysearch.tokenization import encode, tokenize, trim_vocabulary
 from tinysearch.training.loop import TrainerConfig
 from tinysearch.verbs.export import export
 from tinysearch.verbs.finetune import finetune
-from tinysearch.verbs.search import search
+from tinysearch.verbs.search import search, with_vocabulary_to_fit
 from tinysearch.verbs.train import make_current, prepare_job
 from tinysearch.workdir import Workdir
 
@@ -39,6 +40,7 @@ def run(workdir: Workdir, settings: Settings, allowance: Allowance) -> ExportRes
     job = prepare_job(workdir, settings)
     if not finished_supernet(workdir, job, any_length=settings.steps is None):
         warn_if_time_is_short(job, budgets=len(settings.select(BudgetConfig).names))
+    settings = with_vocabulary_to_fit(workdir, settings, job.student)
     _check_before_training(workdir, job, settings, allowance.share(_PROFILE_SHARE))
 
     training = allowance.share_of_time(_TRAIN_SHARE)
@@ -47,9 +49,8 @@ def run(workdir: Workdir, settings: Settings, allowance: Allowance) -> ExportRes
     test_tokens = _test_tokens(job)
     # The later steps load their own weights, and these are as large again.
     del job
-    # Done now, the teacher's unanswered test rows take their time from later training and not from beyond the cap.
     if settings.objective == "task":
-        load_supernet(supernet, settings.select(TrainerConfig)).teacher_score("test")
+        _score_rivals(TaskSupernet(supernet, settings.select(TrainerConfig), None))
     # These have had their effect, and stating them again would have `finetune` read the data again.
     settings = settings.no_longer_stating(TRAINING_SETTINGS)
     found = None if settings.arch else search(workdir, settings, allowance, reuse=True)
@@ -108,6 +109,12 @@ def _check_out(workdir: Workdir, job: Job, settings: Settings, fleet: Fleet) -> 
         path = search_path(supernet, name, settings.select(SearchConfig), fleet)
         if existing.arch != (settings.arch or (read_search(path).arch if path.exists() else None)):
             raise different_export(folder)
+
+
+def _score_rivals(loaded: TaskSupernet) -> None:
+    """Done now, they take their time from later training and not from beyond the cap."""
+    loaded.teacher_score("test")
+    baseline_outputs(loaded)
 
 
 def _test_tokens(job: Job) -> int:

@@ -9,6 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
+from tinysearch.architectures import WORDS, weight_shapes
 from tinysearch.architectures.grid import space_named
 from tinysearch.config.clock import Allowance
 from tinysearch.config.settings import SERVING_SETTINGS, WINNER_SETTINGS, Settings
@@ -24,7 +25,8 @@ from tinysearch.study.finalists import Timer
 from tinysearch.study.searches import SearchConfig, open_database, search_path, search_result, searched_space
 from tinysearch.study.unscored import BERT_BASE, what_fits
 from tinysearch.study.winners import Winners
-from tinysearch.supernet.records import TRAIN_COMMAND, Supernet
+from tinysearch.supernet.catalogue import MULTILINGUAL_VOCABULARY
+from tinysearch.supernet.records import TRAIN_COMMAND, Student, Supernet
 from tinysearch.workdir import Unfinished, Workdir, write_record
 
 if TYPE_CHECKING:
@@ -34,16 +36,45 @@ if TYPE_CHECKING:
 
 # Shares of the time that is left when each begins. The profile's is of the studies'.
 _STUDY_SHARE, _PROFILE_SHARE, _RACE_SHARE = 0.2, 0.3, 0.35
+# Of --max-size, in int8.
+_WORDS_SHARE, _FEWEST_WORDS = 0.65, 4000
 
 
 def search(workdir: Workdir, settings: Settings, allowance: Allowance, *, reuse: bool = False) -> SearchResult:
     """The `allowance` is for all the work that is left, of which the studies and the races each take a share."""
     settings.select(BudgetConfig).require_any()
     settings.select(SearchConfig).require_possible_race()
-    supernet = Supernet.current(workdir)
+    if (supernet := Supernet.current(workdir)) and _needs_first_token(supernet, settings):
+        from tinysearch.verbs.train import train
+
+        say("--space stock needs a head that reads the first token, so the teacher is made again with one.")
+        train(
+            workdir,
+            settings.model_copy(update={"seed": workdir.remembered().get("seed", 0)}),
+            allowance.share_of_time(_STUDY_SHARE),
+        )
+        supernet = Supernet.required(workdir)
+    settings = with_vocabulary_to_fit(workdir, settings, supernet.student) if supernet else settings
     return first_of_several(
         _search(supernet, settings, allowance, reuse) if supernet else _what_fits(workdir, settings)
     )
+
+
+def with_vocabulary_to_fit(workdir: Workdir, settings: Settings, student: Student) -> Settings:
+    """A multilingual model's word embeddings alone can exceed --max-size, though most are of other languages."""
+    words, width = weight_shapes(student.spec, student.shape.architecture)[WORDS]
+    is_settled = settings.vocab_size or settings.students or student.is_general or workdir.format_1_students()
+    if is_settled or words < MULTILINGUAL_VOCABULARY or not settings.max_size or words * width < settings.max_size:
+        return settings
+    kept = max(int(_WORDS_SHARE * settings.max_size / width), _FEWEST_WORDS)
+    say(f"To fit --max-size, the vocabulary keeps the {kept:,} tokens that suit this text best (--vocab-size).")
+    return settings.model_copy(update={"vocab_size": kept})
+
+
+def _needs_first_token(supernet: Supernet, settings: Settings) -> bool:
+    """With few labels, `train` may have chosen the mean unasked."""
+    is_mean = supernet.student_shape.spec.head.pooling == "mean" and "pooling" not in settings.given
+    return settings.space == "stock" and is_mean and supernet.problem.has_few_labels
 
 
 def _search(supernet: Supernet, settings: Settings, allowance: Allowance, reuse: bool) -> list[SearchResult]:
@@ -120,7 +151,8 @@ def _raced(
 
 def _scorer(loaded: "LoadedSupernet", fleet: Fleet, settings: Settings) -> "SubnetScorer | TuningScorer":
     from tinysearch.study.scoring import SubnetScorer, TuningScorer
-    from tinysearch.supernet.job import JobConfig, prepare_task_job
+    from tinysearch.supernet.job import JobConfig
+    from tinysearch.supernet.task_job import prepare_task_job
 
     if not settings.score_on:
         return SubnetScorer(loaded.inherited, loaded.judge, fleet.first.serving.batch, fleet.dialect)

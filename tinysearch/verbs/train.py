@@ -5,10 +5,12 @@ from dataclasses import replace
 from tinysearch.config.clock import Allowance
 from tinysearch.config.settings import INCIDENTAL_SETTINGS, TRAINING_SETTINGS, Settings
 from tinysearch.errors import InputError
+from tinysearch.reporting.labelling import write_rows_to_label
 from tinysearch.results import TrainResult
-from tinysearch.supernet.job import Job, JobConfig, prepare_task_job
+from tinysearch.supernet.job import Job, JobConfig, TaskJob
 from tinysearch.supernet.planning import warn_if_time_is_short
 from tinysearch.supernet.records import Supernet
+from tinysearch.supernet.task_job import prepare_task_job
 from tinysearch.supernet.text_job import prepare_text_job
 from tinysearch.supernet.training import finished_supernet, restore_student, train_or_reuse, untrained_supernet
 from tinysearch.workdir import Workdir
@@ -40,10 +42,11 @@ def train(workdir: Workdir, settings: Settings, allowance: Allowance) -> TrainRe
         rows_taught=record.rows_taught,
         steps=record.history.steps,
         reused=reused,
+        to_label=supernet.rows_to_label if supernet.rows_to_label.exists() else None,
     )
 
 
-def prepare_job(workdir: Workdir, settings: Settings) -> Job:
+def prepare_job(workdir: Workdir, settings: Settings, earlier: Supernet | None = None) -> Job:
     remembered, is_new_shape = workdir.remembered(), "init" in settings.stated and settings.arch
     was_random = (remembered.get("init"), remembered.get("model")) == ("random", settings.model)
     # Random weights took their shape from --arch, which is never remembered.
@@ -51,11 +54,19 @@ def prepare_job(workdir: Workdir, settings: Settings) -> Job:
     if current and current.student_folder.exists():
         settings = settings.model_copy(update={"arch": current.student_shape.architecture})
     config = settings.select(JobConfig)
-    return prepare_task_job(config) if settings.objective == "task" else prepare_text_job(workdir, config)
+    return (
+        prepare_task_job(config, workdir, earlier)
+        if settings.objective == "task"
+        else prepare_text_job(workdir, config)
+    )
 
 
 def make_current(supernet: Supernet, job: Job, settings: Settings, allowance: Allowance) -> None:
     restore_student(supernet, job, allowance)
+    is_unlabelled = settings.classes and job.problem.columns.label is None
+    if is_unlabelled and isinstance(job, TaskJob) and not supernet.rows_to_label.exists():
+        answers = job.teacher_outputs(supernet.workdir.teacher_outputs(supernet.record.outputs_key))
+        write_rows_to_label(supernet.rows_to_label, answers)
     settings.remember(TRAINING_SETTINGS, supernet.key)
     supernet.workdir.unfinished("train", supernet.key).end()
 
@@ -66,11 +77,13 @@ def supernet_or_model(workdir: Workdir, settings: Settings, allowance: Allowance
     stated = settings.stated.intersection(TRAINING_SETTINGS).difference(INCIDENTAL_SETTINGS)
     if not (stated or (current is None and may_skip and settings.model)):
         return Supernet.required(workdir)
-    if current and all(value == remembered.get(name) for name, value in settings.remembered(tuple(stated)).items()):
+    is_same = all(value == remembered.get(name) for name, value in settings.remembered(tuple(stated)).items())
+    if current and is_same:
         # Another seed is for this verb, and must not split the rows anew.
         settings = settings.model_copy(update={"seed": remembered.get("seed", 0)})
     # Only reading the model and the data shows whether they have changed.
-    job, allowance = prepare_job(workdir, settings), allowance.share_of_time(_PREPARING_SHARE)
+    job = prepare_job(workdir, settings, current if current and is_same and current.is_whole else None)
+    allowance = allowance.share_of_time(_PREPARING_SHARE)
     supernet = finished_supernet(workdir, replace(job, config=replace(job.config, time=None)), any_length=True)
     if current and current.key.startswith(job.key) and not (may_skip and current.is_stand_in):
         supernet = current

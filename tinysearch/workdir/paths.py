@@ -21,7 +21,7 @@ from tinysearch.workdir.writing import discard, tidy
 DEFAULT_WORKDIR = Path("tinysearch-run")
 RECORD = "record.json"
 WEIGHTS = "weights.safetensors"
-_FOLDERS = ("problems", "students", "teachers", "answers", "supernets", "profiles", "corpora", "unfinished", "glue")
+_FOLDERS = "problems students teachers answers supernets profiles corpora choices unfinished glue"
 
 T = TypeVar("T")
 
@@ -95,6 +95,9 @@ class Workdir:
     def profile(self, key: str) -> Path:
         return self.root / "profiles" / f"{key}.json"
 
+    def teacher_choice(self, key: str) -> Path:
+        return self.root / "choices" / f"{key}.json"
+
     def corpus(self, key: str) -> Path:
         return self.root / "corpora" / key
 
@@ -156,7 +159,7 @@ class Workdir:
             if not shared:
                 shutil.rmtree(workers, ignore_errors=True)
                 tidy(self.root, "")
-                for name in _FOLDERS:
+                for name in _FOLDERS.split():
                     tidy(self.root / name)
             yield
 

@@ -1,0 +1,83 @@
+"""An export as the next job's model or teacher, and beside another model."""
+
+import csv
+from pathlib import Path
+
+import pytest
+
+import task_data
+import tinysearch
+from support import FILLER, call, make_rows, save_embedder, write_csv
+
+QUICK = {"precision": "fp32", "augment": False, "token_budget": 256, "seq_len": 16}
+
+
+def texts():
+    Path("texts.txt").write_text("\n".join(text for text, _ in make_rows(200, 3)))
+    return "texts.txt"
+
+
+@pytest.mark.parametrize("length", [{"steps": 150}, {"time": "30s"}])
+def test_an_export_learns_a_new_class(exported, length):
+    rows = make_rows(200, 3) + [(f"{text} {FILLER[at % 9]} qax zbx", "new") for at, text in enumerate(FILLER * 7)]
+    data = write_csv(Path("more.csv"), rows)
+    result = tinysearch.run(model=exported.path, data=data, arch=exported.arch, out="out", **length, **QUICK)
+    said = tinysearch.load(result.path).predict(["so dull and awful", "so great and superb", "this was qax zbx"])
+    assert [each.label for each in said] == ["0", "1", "new"]
+
+
+def test_a_class_that_the_rows_lack_or_the_teacher_lacks_is_named(exported, plain_bert, refused, caplog):
+    data = write_csv(Path("more.csv"), make_rows(60, 3) + make_rows(20, 4, ("new", "1")))
+    refused(["train", "--model", plain_bert, "--teacher", exported.path, "--data", data], "no class for new", "--model")
+    tinysearch.train(model=exported.path, data=write_csv(Path("less.csv"), make_rows(40, 4, ("new", "1"))), steps=1)
+    assert "No row has the export's classes '0'" in caplog.text
+
+
+def test_an_int8_export_with_no_layers_teaches_and_restarts_from_its_base(plain_bert, reviews, caplog):
+    caplog.set_level("INFO", "tinysearch")
+    options = {"arch": {"hidden": 32, "layers": []}, "pooling": "mean", "steps": 100} | QUICK | {"precision": "int8"}
+    tinysearch.run(model=plain_bert, data=reviews, out="bag", workdir="first", **options)
+    taught = tinysearch.run(model=plain_bert, teacher="bag", data=texts(), out="out", **options)
+    assert (taught.metric, taught.score > 0.9) == ("agreement", True)
+    Path(plain_bert.name).symlink_to(plain_bert)
+    assert tinysearch.train(model="bag", data=reviews, steps=1).arch.layers
+    assert "has no layers to cut" in caplog.text
+
+
+@pytest.mark.parametrize("task", ["multilabel", "regression", "ranking", "tagging", "qa", "embedding"])
+def test_every_tasks_export_is_a_model_a_teacher_and_a_rival(task, plain_bert, tmp_path):
+    model, data = save_embedder(Path("model")) if task == "embedding" else plain_bert, task_data.write(task, tmp_path)
+    shape = {"hidden": 32, "layers": [{"source": 0, "heads": 0, "head_size": 0, "ffn": 32}]}
+    shape["layers"].append({"source": 2, "heads": 4, "head_size": 8, "ffn": 0})
+    options = {"data": data, "arch": shape} | QUICK
+    first = tinysearch.run(model=model, steps=150, out="first", **options)
+    again = tinysearch.run(model="first", steps=2, out="again", workdir="again-work", **options)
+    assert again.score > first.score - 0.05 > 0.5
+    taught = tinysearch.train(model=model, teacher="first", steps=2, workdir="taught", data=data, augment=False)
+    assert taught.teacher_score > first.score - 0.15
+    assert tinysearch.eval("again", data=data, against="first").agreement > 0.8
+    assert tinysearch.eval("first", data=data, against="teacher").agreement > 0.5
+
+
+def test_eval_against_another_export_writes_every_disagreement(exported, plain_bert, reviews, capsys):
+    tinysearch.run(model=plain_bert, data=reviews, arch="1-8-8-1-8", steps=1, out="poor", **QUICK)
+    data = write_csv(Path("new.csv"), [(f"={text}", label) for text, label in make_rows(80, 9)])
+    flags = ["eval", exported.path, "--data", data, "--against", "poor"]
+    result = call(capsys, *flags, "--out", "differing.csv", "--json")[1]
+    assert result["against_score"] == tinysearch.eval("poor", data=data).score
+    assert 0 < result["lead"][0] < result["score"] - result["against_score"] < result["lead"][1]
+    rows = list(csv.DictReader(Path("differing.csv").open()))
+    assert len(rows) == result["disagreements"] == round(80 * (1 - result["agreement"])) > 10
+    assert all(each["text"].startswith("'=") and each["against"] != each["predicted_label"] for each in rows)
+
+    status, out, _ = call(capsys, *flags, "--label", "none")
+    assert (status, f"agreement {result['agreement']:.4f} on 80 rows" in out) == (0, True)
+
+
+def test_eval_with_no_labels_against_the_teacher(exported, workdir, tuned_distilbert, refused):
+    by_name = tinysearch.eval(exported.path, data=texts(), against=tuned_distilbert)
+    stored = tinysearch.eval(exported.path, data="texts.txt", against="teacher", workdir=workdir)
+    assert (by_name.metric, by_name.against_score, by_name.score) == ("agreement", None, stored.score)
+    assert stored.score > 0.95
+    refused(["eval", exported.path, "--data", "texts.txt"], "--against")
+    refused(["eval", exported.path, "--data", "texts.txt", "--against", "teacher"], "--workdir")

@@ -1,0 +1,110 @@
+"""What a user could have had with no model at all, on the same test rows, and what to say if that is no worse."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from tinysearch.errors import counted, first_few
+from tinysearch.problem.teacher_outputs import TeacherOutputs
+from tinysearch.results import Baseline
+from tinysearch.supernet.catalogue import reading_fault
+from tinysearch.supernet.loaded import TaskSupernet
+from tinysearch.tasks import Outputs, Targets, Texts
+from tinysearch.tokenization.batches import leading
+from tinysearch.workdir.tensor_files import load_arrays, save_arrays
+
+GUESS, WORDS = "majority class", "TF-IDF"
+# These keep TF-IDF to seconds.
+_MOST_CHARACTERS, _MOST_ROWS_TIMES_CLASSES, _MOST_WEIGHTS = 3_000_000, 2_000_000, 20_000_000
+_FEW_TEST_ROWS = 5
+
+
+def baseline_outputs(loaded: TaskSupernet) -> dict[str, Outputs]:
+    """On the test rows. They are fitted once for a supernet."""
+    if not loaded.validation.task.suits_linear_models:
+        return {}
+    if not (path := loaded.supernet.lead.folder / "exports" / "baselines.safetensors").exists():
+        answers = loaded.answered("valid")
+        texts, targets = _training_rows(answers, has_labels=loaded.supernet.problem.columns.label is not None)
+        classes = max(len(answers.task_spec.classes), 1)
+        characters = np.array([sum(map(len, row)) for row in texts[: _MOST_ROWS_TIMES_CLASSES // classes]])
+        count = len(leading(characters, _MOST_CHARACTERS, 1))
+        seen, unseen = _tfidf(texts[:count], answers.rows.test.texts, _MOST_WEIGHTS // classes)
+        guess, words = answers.labelled_task.baselines(seen, targets[:count], unseen)
+        names = GUESS if answers.task_spec.classes else "mean", WORDS + f" of {count:,} rows" * (count < len(texts))
+        save_arrays(path, {"0": guess, "1": words}, {"names": names})
+    outputs, notes = load_arrays(path, "Delete it and repeat the command.")
+    return {name: outputs[str(at)] for at, name in enumerate(notes["names"])}
+
+
+def _training_rows(answers: TeacherOutputs, *, has_labels: bool) -> tuple[Texts, Targets]:
+    """With no labels, those that the teacher has answered."""
+    train, task, taught = answers.rows.train, answers.labelled_task, answers.outputs["train"]
+    if has_labels:
+        return train.texts, task.targets(train.texts, train.labels or ())
+    texts = answers.texts("train")[: min(len(taught), len(answers.rows.real_texts))]
+    return texts, task.imitating(texts, taught[: len(texts)])
+
+
+def _tfidf(seen: Texts, unseen: Texts, most_features: int) -> tuple[Any, Any]:
+    """Word and character n-grams. A pair also has those that its texts share."""
+    from scipy import sparse
+    from sklearn.feature_extraction.text import TfidfVectorizer
+    from sklearn.pipeline import make_union
+
+    shared = {"sublinear_tf": True, "max_features": most_features // 2}
+    vectorizer = make_union(
+        TfidfVectorizer(ngram_range=(1, 2), token_pattern=r"\w+|\S", **shared),
+        TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 4), **shared),
+    )
+
+    def features(rows: Any, width: int) -> Any:
+        sides = [rows[side::width] for side in range(width)]
+        both = [sides[0].multiply(sides[1])] if sides[1:] else []
+        return sparse.hstack([*sides, *both, *(sparse.csr_matrix(each.sum(1)) for each in both)], format="csr")
+
+    first, second = ([text for row in rows for text in row] for rows in (seen, unseen))
+    return features(vectorizer.fit_transform(first), len(seen[0])), features(vectorizer.transform(second), len(seen[0]))
+
+
+def shortfalls(
+    loaded: TaskSupernet, score: float, teacher_score: float, baselines: tuple[Baseline, ...]
+) -> Iterator[tuple[str, bool]]:
+    """Each way in which the model fails to beat them, with its likely cause, and whether it is beyond doubt."""
+    if not baselines:
+        return
+    (guess, words), rows = baselines, len(loaded.rows.test)
+    if guess.lead[0] <= 0:
+        fact = f"The model scores {score:.3f}, no better than always guessing the {guess.name} ({guess.score:.3f})"
+        is_unsure = score > guess.score and guess.lead[1] > 0
+        cure = "Give more test rows." if is_unsure else _cure(loaded, teacher_score, guess)
+        yield f"{fact}{f' as far as {rows:,} rows can tell' * is_unsure}. {cure}", True
+    elif score < words.score:
+        doubt = "" if words.lead[1] < 0 else ", though that may be chance"
+        fact = f"The model scores {score:.3f}, below the {words.score:.3f} of a linear model on {words.name}{doubt}"
+        yield f"{fact}. {_cure(loaded, teacher_score, words)}", not doubt
+
+
+def _cure(loaded: TaskSupernet, teacher_score: float, baseline: Baseline) -> str:
+    if fault := reading_fault(loaded.supernet.student.model, loaded.tokenizer, loaded.rows.real_texts):
+        return fault
+    if teacher_score > baseline.interval[1]:
+        return "Its teacher does better, so too much was cut or too little relearnt. Allow more latency or more --time."
+    if loaded.supernet.problem.teacher:
+        return "Its teacher does little better, so that may not suit these rows. Give --new-head to fine-tune on them."
+    return "Its teacher does little better. Give more --time or more labelled rows, and check them for wrong labels."
+
+
+def thin_evidence(loaded: TaskSupernet) -> Iterator[str]:
+    """Classes on which the score rests on too few rows."""
+    task, test = loaded.validation.task, loaded.rows.test
+    if not (test.labels and task.suits_linear_models):
+        return
+    targets, outputs = task.targets(test.texts, test.labels), loaded.answered("test").held_out("test")
+    counts = Counter(finding[0] for finding in task.findings(outputs, targets)[0])
+    if thin := sorted((name for name in task.spec.classes if counts[name] < _FEW_TEST_ROWS), key=counts.__getitem__):
+        fewest, most = counts[thin[0]], counts[thin[-1]]
+        rows = f"{fewest} to " * (fewest < most) + counted(most, "test row") + " each" * bool(thin[1:])
+        yield f"For {first_few(thin)}, the score rests on only {rows}. Give a larger --test file."

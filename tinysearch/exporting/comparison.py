@@ -1,0 +1,91 @@
+"""An export beside another model on the same rows: another export, a fine-tuned model, or its own teacher.
+
+What needs torch is imported late, so that two exports are compared without it.
+"""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from tinysearch.errors import InputError
+from tinysearch.results import EvalResult
+from tinysearch.serving.evaluation import predict_rows, score_rows, scoring_task
+from tinysearch.serving.folder import MANIFEST, Export
+from tinysearch.serving.intervals import estimate
+from tinysearch.serving.model import Model
+from tinysearch.supernet.records import Supernet
+from tinysearch.tasks import AnyPrediction, Examples, Fit, Outputs, Task, TaskConfig, Texts, task_for
+from tinysearch.tasks.predictions import Embedding, Score
+from tinysearch.workdir import Workdir
+
+TEACHER = "teacher"
+
+
+@dataclass(frozen=True)
+class Difference:
+    row: int
+    ours: AnyPrediction
+    theirs: AnyPrediction
+
+
+def compare(
+    model: Model, other: str, examples: Examples, metric: str | None, workdir: Workdir
+) -> tuple[EvalResult, list[Difference]]:
+    """The result, and the rows on which the two differ, most strongly first."""
+    texts, task = examples.texts, scoring_task(model.task, metric)
+    ours, rows_cut = predict_rows(model, texts)
+    their_task, theirs = _answers(other, model, texts, ours, workdir)
+    decoded = task.decode(texts, ours), their_task.decode(texts, theirs)
+    pairs = [Difference(row, *each) for row, each in enumerate(zip(*decoded, strict=True))]
+    are_numbers = isinstance(pairs[0].ours, Score | Embedding)
+    if are_numbers and ours.shape != theirs.shape:
+        raise InputError(
+            f"The vectors of {other} have {theirs.shape[1]} numbers, not {ours.shape[1]}. Give its teacher."
+        )
+    differing = sorted(
+        (each for each in pairs if each.ours.gap(each.theirs)), key=lambda each: -each.ours.gap(each.theirs)
+    )
+    agreement = task.score(ours, task.imitating(texts, theirs)) if are_numbers else 1 - len(differing) / len(pairs)
+    result = EvalResult("agreement", agreement, len(texts), rows_cut)
+    if examples.labels:
+        their_task = scoring_task(their_task, task.spec.metric)
+        both = [
+            (each, outputs, each.targets(texts, examples.labels))
+            for each, outputs in ((task, ours), (their_task, theirs))
+        ]
+        lead = estimate(both)[1].lead if task.suits_linear_models else None
+        result = replace(
+            score_rows(task, examples, ours, rows_cut), against_score=their_task.score(*both[1][1:]), lead=lead
+        )
+    return replace(
+        result, against=other, agreement=agreement, disagreements=None if are_numbers else len(differing)
+    ), differing
+
+
+def _answers(other: str, model: Model, texts: Texts, ours: Outputs, workdir: Workdir) -> tuple[Task, Outputs]:
+    if (Path(other) / MANIFEST).exists():
+        rival = Model(Export(Path(other)))
+        if rival.task.name != model.task.name or len(rival.export.manifest.columns.text) != len(texts[0]):
+            raise InputError(f"{other} is for another task, or another number of texts in a row. Give one like this.")
+        return rival.task, predict_rows(rival, texts)[0]
+    from tinysearch.problem.teachers import load_trained
+    from tinysearch.supernet.loaded import TaskSupernet
+    from tinysearch.training.accelerator import Accelerator
+    from tinysearch.training.loop import TrainerConfig
+
+    task, manifest = task_for(replace(model.task.spec, cutoff=None, reject_below=None)), model.export.manifest
+    prefixed = [(task.spec.prefixes.get("query", "") + row[0], *row[1:]) for row in texts]
+    if other == TEACHER:
+        if not (supernet := Supernet(workdir, manifest.supernet)).folder.exists():
+            raise InputError(
+                f"The export's teacher is not in {workdir.root}. Give the --workdir that made it, or if the teacher "
+                "came fine-tuned, its name as --against."
+            )
+        return task, TaskSupernet(supernet, TrainerConfig(), None).teacher().answer(prefixed)
+    trained, fit = load_trained(other, task.name, manifest.max_length, Accelerator.choose("auto", 0)), Fit()
+    if task.one_class_per_row:
+        # Its names for the classes may be others, and the export's answers show which is which.
+        said = Examples(list(texts), [each.answer_text() for each in task.decode(texts, ours)])
+        fit = task.fit_teacher(trained, said, TaskConfig(), must=True) or fit
+    elif task.spec.classes:
+        task = task_for(replace(task.spec, classes=trained.classes))
+    return task, trained.outputs(task, fit, prefixed)

@@ -1,0 +1,49 @@
+"""Rows for a job whose labels are too few to spare any for validation.
+
+The teacher is cross-validated on them instead, and students are validated by how well they agree with it.
+"""
+
+import random
+from dataclasses import replace
+
+from tokenizers import Tokenizer
+
+from tinysearch.dataset.augment import augment
+from tinysearch.dataset.reading import Dataset
+from tinysearch.problem.records import Rows
+from tinysearch.problem.rows import DataConfig
+from tinysearch.tasks import TASKS, Examples
+from tinysearch.tokenization.vocabulary import words_like
+
+_FEW_ROWS, _FEW_IN_A_CLASS, _NEVER_FEW = 1000, 20, 5000
+_VALIDATION_ROWS, _FEWEST_VALIDATION_ROWS, _VALIDATION_SHARE = 500, 100, 0.2
+_ALTERED_PER_ROW, _MOST_ALTERED, _MOST_WORDS = 50, 25_000, 20_000
+_SPELLING_ROWS = 2000
+
+
+def has_few_labels(dataset: Dataset) -> bool:
+    examples, kind = dataset.examples, TASKS[dataset.task]
+    classes = len({*kind.names_in(examples.labels or ())})
+    is_few = len(examples) < min(max(_FEW_ROWS, _FEW_IN_A_CLASS * classes), _NEVER_FEW)
+    return is_few and kind.suits_linear_models and bool(examples.labels) and len(examples.texts[0]) == 1
+
+
+def with_text_to_teach(rows: Rows, config: DataConfig, tokenizer: Tokenizer) -> Rows:
+    """With validation rows if it has none, and many altered rows.
+
+    Those hold words of the teacher's vocabulary that the file lacks, so that a student learns what it knew of them.
+    """
+    extra, labelled = list(dict.fromkeys(rows.unlabeled)), {*rows.train.texts}
+    extra = [row for row in extra if row not in labelled]
+    random.Random(config.seed).shuffle(extra)
+    count = min(int(_VALIDATION_SHARE * len(extra)), _VALIDATION_ROWS)
+    if not rows.valid and count >= _FEWEST_VALIDATION_ROWS:
+        rows, extra = replace(rows, valid=Examples(extra[:count], None)), extra[count:]
+    real = rows.train.texts + extra
+    if not rows.valid:
+        altered = augment(real, _VALIDATION_ROWS, config.seed + 1) or real
+        rows = replace(rows, valid=Examples(altered, None), valid_is_altered=True)
+    count = 0 if config.augment is False else min(_ALTERED_PER_ROW * len(real), _MOST_ALTERED)
+    words, held_out = words_like(tokenizer, real[:_SPELLING_ROWS], _MOST_WORDS), {*rows.valid.texts, *rows.test.texts}
+    altered = [row for row in augment(real, count, config.seed, words) if row not in held_out]
+    return replace(rows, unlabeled=extra + altered, requested=len(extra))

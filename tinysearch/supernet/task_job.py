@@ -1,0 +1,201 @@
+"""A job for a task: its rows, its teacher and the model under the right head, checked before any long work."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+from tokenizers import Tokenizer
+
+from tinysearch.architectures import Pooling
+from tinysearch.architectures.grid import PAPER_SPACES
+from tinysearch.dataset.class_names import read_classes
+from tinysearch.dataset.reading import Dataset
+from tinysearch.errors import InputError, first_few
+from tinysearch.model import hub
+from tinysearch.model.checkpoint import task_export
+from tinysearch.model.encoder import Encoder
+from tinysearch.model.pretrained import Pretrained, trained_tasks
+from tinysearch.model.sentence import is_embedder, read_embedder
+from tinysearch.problem.definition import announce, define_problem
+from tinysearch.problem.entailment import ZeroShot
+from tinysearch.problem.few_labels import has_few_labels, with_text_to_teach
+from tinysearch.problem.records import Rows
+from tinysearch.problem.rows import (
+    gather_rows,
+    read_training_file,
+    with_altered_rows,
+    with_class_names,
+    with_enough_validation,
+)
+from tinysearch.problem.teachers import OwnNetwork, Trained, load_trained
+from tinysearch.profiling.lengths import TextLengths
+from tinysearch.progress import say, warn
+from tinysearch.supernet.catalogue import reading_fault
+from tinysearch.supernet.job import JobConfig, StudentConfig, TaskJob, as_it_starts, describe_student, load_start
+from tinysearch.supernet.records import Student, Supernet
+from tinysearch.supernet.roles import Roles, assign_roles, choose_teacher
+from tinysearch.tasks import TASKS, Fit, Task, task_for, unknown_names
+from tinysearch.tokenization import cutting_at, encode, report_cut, within_positions
+from tinysearch.training.accelerator import Accelerator
+from tinysearch.workdir import Workdir
+
+
+def prepare_task_job(config: JobConfig, workdir: Workdir | None = None, earlier: Supernet | None = None) -> TaskJob:
+    """With no `workdir` it is plain fine-tuning of --model. Few labels are treated as in the `earlier` job."""
+    dataset, roles, classes = _read_and_assign(config, workdir)
+    kind, model, teacher = TASKS[dataset.task], roles.model, roles.teacher
+    pretrained, own_tokenizer = load_start(model)
+    pretrained = replace(pretrained, encoder=as_it_starts(pretrained.encoder, config.student))
+    accelerator = Accelerator.choose(config.trainer.accelerator, pretrained.encoder.architecture.hidden)
+    max_length = _max_length(kind, teacher, pretrained, config.student)
+    has_head = teacher != model or _has_usable_head(pretrained, roles, dataset, config.student)
+    is_other = teacher != model or (has_head and config.student.init == "random")
+    trained = (
+        load_trained(teacher, kind.name, max_length, accelerator, None if is_other else pretrained)
+        if has_head
+        else None
+    )
+    trained = ZeroShot.of(trained, roles.hypotheses) if trained and roles.hypotheses else trained
+    tokenizer = cutting_at(
+        trained.tokenizer if trained and not is_other else own_tokenizer.backend_tokenizer, max_length
+    )
+    for name, reader in {model: tokenizer, teacher: trained.tokenizer if trained else tokenizer}.items():
+        if not roles.chosen and (fault := reading_fault(hub.public_name(name), reader, dataset.examples.texts)):
+            warn(fault)
+
+    is_few = not has_head and _has_few_labels(dataset, config, workdir, earlier)
+    rows = gather_rows(dataset, config.data, list(classes), validates=not is_few)
+    rows = with_class_names(rows, classes) if classes and not (has_head or dataset.examples.chances) else rows
+    rows = with_text_to_teach(rows, config.data, tokenizer) if is_few else with_altered_rows(rows, config.data)
+    problem, rows = define_problem(dataset, rows, trained, config.task, must_teach=is_other)
+    problem = replace(problem, has_few_labels=is_few)
+    task, fit = task_for(problem.task_spec), problem.teacher.fit if problem.teacher else None
+    if fit is None:
+        _allow_new_head(trained, teacher, is_other, rows, config)
+    if is_few and "pooling" not in config.student.given:
+        pooling = earlier.student_shape.spec.head.pooling if earlier else _frozen_pooling(roles, config.student)
+        config = replace(config, student=replace(config.student, pooling=pooling))
+    encoder = _export_to_tune(pretrained, model, task, config.student) if fit is None else None
+    encoder = encoder or _encoder(pretrained, trained, None if is_other else fit, task, config)
+    announce(problem, rows)
+
+    student = describe_student(
+        problem, model, own_tokenizer, encoder, max_length, from_random=config.student.init == "random"
+    )
+    student = replace(_with_lengths(student, tokenizer, rows), is_teacher=bool(fit) and not is_other)
+    student = replace(student, licence=roles.chosen.licence) if roles.chosen else student
+    rows = with_enough_validation(rows, tokenizer, task)
+    sorts = not pretrained.is_supernet and config.student.space_name not in PAPER_SPACES
+    origins = [*map(hub.revision, (model, teacher)), not student.is_teacher, sorts]
+    key = student.key(origins, *rows.key_inputs, config.task.label_map, config.data.seed)
+    other = trained.teacher(task, fit) if is_other and trained and fit else None
+    return TaskJob(config, key, student, encoder.to(accelerator.device), tokenizer, accelerator, rows, sorts, other)
+
+
+def _read_and_assign(config: JobConfig, workdir: Workdir | None) -> tuple[Dataset, Roles, dict[str, str]]:
+    if config.data.data is None:
+        raise InputError("Training needs --data, as in --data train.csv.")
+    model, teacher, classes = config.student.model, config.student.teacher, read_classes(config.data.classes)
+    named = teacher or model
+    dataset = read_training_file(config.data, hints := trained_tasks(named) if named else (), classes)
+    is_unlabelled = dataset.columns.label is None and not classes and dataset.task not in hints
+    if is_unlabelled and (config.data.task is None or TASKS[dataset.task].has_labels):
+        raise _nothing_to_learn(config, named)
+    if named:
+        return dataset, assign_roles(model, teacher, dataset, {} if dataset.examples.chances else classes), classes
+    assert workdir
+    roles = choose_teacher(dataset, config.time, config.trainer.accelerator, workdir)
+    return dataset, roles, classes
+
+
+def _has_few_labels(dataset: Dataset, config: JobConfig, workdir: Workdir | None, earlier: Supernet | None) -> bool:
+    if config.data.classes and dataset.examples.labels is None:
+        return True
+    if earlier:
+        return earlier.problem.has_few_labels
+    # Work in a workdir of format 1 is found only under a key that has its validation rows.
+    holds_out = workdir is None or config.steps or (config.student.model and workdir.format_1_students())
+    is_plain = config.task.long_text == "cut" and config.student.init != "random"
+    return not holds_out and is_plain and has_few_labels(dataset)
+
+
+def _frozen_pooling(roles: Roles, config: StudentConfig) -> Pooling:
+    """What a sentence embedder was trained to give. transformers' classifiers can only read the first token."""
+    if config.space == "stock" or "hf" in config.format:
+        return "first"
+    with suppress(InputError):
+        if is_embedder(roles.model):
+            return read_embedder(roles.model).pooling
+    if config.model and roles.new_head:
+        warn(f"{roles.model} is no sentence embedder, so class names will mean little to it. Leave out --model.")
+    return "mean" if roles.new_head else "first"
+
+
+def _export_to_tune(pretrained: Pretrained, name: str, task: Task, config: StudentConfig) -> Encoder | None:
+    """An export for the same task learns on from its own head."""
+    export = task_export(name)
+    if export is None or export.manifest.goal.task != task.name or config.new_head or config.teacher:
+        return None
+    if lost := unknown_names(task.spec.classes, export.manifest.goal.classes):
+        warn(f"No row has the export's classes {first_few(lost)}, so they are dropped. To keep them, add their rows.")
+    say("The export learns on from these rows. If it learnt from some before, give --test rows that it has not seen.")
+    return pretrained.with_classes(task.spec.classes)
+
+
+def _max_length(kind: type[Task], teacher: str, pretrained: Pretrained, config: StudentConfig) -> int:
+    usual = (read_embedder(teacher).max_length if kind.output == "embedding" else None) or kind.usual_length
+    length = config.max_length if "max_length" in config.given else usual
+    return within_positions("max_length", length, pretrained.encoder.spec.backbone.positions, config.given)
+
+
+def _with_lengths(student: Student, tokenizer: Tokenizer, rows: Rows) -> Student:
+    task, texts = task_for(student.problem.task_spec), rows.train.texts + rows.valid.texts + rows.test.texts
+    windows = encode(tokenizer, task, texts).windows
+    other_cure = "" if task.spec.windows or task.output == "embedding" else ", or give --long-text max,"
+    report_cut(windows.rows_cut, len(texts), student.max_length, f"Raise --max-length{other_cure} to read more.")
+    return replace(student, rows_cut=windows.rows_cut, lengths=TextLengths().reading(windows).lengths)
+
+
+def _has_usable_head(pretrained: Pretrained, roles: Roles, dataset: Dataset, config: StudentConfig) -> bool:
+    kind, hints = TASKS[dataset.task], trained_tasks(roles.model)
+    if kind.output != "embedding":
+        # New labels are for an export to learn, and not only to be matched with.
+        is_set_aside = config.new_head or roles.new_head or (task_export(roles.model) and dataset.examples.labels)
+        return kind.name in hints and pretrained.classes is not None and not is_set_aside
+    if kind.name not in hints:
+        warn("The model is no sentence-transformers one, so its vector is taken to be the mean of its tokens.")
+    return True
+
+
+def _allow_new_head(trained: Trained | None, name: str, is_other: bool, rows: Rows, config: JobConfig) -> None:
+    """Refuse, or say why, where the model's own head does not serve."""
+    unsuited = f"The outputs of {name!r} ({first_few(trained.classes)}) do not match the labels" if trained else ""
+    if is_other or (trained and (config.task.label_map or not rows.train.labels)):
+        raise InputError(f"{unsuited}. Give a class for each label with --label-map, or a model that suits them.")
+    if not rows.train.labels:
+        raise _nothing_to_learn(config, name)
+    if trained:
+        warn(f"{unsuited}, so it gets a new head.")
+
+
+def _nothing_to_learn(config: JobConfig, name: str | None) -> InputError:
+    untrained = f", and {name!r} has no trained head for this task" if name else ""
+    return InputError(
+        f"{config.data.data} has no labels{untrained}, so there is nothing to learn from. Name the labels with "
+        "--label, or give --classes, a fine-tuned --teacher, --task embedding or --objective mlm."
+    )
+
+
+def _encoder(
+    pretrained: Pretrained, trained: Trained | None, fit: Fit | None, task: Task, config: JobConfig
+) -> Encoder:
+    """Under its own head if that has a `fit`, or else under a new one."""
+    if trained and fit and isinstance(trained.network, OwnNetwork):
+        return trained.network.fitted(fit).encoder
+    if config.task.label_map and not (trained or config.student.new_head or task.spec.renamed):
+        raise InputError(f"--label-map has nothing to match: {config.student.model!r} has no classes. Leave it out.")
+    head = task.new_head(config.student.pooling)
+    if trained and head.output == "embedding":
+        wanted = trained.network.head
+        pooling = config.student.pooling if "pooling" in config.student.given else "mean"
+        head = replace(head, outputs=wanted.outputs, unit_length=wanted.unit_length, pooling=pooling)
+    return pretrained.with_new_head(head, task.spec.centre)

@@ -1,0 +1,121 @@
+"""Labels that are probabilities, as another model writes them: a list, an object, or a column for each class."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tinysearch.errors import first_few
+from tinysearch.table import is_number, name_key, read_nested, sample_of
+from tinysearch.tasks.examples import Chances
+from tinysearch.tasks.labels import LabelColumn, one_spelling
+from tinysearch.tasks.layout import Layout, names_a_label, names_an_id
+
+_PREFIX = re.compile(r"^(p|prob|proba|probability|score|chance)[\W_]+", re.IGNORECASE)
+_SEPARATOR = re.compile(r"""[\s,;|'"]+""")
+# Probabilities are often rounded, or cut to the likeliest few.
+_SLACK = 0.1
+# Lists of a few numbers, such as section 2.1, may be labels. With more different ones than this, they are scores.
+_MOST_CODES = 50
+
+
+def chance_columns(stated: Layout) -> Layout | None:
+    """The table with one column of objects in place of a column for each class, if it has those."""
+    table = stated.table
+    if stated.label:
+        found = [stated.find(name_key(part)) for part in stated.label.split(",")]
+        names = [name for name in found if name] if all(found) else []
+    else:
+        is_open = table.has_header and not any(map(names_a_label, table.names))
+        free = (name for name in table.names if is_open and not names_an_id(name) and name != stated.group)
+        names = [name for name in free if _may_be_chances(stated.sample(name))]
+    rows = list(zip(*map(stated.sample, names), strict=True))
+    if len(names) < 2 or not all(is_number(cell) for row in rows for cell in row if cell):
+        return None
+    values = [[float(cell) for cell in row if cell] for row in rows if any(row)]
+    if not (_has_fractions(values) and (stated.label or stated.task or _mostly(values, 1.0))):
+        return None
+    classes = [_PREFIX.sub("", name) for name in names] if all(map(_PREFIX.match, names)) else names
+    cells = [
+        json.dumps({name: cell or "0" for name, cell in zip(classes, row, strict=True)}) if any(row) else ""
+        for row in zip(*map(table.column, names), strict=True)
+    ]
+    return replace(stated, table=stated.with_column(label := ",".join(names), cells), label=label)
+
+
+def holds_chances(cells: Sequence[str]) -> bool:
+    sample = [cell for cell in sample_of(list(cells)) if cell]
+    rows = [(cell, row) for cell in sample if (row := _parse(cell))]
+    if 2 * len(rows) <= len(sample):
+        return False
+    values = [list(row.values()) for _, row in rows]
+    if any("{" in cell for cell, _ in rows):
+        return True
+    numbers = {value for row in values for value in row}
+    if not _has_fractions(values) or max(map(len, values)) < 2:
+        return False
+    are_vectors = len({len(row) for row in values}) == 1 and all(cell[0] in "[(" for cell, _ in rows)
+    is_in_range = min(numbers) >= 0 and max(numbers) <= 1
+    return is_in_range or (are_vectors and (len(numbers) > _MOST_CODES or _mostly(values, 100.0)))
+
+
+def read_chances(column: LabelColumn, names: Sequence[str], *, exclusive: bool | None) -> tuple[list[Chances], bool]:
+    """Each row's probabilities, and whether its classes exclude each other. `names` are those of a list's places."""
+    rows = [_parse(cell) if cell else {} for cell in column.cells]
+    if None in rows:
+        fault = (
+            f"{first_few([column.cells[rows.index(None)]])} is no list or object of probabilities, as the others are."
+        )
+        raise column.refusal(rows.index(None), f"{fault} Mend it, or empty it to skip the row.")
+    filled = {at: row for at, row in enumerate(rows) if row}
+    whole = 100.0 if _mostly([list(row.values()) for row in filled.values()], 100.0) else 1.0
+    width = len(names) or len(next((row for at, row in filled.items() if "{" not in column.cells[at]), ()))
+    for at, row in filled.items():
+        _require_chances(column, at, [value / whole for value in row.values()], width, exclusive)
+        if names and "{" not in column.cells[at]:
+            filled[at] = dict(zip(names, row.values(), strict=True))
+    spelling = one_spelling([name for row in filled.values() for name in row], column)
+    totals = {at: whole if exclusive is False else sum(row.values()) for at, row in filled.items()}
+    chances = [{spelling[name]: p / totals[at] for name, p in filled.get(at, {}).items()} for at in range(len(rows))]
+    return chances, exclusive is not False
+
+
+def _require_chances(column: LabelColumn, at: int, values: list[float], width: int, exclusive: bool | None) -> None:
+    cell = first_few([column.cells[at]])
+    if min(values) < 0 or max(values) > 1 + 1e-6:
+        cure = 'Turn logits into probabilities, or if these are labels, write them as ["c1.5", "c2.1"].'
+        raise column.refusal(at, f"{cell} holds numbers that are no probabilities. {cure}")
+    if "{" not in column.cells[at] and len(values) != width:
+        raise column.refusal(at, f"{cell} has {len(values)} probabilities, for {width} classes. Give one for each.")
+    if (exclusive is None and abs(sum(values) - 1) > _SLACK) or (exclusive and not sum(values)):
+        cure = "Give --task multilabel if several labels can apply, or --task classification to rescale them."
+        raise column.refusal(at, f"the probabilities {cell} add up to {sum(values):.2g}, not 1. {cure}")
+
+
+def _parse(cell: str) -> Chances | None:
+    """A list's classes are named by their places, from 0."""
+    if "{" not in cell:
+        parts = list(filter(None, _SEPARATOR.split(cell.strip("[]()"))))
+        pairs: list[tuple[object, object]] = list(enumerate(parts))
+    elif isinstance(nested := read_nested(cell), dict):
+        pairs = list(nested.items())
+    else:
+        # As a transformers pipeline gives them.
+        pairs = [(each.get("label"), each.get("score")) for each in nested or () if isinstance(each, dict)]
+    if not pairs or not all(name is not None and is_number(str(value)) for name, value in pairs):
+        return None
+    return {str(name).strip(): float(str(value)) for name, value in pairs}
+
+
+def _may_be_chances(cells: list[str]) -> bool:
+    """A column of 0 and 1 alone is some flag."""
+    values = {float(cell) if is_number(cell) else -1.0 for cell in cells if cell}
+    return bool(values) and min(values) >= 0 and max(values) <= 1 and values not in ({0, 1}, {1})
+
+
+def _has_fractions(rows: Sequence[Sequence[float]]) -> bool:
+    return not all(value.is_integer() for row in rows for value in row)
+
+
+def _mostly(rows: Sequence[Sequence[float]], total: float) -> bool:
+    return 2 * sum(abs(sum(row) / total - 1) <= _SLACK for row in rows) > len(rows)
