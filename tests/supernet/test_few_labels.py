@@ -158,7 +158,7 @@ def test_class_names_alone_sort_text_and_offer_rows_to_label(embedder, capsys):
     assert tinysearch.eval("out", data=held_out()).score > 0.95
 
     [path] = Path("tinysearch-run").glob("to-label-*.csv")
-    rows = list(csv.DictReader(path.open()))
+    rows = list(csv.DictReader(path.read_text().splitlines()))
     assert (len(rows), {each["label"] for each in rows}) == (60, {""})
     assert {each["text"] for each in rows} <= {*Path("messages.txt").read_text().splitlines()}
     for each in rows[:30]:
@@ -180,7 +180,14 @@ def test_classes_must_suit_the_labels_and_the_teacher(embedder, tuned_distilbert
 @pytest.mark.parametrize("family", ["bert", "deberta-v2"])
 def test_an_nli_model_teaches_what_transformers_zero_shot_pipeline_says(family, plain_bert):
     names = {0: "contradiction", 1: "neutral", 2: "entailment"}
-    nli = save_checkpoint(Path("nli").absolute(), family, randomise=True, id2label=names, type_vocab_size=2)
+    nli = save_checkpoint(
+        Path("nli").absolute(),
+        family,
+        randomise=True,
+        id2label=names,
+        label2id={name: at for at, name in names.items()},
+        type_vocab_size=2,
+    )
     classes = {GOOD[0]: "", BAD[0]: "", "plot": "the story was so dull."}
     tinysearch.train(model=plain_bert, teacher=nli, data=messages(40), classes=classes, steps=2, augment=False)
     job, claims = loaded(), [f"This text is about {GOOD[0]}.", f"This text is about {BAD[0]}.", classes["plot"]]

@@ -53,8 +53,8 @@ def test_every_tasks_export_is_a_model_a_teacher_and_a_rival(task, plain_bert, t
     first = tinysearch.run(model=model, steps=150, out="first", **options)
     again = tinysearch.run(model="first", steps=2, out="again", workdir="again-work", **options)
     assert again.score > first.score - 0.05 > 0.5
-    taught = tinysearch.train(model=model, teacher="first", steps=2, workdir="taught", data=data, augment=False)
-    assert taught.teacher_score > first.score - 0.15
+    taught = tinysearch.run(model=model, teacher="first", steps=2, out="taught", workdir="taught-work", **options)
+    assert taught.teacher_score == pytest.approx(1 if task == "embedding" else first.score, abs=1e-3)
     assert tinysearch.eval("again", data=data, against="first").agreement > 0.8
     assert tinysearch.eval("first", data=data, against="teacher").agreement > 0.5
 
@@ -66,7 +66,7 @@ def test_eval_against_another_export_writes_every_disagreement(exported, plain_b
     result = call(capsys, *flags, "--out", "differing.csv", "--json")[1]
     assert result["against_score"] == tinysearch.eval("poor", data=data).score
     assert 0 < result["lead"][0] < result["score"] - result["against_score"] < result["lead"][1]
-    rows = list(csv.DictReader(Path("differing.csv").open()))
+    rows = list(csv.DictReader(Path("differing.csv").read_text().splitlines()))
     assert len(rows) == result["disagreements"] == round(80 * (1 - result["agreement"])) > 10
     assert all(each["text"].startswith("'=") and each["against"] != each["predicted_label"] for each in rows)
 

@@ -76,7 +76,7 @@ def _on_task(loaded: TaskSupernet, task: Task, teachers_task: Task, outputs_of: 
         len(test),
         task.reported_rates(outputs, targets),
         gather_evidence(test, targets, (task, outputs), (teachers_task, answers.outputs["test"])),
-        task.calibration_error(outputs, targets),
+        task.calibration_error(outputs, targets, test.chances),
         own.interval if own else None,
         baselines,
         (*faults, *thin_evidence(loaded)),

@@ -44,7 +44,9 @@ class Rows:
     def whole(self) -> "Rows":
         """With the spare rows among the validation rows again."""
         labels = self.valid.labels and self.valid.labels + (self.spare.labels or [])
-        return replace(self, valid=Examples(self.valid.texts + self.spare.texts, labels), spare=Examples([], None))
+        chances = self.valid.chances and self.valid.chances + (self.spare.chances or [])
+        valid = Examples(self.valid.texts + self.spare.texts, labels, None, chances)
+        return replace(self, valid=valid, spare=Examples([], None))
 
     @property
     def key_inputs(self) -> list[object]:

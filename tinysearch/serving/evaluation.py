@@ -43,7 +43,7 @@ def scoring_task(task: Task, metric: str | None) -> Task:
 
 def score_rows(task: Task, examples: Examples, outputs: Outputs, rows_cut: int) -> EvalResult:
     scored = outputs, task.targets(examples.texts, examples.labels or ())
-    rates, calibration_error = task.reported_rates(*scored), task.calibration_error(*scored)
+    rates, calibration_error = task.reported_rates(*scored), task.calibration_error(*scored, examples.chances)
     return EvalResult(task.metric, task.score(*scored), len(examples), rows_cut, rates, calibration_error)
 
 

@@ -71,7 +71,9 @@ class FewLabels:
     def assess(self, outputs: Floats, rows: Indices) -> tuple[float, Assessment]:
         """The gain that calibrates these rows' outputs, and how they then fare."""
         part = self.labelled.take(rows)
-        gain = part.task.calibrating_gain(outputs, part.targets)
+        gain = part.task.calibrating_gain(
+            outputs, part.targets, part.taught if np.isfinite(part.taught).all() else None
+        )
         return gain, part.assess(outputs * np.float32(gain))
 
     def _training_rows(self) -> list[Indices]:

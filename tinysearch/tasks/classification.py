@@ -174,8 +174,12 @@ class Classification(Detector):
             outputs[known], np.equal(targets[known, None], np.arange(outputs.shape[1])) * np.float32(1)
         )
 
-    def calibration_error(self, outputs: Outputs, targets: Targets) -> float | None:
-        is_right = np.equal(self._choose(outputs), targets).astype(np.float32)
+    def calibration_error(
+        self, outputs: Outputs, targets: Targets, chances: list[Chances] | None = None
+    ) -> float | None:
+        chosen = self._choose(outputs)
+        is_right = np.equal(chosen, targets).astype(np.float32)
+        is_right = np.exp(self.stated_logits(chances))[np.arange(len(chosen)), chosen] if chances else is_right
         return expected_calibration_error(self._confidences(outputs), is_right) if self.spec.labelled else None
 
     def baselines(self, features: Any, targets: Targets, unseen: Any) -> tuple[Outputs, Outputs]:

@@ -14,7 +14,7 @@ from tinysearch.architectures import Head, Pooling
 from tinysearch.architectures.backbone import Output
 from tinysearch.errors import InputError, did_you_mean, first_few
 from tinysearch.tasks.arrays import Floats, Indices, Outputs, Targets
-from tinysearch.tasks.examples import Examples, Texts, label_names
+from tinysearch.tasks.examples import Chances, Examples, Texts, label_names
 from tinysearch.tasks.labels import Clues, LabelColumn
 from tinysearch.tasks.layout import Layout
 from tinysearch.tasks.losses import Tensor
@@ -190,8 +190,10 @@ class Task(ABC):
         """The factor on outputs that makes their probabilities truest: to the targets, or else to those `taught`."""
         return 1.0
 
-    def calibration_error(self, outputs: Outputs, targets: Targets) -> float | None:
-        """How far its probabilities are from how often it is right, on average."""
+    def calibration_error(
+        self, outputs: Outputs, targets: Targets, chances: list[Chances] | None = None
+    ) -> float | None:
+        """How far its probabilities are, on average, from how often it is right, or from the file's `chances`."""
         return None
 
     def salience(self, outputs: Floats) -> Floats:

@@ -43,11 +43,12 @@ class Detector(Task):
 
     def stated_logits(self, rows: Sequence[Chances]) -> Floats:
         """The outputs that would give these probabilities, or NaN for a row that has none."""
-        chances = np.zeros((len(rows), len(self.spec.classes)), np.float32)
+        # The last column takes any class that the model lacks.
+        chances = np.zeros((len(rows), len(self.spec.classes) + 1), np.float32)
         places = [row for row, each in enumerate(rows) for _ in each]
         classes = class_index(self.spec.classes, (name for each in rows for name in each))
         chances[places, classes] = [chance for each in rows for chance in each.values()]
-        chances = chances.clip(_LEAST_CHANCE, 1 - _LEAST_CHANCE)
+        chances = chances[:, :-1].clip(_LEAST_CHANCE, 1 - _LEAST_CHANCE)
         chances[[not each for each in rows]] = np.nan
         return np.asarray(np.log(chances if self.one_class_per_row else chances / (1 - chances)))
 
