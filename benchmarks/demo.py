@@ -8,7 +8,6 @@ import csv
 from importlib import resources
 from pathlib import Path
 
-from harness import MINILM
 from tinysearch.cli import main
 
 FOLDER = Path("demo-run")
@@ -25,9 +24,8 @@ def write_reviews(path: Path) -> None:
 
 if __name__ == "__main__":
     write_reviews(FOLDER / "reviews.csv")
-    # A speed-up, not a latency, so that the demo has an answer on any machine.
     arguments = (
-        f"run --model {MINILM} --data {FOLDER}/reviews.csv --speedup 4x --config quick "
+        f"run --data {FOLDER}/reviews.csv --latency 3ms --config quick "
         f"--workdir {FOLDER}/work --out {FOLDER}/export --overwrite"
     )
     print(f"$ tinysearch {arguments}", flush=True)

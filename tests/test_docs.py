@@ -17,6 +17,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # What the manual's commands become here. Real ssh, PostgreSQL and torchrun have tests of their own.
 SMALLER = {
+    r"^(tinysearch run)(?= --data)": r"\1 --model sentence-transformers/any",
     r"--time \w+|(?=--model)(?!.*--time)": "--steps 6 ",
     r'time="\w+"': "steps=6",
     r"tinysearch\.(run|search)\(": r"\g<0>trials=2, probes=12, ",
@@ -44,6 +45,7 @@ def blocks(page):
 def test_the_page_works(page, tmp_path, tuned_distilbert, plain_bert, corpus, workdir, exported, capsys):
     for name, rows in (
         ("reviews.csv", 200),
+        ("tickets.csv", 200),
         ("train.csv", 200),
         ("test.csv", 40),
         ("glue/SST-2/train.csv", 99),
@@ -56,6 +58,7 @@ def test_the_page_works(page, tmp_path, tuned_distilbert, plain_bert, corpus, wo
             ("message", "class") if name in ("train.csv", "test.csv") else ("text", "label"),
         )
     shutil.copy(corpus, "corpus.txt")
+    Path("messages.txt").write_text("\n".join(text for text, _ in make_rows(99, 1)))
     if page.name in ("serving.md", "devices.md", "evolve.md"):
         shutil.copytree(workdir, "tinysearch-run")
         shutil.copytree(exported.path, "sentiment")
