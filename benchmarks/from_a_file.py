@@ -1,8 +1,13 @@
-"""Jobs with no model to choose, and few labels or none. Each is one `run`, scored through its export."""
+"""Jobs with no model to choose, and few labels or none. Each is one `run`, scored through its export.
+
+The SetFit rival needs `pip install setfit`.
+"""
 
 import csv
 import random
 import statistics
+import sys
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -23,7 +28,7 @@ from tinysearch.units import format_bytes, format_seconds
 from tinysearch_latency import Device, Serving
 
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
-JOBS = ("ten-a-class", "names", "strangers", "500-sentences", "Banking77", "MRPC", "WNUT-17")
+JOBS = ("ten-a-class", "SetFit", "names", "strangers", "500-sentences", "Banking77", "MRPC", "WNUT-17")
 ROWS_IN_A_CLASS, SENTENCES, LEFT_OUT = 10, 500, 17
 Row = tuple[str, str]
 
@@ -34,7 +39,7 @@ class Jobs:
     store: Store
     draws: int
 
-    def rows(self, file: str) -> list[Row]:
+    def rows(self, file: str | Path) -> list[Row]:
         examples = read_dataset(self.data_dir / file, ReadOptions()).examples
         return [(texts[0], label) for texts, label in zip(examples.texts, examples.labels or (), strict=True)]
 
@@ -62,6 +67,11 @@ class Jobs:
                 rest = (row[:1] for each in by_class.values() for row in each[ROWS_IN_A_CLASS:])
                 flags = "--data", data, "--unlabeled", self.write(f"rest-{draw}", rest, ["text"]), *test
                 yield self.run(f"{job}-{draw}", *flags, *self.budget(100), "--time", "3m")
+        elif job == "SetFit":
+            if not (path := (self.store.folder / "ten-0.csv").absolute()).exists():
+                sys.exit("Run ten-a-class first.")
+            score = self.store.once(job, setfit_accuracy, self.rows(path), self.rows("banking77/test.csv"), path.parent)
+            print(f"On the first draw's labels, SetFit scores {score:.3f} with all of MiniLM-L6.")
         elif job == "names":
             data = self.write("texts", (row[:1] for row in banking), ["text"])
             flags = "--data", data, "--classes", ",".join(sorted({row[1] for row in banking})), *test
@@ -124,6 +134,28 @@ def frozen_vectors(rows: list[Row]) -> Floats:
 
     embedder = load_trained(MINILM, "embedding", 128, Accelerator.choose("cpu", 0))
     return np.asarray(embedder.outputs(task_for(TaskSpec("embedding", "agreement")), Fit(), [row[:1] for row in rows]))
+
+
+def setfit_accuracy(train: list[Row], test: list[Row], folder: Path) -> float:
+    """With its defaults, and its contrastive training stopped after as long as our whole run takes."""
+    from datasets import Dataset
+    from setfit import SetFitModel, Trainer, TrainingArguments
+    from transformers import TrainerCallback
+
+    class Deadline(TrainerCallback):
+        def on_train_begin(self, *_: Any, **__: Any) -> None:
+            self.end = time.monotonic() + 180
+
+        def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+            control.should_training_stop |= time.monotonic() > self.end
+
+    model, rows = SetFitModel.from_pretrained(MINILM), Dataset.from_list([{"text": x, "label": y} for x, y in train])
+    # Its schedule is by steps, and this is about as many as fit.
+    arguments = TrainingArguments(
+        output_dir=str(folder / "setfit"), max_steps=300, save_strategy="no", report_to="none"
+    )
+    Trainer(model, arguments, train_dataset=rows, callbacks=[Deadline()]).train()
+    return float(np.mean(np.array(model.predict([row[0] for row in test])) == [row[1] for row in test]))
 
 
 def describe(result: dict[str, Any]) -> tuple[str, ...]:

@@ -129,7 +129,7 @@ def test_stages_out_of_order_name_the_command_to_run(refused):
     refused(["finetune"], "tinysearch train")
     refused(["export"], "tinysearch train")
     refused(["search"], "--latency 20ms")
-    refused(["train"], "--model and --data")
+    refused(["train"], "needs --data")
     refused(["bench"], "--arch")
     refused(["predict", ".", "some text"], "tinysearch export")
 

@@ -26,7 +26,7 @@ def resolve(kind=RunOptions, **options):
 
 
 def test_every_setting_is_an_option_of_run():
-    assert set(Settings.model_fields) == {*RunOptions.__annotations__, "role"}
+    assert set(Settings.model_fields) == {*RunOptions.__annotations__, "role", "top", "against"}
 
 
 def test_flags_beat_the_file_which_beats_the_workdir_which_beats_defaults(tmp_path):

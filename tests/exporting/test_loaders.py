@@ -68,7 +68,9 @@ print(json.dumps(found))
 
 
 def assert_classified(root, theirs):
-    assert theirs == [pytest.approx(vars(each), abs=1e-4) for each in ours(root, "classifier")]
+    assert theirs == [
+        pytest.approx({"label": each.label, "score": each.score}, abs=1e-4) for each in ours(root, "classifier")
+    ]
 
 
 def assert_tagged(root, theirs):

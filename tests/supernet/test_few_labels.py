@@ -11,8 +11,11 @@ import torch
 import transformers
 import yaml
 
+import task_data
 import tinysearch
 from support import BAD, GOOD, TWO_CLASSES, VOCABULARY, call, make_rows, save_checkpoint, save_embedder, write_csv
+from tinysearch.dataset.language import language_of
+from tinysearch.dataset.splits import deal_folds
 from tinysearch.model import hub
 from tinysearch.problem.teacher_outputs import FOLDS
 from tinysearch.supernet import catalogue
@@ -20,6 +23,7 @@ from tinysearch.supernet.cross_validation import FewLabels
 from tinysearch.supernet.linear_head import LinearHead
 from tinysearch.supernet.loaded import TaskSupernet
 from tinysearch.supernet.records import Supernet
+from tinysearch.tasks import Examples
 from tinysearch.tokenization import Encoded, Tokens, cutting_at
 from tinysearch.tokenization.vocabulary import words_like
 from tinysearch.training.loop import TrainerConfig
@@ -135,14 +139,41 @@ def test_unlabelled_rows_mend_a_head_that_few_labels_mislead():
     encoded = Encoded.whole(TWO_CLASSES, Tokens([np.zeros(1, np.int32)] * 20, np.ones(20, np.int64)))
     labelled = LabelledRows(encoded, classes[:20], np.full((20, 2), np.nan, np.float32))
     prior = LinearHead(torch.zeros(8, 2), torch.zeros(2), 1.0)
-    alone, helped = (FewLabels(labelled, each, prior) for each in (vectors[:20], vectors))
+    alone, helped = (FewLabels(labelled, each, prior, np.arange(20) % 5) for each in (vectors[:20], vectors))
 
     def accuracy(head):
         return (head(vectors[20:]).argmax(1).numpy() == classes[20:]).mean()
 
     seed = alone.best().head
     assert accuracy(helped._self_trained(seed, np.arange(20))) > accuracy(seed)
-    assert np.bincount(alone.fold_of_row).tolist() == [4] * 5
+
+
+def test_folds_are_even_and_keep_copies_together():
+    rows = make_rows(40, 0) * 2 + [("zzz", "alone")]
+    folds = deal_folds(Examples([row[:1] for row in rows], [row[1] for row in rows]), 5, by_class=True)
+    assert (folds[:40].tolist(), folds[-1]) == (folds[40:80].tolist(), -1)
+    assert np.bincount(folds[:40:2]).tolist() == [4] * 5
+
+
+@pytest.mark.parametrize("classes", [NAMES, None])
+def test_a_handful_of_labels_in_a_column_that_is_mostly_empty(embedder, classes):
+    rows = [(text, label * (at < 4)) for at, (text, label) in enumerate(make_rows(200, 0, NAMES))]
+    result = tinysearch.run(model=embedder, data=write_csv(Path("few.csv"), rows), classes=classes, time="15s", **QUICK)
+    assert (result.metric, len(loaded().rows.train)) == ("agreement", 6 if classes else 4)
+    assert tinysearch.eval("out", data=held_out()).score > 0.9
+
+
+@pytest.mark.parametrize("task", ["multilabel", "regression"])
+def test_other_tasks_cross_validate_too(task, embedder, tmp_path):
+    result = tinysearch.run(model=embedder, data=task_data.write(task, tmp_path), augment=False, **QUICK)
+    assert loaded().supernet.problem.has_few_labels
+    assert result.score > max(0.8, result.baselines[0].score)
+
+
+def test_short_english_is_english():
+    orders = ["refund please", "cancel order", "reset password", "no delivery", "invoice copy", "talk to agent"]
+    assert language_of([(each,) for each in orders * 2]) == "en"
+    assert language_of([row[:1] for row in GERMAN + make_rows(60, 0)]) == "de"
 
 
 def test_altered_rows_bring_words_that_the_file_lacks(plain_bert):
@@ -174,6 +205,7 @@ def test_classes_must_suit_the_labels_and_the_teacher(embedder, tuned_distilbert
     flags = ["train", "--model", embedder, "--classes", "awful,great", "--data"]
     refused([*flags, reviews], "labels that --classes lacks ('0', '1')", "--label none")
     refused([*flags, messages(), "--teacher", tuned_distilbert], "must be an NLI model")
+    refused([*flags, "messages.txt", "--test", reviews], "reviews.csv has labels that --classes lacks")
     refused([*flags, "messages.txt", "--task", "embedding"], "--classes is for classification")
 
 

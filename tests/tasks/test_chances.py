@@ -109,3 +109,26 @@ def test_the_model_learns_the_probabilities_and_a_class_that_never_wins(plain_be
     result = tinysearch.run(model=plain_bert, data=data, steps=150, out="out", **options)
     [prediction] = tinysearch.load(result.path).predict("the film was so superb and great")
     assert prediction.probabilities == pytest.approx(soft["1"], abs=0.12)
+
+
+def test_whole_percentages_and_a_column_that_is_only_0_or_1():
+    assert read(column(["[80, 15, 5]", "[5, 90, 5]"] * 30)).examples.labels[:2] == ["0", "1"]
+    rows = [(0, 1, 0), (0.8, 0, 0.2), (0.3, 0, 0.7)] * 20
+    assert_holds(
+        read(write_csv(Path("wide.csv"), ((t, *r) for t, r in zip(TEXTS, rows, strict=True)), ("text", *NAMES))), rows
+    )
+
+
+def test_other_columns_of_fractions_never_displace_the_labels():
+    rng = random.Random(0)
+    rows = [(text, NAMES[at % 3], rng.random(), rng.random()) for at, text in enumerate(TEXTS)]
+    path = write_csv(Path("wide.csv"), rows, ("text", "queue", "confidence", "strength"))
+    assert read(path, task="classification").columns.label == "queue"
+
+
+def test_eval_reads_a_list_in_the_order_that_training_did(plain_bert):
+    data = write_csv(Path("lists.csv"), make_rows(200, 0, ("[0.9, 0.1]", "[0.1, 0.9]")))
+    options = {"arch": "1-32-64-4-32", "precision": "fp32", "pooling": "mean", "augment": False, "token_budget": 256}
+    tinysearch.run(model=plain_bert, data=data, classes="worse,better", steps=80, out="out", **options)
+    assert tinysearch.load("out").predict("so dull and awful")[0].label == "worse"
+    assert tinysearch.eval("out", data=data).score > 0.9

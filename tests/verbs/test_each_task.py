@@ -222,7 +222,7 @@ assert "torch" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)
     header, *lines = (tmp_path / "out.csv").read_text().splitlines()
-    assert header == '''"id","text","'=note","predicted_label","predicted_score"'''
+    assert header == '''"id","text","'=note","predicted_label","predicted_score","predicted_probabilities"'''
     kept = ["'=1+1", "'+cmd", "'-2", "'@SUM(A1)", "", "a; =great film"]
     assert all(line.startswith(f'''"-1","{text}","'=x",''') for line, text in zip(lines, kept, strict=True))
 
@@ -236,7 +236,8 @@ assert "torch" not in sys.modules
 def test_weights_of_another_shape_are_never_offered_to_transformers(workdir, capsys):
     result = tinysearch.export(workdir=workdir, arch=WHOLE, format="onnx,hf", precision="fp32")
     labelled = transformers.pipeline("text-classification", str(result.path))("a great film")[0]
-    assert labelled == pytest.approx(vars(tinysearch.load(result.path).predict("a great film")[0]), abs=1e-4)
+    [ours] = tinysearch.load(result.path).predict("a great film")
+    assert labelled == pytest.approx({"label": ours.label, "score": ours.score}, abs=1e-4)
     (result.path / "notes.json").write_text("mine")
 
     tinysearch.export(workdir=workdir, arch="2-32-16-2-8", format="hf", precision="fp32", overwrite=True)

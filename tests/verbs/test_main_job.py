@@ -45,13 +45,9 @@ def test_each_verb_in_turn_gives_the_promised_keys(capsys, tuned_distilbert, rev
     assert (exported["path"], exported["arch"], exported["precision"]) == ("out", found["arch"], found["precision"])
     assert exported["metric"] == "accuracy"
     assert min(exported["score"], exported["teacher_score"]) >= 0.9
-    assert verb("eval", "out", "--data", test) == {
-        "rates": {},
-        "metric": "accuracy",
-        "score": exported["score"],
-        "rows": 60,
-        "rows_cut": 0,
-    }
+    promised = {"rates": {}, "metric": "accuracy", "score": exported["score"], "rows": 60, "rows_cut": 0}
+    scored = verb("eval", "out", "--data", test)
+    assert {key: scored[key] for key in promised} == promised
     predictions = verb("predict", "out", "the film was great and lovely", "a dull and poor plot")["predictions"]
     assert [prediction["label"] for prediction in predictions] == ["1", "0"]
     assert all(0.5 < prediction["score"] <= 1 for prediction in predictions)

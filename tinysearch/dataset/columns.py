@@ -37,6 +37,8 @@ class Columns:
     text: tuple[str, ...]
     label: str | None
     group: str | None = None
+    # The class of each place in a list of probabilities, if --classes named them.
+    places: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

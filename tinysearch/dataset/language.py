@@ -7,18 +7,18 @@ from tinysearch.tasks import Texts
 
 ENGLISH = "en"
 _ROWS, _CHARACTERS = 300, 300
-# Short English texts are often taken for another language, and a mix needs a multilingual model.
-_LEAST_ENGLISH = 0.7
+# A mix needs a multilingual model. Short English texts are often taken for other languages, but not all for one.
+_LEAST_ENGLISH, _LEAST_OTHER = 0.7, 0.25
 
 
 def language_of(texts: Texts) -> str:
     """As an ISO 639 code."""
     import py3langid
 
-    characters: Counter[str] = Counter()
-    for row in sample_of(list(texts))[:_ROWS]:
-        text = " ".join(row)[:_CHARACTERS]
+    sample, characters = [" ".join(row)[:_CHARACTERS] for row in sample_of(list(texts))[:_ROWS]], Counter[str]()
+    for text in sample:
         characters[py3langid.classify(text)[0]] += len(text)
     if characters[ENGLISH] >= _LEAST_ENGLISH * characters.total():
         return ENGLISH
-    return max(characters.keys() - {ENGLISH}, key=lambda code: (characters[code], code))
+    other = max(characters.keys() - {ENGLISH}, key=lambda code: (characters[code], code))
+    return other if characters[other] >= _LEAST_OTHER * characters.total() else py3langid.classify(" ".join(sample))[0]

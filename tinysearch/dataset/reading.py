@@ -9,7 +9,7 @@ from tinysearch.errors import InputError, counted, first_few, on_lines
 from tinysearch.files.formats import read_table, stream_table
 from tinysearch.progress import say, warn
 from tinysearch.table import Table, holds_lists, name_key, read_list, sample_of
-from tinysearch.tasks import TASKS, Detector, Examples
+from tinysearch.tasks import TASKS, Detector, Examples, Texts
 from tinysearch.tasks.chances import chance_columns, holds_chances, read_chances
 from tinysearch.tasks.labels import Clues, LabelColumn
 from tinysearch.tasks.layout import Layout
@@ -20,12 +20,13 @@ _TAKE_CHANCES = {kind.one_class_per_row: kind for kind in TASKS.values() if issu
 
 @dataclass(frozen=True)
 class Dataset:
-    """`notes` are warnings for the caller to print."""
+    """`notes` are warnings for the caller to print. `unlabelled` has the rows that were skipped for an empty label."""
 
     examples: Examples
     columns: Columns
     task: str
     notes: tuple[str, ...]
+    unlabelled: Texts = ()
 
 
 @dataclass(frozen=True)
@@ -104,7 +105,8 @@ def _interpret(table: Table, path: Path, reading: ReadOptions) -> Dataset:
     labels = chances = None
     if column and _may_have_chances(layout) and holds_chances(column.cells):
         exclusive = TASKS[layout.task].one_class_per_row if layout.task else None
-        chances, exclusive = read_chances(column, reading.classes, exclusive=exclusive)
+        columns = replace(columns, places=tuple(reading.classes))
+        chances, exclusive = read_chances(column, columns.places, exclusive=exclusive)
         labels = [_TAKE_CHANCES[exclusive].likeliest_label(each) if each else "" for each in chances]
         layout = replace(layout, task=_TAKE_CHANCES[exclusive].name)
     clues = Clues(texts, columns.text, cells, reading.hints)
@@ -132,7 +134,8 @@ def _interpret(table: Table, path: Path, reading: ReadOptions) -> Dataset:
     if skipped := [line for line, whole in zip(table.lines, is_whole, strict=True) if not whole]:
         notes.append(f"{path}: skipped {counted(len(skipped), 'row')} with no text or no label ({on_lines(skipped)}).")
         examples = examples.take(row for row, whole in enumerate(is_whole) if whole)
-    return Dataset(examples, columns, task, tuple(notes))
+    unlabelled = [row for row, name in zip(texts, labels, strict=True) if all(row) and not name]
+    return Dataset(examples, columns, task, tuple(notes), unlabelled)
 
 
 def _may_have_chances(layout: Layout) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 
 from tinysearch.dataset.overlap import group_rows, normalised, stated_groups
 from tinysearch.errors import InputError, counted, first_few
-from tinysearch.tasks import TASKS, Examples, label_names, unknown_names
+from tinysearch.tasks import TASKS, Examples, Indices, label_names, unknown_names
 
 HELD_OUT_SHARE = 0.1
 MOST_HELD_OUT = 4000
@@ -50,6 +50,24 @@ def split_examples(
     if valid is None:
         valid = train.take(order(train, pool.draw(), rng))
     return Splits(train.take(pool.rows_left()), valid, test, (*pool.notes(), *notes))
+
+
+def can_spare_rows(examples: Examples, task: str) -> bool:
+    counts = Counter(examples.labels if examples.labels and TASKS[task].one_class_per_row else [""] * len(examples))
+    return len(examples) >= FEWEST_ROWS and any(_quotas(counts).values())
+
+
+def deal_folds(examples: Examples, count: int, *, by_class: bool) -> Indices:
+    """Each row's fold, with related rows in one. A class's only group is in none (-1), as nothing else teaches it."""
+    classes = examples.labels if by_class and examples.labels else [""] * len(examples)
+    groups = sorted(_related_rows(examples)[0], key=lambda group: classes[group[0]])
+    sizes, folds = (
+        Counter(name for group in groups for name in {classes[row] for row in group}),
+        np.full(len(examples), -1),
+    )
+    for turn, group in enumerate(each for each in groups if all(sizes[classes[row]] > 1 for row in each)):
+        folds[group] = turn % count
+    return folds
 
 
 class _Pool:

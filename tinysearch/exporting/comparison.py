@@ -6,14 +6,15 @@ What needs torch is imported late, so that two exports are compared without it.
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tinysearch.errors import InputError
+from tinysearch.errors import InputError, first_few
+from tinysearch.progress import warn
 from tinysearch.results import EvalResult
 from tinysearch.serving.evaluation import predict_rows, score_rows, scoring_task
 from tinysearch.serving.folder import MANIFEST, Export
 from tinysearch.serving.intervals import estimate
 from tinysearch.serving.model import Model
 from tinysearch.supernet.records import Supernet
-from tinysearch.tasks import AnyPrediction, Examples, Fit, Outputs, Task, TaskConfig, Texts, task_for
+from tinysearch.tasks import AnyPrediction, Examples, Fit, Outputs, Task, TaskConfig, Texts, task_for, unknown_names
 from tinysearch.tasks.predictions import Embedding, Score
 from tinysearch.workdir import Workdir
 
@@ -66,6 +67,12 @@ def _answers(other: str, model: Model, texts: Texts, ours: Outputs, workdir: Wor
         rival = Model(Export(Path(other)))
         if rival.task.name != model.task.name or len(rival.export.manifest.columns.text) != len(texts[0]):
             raise InputError(f"{other} is for another task, or another number of texts in a row. Give one like this.")
+        if lacking := unknown_names(rival.task.spec.classes, model.task.spec.classes):
+            if len(lacking) == len(model.task.spec.classes):
+                raise InputError(
+                    f"{other} has none of this export's classes ({first_few(lacking)}). Give one that does."
+                )
+            warn(f"{other} has no class {first_few(lacking)}, so it differs on all such rows.")
         return rival.task, predict_rows(rival, texts)[0]
     from tinysearch.problem.teachers import load_trained
     from tinysearch.supernet.loaded import TaskSupernet

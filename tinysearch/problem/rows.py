@@ -10,10 +10,10 @@ from tokenizers import Tokenizer
 from tinysearch.dataset.augment import augment
 from tinysearch.dataset.class_names import in_words
 from tinysearch.dataset.reading import Dataset, ReadOptions, read_rows, require_learnable
-from tinysearch.dataset.splits import split_examples
+from tinysearch.dataset.splits import can_spare_rows, split_examples
 from tinysearch.errors import InputError, first_few
 from tinysearch.problem.records import Rows
-from tinysearch.progress import warn
+from tinysearch.progress import say, warn
 from tinysearch.tasks import TASKS, Examples, Task, class_index, label_names, unknown_names
 from tinysearch.tasks.classification import Classification
 from tinysearch.tokenization import encode
@@ -21,6 +21,7 @@ from tinysearch.tokenization import encode
 # Augmentation adds this many rows for each real one, up to a total. With more real rows than that, it is off.
 _AUGMENTED_PER_ROW = 4
 _MOST_AUGMENTED = 200_000
+_FEWEST_TO_TEST_ON = 30
 _VALIDATION_TOKENS, _VALIDATION_ROWS = 30_000, 500
 _VALIDATION_QUERIES, _MOST_QUERY_TOKENS = 30, 150_000
 
@@ -65,13 +66,27 @@ def gather_rows(dataset: Dataset, config: DataConfig, classes: Sequence[str] = (
     held = ReadOptions(task=dataset.task, labelled=labelled, like=dataset.columns, classes=classes)
     files = ((config.valid, held), (config.test, held), (config.unlabeled, replace(held, labelled=False)))
     valid, test, unlabeled = (_with_text(read_rows(path, how).examples) if path else None for path, how in files)
-    valid = valid or (None if validates else Examples([], None))
-    splits = split_examples(_with_text(dataset.examples), valid=valid, test=test, seed=config.seed, task=dataset.task)
+    examples, extra = _with_text(dataset.examples), unlabeled.texts if unlabeled else []
+    for path, given in ((config.valid, valid), (config.test, test)) if classes else ():
+        if (
+            given
+            and given.labels
+            and not given.chances
+            and (unknown := unknown_names(classes, label_names(given.labels)))
+        ):
+            raise InputError(f"{path} has labels that --classes lacks ({first_few(unknown)}). Spell them alike.")
+    if not validates:
+        valid, extra = valid or Examples([], None), [*dataset.unlabelled, *extra]
+        if dataset.unlabelled:
+            say(f"The {len(dataset.unlabelled):,} rows with no label serve as unlabelled text.")
+        if test is None and len(extra) >= _FEWEST_TO_TEST_ON and not can_spare_rows(examples, dataset.task):
+            apart = split_examples(Examples(extra, None), valid=Examples([], None), test=None, seed=config.seed)
+            test, extra = apart.test, apart.train.texts
+    splits = split_examples(examples, valid=valid, test=test, seed=config.seed, task=dataset.task)
     for note in splits.notes:
         warn(note)
     train = splits.train.take(np.random.default_rng(config.seed).permutation(len(splits.train)).tolist())
     held_out = {*splits.valid.texts, *splits.test.texts}
-    extra = unlabeled.texts if unlabeled else []
     if leaked := sum(row in held_out for row in extra):
         warn(f"{leaked:,} unlabeled rows are also validation or test rows, and are left out of training.")
     extra = [row for row in extra if row not in held_out]
@@ -97,7 +112,9 @@ def with_class_names(rows: Rows, classes: Mapping[str, str]) -> Rows:
         unlabeled = train.texts + rows.unlabeled
         return replace(rows, train=Examples(texts, list(classes)), unlabeled=unlabeled, requested=len(unlabeled))
     labels = [list(classes)[index] for index in class_index(list(classes), train.labels)]
-    return replace(rows, train=Examples(texts + train.texts, [*classes, *labels]))
+    return replace(
+        rows, train=Examples(texts + train.texts, [*classes, *labels], train.groups and [*classes, *train.groups])
+    )
 
 
 def as_task_reads(rows: Rows, task: Task) -> Rows:

@@ -32,7 +32,7 @@ def evaluate(model: Model, path: Path, reading: ReadOptions, metric: str | None)
 def read_examples(model: Model, path: Path, reading: ReadOptions) -> Examples:
     """With labels, if the file has any."""
     reading = replace(reading, task=model.task.name, labelled=None, like=model.export.manifest.columns)
-    examples = read_rows(path, replace(reading, classes=model.task.spec.classes)).examples
+    examples = read_rows(path, replace(reading, classes=model.export.manifest.columns.places)).examples
     _check_labels(model.task, examples.labels or [])
     return examples
 

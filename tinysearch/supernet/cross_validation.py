@@ -39,14 +39,8 @@ class FewLabels:
     labelled: LabelledRows
     vectors: Tensor
     prior: LinearHead
-
-    @cached_property
-    def fold_of_row(self) -> Indices:
-        """Stratified. A class's only row is in no fold, since nothing could be learnt of it then."""
-        count = len(self.labelled)
-        classes = self.labelled.targets if self.labelled.task.one_class_per_row else np.zeros(count, np.int64)
-        folds = np.argsort(np.argsort(classes, kind="stable")) % FOLD_COUNT
-        return np.where(np.bincount(classes)[classes] > 1, folds, -1)
+    # -1 for a row that is always learnt from.
+    fold_of_row: Indices
 
     def best(self) -> Solved:
         """Under the best penalty, and with the unlabelled rows if they help."""
@@ -59,14 +53,14 @@ class FewLabels:
         helped = self._judged(list(map(self._self_trained, seeds, self._training_rows())), unlabelled)
         return max(plain, helped, key=lambda each: each.assessment.merit)
 
-    def from_names(self) -> LinearHead:
-        """Where the labelled rows are the classes' names, one for each."""
-        names, texts = self.vectors[: len(self.labelled)], self.vectors[len(self.labelled) :]
-        names = names[np.argsort(self.labelled.targets)]
-        if len(texts) < _FEWEST_UNLABELLED:
-            return next(self._supervised(np.arange(len(names)), PENALTIES[2:3]))
-        chances = Neighbours(texts, len(names)).clusters(names)
-        return self._imitating(torch.cat([names, texts]), torch.cat([torch.eye(len(names)), chances]))
+    def from_seeds(self) -> LinearHead:
+        """Where the labelled rows are too few for folds. They may be only the classes' names."""
+        seeds, texts = self.vectors[: len(self.labelled)], self.vectors[len(self.labelled) :]
+        if not self.labelled.task.one_class_per_row or len(texts) < _FEWEST_UNLABELLED:
+            return next(self._supervised(np.arange(len(seeds)), PENALTIES[2:3]))
+        known = torch.eye(len(self.prior.bias))[self.labelled.targets]
+        chances = Neighbours(texts, known.shape[1]).clusters(functional.normalize(known.T, p=1) @ seeds)
+        return self._imitating(self.vectors, torch.cat([known, chances]))
 
     def assess(self, outputs: Floats, rows: Indices) -> tuple[float, Assessment]:
         """The gain that calibrates these rows' outputs, and how they then fare."""

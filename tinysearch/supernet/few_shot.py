@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from tinysearch.config.clock import Allowance
+from tinysearch.dataset.splits import deal_folds
 from tinysearch.model.encoder import Encoder
 from tinysearch.problem.teacher_outputs import FOLDS, TeacherOutputs
 from tinysearch.problem.teachers import OwnNetwork, Teacher, answer_in_time
@@ -36,10 +37,11 @@ def teach_from_few(job: TaskJob, outputs: TeacherOutputs, allowance: Allowance, 
     labelled = outputs.learnt_rows(job.tokenizer, np.arange(len(job.rows.train)), outputs.outputs["train"][:0])
     started, vectors = time.monotonic(), _read_vectors(job, allowance.share(_READING_SHARE))
     row_seconds = (time.monotonic() - started) / len(vectors)
-    few = FewLabels(labelled, torch.from_numpy(vectors), LinearHead.of(job.encoder))
-    if few.fold_of_row.max() < 0:
-        head, history = few.from_names(), History((Check(0, 0.0, 0.0),), 0)
-        say(f"Sorted {len(vectors) - len(labelled):,} texts into {len(labelled)} classes, by their likeness to each.")
+    folds = deal_folds(job.rows.train, FOLD_COUNT, by_class=labelled.task.one_class_per_row)
+    few = FewLabels(labelled, torch.from_numpy(vectors), LinearHead.of(job.encoder), folds)
+    if folds.max() < FOLD_COUNT - 1:
+        head, history = few.from_seeds(), History((Check(0, 0.0, 0.0),), 0)
+        say(f"Fitted a head to {job.student.model}, frozen, and to {len(vectors) - len(labelled):,} unlabelled rows.")
     else:
         solved = few.best()
         head, history, outputs.outputs[FOLDS] = solved.head, History((Check(0, *solved.assessment),), 0), solved.folds

@@ -171,7 +171,7 @@ class TaskSupernet(LoadedSupernet):
     @cached_property
     def text_lengths(self) -> TextLengths:
         lengths = self.supernet.student.text_lengths
-        return lengths.reading(tokenize(self.tokenizer, self.rows.train.texts)) if self._trimmed else lengths
+        return lengths.reading(tokenize(self.tokenizer, self.rows.real_texts)) if self._trimmed else lengths
 
     @cached_property
     def validation(self) -> LabelledRows:

@@ -83,14 +83,15 @@ def assign_roles(model: str | None, teacher: str | None, dataset: Dataset, class
 
 def choose_teacher(dataset: Dataset, seconds: float | None, accelerator: str, workdir: Workdir) -> Roles:
     """From the list of starts. The workdir keeps the choice, since it rests on a timing."""
-    texts, seconds = dataset.examples.texts, seconds or _USUAL_SECONDS
+    texts = dataset.examples.texts
     listed = listed_starts(language := language_of(texts))
     role = "pairs" if texts[0][1:] else "texts"
     role = dataset.task if any(dataset.task in each.teaches for each in listed) else role
     if not (suited := {each.model: each for each in listed if role in each.teaches}):
         raise InputError(f"No listed model teaches {role} in the text's language ({language}). Give --model.")
     path = workdir.teacher_choice(fingerprint(role, sample_of(texts)))
-    if (kept := _stored(path)) is None or kept.model not in suited or kept.seconds < BRIEF_SHARE * seconds:
+    if (kept := _stored(path)) is None or kept.model not in suited or kept.seconds < BRIEF_SHARE * (seconds or 0):
+        seconds = seconds or _USUAL_SECONDS
         tokens = sum(len(text) for row in texts for text in row) / _CHARACTERS_IN_A_TOKEN
         write_record(path, kept := _Choice(_last_affordable(list(suited), tokens, seconds, accelerator), seconds))
     larger = list(suited)[list(suited).index(kept.model) + 1 :]

@@ -74,7 +74,7 @@ def _prepare(lead: TaskSupernet, start: Start, folder: Path) -> None:
     sorting = encoded.windows.take(encoded.windows.leading(_SORTING_TOKENS)).batches(lead.accelerator.token_budget)
     encoder = order_by_importance(encoder, map(lead.accelerator.inputs, sorting), bf16=lead.accelerator.bf16)
     student = describe_student(first.problem, start.model, own_tokenizer, encoder, first.max_length)
-    lengths = TextLengths().reading(encode(tokenizer, task, lead.rows.train.texts[:_SAMPLE_ROWS]).windows).lengths
+    lengths = TextLengths().reading(encode(tokenizer, task, lead.rows.real_texts[:_SAMPLE_ROWS]).windows).lengths
     save_student(folder, replace(student, lengths=lengths, licence=start.licence), encoder, tokenizer)
 
 

@@ -41,7 +41,7 @@ from tinysearch.workdir import Workdir
 
 def prepare_task_job(config: JobConfig, workdir: Workdir | None = None, earlier: Supernet | None = None) -> TaskJob:
     """With no `workdir` it is plain fine-tuning of --model. Few labels are treated as in the `earlier` job."""
-    dataset, roles, classes = _read_and_assign(config, workdir)
+    dataset, roles, classes = _read_and_assign(config, workdir, None if earlier else config.time)
     kind, model, teacher = TASKS[dataset.task], roles.model, roles.teacher
     pretrained, own_tokenizer = load_start(model)
     pretrained = replace(pretrained, encoder=as_it_starts(pretrained.encoder, config.student))
@@ -91,7 +91,9 @@ def prepare_task_job(config: JobConfig, workdir: Workdir | None = None, earlier:
     return TaskJob(config, key, student, encoder.to(accelerator.device), tokenizer, accelerator, rows, sorts, other)
 
 
-def _read_and_assign(config: JobConfig, workdir: Workdir | None) -> tuple[Dataset, Roles, dict[str, str]]:
+def _read_and_assign(
+    config: JobConfig, workdir: Workdir | None, seconds: float | None
+) -> tuple[Dataset, Roles, dict[str, str]]:
     if config.data.data is None:
         raise InputError("Training needs --data, as in --data train.csv.")
     model, teacher, classes = config.student.model, config.student.teacher, read_classes(config.data.classes)
@@ -103,7 +105,7 @@ def _read_and_assign(config: JobConfig, workdir: Workdir | None) -> tuple[Datase
     if named:
         return dataset, assign_roles(model, teacher, dataset, {} if dataset.examples.chances else classes), classes
     assert workdir
-    roles = choose_teacher(dataset, config.time, config.trainer.accelerator, workdir)
+    roles = choose_teacher(dataset, seconds, config.trainer.accelerator, workdir)
     return dataset, roles, classes
 
 
@@ -149,6 +151,8 @@ def _max_length(kind: type[Task], teacher: str, pretrained: Pretrained, config: 
 
 def _with_lengths(student: Student, tokenizer: Tokenizer, rows: Rows) -> Student:
     task, texts = task_for(student.problem.task_spec), rows.train.texts + rows.valid.texts + rows.test.texts
+    if student.problem.has_few_labels:
+        texts = rows.real_texts + rows.test.texts
     windows = encode(tokenizer, task, texts).windows
     other_cure = "" if task.spec.windows or task.output == "embedding" else ", or give --long-text max,"
     report_cut(windows.rows_cut, len(texts), student.max_length, f"Raise --max-length{other_cure} to read more.")

@@ -14,7 +14,7 @@ from tinysearch.tasks.layout import Layout, names_a_label, names_an_id
 _PREFIX = re.compile(r"^(p|prob|proba|probability|score|chance)[\W_]+", re.IGNORECASE)
 _SEPARATOR = re.compile(r"""[\s,;|'"]+""")
 # Probabilities are often rounded, or cut to the likeliest few.
-_SLACK = 0.1
+_SLACK, _NEARLY_ALL = 0.1, 0.9
 # Lists of a few numbers, such as section 2.1, may be labels. With more different ones than this, they are scores.
 _MOST_CODES = 50
 
@@ -26,14 +26,11 @@ def chance_columns(stated: Layout) -> Layout | None:
         found = [stated.find(name_key(part)) for part in stated.label.split(",")]
         names = [name for name in found if name] if all(found) else []
     else:
-        is_open = table.has_header and not any(map(names_a_label, table.names))
-        free = (name for name in table.names if is_open and not names_an_id(name) and name != stated.group)
-        names = [name for name in free if _may_be_chances(stated.sample(name))]
+        names = _likely_columns(stated) if table.has_header and not any(map(names_a_label, table.names)) else []
     rows = list(zip(*map(stated.sample, names), strict=True))
     if len(names) < 2 or not all(is_number(cell) for row in rows for cell in row if cell):
         return None
-    values = [[float(cell) for cell in row if cell] for row in rows if any(row)]
-    if not (_has_fractions(values) and (stated.label or stated.task or _mostly(values, 1.0))):
+    if not _has_fractions(_values(stated, names)):
         return None
     classes = [_PREFIX.sub("", name) for name in names] if all(map(_PREFIX.match, names)) else names
     cells = [
@@ -41,6 +38,23 @@ def chance_columns(stated: Layout) -> Layout | None:
         for row in zip(*map(table.column, names), strict=True)
     ]
     return replace(stated, table=stated.with_column(label := ",".join(names), cells), label=label)
+
+
+def _likely_columns(stated: Layout) -> list[str]:
+    """They add up to 1, or else the task is stated and no other column could hold its labels."""
+    free = {name: stated.sample(name) for name in stated.table.names if not names_an_id(name) and name != stated.group}
+    in_range = [name for name, cells in free.items() if _are_chances(cells)]
+    # A column of 0 and 1 alone may be some flag.
+    unflagged = [name for name in in_range if {float(cell) for cell in free[name] if cell} not in ({0, 1}, {1})]
+    names = max(unflagged, in_range, key=lambda each: _share_adding_up(_values(stated, each), 1.0))
+    has_rival = any(name not in names and 2 * len({*cells}) <= len(cells) for name, cells in free.items())
+    return (
+        names if _share_adding_up(_values(stated, names), 1.0) > _NEARLY_ALL or (stated.task and not has_rival) else []
+    )
+
+
+def _values(stated: Layout, names: Sequence[str]) -> list[list[float]]:
+    return [[float(cell) for cell in row if cell] for row in zip(*map(stated.sample, names), strict=True) if any(row)]
 
 
 def holds_chances(cells: Sequence[str]) -> bool:
@@ -52,11 +66,11 @@ def holds_chances(cells: Sequence[str]) -> bool:
     if any("{" in cell for cell, _ in rows):
         return True
     numbers = {value for row in values for value in row}
-    if not _has_fractions(values) or max(map(len, values)) < 2:
-        return False
     are_vectors = len({len(row) for row in values}) == 1 and all(cell[0] in "[(" for cell, _ in rows)
+    if max(map(len, values)) < 2 or not _has_fractions(values):
+        return are_vectors and len(values[0]) > 1 and _share_adding_up(values, 100.0) > _NEARLY_ALL
     is_in_range = min(numbers) >= 0 and max(numbers) <= 1
-    return is_in_range or (are_vectors and (len(numbers) > _MOST_CODES or _mostly(values, 100.0)))
+    return is_in_range or (are_vectors and (len(numbers) > _MOST_CODES or _share_adding_up(values, 100.0) > 0.5))
 
 
 def read_chances(column: LabelColumn, names: Sequence[str], *, exclusive: bool | None) -> tuple[list[Chances], bool]:
@@ -68,7 +82,7 @@ def read_chances(column: LabelColumn, names: Sequence[str], *, exclusive: bool |
         )
         raise column.refusal(rows.index(None), f"{fault} Mend it, or empty it to skip the row.")
     filled = {at: row for at, row in enumerate(rows) if row}
-    whole = 100.0 if _mostly([list(row.values()) for row in filled.values()], 100.0) else 1.0
+    whole = 100.0 if _share_adding_up([list(row.values()) for row in filled.values()], 100.0) > 0.5 else 1.0
     width = len(names) or len(next((row for at, row in filled.items() if "{" not in column.cells[at]), ()))
     for at, row in filled.items():
         _require_chances(column, at, [value / whole for value in row.values()], width, exclusive)
@@ -107,15 +121,13 @@ def _parse(cell: str) -> Chances | None:
     return {str(name).strip(): float(str(value)) for name, value in pairs}
 
 
-def _may_be_chances(cells: list[str]) -> bool:
-    """A column of 0 and 1 alone is some flag."""
-    values = {float(cell) if is_number(cell) else -1.0 for cell in cells if cell}
-    return bool(values) and min(values) >= 0 and max(values) <= 1 and values not in ({0, 1}, {1})
+def _are_chances(cells: list[str]) -> bool:
+    return any(cells) and all(is_number(cell) and 0 <= float(cell) <= 1 for cell in cells if cell)
 
 
 def _has_fractions(rows: Sequence[Sequence[float]]) -> bool:
     return not all(value.is_integer() for row in rows for value in row)
 
 
-def _mostly(rows: Sequence[Sequence[float]], total: float) -> bool:
-    return 2 * sum(abs(sum(row) / total - 1) <= _SLACK for row in rows) > len(rows)
+def _share_adding_up(rows: Sequence[Sequence[float]], total: float) -> float:
+    return sum(abs(sum(row) / total - 1) <= _SLACK for row in rows) / max(len(rows), 1)

@@ -62,7 +62,7 @@ class Classification(Detector):
         # A word among numeric labels, such as "n/a", is a class like any other, but seldom meant as one.
         words = {label for label in set(labels) if label and not is_number(label)}
         stray = [line for line, label in zip(column.lines, labels, strict=True) if label in words]
-        if 0 < 2 * len(stray) < len(labels):
+        if 0 < 2 * len(stray) < sum(map(bool, labels)):
             column.notes.append(
                 f"{column.path}: most labels are numbers, but not {first_few(sorted(words))} ({on_lines(stray)}). "
                 "Each counts as a class; leave a label empty to skip its row."

@@ -32,6 +32,8 @@ from tinysearch.workdir import Workdir
 # Shares of the time that is left when each step begins.
 _PROFILE_SHARE = 0.05
 _TRAIN_SHARE = 0.6
+# Where every budget holds this much of the model, a refit loses little, and the time is better spent on the teacher.
+_MOSTLY_KEPT, _TEACHER_SHARE = 0.5, 0.9
 _EXPORT_SECONDS = 10.0
 
 
@@ -41,9 +43,10 @@ def run(workdir: Workdir, settings: Settings, allowance: Allowance) -> ExportRes
     if not finished_supernet(workdir, job, any_length=settings.steps is None):
         warn_if_time_is_short(job, budgets=len(settings.select(BudgetConfig).names))
     settings = with_vocabulary_to_fit(workdir, settings, job.student)
-    _check_before_training(workdir, job, settings, allowance.share(_PROFILE_SHARE))
+    kept = _check_before_training(workdir, job, settings, allowance.share(_PROFILE_SHARE))
 
-    training = allowance.share_of_time(_TRAIN_SHARE)
+    is_teacher_bound = isinstance(job, TaskJob) and job.needs_tuning and kept >= _MOSTLY_KEPT
+    training = allowance.share_of_time(_TEACHER_SHARE if is_teacher_bound else _TRAIN_SHARE)
     supernet, _ = train_or_reuse(workdir, job, training, any_length=settings.steps is None)
     make_current(supernet, job, settings, training)
     test_tokens = _test_tokens(job)
@@ -76,24 +79,25 @@ def _check_settings(settings: Settings) -> None:
     open_database(settings.select(SearchConfig), None)
 
 
-def _check_before_training(workdir: Workdir, job: Job, settings: Settings, allowance: Allowance) -> None:
-    """Refuse now whatever would otherwise fail after all the training."""
+def _check_before_training(workdir: Workdir, job: Job, settings: Settings, allowance: Allowance) -> float:
+    """Refuse now whatever would otherwise fail after all the training. Gives the share of the model that will fit."""
     spec, largest, lengths = job.student.spec, job.encoder.architecture, job.student.text_lengths
     if isinstance(job, TaskJob):
         wanted_detector(task_for(job.problem.task_spec), job.rows, settings.select(ThresholdConfig))
     if isinstance(job, TaskJob) and settings.vocab_size:
         trimmed, kept = trim_vocabulary(job.tokenizer, job.rows.train.texts + job.rows.unlabeled, settings.vocab_size)
-        spec, lengths = spec.with_vocabulary(len(kept)), lengths.reading(tokenize(trimmed, job.rows.train.texts))
+        spec, lengths = spec.with_vocabulary(len(kept)), lengths.reading(tokenize(trimmed, job.rows.real_texts))
     with open_fleet(settings.select(DeviceConfig), lengths) as fleet:
         settings.remember(SERVING_SETTINGS)
         _check_out(workdir, job, settings, fleet)
         if settings.arch:
             job.student.check(settings.arch)
-            return
+            return settings.arch.matrix_weights / largest.matrix_weights
         budgets = read_budgets(settings.select(BudgetConfig), job.student.teacher_shape, fleet)
         fleet.cover(spec, largest, settings.probes, allowance)
         space = searched_space(space_named(settings.space_name, spec, largest), settings.strategy)
-        Timer(PricedSpace(spec, space, fleet)).require_possible(budgets)
+        Timer(priced := PricedSpace(spec, space, fleet)).require_possible(budgets)
+        return 1 / max(priced.use(largest, priced.roomiest_precision(each), each) for each in budgets)
 
 
 def _check_out(workdir: Workdir, job: Job, settings: Settings, fleet: Fleet) -> None:
