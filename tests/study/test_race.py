@@ -173,3 +173,24 @@ def test_starts_suit_the_language():
     assert {each.language for each in choose_starts((), english)} == {"english"}
     assert {each.language for each in choose_starts((), german)} == {"multilingual"}
     assert [each.model for each in choose_starts(("same", "a/b"), german)] == ["a/b"]
+
+
+def test_a_winner_that_training_harmed_keeps_its_first_weights(lead, plain_bert, monkeypatch):
+    favouring(monkeypatch, lambda each: not each.loaded.supernet.record.lead_key)
+    monkeypatch.setattr(race, "further_rate", lambda *_: 5.0)
+    found = tinysearch.search(students=str(plain_bert), **QUICK)
+    assert found.race[0].scores[-1] < 0.9 < found.score
+
+
+def test_a_start_that_is_the_model_itself_is_not_prepared_again(plain_bert, reviews, monkeypatch):
+    favouring(monkeypatch, lambda each: not each.timed.arch.layers)
+    result = tinysearch.run(model=plain_bert, data=reviews, pooling="mean", students=plain_bert, augment=False, **QUICK)
+    assert (result.arch.layers, result.score > 0.9) == ((), True)
+    assert len([*Path("tinysearch-run/students").iterdir()]) == 1
+
+
+def test_a_worker_of_a_shared_study_races_in_a_folder_of_its_own(lead, plain_bert, monkeypatch):
+    folders, real = set(), Race._train
+    monkeypatch.setattr(Race, "_train", lambda self, *rest: folders.add(self.unfinished.folder) or real(self, *rest))
+    assert tinysearch.search(students=str(plain_bert), storage="sqlite:///study.db", **QUICK).race
+    assert [each.absolute().is_relative_to(lead.supernet.workdir.root) for each in folders] == [False]

@@ -31,7 +31,8 @@ from tinysearch.workdir import RECORD, WEIGHTS, Workdir, atomic, read_record, re
 # Shares of the time that is left when each step begins.
 _SORTING_SHARE = 0.05
 _HELD_OUT_SHARE = 0.04
-_ANSWERING_SHARE = 0.28
+# With little real text, altered rows are all that keeps a student from learning it by heart.
+_ANSWERING_SHARE, _SHARE_WITH_LITTLE_TEXT = 0.28, 0.75
 _SORTING_TOKENS, _SORTING_ROWS, _MOST_SORTING_TOKENS = 10_000, 256, 20_000
 _MANY_ROWS, _COMPARED_TOKENS = 2000, 4000
 USUAL_STEPS = 2000
@@ -165,7 +166,8 @@ def _answer(job: TaskJob, teacher: Teacher, answers: TeacherOutputs, allowance: 
             : len(tokenize(job.tokenizer, answers.texts("valid")).leading(_COMPARED_TOKENS))
         ]
         answerer = teacher.quickened(answers.texts("valid")[: len(exact)], exact)
-    answers.extend("train", answerer, allowance.share(_ANSWERING_SHARE), wanted, config.checkpoint_every)
+    share = _SHARE_WITH_LITTLE_TEXT if job.rows.valid_is_altered else _ANSWERING_SHARE
+    answers.extend("train", answerer, allowance.share(share), wanted, config.checkpoint_every)
     taught, rows = len(answers.outputs["train"][:wanted]), len(job.rows.train)
     labelled = sum(row < rows for row in job.rows.teaching_order()[:taught])
     others = f", and {taught - labelled:,} unlabeled or altered ones" if taught > labelled else ""
