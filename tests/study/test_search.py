@@ -184,6 +184,15 @@ def test_a_finalist_is_resized_until_it_measures_within_the_budget(priced, error
     assert 8 < found.measured_ms <= 10
 
 
+def test_a_finalist_still_fills_the_budget_where_corrections_overshoot(priced):
+    class Steep(Timer):
+        def measure(self, architecture, precision):
+            ms = 10 * (true_ms(architecture) / 7.5) ** 2
+            return replace(priced.price(architecture, precision), measured_ms=ms), (ms,)
+
+    assert 8 < Steep(priced).confirm(SPACE.usual_recipe, "int8", Budget("", 10)).measured_ms <= 10
+
+
 def test_the_margin_covers_the_machines_slow_spells(profile):
     assert profile.margin() == pytest.approx(1.04)
     profile.table = replace(profile.table, references_ms=(1.0,) * 8 + (1.3,) * 2)

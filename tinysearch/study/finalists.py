@@ -1,5 +1,6 @@
 """Predict to search, measure to promise: the best recipes are timed on the device and resized until they fit."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -10,7 +11,7 @@ from tinysearch.study.budget import Budget, PricedSpace
 from tinysearch.units import format_bytes, format_ms
 
 _TIMING_SECONDS = 0.8
-_ATTEMPTS = 4
+_ATTEMPTS = 5
 # A finalist that uses less of the budget than this is grown and timed again.
 _FULL_ENOUGH = 0.92
 
@@ -32,6 +33,8 @@ class Timer:
     def confirm(self, recipe: Recipe, precision: Precision, budget: Budget) -> Candidate | None:
         """The recipe's architecture that measures within the budget, correcting the prediction as needed."""
         target, passed, tried = budget, None, set()
+        # The predictions for the largest that fitted, and the smallest that did not.
+        low, high = 0.0, math.inf
         for _ in range(_ATTEMPTS):
             architecture = self.priced.fill(recipe, precision, target).arch
             if architecture in tried:
@@ -40,15 +43,18 @@ class Timer:
             candidate, promises = self.measure(architecture, precision)
             promised_ms = budget.tightest(promises)
             fits = budget.admits(promised_ms, candidate.size_bytes)
-            if (
-                budget.ms is None
-                or (passed and not fits)
-                or (fits and (passed or promised_ms >= _FULL_ENOUGH * budget.ms))
-            ):
-                return candidate if fits else passed
-            passed = candidate if fits else None
+            passed = candidate if fits else passed
+            if budget.ms is None or (fits and promised_ms >= _FULL_ENOUGH * budget.ms):
+                break
             believed_ms = self.priced.promise(architecture, precision, budget)
-            target = replace(budget, ms=0.98 * believed_ms * budget.ms / promised_ms)
+            low, high = (believed_ms, high) if fits else (low, believed_ms)
+            wanted_ms = 0.98 * believed_ms * budget.ms / promised_ms
+            # Timings swing, so corrections alone would jump from too small to too large and back.
+            if low and high < math.inf:
+                if low >= _FULL_ENOUGH * high:
+                    break
+                wanted_ms = (low + high) / 2
+            target = replace(budget, ms=wanted_ms)
         return passed
 
     def require_possible(self, budgets: Sequence[Budget]) -> None:
