@@ -8,10 +8,11 @@ from typing import Any, TypeAlias
 
 import tinysearch
 from harness import BERT_TINY, Store, command, data_flags, open_supernet
-from rivals import RATE_FACTORS, Rival, tfidf_right, whole_model
+from rivals import RATE_FACTORS, Rival, whole_model
 from stock import export_stock
 from tinysearch.architectures import Architecture
 from tinysearch.architectures.backbone import PRECISIONS
+from tinysearch.exporting.baselines import baseline_outputs
 from tinysearch.graph.runtime import Runner
 from tinysearch.supernet.loaded import TaskSupernet
 from tinysearch.tasks import Outputs
@@ -88,7 +89,7 @@ class Contest:
             graphs = export_stock(self.loaded.pretrained, PRECISIONS, self.device)
             return [self._judge(f"teacher, {precision}", graph) for precision, graph in graphs.items()]
 
-        floor = self.once("TF-IDF", lambda: tfidf_right(self.loaded.rows))
+        floor = self._right([*baseline_outputs(self.loaded).values()][-1])
         return [*self.once("teacher", teachers), {"name": "TF-IDF", "graph": None, "right": floor}]
 
     def best_cut(self, speedup: int) -> Entry | None:

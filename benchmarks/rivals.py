@@ -1,11 +1,6 @@
-"""What a user would do instead: distil into a shallower or smaller pretrained model, or fit TF-IDF."""
+"""What a user would do instead: distil into a shallower or smaller pretrained model."""
 
 from dataclasses import dataclass, replace
-
-import numpy as np
-from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.linear_model import LogisticRegression
-from sklearn.pipeline import make_pipeline, make_union
 
 from harness import BERT_TINY
 from tinysearch.architectures import Architecture
@@ -13,9 +8,7 @@ from tinysearch.config.clock import Allowance
 from tinysearch.model.encoder import Encoder
 from tinysearch.model.hub import load_tokenizer
 from tinysearch.model.pretrained import load_pretrained
-from tinysearch.problem.records import Rows
 from tinysearch.supernet.loaded import TaskSupernet
-from tinysearch.tasks.examples import Examples
 from tinysearch.training.loop import usual_rate
 
 TEACHER = "teacher"
@@ -61,21 +54,3 @@ def whole_model(base: str, loaded: TaskSupernet) -> Encoder:
     # A stock export gains no speed from reading the first token, which only BERT's pretraining on pairs prepares.
     reads_first = base == BERT_TINY and len(loaded.rows.train.texts[0]) == 2
     return load_pretrained(base).with_new_head(loaded.validation.task.new_head("first" if reads_first else "mean"))
-
-
-def tfidf_right(rows: Rows) -> list[bool]:
-    """Which test rows word and character n-grams get right, with the penalty chosen on validation rows."""
-
-    def joined(examples: Examples) -> list[str]:
-        return [" ".join(texts) for texts in examples.texts]
-
-    features = make_union(
-        TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True, min_df=2),
-        TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 4), sublinear_tf=True, min_df=2),
-    )
-    train = features.fit_transform(joined(rows.train))
-    fitted = (LogisticRegression(C=strength, max_iter=300).fit(train, rows.train.labels) for strength in (1, 10))
-    models = (make_pipeline(features, model) for model in fitted)
-    best = max(models, key=lambda model: model.score(joined(rows.valid), rows.valid.labels))
-    right: list[bool] = (best.predict(joined(rows.test)) == np.array(rows.test.labels)).tolist()
-    return right

@@ -81,7 +81,7 @@ def shortfalls(
         is_unsure = score > guess.score and guess.lead[1] > 0
         cure = "Give more test rows." if is_unsure else _cure(loaded, teacher_score, guess)
         yield f"{fact}{f' as far as {rows:,} rows can tell' * is_unsure}. {cure}", True
-    elif score < words.score:
+    elif round(score, 3) < round(words.score, 3):
         doubt = "" if words.lead[1] < 0 else ", though that may be chance"
         fact = f"The model scores {score:.3f}, below the {words.score:.3f} of a linear model on {words.name}{doubt}"
         yield f"{fact}. {_cure(loaded, teacher_score, words)}", not doubt
