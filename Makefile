@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet
 TORCH := 2.13.0
 
-.PHONY: install demo test test-system lint runtimes wheel oldest
+.PHONY: install demo test test-system test-gpu lint runtimes wheel oldest
 
 install: $(VENV)/.package
 
@@ -13,11 +13,26 @@ demo: $(VENV)/.demo
 	$(BIN)/python benchmarks/demo.py
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -m "not system"
+	$(BIN)/pytest -m "not system and not gpu"
 
 # With other programs: servers, a browser, torchrun, other runtimes and loaders. Also the kills and the manual.
 test-system: $(VENV)/.dev runtimes
 	$(BIN)/pytest -m system
+
+# In an environment of its own, with the CUDA builds of torch and onnxruntime.
+test-gpu:
+	@if nvidia-smi --list-gpus >/dev/null 2>&1; then \
+		$(MAKE) $(VENV)/gpu/.done && $(VENV)/gpu/bin/pytest tests/test_gpu.py --maxprocesses 2; \
+	else echo "Skipped: nvidia-smi finds no GPU."; fi
+
+$(VENV)/gpu/.done: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --constraint constraints.txt torch==$(TORCH) --editable . \
+		hypothesis pytest pytest-xdist
+	$(@D)/bin/python -m pip uninstall --quiet --yes onnxruntime onnxruntime-gpu
+	$(@D)/bin/python -m pip install --quiet onnxruntime-gpu
+	$(@D)/bin/python -c 'import torch; assert torch.cuda.is_available(), "torch cannot use this GPU: update its driver"'
+	touch $@
 
 wheel: $(VENV)/.dev
 	rm -rf dist
@@ -42,7 +57,7 @@ $(VENV)/runtimes/%/.done: | $(VENV)/.torch
 	touch $@
 
 # These lie over the main environment. sentence-transformers' ONNX backend needs optimum, and that transformers 4.
-LOADERS_current := sentence-transformers==6.3.0 fastembed==0.10.0 loguru mmh3 py-rust-stemmers
+LOADERS_current := fastembed==0.10.0 loguru mmh3 py-rust-stemmers
 LOADERS_optimum := sentence-transformers==5.2.0 optimum==2.1.0 optimum-onnx==0.1.0 transformers==4.57.6 \
 	huggingface-hub==0.36.0 tokenizers==0.22.1 datasets==4.4.1 httpx==0.28.1
 

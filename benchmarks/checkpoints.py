@@ -11,6 +11,7 @@ from tinysearch.graph.builder import build_graph
 from tinysearch.graph.runtime import Runner
 from tinysearch.model import hub
 from tinysearch.model.pretrained import load_pretrained
+from tinysearch.model.tokenizer import load_tokenizer
 from tinysearch.supernet.ordering import order_by_importance
 from tinysearch.tokenization.tokens import cutting_at, tokenize
 
@@ -27,7 +28,7 @@ TEXTS = [("The lighthouse keeper counted the ships, und schrieb alles auf. " * 6
 
 def differences(name: str) -> list[float]:
     """The largest in any unit of any real token: as loaded, as sorted, as a graph, and for scale, theirs in fp64."""
-    pretrained, tokenizer = load_pretrained(name), hub.load_tokenizer(name)
+    pretrained, tokenizer = load_pretrained(name), load_tokenizer(name)
     hidden = pretrained.encoder.architecture.hidden
     # Under an identity matrix, the outputs are the hidden states.
     encoder = pretrained.with_new_head(Head(hidden, "none", None, output="embedding"))

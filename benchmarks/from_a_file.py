@@ -128,7 +128,7 @@ def whole_sentences(rows: list[Row]) -> list[Row]:
 
 
 def frozen_vectors(rows: list[Row]) -> Floats:
-    from tinysearch.problem.teachers import load_trained
+    from tinysearch.problem.loading import load_trained
     from tinysearch.tasks import Fit, TaskSpec, task_for
     from tinysearch.training.accelerator import Accelerator
 

@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import os
 import subprocess
 import sys
 import time
@@ -52,7 +51,7 @@ class Store:
         self.folder = folder
         self._path = folder / "results.json"
         with Device(Serving()) as device:
-            machine = f"{device.info}, {os.cpu_count()} cores"
+            machine = f"{device.info}, {device.cores} cores"
         if (first := self._keep("machine", machine)) != machine:
             sys.exit(f"{folder} was begun on {first}, not {machine}. Give another --out.")
         print(machine)

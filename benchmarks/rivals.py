@@ -6,8 +6,8 @@ from harness import BERT_TINY
 from tinysearch.architectures import Architecture
 from tinysearch.config.clock import Allowance
 from tinysearch.model.encoder import Encoder
-from tinysearch.model.hub import load_tokenizer
 from tinysearch.model.pretrained import load_pretrained
+from tinysearch.model.tokenizer import load_tokenizer
 from tinysearch.supernet.loaded import TaskSupernet
 from tinysearch.training.loop import usual_rate
 

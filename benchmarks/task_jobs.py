@@ -105,7 +105,7 @@ def embedder_scores(export: Path, data_dir: Path, out: Path) -> dict[str, tuple[
     from scipy.stats import spearmanr
 
     import tinysearch
-    from tinysearch.problem.teachers import load_trained
+    from tinysearch.problem.loading import load_trained
     from tinysearch.tasks.embedding import cosines, recall_at_10
     from tinysearch.tasks.spec import Fit
     from tinysearch.training.accelerator import Accelerator

@@ -14,8 +14,8 @@ import transformers
 from harness import FILES, MINILM, SST2_TEACHER, Store, make_parser, print_table
 from tinysearch.config.clock import Allowance
 from tinysearch.dataset.reading import ReadOptions, read_dataset
-from tinysearch.model.hub import load_tokenizer
 from tinysearch.model.pretrained import load_pretrained
+from tinysearch.model.tokenizer import load_tokenizer
 from tinysearch.tasks import task_for
 from tinysearch.tasks.examples import Examples
 from tinysearch.tasks.spec import TaskSpec

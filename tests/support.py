@@ -58,6 +58,14 @@ def write_csv(path, rows, header=("text", "label")):
     return path
 
 
+def edit_json(path, **changes):
+    """None removes a key."""
+    merged = json.loads(path.read_text()) | changes
+    path.write_text(
+        json.dumps({key: value for key, value in merged.items() if value is not None or key not in changes})
+    )
+
+
 def make_tokenizer():
     return transformers.BertTokenizer(vocab={token: index for index, token in enumerate(VOCABULARY)})
 

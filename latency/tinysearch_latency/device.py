@@ -9,6 +9,7 @@ from tinysearch_latency.link import DeviceError, Link, UnusableDeviceError
 from tinysearch_latency.route import Route, short_name
 from tinysearch_latency.values import DeviceInfo, Graph, Serving, Timing
 
+_GPU_BUILD = "replace that build: pip uninstall onnxruntime, then pip install 'onnxruntime-gpu[cuda,cudnn]'"
 OLDEST_RUNTIME = (1, 21, 1)
 _HERE = Route()
 
@@ -78,9 +79,10 @@ class Device:
             raise UnusableDeviceError(f"{self.name} has onnxruntime {version}. Upgrade it to {oldest} or later.")
         self.providers = {short_name(provider): provider for provider in greeting["providers"]}
         if self.serving.device not in self.providers:
+            cure = _GPU_BUILD if self.serving.device in ("cuda", "tensorrt") else "install a build with it."
             raise UnusableDeviceError(
                 f"onnxruntime {version}{f' at {self.route}' if str(self.route) else ''} has no provider "
-                f"{self.serving.device!r}, only {', '.join(self.providers)}. Choose one, or install a build with it."
+                f"{self.serving.device!r}, only {', '.join(self.providers)}. Choose one, or {cure}"
             )
         gpu = greeting["gpu"] if self.serving.device in ("cuda", "tensorrt") else ""
         self.info = DeviceInfo(greeting["processor"], tuple(greeting["features"]), version, gpu)

@@ -22,6 +22,7 @@ import onnxruntime
 
 _FEATURES = ("avx2", "avx512f", "avx512_vnni", "avx_vnni", "amx_int8", "asimd", "asimddp", "i8mm")
 _CPU = "CPUExecutionProvider"
+_NVIDIA = ("CUDAExecutionProvider", "TensorrtExecutionProvider")
 _TYPES = {"tensor(int64)": "int64", "tensor(int32)": "int32", "tensor(bool)": "bool", "tensor(float)": "float32"}
 _ROUNDS = 4
 _REFERENCE_SHARE = 0.2
@@ -61,6 +62,9 @@ class _Loaded:
         self._weights = [_invent(dtype, shape, rng) for _, dtype, shape in request["missing"]]
         if self._weights:
             options.add_external_initializers([name for name, _, _ in request["missing"]], self._weights)
+        if provider in _NVIDIA:
+            # CUDA and cuDNN that came from pip are not on the library path.
+            onnxruntime.preload_dlls()
         self.session = onnxruntime.InferenceSession(model, options, [(provider, _provider_options(request))])
         self.session.disable_fallback()
         if provider not in self.session.get_providers():
@@ -96,9 +100,10 @@ class _Loaded:
 
 
 def _provider_options(request: dict[str, Any]) -> dict[str, str]:
-    """Some providers keep a pool of threads of their own."""
+    """Some providers keep a pool of threads of their own. Core ML's older format lacks most of our operators."""
     threads = str(request["threads"])
     return {
+        "CoreMLExecutionProvider": {"ModelFormat": "MLProgram"},
         "OpenVINOExecutionProvider": {"num_of_threads": threads},
         "XnnpackExecutionProvider": {"intra_op_num_threads": threads},
     }.get(request["provider"], {})
@@ -133,6 +138,16 @@ def _first_line_of(*command: str) -> str:
     return ""
 
 
+def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+    """Within this process's affinity, and a container's quota in either version of cgroups."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with contextlib.suppress(OSError, ValueError):
+            quota, period = (int(each) for file in files for each in (cgroup / file).read_text().split())
+            cores = min(cores, -(-quota // period)) if quota > 0 else cores
+    return cores
+
+
 def _describe() -> dict[str, Any]:
     cpu, providers = _fields("/proc/cpuinfo"), onnxruntime.get_available_providers()
     flags = (cpu.get("flags") or cpu.get("Features", "")).split()
@@ -144,7 +159,7 @@ def _describe() -> dict[str, Any]:
     return {
         "processor": name or platform.processor() or platform.machine(),
         "features": [feature for feature in _FEATURES if feature in flags],
-        "cores": len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1,
+        "cores": usable_cores(),
         "gpu": _first_line_of("nvidia-smi", "--query-gpu=name", "--format=csv,noheader") if has_gpu else "",
         "onnxruntime": onnxruntime.__version__,
         "providers": providers,

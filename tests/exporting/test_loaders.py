@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import tinysearch
-from support import make_rows, required, save_checkpoint, save_embedder, write_csv
+from support import edit_json, make_rows, required, save_checkpoint, save_embedder, write_csv
 
 pytestmark = pytest.mark.system
 
@@ -33,10 +33,14 @@ def exports(tmp_path_factory):
     sources = {
         "classifier": (save_checkpoint(root / "1", "distilbert", randomise=True), singles),
         "reranker": (save_checkpoint(root / "2", "bert", randomise=True, id2label={0: "LABEL_0"}), pairs),
+        "scorer": (save_checkpoint(root / "6", "bert", randomise=True, id2label={0: "LABEL_0"}), singles),
         "tagger": (save_checkpoint(root / "3", "roberta", head="TokenClassification", randomise=True, **tags), singles),
         "answerer": (save_checkpoint(root / "4", "electra", head="QuestionAnswering", randomise=True), pairs),
         "embedder": (save_embedder(root / "5", pooling="cls_token", prompts={"query": "so "}), singles),
     }
+    edit_json(sources["embedder"][0] / "tokenizer_config.json", do_lower_case=False)
+    edit_json(sources["embedder"][0] / "sentence_bert_config.json", do_lower_case=True)
+    edit_json(sources["classifier"][0] / "tokenizer_config.json", tokenizer_class="TokenizersBackend")
     options = {"arch": "2-16-32-4-16", "steps": 1, "augment": False, "precision": "fp32", "format": "onnx,hf"}
     for name, (model, data) in sources.items():
         tinysearch.run(workdir=root / f"{name}-work", model=model, data=data, out=root / name, **options)
@@ -82,15 +86,19 @@ def test_transformers_js(exports):
     jobs = [
         ("text-classification", exports / "classifier", TEXTS),
         ("token-classification", exports / "tagger", TEXTS[1]),
+        ("text-classification", exports / "scorer", TEXTS),
         ("question-answering", exports / "answerer", *PAIR),
         ("feature-extraction", exports / "thin-embedder", TEXTS, {"pooling": "mean", "normalize": True}),
     ]
     line = ["node", Path(__file__).with_name("transformers_js.mjs"), LOADERS, json.dumps(jobs, default=str)]
     done = subprocess.run(line, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    classified, tagged, answered, embedded = json.loads(done.stdout)
+    classified, tagged, scored, answered, embedded = json.loads(done.stdout)
     assert_classified(exports, classified)
     assert_tagged(exports, tagged)
+    assert [each["score"] for each in scored] == pytest.approx(
+        [each.score for each in ours(exports, "scorer")], abs=1e-4
+    )
     assert answered["answer"] == ours(exports, "answerer", PAIR)[0].answer
     np.testing.assert_allclose(embedded, vectors(exports, "thin-embedder"), atol=1e-4)
 
@@ -128,3 +136,15 @@ found = SentenceTransformer("thin-embedder", backend="onnx").encode_query(TEXTS)
     np.testing.assert_allclose(
         run_python("optimum", exports, code), vectors(exports, "thin-embedder", "query"), atol=1e-4
     )
+
+
+def test_transformers_4(exports):
+    code = """
+from sentence_transformers import CrossEncoder
+from transformers import pipeline
+
+found = [pipeline("text-classification", "classifier")(TEXTS), CrossEncoder("reranker").predict([PAIR]).tolist()]
+"""
+    classified, ranked = run_python("optimum", exports, code)
+    assert_classified(exports, classified)
+    assert ranked == pytest.approx([ours(exports, "reranker", PAIR)[0].score], abs=1e-4)

@@ -20,10 +20,11 @@ from tinysearch.graph.dialect import Dialect
 from tinysearch.graph.runtime import Runner
 from tinysearch.model import hub
 from tinysearch.model.families import FAMILIES
+from tinysearch.model.heads import HEAD_KINDS
 from tinysearch.model.pretrained import load_pretrained
 from tinysearch.model.sentence import read_embedder
 from tinysearch.model.stock import stock_model
-from tinysearch.problem.teachers import load_trained
+from tinysearch.problem.loading import load_trained
 from tinysearch.profiling.profiler import Profiler
 from tinysearch.supernet.ordering import order_by_importance
 from tinysearch.training.accelerator import Accelerator
@@ -31,7 +32,7 @@ from tinysearch.workdir import Workdir
 from tinysearch_latency import Device, Serving
 
 each_family = pytest.mark.parametrize("family", FAMILIES)
-each_head = pytest.mark.parametrize("head", hub.HEAD_KINDS)
+each_head = pytest.mark.parametrize("head", HEAD_KINDS)
 # Past the farthest distance that MPNet tells apart.
 POSITIONS = 140
 
@@ -172,11 +173,6 @@ def test_an_embedder_keeps_its_pooling_dense_layer_and_normalisation(family, poo
         graph = build_graph(ordered.spec, ordered.architecture, ordered.arrays(), "fp32")
         with_longer = random_tokens([9, 9, 9, 15], len(VOCABULARY), 0, lowest=2).batch(np.arange(4))
         np.testing.assert_allclose(Runner(graph.model).run(with_longer)[:3], expected, atol=1e-4)
-
-
-def test_a_pooling_that_cannot_be_reproduced_is_refused(tmp_path):
-    with pytest.raises(InputError, match=r"lasttoken.*cannot reproduce"):
-        read_embedder(str(save_embedder(tmp_path / "model", pooling="lasttoken")))
 
 
 def test_e5_models_get_their_prefixes(tmp_path):

@@ -25,6 +25,7 @@ from tinysearch.profiling.profiler import Profiler
 from tinysearch.profiling.targets import Fleet, Target
 from tinysearch.study.budget import Budget, PricedSpace
 from tinysearch.study.finalists import Timer
+from tinysearch.study.storage import Database
 from tinysearch.study.trials import Study
 from tinysearch.workdir import Workdir
 from tinysearch_latency import Device, DeviceInfo, Entry, LookupTable, Serving, Timing, cross_validate, doubts
@@ -144,6 +145,21 @@ def test_every_strategy_keeps_to_the_limits_repeats_resumes_and_ranks_by_loss(pr
     longer = replace(study, trials=15).run(budget, "int8", tmp_path / "a", Allowance())
     assert {each.arch for each in candidates} < {trial.candidate.arch for trial in longer}
     assert len(scored) == 12 + 12 + 3
+
+
+def test_a_shared_study_takes_over_an_interrupted_trial(priced, tmp_path):
+    tried = []
+
+    def interrupted(architecture):
+        tried.append(architecture)
+        raise KeyboardInterrupt
+
+    study = Study(priced, interrupted, "refine", 8, 0, Database(f"sqlite:///{tmp_path}/study.db", "shared"))
+    with pytest.raises(KeyboardInterrupt):
+        study.run(Budget("4ms", 4), "int8", tmp_path / "unused", Allowance())
+    trials = replace(study, scorer=worth_scorer).run(Budget("4ms", 4), "int8", tmp_path / "unused", Allowance())
+    assert tried[0] in [each.candidate.arch for each in trials]
+    assert "RUNNING" not in [each.state.name for each in study.database.open("4ms").trials]
 
 
 @pytest.mark.parametrize(("heads", "change"), [(1, 1), (6, 0), (12, -1)])

@@ -16,7 +16,7 @@ import tinysearch
 from support import BAD, GOOD, TWO_CLASSES, VOCABULARY, call, make_rows, save_checkpoint, save_embedder, write_csv
 from tinysearch.dataset.language import language_of
 from tinysearch.dataset.splits import deal_folds
-from tinysearch.model import hub
+from tinysearch.model.tokenizer import load_tokenizer
 from tinysearch.problem.teacher_outputs import FOLDS
 from tinysearch.supernet import catalogue
 from tinysearch.supernet.cross_validation import FewLabels
@@ -177,7 +177,7 @@ def test_short_english_is_english():
 
 
 def test_altered_rows_bring_words_that_the_file_lacks(plain_bert):
-    tokenizer = cutting_at(hub.load_tokenizer(str(plain_bert)).backend_tokenizer, None)
+    tokenizer = cutting_at(load_tokenizer(str(plain_bert)).backend_tokenizer, None)
     assert words_like(tokenizer, [("a storm of history: supper, herb",)], 9) == ["story", "superb"][::-1]
 
 

@@ -13,8 +13,8 @@ from support import TWO_CLASSES, make_rows, make_tokenizer, random_architecture,
 from tinysearch.architectures import Architecture
 from tinysearch.config.clock import Allowance
 from tinysearch.config.resolve import resolve_settings
-from tinysearch.model import hub
 from tinysearch.model.families import FAMILIES
+from tinysearch.model.heads import HEAD_KINDS
 from tinysearch.model.pretrained import load_pretrained
 from tinysearch.problem.records import Rows
 from tinysearch.supernet import calibration
@@ -46,7 +46,7 @@ def random_model(family="bert", head="SequenceClassification"):
     return load_pretrained(str(save_checkpoint(Path("model"), family, head=head, randomise=True))).encoder
 
 
-@pytest.mark.parametrize("head", hub.HEAD_KINDS)
+@pytest.mark.parametrize("head", HEAD_KINDS)
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_refit_is_nearer_to_the_whole_model_than_a_slice_on_new_rows(family, head):
     whole, rng, unseen = random_model(family, head), random.Random(family), tokenize(TOKENIZER, texts(60, 1))

@@ -176,3 +176,24 @@ def test_a_teachers_answer_reaches_a_student_with_another_tokenizer_in_the_windo
     assert logits.argmax(0).tolist() == wanted.tolist()
     wanted, logits = QA.align(first, target, taught, 2.0)
     assert logits.argmax(0).tolist() == wanted.tolist() == [0, 0]
+
+
+@pytest.mark.parametrize("tag", ["B-a", "S-a", "I-a"])
+@pytest.mark.parametrize(
+    "pieces",
+    [
+        ["私は", "大阪", "に行く"],
+        ["ฉันไป", "เชียงใหม่", "เมื่อวาน"],
+        ["go ", "مِصْر", " now"],
+        ["ខ្ញុំទៅ", "ភ្នំពេញ", "ថ្ងៃនេះ"],
+        ["to ", "दिल्ली", "!"],
+        ["at ", "𠮷野家", "で"],
+    ],
+)
+def test_an_entity_of_one_token_stays_whole_in_any_script(pieces, tag):
+    task, ends = task_for(TaskSpec("tagging", "entity_f1", (tag, "O"), windows=True)), np.cumsum([*map(len, pieces)])
+    each = zip([0, *ends], ends, (1, 0, 1), strict=False)
+    outputs = ragged([np.array([[0] * 4, *([start, end, *np.eye(2)[at]] for start, end, at in each)])])
+    texts = [("".join(pieces),)]
+    assert [span.text for span in task.decode(texts, outputs)[0].spans] == [pieces[1]]
+    assert len(task.findings(outputs, task.imitating(texts, outputs))[0]) == 1

@@ -11,7 +11,7 @@ import torch
 import task_data
 from support import make_rows, make_tokenizer, write_csv
 from tinysearch.dataset.reading import ReadOptions, read_dataset
-from tinysearch.model.hub import HEAD_KINDS
+from tinysearch.model.heads import HEAD_KINDS
 from tinysearch.tasks import TASKS, TaskConfig, TaskSpec, ragged, task_for
 from tinysearch.tasks.spec import SavedHead
 from tinysearch.tokenization import cutting_at, encode

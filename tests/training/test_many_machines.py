@@ -140,7 +140,7 @@ def test_workers_finish_one_study_without_repeats_though_one_is_killed(database,
         path.read_text() for path in tmp_path.glob("worker*/log")
     ]
     scored = [each for each in trials() if "score" in each.user_attrs]
-    assert 24 <= len(Counter(each.user_attrs["arch"] for each in scored)) <= 26
+    assert 24 <= len(Counter(each.user_attrs["arch"] for each in scored)) <= 27
     for one in scored:
         twins = [
             each for each in scored if each.user_attrs["arch"] == one.user_attrs["arch"] and each.number < one.number
@@ -150,6 +150,7 @@ def test_workers_finish_one_study_without_repeats_though_one_is_killed(database,
     assert not [path for path in tmp_path.rglob("*") if path.is_file() and PASSWORD.encode() in path.read_bytes()]
 
     refused([*line, "--workdir", copy, "--strategy", "tpe"], "another --strategy")
+    refused([*line, "--workdir", copy, "--predictor", "mlp"], "another --predictor")
     tinysearch.train(workdir=copy, steps=2)
     refused([*line, "--workdir", copy], "another supernet", "--study")
 

@@ -14,8 +14,8 @@ from tinysearch import Architecture, InputError
 from tinysearch.architectures import WORDS, Backbone, Head, ModelSpec
 from tinysearch.config.clock import Allowance
 from tinysearch.dataset.augment import augment
-from tinysearch.problem.teachers import load_trained
-from tinysearch.tasks import NO_TARGET, Fit
+from tinysearch.problem.loading import load_trained
+from tinysearch.tasks import NO_TARGET, Examples, Fit, TaskConfig, TaskSpec, task_for
 from tinysearch.tasks.class_matching import match_classes
 from tinysearch.tokenization import Encoded, cutting_at, tokenize, trim_vocabulary
 from tinysearch.tokenization.batches import group_by_length
@@ -165,7 +165,7 @@ def test_a_trimmed_vocabulary_keeps_seen_words_whole_and_spells_the_rest():
 def test_classes_match_by_name_or_by_a_guess_that_the_model_confirms(labels, classes, answers, expected):
     truth = np.array(random.Random(0).choices(range(len(labels)), k=90))
 
-    def evidence():
+    def evidence(_negative):
         return truth, np.eye(len(classes), dtype=np.float32)[np.array(answers)[truth]]
 
     if expected is None:
@@ -173,3 +173,37 @@ def test_classes_match_by_name_or_by_a_guess_that_the_model_confirms(labels, cla
             match_classes(labels, classes, None, evidence)
     else:
         assert match_classes(labels, classes, None, evidence) == expected
+
+
+@pytest.mark.parametrize("classes", [2, 5, 77])
+def test_a_match_that_fits_at_chance_is_never_advised(classes):
+    rng, rows = np.random.default_rng(0), max(128, 4 * classes)
+    sample = rng.integers(classes, size=rows), rng.normal(size=(rows, classes)).astype(np.float32)
+    labels, names = ([f"{start}{each:02}" for each in range(classes)] for start in "ab")
+    with pytest.raises(InputError, match="better than chance") as refusal:
+        match_classes(labels, names, None, lambda _: sample)
+    assert "a00=" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("classes", [("SAFE", "ALARM"), ("ALARM", "SAFE")])
+def test_labels_are_matched_on_all_of_a_long_text(classes):
+    class SeesFire:
+        def __init__(self):
+            self.classes, self.has_sigmoid = classes, False
+
+        def outputs(self, task, fit, texts):
+            def row(text):
+                windows = np.float32(
+                    [[9 * ((name == "ALARM") == (word == "fire")) for name in classes] for word in text.split()]
+                )
+                return windows[task.salience(windows)[:, 0].argmax() if task.spec.windows else 0]
+
+            return np.array([row(text) for (text,) in texts])
+
+    known = Examples([("calm calm" + " fire" * (at % 2),) for at in range(60)], [str(at % 2) for at in range(60)])
+    task = task_for(TaskSpec("classification", "accuracy", ("0", "1"), windows=True))
+    if classes[0] == "SAFE":
+        assert task.fit_teacher(SeesFire(), known, TaskConfig(), must=True).kept == (0, 1)
+    else:
+        with pytest.raises(InputError, match=r"0=SAFE,1=ALARM \(the best fit: 100%"):
+            task.fit_teacher(SeesFire(), known, TaskConfig(), must=True)

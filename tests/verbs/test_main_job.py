@@ -15,7 +15,7 @@ from safetensors.numpy import load_file, save_file
 
 import tinysearch
 from support import BAD, GOOD, TWO_CLASSES, VOCABULARY, call, make_rows, save_checkpoint, write_csv
-from tinysearch.problem.teachers import load_trained
+from tinysearch.problem.loading import load_trained
 from tinysearch.supernet.loaded import load_supernet
 from tinysearch.supernet.records import Supernet
 from tinysearch.tasks import Fit

@@ -196,7 +196,7 @@ print(json.dumps([*said, attempt("some/absent")]))
     server.shutdown()
     cached, *errors = json.loads(output)
     assert cached == 2
-    assert not [path for path in server.asked if "cached" in path]
+    assert [path.rpartition("/")[2] for path in server.asked if "cached" in path] == ["adapter_config.json"]
     for error, cause in zip(
         errors, ("download is broken", "It is gated", "check the spelling", "not cached"), strict=True
     ):

@@ -1,6 +1,6 @@
 """What a model must pass before it is exported."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +9,7 @@ import torch
 from tinysearch.architectures import Precision
 from tinysearch.errors import BudgetError, TinysearchError
 from tinysearch.exporting.scoring import Scores
-from tinysearch.graph.builder import build_graph
+from tinysearch.graph.builder import build_graph, fits_in_a_file
 from tinysearch.graph.dialect import SAFE_DIALECT, Dialect
 from tinysearch.graph.runtime import Runner
 from tinysearch.model.encoder import Encoder
@@ -21,7 +21,7 @@ from tinysearch.progress import say, warn
 from tinysearch.results import Latency
 from tinysearch.study.winners import Choice
 from tinysearch.supernet.loaded import LoadedSupernet
-from tinysearch.tokenization import in_row_order
+from tinysearch.tokenization import Batch, in_row_order
 from tinysearch.units import format_bytes, format_ms
 from tinysearch_latency import Graph, Timing
 
@@ -34,6 +34,25 @@ def check_against_torch(loaded: LoadedSupernet, subnet: Encoder, dialect: Dialec
     """On a padded batch, in fp32. What int8 then costs shows in the score."""
     tokens = loaded.judge.validation_tokens
     batch = tokens.batch(np.arange(min(CHECKED_ROWS, len(tokens))))
+    if not fits_in_a_file(subnet.spec, subnet.architecture, "fp32"):
+        used, renumbered = np.unique(batch.inputs["input_ids"], return_inverse=True)
+        subnet, batch = subnet.keeping_words(used), replace(batch, inputs=batch.inputs | {"input_ids": renumbered})
+    for part in _parts_that_fit(subnet):
+        _compare_with_torch(part, batch, dialect)
+
+
+def _parts_that_fit(subnet: Encoder) -> Iterator[Encoder]:
+    """A model that fits one file only in int8 is checked a run of layers at a time."""
+    layers = subnet.architecture.layers
+    if len(layers) < 2 or fits_in_a_file(subnet.spec, subnet.architecture, "fp32"):
+        yield subnet
+        return
+    for half in (layers[: len(layers) // 2], layers[len(layers) // 2 :]):
+        if any(layer.mixer for layer in half):
+            yield from _parts_that_fit(subnet.extract(replace(subnet.architecture, layers=half)))
+
+
+def _compare_with_torch(subnet: Encoder, batch: Batch, dialect: Dialect) -> None:
     with torch.inference_mode():
         expected = subnet.to(torch.device("cpu")).forward(
             {name: torch.from_numpy(ids) for name, ids in batch.inputs.items()}

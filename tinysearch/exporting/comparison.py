@@ -74,7 +74,7 @@ def _answers(other: str, model: Model, texts: Texts, ours: Outputs, workdir: Wor
                 )
             warn(f"{other} has no class {first_few(lacking)}, so it differs on all such rows.")
         return rival.task, predict_rows(rival, texts)[0]
-    from tinysearch.problem.teachers import load_trained
+    from tinysearch.problem.loading import load_trained
     from tinysearch.supernet.loaded import TaskSupernet
     from tinysearch.training.accelerator import Accelerator
     from tinysearch.training.loop import TrainerConfig
@@ -88,7 +88,8 @@ def _answers(other: str, model: Model, texts: Texts, ours: Outputs, workdir: Wor
                 "came fine-tuned, its name as --against."
             )
         return task, TaskSupernet(supernet, TrainerConfig(), None).teacher().answer(prefixed)
-    trained, fit = load_trained(other, task.name, manifest.max_length, Accelerator.choose("auto", 0)), Fit()
+    accelerator, fit, prefixes = Accelerator.choose("auto", 0), Fit(), task.spec.prefixes.values()
+    trained = load_trained(other, task.name, manifest.max_length, accelerator, texts=texts, prefixes=prefixes)
     if task.one_class_per_row:
         # Its names for the classes may be others, and the export's answers show which is which.
         said = Examples(list(texts), [each.answer_text() for each in task.decode(texts, ours)])

@@ -35,8 +35,11 @@ def head_settings(manifest: Manifest, tokenizer: Tokenizer, tokenizer_settings: 
         names = manifest.goal.classes or ("score",)
         settings |= {"id2label": dict(enumerate(names)), "label2id": {name: index for index, name in enumerate(names)}}
     if problem_type == "regression":
-        # Without this, CrossEncoder would put the scores through a sigmoid.
-        settings["sentence_transformers"] = {"activation_fn": "torch.nn.modules.linear.Identity"}
+        # Without this, CrossEncoder would always put the scores through a sigmoid.
+        activation = "activation.Sigmoid" if manifest.goal.sigmoid else "linear.Identity"
+        settings["sentence_transformers"] = {"activation_fn": f"torch.nn.modules.{activation}"}
+        # The one type for which the pipelines of both Python and JavaScript apply it.
+        problem_type = "multi_label_classification" if manifest.goal.sigmoid else problem_type
     return settings | ({"problem_type": problem_type} if problem_type else {})
 
 
@@ -58,7 +61,11 @@ def embedder_files(
     modules = [(encoder, "Transformer"), ("1_Pooling", "Pooling"), *((folder, "Dense") for folder in dense)]
     modules += [(f"{len(modules)}_Normalize", "Normalize")] * manifest.spec.head.unit_length
     prefixes = manifest.goal.prefixes
-    prompts = prefixes | ({"document": prefixes["passage"]} if "passage" in prefixes else {})
+    kept = manifest.goal.embedder_settings
+    prompts = kept.get("prompts", {}) | prefixes | ({"document": prefixes["passage"]} if "passage" in prefixes else {})
+    settings = {"prompts": prompts, "similarity_fn_name": "cosine"} | kept | {"prompts": prompts}
+    if settings.get("default_prompt_name") not in prompts:
+        settings.pop("default_prompt_name", None)
     flags = {f"pooling_mode_{flag}": name == pooling for name, flag in _POOLING_FLAGS.items()}
     return {
         "modules.json": as_json(
@@ -69,5 +76,5 @@ def embedder_files(
         ),
         "1_Pooling/config.json": as_json({"word_embedding_dimension": width} | flags),
         "sentence_bert_config.json": as_json({"max_seq_length": manifest.max_length, "do_lower_case": False}),
-        "config_sentence_transformers.json": as_json({"prompts": prompts, "similarity_fn_name": "cosine"}),
+        "config_sentence_transformers.json": as_json(settings),
     }

@@ -20,7 +20,7 @@ from tinysearch.exporting.records import ExportRecord
 from tinysearch.exporting.scoring import plan_scoring
 from tinysearch.exporting.temperature import likeliest_temperature
 from tinysearch.exporting.thresholds import ThresholdConfig
-from tinysearch.graph.builder import estimate_file_bytes
+from tinysearch.graph.builder import build_graph, estimate_file_bytes, fits_in_a_file
 from tinysearch.graph.runtime import Runner
 from tinysearch.model.encoder import Encoder
 from tinysearch.profiling.benchmark import percentiles
@@ -34,6 +34,7 @@ from tinysearch.study.scoring import assess_graph
 from tinysearch.study.winners import Choice
 from tinysearch.supernet.loaded import LoadedSupernet
 from tinysearch.workdir import fingerprint, named
+from tinysearch_latency import Graph
 
 _MOST_INT8_DROP = 0.01
 _MOST_TEACHER_TOKENS = 6000
@@ -91,9 +92,18 @@ def export_choice(
     shipped = loaded.judge.shipped(subnet)
     graph, dialect = graph_that_agrees(loaded, shipped, precision, fleet.dialect, fleet)
     spec, score = plan_scoring(loaded, subnet, Runner(graph.model), fleet.first.serving.batch, config.thresholds)
-    identity = fingerprint(hashlib.sha256(graph.model).hexdigest(), loaded.tokenizer.to_str(), spec.key_inputs)
+
+    def identity_of(graph: Graph) -> str:
+        return fingerprint(hashlib.sha256(graph.model).hexdigest(), loaded.tokenizer.to_str(), spec.key_inputs)
+
+    identity = identity_of(graph)
     if existing and existing.identity != identity:
-        raise different_export(folder)
+        # The same model with no zero points is mended, not refused.
+        older = replace(dialect, states_zero=False)
+        if existing.identity != identity_of(
+            build_graph(shipped.spec, shipped.architecture, shipped.arrays(), precision, older)
+        ):
+            raise different_export(folder)
 
     check_against_torch(loaded, shipped, dialect)
     check_size(choice, len(graph.model))
@@ -171,6 +181,8 @@ def _choose_precision(loaded: LoadedSupernet, choice: Choice, subnet: Encoder, f
         return both[0]
     if choice.search:
         return choice.search.precision
+    if not fits_in_a_file(subnet.spec, subnet.architecture, "fp32"):
+        return "int8"
     for target in fleet:
         ms = {each: target.measure(loaded.spec, subnet.architecture, each, fleet.dialect, 0.5)[1] for each in both}
         if ms["int8"] >= ms["fp32"]:

@@ -13,6 +13,7 @@ from tinysearch.exporting.descriptions import embedder_files, graph_config, head
 from tinysearch.model.encoder import Encoder
 from tinysearch.model.forward import Forward
 from tinysearch.model.stock import stock_model
+from tinysearch.model.tokenizer import settings_that_rebuild
 from tinysearch.progress import say
 from tinysearch.serving.folder import MODEL, SUBNET, Manifest
 from tinysearch.supernet.checkpoints import checkpoint_files
@@ -28,7 +29,8 @@ def export_files(
     loaded: LoadedSupernet, manifest: Manifest, model: bytes, subnet: Encoder, card: str, formats: Collection[str]
 ) -> dict[str, bytes]:
     student, tokenizer, head = loaded.supernet.student, loaded.tokenizer, manifest.spec.head
-    described = tokenizer_files(manifest, tokenizer, student.tokenizer_settings)
+    rebuilding = settings_that_rebuild(tokenizer, student.tokenizer_settings, student.model_settings["model_type"])
+    described = tokenizer_files(manifest, tokenizer, rebuilding)
     settings = head_settings(manifest, tokenizer, student.tokenizer_settings)
     config = graph_config(manifest, student.model_settings["model_type"]) | settings
     files = {MODEL: model, **described, "config.json": as_json(config), "README.md": card.encode()}

@@ -49,8 +49,12 @@ def build_probe(
     return _Builder(GraphWriter(precision, dialect, hollow=True), spec, weights).build(architecture)
 
 
+def fits_in_a_file(spec: ModelSpec, architecture: Architecture, precision: Precision) -> bool:
+    return estimate_file_bytes(spec, architecture, precision) <= MAX_FILE_BYTES
+
+
 def require_fits_in_a_file(spec: ModelSpec, architecture: Architecture, precision: Precision) -> None:
-    if estimate_file_bytes(spec, architecture, precision) > MAX_FILE_BYTES:
+    if not fits_in_a_file(spec, architecture, precision):
         raise InputError(f"{architecture} in {precision} exceeds ONNX's 2 GB limit. Use int8 or a smaller shape.")
 
 

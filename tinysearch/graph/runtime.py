@@ -1,6 +1,5 @@
 """Running a graph in this process, for scores and predictions. Timing happens elsewhere, in the worker."""
 
-import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,6 +10,7 @@ from tinysearch.progress import Progress
 from tinysearch.tasks import Floats, Indices, Outputs
 from tinysearch.tokenization import Batch, Tokens, in_row_order
 from tinysearch.tokenization.batches import group_by_length
+from tinysearch_latency.worker import usable_cores
 
 _CHUNK_BATCHES = 256
 _TOKENS = 256
@@ -23,10 +23,11 @@ class Runner:
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 3
         # Small batches share cores better than they split across them, and no pool is left spinning beside torch.
-        options.intra_op_num_threads = self._threads = threads
+        options.intra_op_num_threads = threads
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         # Without this, 8-bit weights that were chosen for another CPU could saturate on this one.
         options.add_session_config_entry("session.x64quantprecision", "1")
+        self._runs_at_once = max(1, usable_cores() // threads)
         self._session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
         self._input_names = [value.name for value in self._session.get_inputs()]
         self._first_output = self._session.get_outputs()[0].name
@@ -51,7 +52,7 @@ class Runner:
     def _outputs(
         self, tokens: Tokens, groups: list[Indices], progress: Progress | None = None
     ) -> Iterator[tuple[Batch, Floats]]:
-        with ThreadPoolExecutor(max(1, (os.cpu_count() or 1) // self._threads)) as pool:
+        with ThreadPoolExecutor(self._runs_at_once) as pool:
             for start in range(0, len(groups), _CHUNK_BATCHES):
                 chunk = list(map(tokens.batch, groups[start : start + _CHUNK_BATCHES]))
                 yield from zip(chunk, (pool.map if chunk[1:] else map)(self.run, chunk), strict=True)

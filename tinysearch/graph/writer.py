@@ -68,7 +68,9 @@ class GraphWriter:
         rounded, column_scales = _quantize(matrix, 2 ** (self._dialect.weight_bits - 1) - 1, axis=0)
         levels, scales, offsets = self.constant(rounded), self.constant(column_scales.ravel()), self.constant(bias)
         if not self._dialect.portable:
-            return self.op("DynamicQuantizeMatMul", value, levels, scales, "", offsets, domain=RUNTIME_DOMAIN)
+            is_stated = self._dialect.states_zero and self._dialect.weight_bits == 8
+            zero = self.constant(np.int8(0)) if is_stated else ""
+            return self.op("DynamicQuantizeMatMul", value, levels, scales, zero, offsets, domain=RUNTIME_DOMAIN)
         quantized, scale, zero = self.op_with_outputs("DynamicQuantizeLinear", 3, value)
         product = self.op("MatMulInteger", quantized, levels, zero, self.constant(np.int8(0)))
         scaled = self.op("Mul", self.op("Cast", product, to=TensorProto.FLOAT), self.op("Mul", scale, scales))

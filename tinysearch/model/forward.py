@@ -57,7 +57,7 @@ class Forward:
         """A layer's attention scores before their softmax, (B, H, N, N), from the `taps` of a pass."""
         assert self.taps
         query, key, _ = split_qkv(self.taps[f"{source}/mixer/qkv"], self.spec.backbone.rotary_base(source))
-        with torch.autocast("cpu", enabled=False):
+        with torch.autocast(query.device.type, enabled=False):
             return query @ key.mT * self.spec.backbone.score_scale(query.shape[-1])
 
     def conclude(self, hidden: Tensor, mask: Tensor) -> Tensor:

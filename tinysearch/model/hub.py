@@ -1,32 +1,25 @@
-"""Reading checkpoints through transformers, with its failures turned into advice. No remote code runs."""
+"""Reading checkpoints through transformers. No remote code runs."""
 
 import hashlib
 import json
-import logging
-import shlex
-from collections.abc import Callable
-from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import transformers
-from huggingface_hub import try_to_load_from_cache
-from huggingface_hub.errors import (
-    GatedRepoError,
-    HFValidationError,
-    LocalEntryNotFoundError,
-    OfflineModeIsEnabled,
-    RepositoryNotFoundError,
-)
-from transformers.utils.hub import cached_file
 
-from tinysearch.errors import InputError
-from tinysearch.model import autotinybert
+from tinysearch.errors import InputError, first_few
+from tinysearch.model import autotinybert, repository
+from tinysearch.model.adapters import adapter_settings, adapter_tensors, base_of, merging_fault, with_adapter
 from tinysearch.model.checkpoint import read_description, task_export
+from tinysearch.model.heads import FoundHead, find_head
+from tinysearch.model.repository import CONFIG, MODULES
+from tinysearch.model.weight_files import saved_tensors, stray_files
+from tinysearch.progress import warn
 
 _CHECKPOINT_STEMS = (
+    "adapter",
     "config",
     "mod",
     "pytorch_model",
@@ -39,128 +32,98 @@ _CHECKPOINT_STEMS = (
     "weights",
 )
 _CHECKPOINT_SUFFIXES = (".json", ".safetensors", ".bin", ".txt")
-_SPECIAL_TOKENS = ("cls_token", "sep_token", "pad_token", "unk_token", "mask_token", "bos_token", "eos_token")
-_TOKENIZER_SETTINGS = ("do_lower_case", "strip_accents", "tokenize_chinese_chars", "add_prefix_space", "trim_offsets")
 _NOT_OURS = ("architectures", "id2label", "label2id", "problem_type", "transformers_version", "auto_map", "dtype")
-
-HEAD_KINDS = ("SequenceClassification", "TokenClassification", "QuestionAnswering")
 # Stands in a config for a checkpoint that transformers cannot load.
 _OUR_CLASS = "TinysearchEncoder"
 
-T = TypeVar("T")
-
-
-def _read(name: str, part: str, load: Callable[..., T]) -> T:
-    """From the cache if it is there, so that no network is needed and a run's model never changes under it."""
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
-    try:
-        if not Path(name).is_dir():
-            with suppress(OSError):
-                return load(local_files_only=True)
-        return load(local_files_only=False)
-    except InputError:
-        raise
-    except Exception as error:  # the loaders raise everything from ImportError to classes of their own
-        cause = str(error).strip().splitlines()[0] if str(error).strip() else type(error).__name__
-        raise InputError(f"Cannot load the {part} of model {name!r}. {_cure(name, error)} ({cause})") from error
-
-
-def _cure(name: str, error: BaseException) -> str:
-    causes = [error]
-    while (earlier := causes[-1].__cause__ or causes[-1].__context__) and earlier not in causes:
-        causes.append(earlier)
-
-    def is_any(*kinds: type[BaseException]) -> bool:
-        return any(isinstance(each, kinds) for each in causes)
-
-    if is_any(ImportError):
-        return "It needs a package that is not installed."
-    if Path(name).is_dir():
-        return "The folder needs the config, weights and tokenizer that `save_pretrained` writes, undamaged."
-    if is_any(GatedRepoError):
-        return "It is gated: accept its terms on huggingface.co, then run `hf auth login`."
-    if is_any(RepositoryNotFoundError, HFValidationError):
-        return "There is no such model or folder: check the spelling. For a private model, run `hf auth login`."
-    if is_any(LocalEntryNotFoundError, OfflineModeIsEnabled):
-        return "It is not cached, and the Hub cannot be reached. Connect, or check the spelling if it is a folder."
-    return f"Its download is broken or incomplete. Run `hf download {shlex.quote(name)} --force-download`."
-
 
 def load_config(name: str) -> Any:
+    """It is blank for a sentence-transformers model that does not begin with a transformer in its top folder."""
     if own := read_description(name):
         return transformers.AutoConfig.for_model(**own.model_settings, architectures=[_OUR_CLASS])
-    if theirs := autotinybert.read_settings(_config_file(name)):
+    settings = repository.settings_in(name, CONFIG)
+    if not settings and adapter_settings(name) and base_of(name) != name:
+        return load_config(base_of(name))
+    if settings.get("model_type") in (None, "model2vec") and repository.rare_file(name, MODULES):
+        return transformers.PreTrainedConfig()
+    if theirs := autotinybert.read_settings(repository.required_file(name, CONFIG)):
         return transformers.AutoConfig.for_model("bert", **theirs | {"architectures": [_OUR_CLASS]})
-    return _read(name, "config", partial(transformers.AutoConfig.from_pretrained, name, trust_remote_code=False))
+    return repository.read(
+        name, "config", partial(transformers.AutoConfig.from_pretrained, name, trust_remote_code=False)
+    )
 
 
 def is_transformers_model(name: str) -> bool:
-    return bool(load_config(name).architectures != [_OUR_CLASS])
+    config = load_config(name)
+    return bool(config.model_type and config.architectures != [_OUR_CLASS])
 
 
-def head_kind(config: Any) -> str | None:
-    """Which of transformers' heads the checkpoint was saved with. One that does not say may be a classifier."""
-    names = config.architectures or [HEAD_KINDS[0]]
-    return next((kind for kind in HEAD_KINDS if all(name.endswith(f"For{kind}") for name in names)), None)
+def saved_head(name: str) -> FoundHead:
+    files = Path(name).absolute().iterdir() if Path(name).is_dir() else ()
+    return _saved_head(name, tuple((path, path.stat().st_mtime_ns) for path in files if path.is_file()))
 
 
-def load_model(name: str, kind: str | None) -> tuple[Any, set[str]]:
+@lru_cache(maxsize=8)
+def _saved_head(name: str, _state_of_files: object) -> FoundHead:
+    if task_export(name) or not is_transformers_model(name):
+        return FoundHead(None, 0)
+    # An adapter's own matrices have no such ending, or are named after its method.
+    whole = {key: each for key, each in adapter_tensors(name).items() if key.endswith((".weight", ".bias"))}
+    shapes = {key: each.shape for key, each in (saved_tensors(base_of(name)) | whole).items() if "lora_" not in key}
+    find = partial(find_head, load_config(name), shapes, adapter_settings(name).get("task_type"))
+    return repository.read(name, "weights", lambda **_: find())
+
+
+def head_config(name: str) -> Any:
+    """The config, with as many classes as the head has outputs."""
+    config, head = load_config(name), saved_head(name)
+    if head.kind and head.outputs != config.num_labels:
+        if any(not label.startswith("LABEL_") for label in class_names(config)):
+            raise InputError(
+                f"The head of {name!r} has {head.outputs} outputs, but its config names {config.num_labels} classes "
+                f"({first_few(class_names(config))}). Correct id2label in its {CONFIG}."
+            )
+        config.num_labels = head.outputs
+    return config
+
+
+def load_model(name: str, kind: str | None, *, merge: bool = True) -> tuple[Any, set[str]]:
     """The model under a head of this kind, or under none, and the weights that the checkpoint lacks."""
+    config, adapted = head_config(name), adapter_tensors(name)
+    options = {"config": config, "dtype": torch.float32, "output_loading_info": True, "ignore_mismatched_sizes": True}
     auto = getattr(transformers, f"AutoModelFor{kind}" if kind else "AutoModel")
-    options = {"trust_remote_code": False, "output_loading_info": True, "ignore_mismatched_sizes": True}
+    load = partial(auto.from_pretrained, name, trust_remote_code=False, **options)
+    if adapter_settings(name):
+        # Given the folder, transformers would apply the adapter too, but not always its head.
+        state = saved_tensors(base_of(name))
+        load = partial(auto._model_mapping[type(config)].from_pretrained, None, state_dict=state, **options)
     with torch.random.fork_rng(devices=[]):
         # Weights that the checkpoint lacks are drawn at random, and a run must repeat.
         torch.default_generator.manual_seed(0)
-        model, report = _read(name, "weights", partial(auto.from_pretrained, name, dtype=torch.float32, **options))
-    return model.eval(), set(report["missing_keys"]) | {key for key, *_ in report["mismatched_keys"]}
+        model, report = repository.read(name, "weights", load)
+        if not kind and any(key.startswith(f"{model.base_model_prefix}.") for key in adapted):
+            headed, missing = load_model(name, saved_head(name).kind or "SequenceClassification")
+            return headed.base_model, {key for key in missing if key.startswith(model.base_model_prefix)}
+        model = with_adapter(name, model, merge=merge and not merging_fault(name)) if adapter_settings(name) else model
+    missing = set(report["missing_keys"]) | {key for key, *_ in report["mismatched_keys"]}
+    return model.eval(), missing - adapted.keys()
 
 
-def required_file(name: str, file: str) -> Path:
-    found = _read(name, file.removesuffix(".json"), partial(cached_file, name, file))
-    if not found:
-        raise InputError(f"Model {name!r} has no {file}. The folder needs the files that `save_pretrained` writes.")
-    return Path(found)
-
-
-def optional_file(name: str, file: str) -> Path | None:
-    """The cache also remembers that a file does not exist, so the Hub is asked once."""
-
-    def find(local_files_only: bool) -> str | None:
-        if local_files_only and (cached := try_to_load_from_cache(name, file)) is not None:
-            return cached if isinstance(cached, str) else None
-        lenient = {"_raise_exceptions_for_missing_entries": False, "_raise_exceptions_for_connection_errors": False}
-        return cached_file(name, file, **lenient)
-
-    found = _read(name, file, find)
-    return Path(found) if found else None
-
-
-def _config_file(name: str) -> Path:
-    return required_file(name, "config.json")
-
-
-def load_tokenizer(name: str) -> Any:
+def report_unread(name: str) -> None:
+    """Name all in a checkpoint that may have shaped its outputs where it was made, and has no say here."""
+    cure = "If its outputs depend on them, label your rows with it and give those as --data."
+    if unused := saved_head(name).unused:
+        warn(f"{name} has weights that fit no head of transformers, so they are not used: {first_few(unused)}. {cure}")
+    if stray := stray_files(name):
+        warn(
+            f"{name} has weight files that its library does not load, so they are not used: {first_few(stray)}. {cure}"
+        )
     config = load_config(name)
-
-    def load(local_files_only: bool) -> Any:
-        options = {"config": config, "trust_remote_code": False, "local_files_only": local_files_only}
-        loaded: Any = transformers.AutoTokenizer.from_pretrained(name, **options)
-        # Given no tokenizer files, transformers builds one that knows only the special tokens.
-        if loaded.is_fast and len(loaded) > len(loaded.all_special_tokens):
-            return loaded
-        fault = f"Model {name!r} has no usable tokenizer. Save its tokenizer.json beside the weights."
-        raise OSError(fault) if local_files_only else InputError(fault)
-
-    return _read(name, "tokenizer", load)
-
-
-def tokenizer_settings(tokenizer: Any) -> dict[str, Any]:
-    """For `tokenizer_config.json`. transformers rebuilds part of a tokenizer from its class and these."""
-    stated = {key: value for key, value in tokenizer.init_kwargs.items() if key in _TOKENIZER_SETTINGS}
-    special = {role: str(token) for role in _SPECIAL_TOKENS if (token := getattr(tokenizer, role))}
-    return stated | special | {"tokenizer_class": type(tokenizer).__name__}
+    if classes := [each for auto, each in (getattr(config, "auto_map", None) or {}).items() if "Model" in auto]:
+        warn(
+            f"{name} names code of its own in auto_map, which is never run: {first_few(classes)}. "
+            f"It is read as a plain {config.model_type} model. {cure}"
+        )
 
 
 def model_settings(config: Any) -> dict[str, Any]:
@@ -172,21 +135,16 @@ def model_settings(config: Any) -> dict[str, Any]:
 def revision(name: str) -> str:
     """Something that changes whenever the checkpoint does: a Hub commit, or a hash of a folder's files."""
     if not Path(name).is_dir():
-        return f"{name}@{_config_file(name).parent.name}"
+        return f"{name}@{repository.commit(name)}"
     if export := task_export(name):
         return export.manifest.identity
-    digest = hashlib.sha256()
+    digest = hashlib.sha256(b"" if (base := base_of(name)) == name else revision(base).encode())
     # sentence-transformers keeps its modules in numbered folders.
     for path in sorted([*Path(name).iterdir(), *Path(name).glob("[0-9]_*/*")]):
         if path.suffix in _CHECKPOINT_SUFFIXES and path.name.startswith(_CHECKPOINT_STEMS):
             with path.open("rb") as file:
                 digest.update(hashlib.file_digest(file, "sha256").digest())
     return digest.hexdigest()
-
-
-def public_name(name: str) -> str:
-    """A model's name without the folders above it, which an export should not give away."""
-    return Path(name).name if Path(name).is_dir() else name
 
 
 def class_names(config: Any) -> tuple[str, ...]:

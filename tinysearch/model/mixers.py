@@ -14,7 +14,6 @@ from tinysearch.architectures import Backbone, Convolution, Formula, GraphAttent
 from tinysearch.architectures.formula import EPSILON, INPUTS
 from tinysearch.architectures.mixers import KERNELS
 
-# Finite, since a padded token may have no real one in its window.
 MASKED_SCORE = -1e30
 # A new kernel's logits fall by this much with each step from the centre, so that a wide one is no plain average.
 _FALL = 0.15
@@ -64,7 +63,10 @@ class TorchMixer:
             return hidden_keys * MASKED_SCORE
         places = torch.arange(self.mask.shape[1], device=self.mask.device)
         distances = places - places[:queries, None]
-        offsets = (hidden_keys | (distances.abs() > window) if window else hidden_keys) * MASKED_SCORE
+        # A padded token sees itself, since a fused kernel's gradient is undefined where a whole row is masked.
+        offsets = (
+            (hidden_keys | (distances.abs() > window)) & (distances != 0) if window else hidden_keys
+        ) * MASKED_SCORE
         if not (buckets := self.backbone.distance_buckets):
             return offsets
         index = distances.clamp(-(reach := len(buckets) // 2), reach) + reach
@@ -80,8 +82,8 @@ class TorchAttention(TorchMixer):
         if self.taps is not None:
             self.taps[f"{self.source}/mixer/qkv"] = projected
         query, key, value = split_qkv(projected, base)
-        # These products are small and change shape every batch, and a CPU compiles each new bf16 shape.
-        with torch.autocast("cpu", enabled=False):
+        # These products change shape every batch, and each new bf16 shape is planned anew. The mask needs fp32 too.
+        with torch.autocast(hidden.device.type, enabled=False):
             offsets = self._score_offsets(queries=hidden.shape[1])
             return functional.scaled_dot_product_attention(query, key, value, offsets, scale=scale).transpose(1, 2)
 
@@ -98,7 +100,7 @@ class TorchAttention(TorchMixer):
         if self.taps is not None:
             self.taps.update({f"{self.source}/mixer/query": query[:, None], f"{self.source}/mixer/key": keys})
         seeking = (query * scale if base else torch.einsum("bhs,hsd->bhd", query * scale, to_key)).float()
-        with torch.autocast("cpu", enabled=False):
+        with torch.autocast(hidden.device.type, enabled=False):
             if base:
                 scores = (_rotate(keys.transpose(1, 2).float(), base) @ seeking[..., None]).squeeze(-1)
             else:
@@ -146,7 +148,7 @@ class TorchConvolution(TorchMixer):
 
     def __call__(self, hidden: Tensor) -> Tensor:
         mixer, (values, gates) = self.mixer, self._project("glu", hidden).float().unbind(3)
-        with torch.autocast("cpu", enabled=False):
+        with torch.autocast(hidden.device.type, enabled=False):
             taps = (self._weight("taps") @ self._weight(f"taps{mixer.kernel}_map")).softmax(-1)
             kernels = taps[:, mixer.tap_places].repeat_interleave(mixer.head_size, 0)[:, None]
             channels = ((values * gates.sigmoid()).flatten(2) * self.mask[..., None]).mT

@@ -11,11 +11,15 @@ from tinysearch.architectures import Head, ModelSpec
 from tinysearch.errors import InputError
 from tinysearch.graph.recovery import recover_weights
 from tinysearch.model import autotinybert, hub
+from tinysearch.model.adapters import merging_fault
 from tinysearch.model.checkpoint import CURE, read_description, task_export
 from tinysearch.model.encoder import Encoder
 from tinysearch.model.families import FAMILIES
+from tinysearch.model.families.family import UnsupportedError
 from tinysearch.model.layout import from_state
-from tinysearch.model.sentence import Embedder, is_embedder
+from tinysearch.model.repository import required_file
+from tinysearch.model.sentence import Embedder, output_activation, saved_class
+from tinysearch.model.setfit import is_setfit
 from tinysearch.serving.folder import SUBNET, Export
 from tinysearch.tasks import TASKS, class_index
 from tinysearch.tasks.spec import SavedHead
@@ -58,19 +62,56 @@ class Pretrained:
 
 
 def can_be_cut(config: Any) -> bool:
-    return config.model_type in FAMILIES and not getattr(config, "is_decoder", False)
+    return _family_fault(config) is None
+
+
+def cutting_fault(name: str) -> str | None:
+    """What keeps a model from becoming a supernet, to follow its name in a sentence."""
+    return None if task_export(name) else _family_fault(hub.load_config(name)) or merging_fault(name)
+
+
+def _family_fault(config: Any) -> str | None:
+    if not config.model_type:
+        return "has no transformer in its top folder"
+    if config.model_type not in FAMILIES:
+        return f"is a {config.model_type} model"
+    if getattr(config, "is_decoder", False):
+        return "is a decoder"
+    try:
+        FAMILIES[config.model_type].describe(config)
+        FAMILIES[config.model_type].text_head(config)
+    except UnsupportedError as error:
+        return str(error)
+    return None
 
 
 def trained_tasks(name: str) -> tuple[str, ...]:
-    """The tasks that a checkpoint's own head could serve. No weights are read."""
+    """The tasks that a checkpoint's own head could serve."""
     if export := task_export(name):
         return (export.manifest.goal.task,)
-    config = hub.load_config(name)
-    kind = None if not config.architectures and is_embedder(name) else hub.head_kind(config)
-    head = SavedHead(kind, config.num_labels, config.problem_type, embeds=False)
-    is_read = any(task.reads(head) for task in TASKS.values())
-    head = head if is_read else head._replace(embeds=is_embedder(name))
-    return tuple(task.name for task in TASKS.values() if task.reads(head))
+    return tuple(task.name for task in TASKS.values() if task.reads(describe_head(name)))
+
+
+def can_teach(name: str, task: str) -> bool:
+    """A single output under a sigmoid is also the chance of the second of two classes."""
+    is_two = TASKS[task].one_class_per_row and not task_export(name) and describe_head(name).is_one_chance
+    return is_two or task in trained_tasks(name)
+
+
+def describe_head(name: str) -> SavedHead:
+    kind, config = hub.saved_head(name).kind, hub.head_config(name)
+    saver = saved_class(name, expected=kind is None)
+    if saver == "CrossEncoder" and kind is None:
+        kind, config.num_labels = "SequenceClassification", 1
+    if kind is None:
+        return (
+            SavedHead("SequenceClassification", 2, None, False)
+            if is_setfit(name)
+            else SavedHead(None, 0, None, bool(saver))
+        )
+    sigmoid = kind == "SequenceClassification" and output_activation(name, config) == "Sigmoid"
+    problem_type = "multi_label_classification" if sigmoid and config.num_labels > 1 else config.problem_type
+    return SavedHead(kind, config.num_labels, problem_type, False, is_one_chance=sigmoid and config.num_labels == 1)
 
 
 def load_pretrained(name: str) -> Pretrained:
@@ -79,21 +120,20 @@ def load_pretrained(name: str) -> Pretrained:
         return Pretrained(Encoder.load(Path(name) / WEIGHTS, own.spec, own.arch, CURE), None, own.is_supernet)
     if export := task_export(name):
         return Pretrained(_exported_encoder(export), export.manifest.goal.classes)
-    config = hub.load_config(name)
-    if hasattr(config, "qkv_size"):
-        return Pretrained(autotinybert.load_encoder(config, hub.required_file(name, "pytorch_model.bin")), None)
-    if not can_be_cut(config):
-        what = "a decoder" if config.model_type in FAMILIES else f"a {config.model_type} model"
+    if hasattr(config := hub.load_config(name), "qkv_size"):
+        return Pretrained(autotinybert.load_encoder(config, required_file(name, "pytorch_model.bin")), None)
+    if fault := cutting_fault(name):
         raise InputError(
-            f"Model {name!r} is {what}. Only a fine-tuned one can be used, as a teacher; the encoders that can be "
+            f"Model {name!r} {fault}. Only a fine-tuned one can be used, as a teacher; the encoders that can be "
             f"trained and cut are of type {', '.join(FAMILIES)}. Try --model sentence-transformers/all-MiniLM-L6-v2."
         )
-    family, kind = FAMILIES[config.model_type], hub.head_kind(config)
+    config, family, kind = hub.head_config(name), FAMILIES[config.model_type], hub.saved_head(name).kind
     backbone, architecture = family.describe(config)
     model, missing = hub.load_model(name, kind or "SequenceClassification")
     if lacking := sorted(key for key in missing if key.startswith(family.prefix) and family.head_dense not in key):
         raise InputError(f"Model {name!r} lacks {len(lacking)} weights, such as {lacking[0]}. Use a whole checkpoint.")
     spec = ModelSpec(backbone, family.head(config, kind or "SequenceClassification"))
+    spec = spec.with_vocabulary(model.get_input_embeddings().num_embeddings)
     encoder = from_state(family, spec, architecture, model.state_dict())
     return Pretrained(encoder, hub.class_names(config) if kind and not missing else None)
 

@@ -34,10 +34,10 @@ def define_problem(
     problem = Problem(
         spec, columns, {"train": len(rows.train), "valid": len(rows.valid), "test": len(rows.test)}, teacher
     )
-    teaching = None
+    teaching: list[object] | None = None
     if trained and teacher:
         teaching = [teacher.revision, named(teacher.fit, "kept gain shift"), trained.tokenizer.truncation]
-        teaching += [teacher.hypotheses] * bool(teacher.hypotheses)
+        teaching += filter(None, [teacher.hypotheses, teacher.departures])
     return replace(problem, key=fingerprint(problem.key_inputs, rows.key_inputs, teaching)), rows
 
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 from tinysearch.dataset.class_names import in_words
 from tinysearch.model import hub
+from tinysearch.problem.networks import run_cut
 from tinysearch.problem.records import TeacherRecord
 from tinysearch.problem.teachers import Teacher, Trained
 from tinysearch.tasks import Fit, Outputs, Task, Texts
-from tinysearch.tokenization import tokenize
 
 
 def is_nli_model(name: str) -> bool:
@@ -29,8 +29,8 @@ class _EntailmentTeacher(Teacher):
     output: int
 
     def answer(self, texts: Texts) -> Outputs:
-        pairs = tokenize(self.tokenizer, [(row[0], claim) for row in texts for claim in self.hypotheses])
-        return self.network.run_by_length(pairs)[:, self.output].reshape(len(texts), -1)
+        pairs = [(row[0], claim) for row in texts for claim in self.hypotheses]
+        return run_cut(self.network, self.tokenizer, pairs)[:, self.output].reshape(len(texts), -1)
 
 
 @dataclass(frozen=True)
@@ -42,9 +42,8 @@ class ZeroShot(Trained):
 
     @classmethod
     def of(cls, nli: Trained, hypotheses: dict[str, str]) -> "ZeroShot":
-        return cls(
-            nli.name, nli.network, nli.tokenizer, tuple(hypotheses), {}, hypotheses, _entailment(nli.classes) or 0
-        )
+        parts = nli.name, nli.network, nli.tokenizer, tuple(hypotheses)
+        return cls(*parts, {}, hypotheses, _entailment(nli.classes) or 0, departures=nli.departures)
 
     def teacher(self, task: Task, fit: Fit) -> Teacher:
         claims = list(self.hypotheses.values())

@@ -80,6 +80,7 @@ class TeacherRecord:
     revision: str = ""
     # Of an NLI model: for each class, the claim that its texts entail.
     hypotheses: dict[str, str] = field(default_factory=dict)
+    departures: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

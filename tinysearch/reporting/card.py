@@ -40,16 +40,20 @@ options.add_session_config_entry("session.x64quantprecision", "1")"""
 _PROVIDERS = """, [
     name for name in onnxruntime.get_available_providers() if name.lower() == {name!r}
 ]"""
+_PRELOAD = "\nonnxruntime.preload_dlls()"
+_CORE_ML = """, [("CoreMLExecutionProvider", {"ModelFormat": "MLProgram"})]"""
 
 
 def model_card(manifest: Manifest) -> str:
     is_pair = len(manifest.columns.text) == 2
     spec, example = manifest.goal, '("the first text", "the second text")' if is_pair else '"your text here"'
     provider, task = manifest.serving.device, None if spec.is_general else task_for(spec)
+    is_nvidia = provider in ("cuda", "tensorrt")
+    runtime = "onnxruntime-gpu[cuda,cudnn]" if is_nvidia else "onnxruntime"
     snippet = _SNIPPET.format(
         threads=manifest.serving.threads,
-        setting=_EXACT_INT8 if manifest.weight_bits == 8 else "",
-        providers="" if provider == "cpu" else _PROVIDERS.format(name=f"{provider}executionprovider"),
+        setting=_EXACT_INT8 if manifest.weight_bits == 8 else _PRELOAD * is_nvidia,
+        providers={"cpu": "", "coreml": _CORE_ML}.get(provider, _PROVIDERS.format(name=f"{provider}executionprovider")),
         example=example,
         texts='[goal["prefixes"].get("query", "") + text for text in texts]' if spec.prefixes else "texts",
         ending=task.card_ending if task else _GENERAL_CODE,
@@ -80,7 +84,7 @@ def model_card(manifest: Manifest) -> str:
             "",
             "## Serving",
             "",
-            "Install `onnxruntime` and `tokenizers`, then run this in the folder:",
+            f"Install `{runtime}` and `tokenizers`, then run this in the folder:",
             "",
             f"```python\n{snippet}```",
             *(["", note] if note else []),

@@ -85,8 +85,8 @@ class Manifest:
 
     @property
     def FORMAT(self) -> int:
-        """A reader of format 1 would label the texts that are to be rejected."""
-        return 1 if self.goal.reject_below is None else 2
+        """A reader of format 1 would label the texts that are to be rejected, and leave out a sigmoid."""
+        return 1 if self.goal.reject_below is None and not self.goal.sigmoid else 2
 
 
 def existing_manifest(folder: Path, *, overwrite: bool) -> Manifest | None:

@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 from tinysearch.architectures import Architecture, Recipe
 from tinysearch.config.clock import Allowance
 from tinysearch.errors import InputError
-from tinysearch.model import hub
+from tinysearch.model.repository import public_name
 from tinysearch.profiling.targets import Fleet
 from tinysearch.progress import say
 from tinysearch.results import Candidate
@@ -93,7 +93,7 @@ class OtherStarts:
     def _is_lead(self, start: Start) -> bool:
         """Under a head that reads the mean, --model is already what this start would be made into."""
         is_alike = self.lead.solves and self.lead.spec.head.pooling == "mean"
-        return is_alike and hub.public_name(start.model) == self.lead.supernet.student.model
+        return is_alike and public_name(start.model) == self.lead.supernet.student.model
 
     def _open(self, key: str) -> TaskSupernet:
         if key == self.lead.supernet.key:

@@ -119,6 +119,7 @@ def open_database(config: SearchConfig, supernet: Supernet | None) -> "Database 
     agreed |= {"score_on": fingerprint(config.scored_on)[:6]}
     terms |= {flag(name): str(value) for name, value in agreed.items()}
     terms |= {} if config.devices.headroom is None else {"--headroom": as_percentage(config.devices.headroom)}
+    terms |= {} if config.devices.predictor == "prices" else {"--predictor": config.devices.predictor}
     database = Database(config.storage.get_secret_value(), config.study, terms)
     database.connect()
     for name in config.budget.names if supernet else ():

@@ -12,7 +12,7 @@ from urllib.parse import unquote
 
 import optuna
 from optuna.storages import JournalStorage, RDBStorage
-from optuna.storages.journal import JournalFileBackend
+from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock
 
 from tinysearch.errors import InputError, TinysearchError
 
@@ -32,7 +32,8 @@ def open_journal(path: Path, name: str, direction: Literal["minimize", "maximize
         # A torn last line would crash Optuna.
         file.truncate(file.read().rfind(b"\n") + 1)
     try:
-        storage = JournalStorage(JournalFileBackend(str(path)))
+        # The default lock is a symlink, which Windows allows only to administrators.
+        storage = JournalStorage(JournalFileBackend(str(path), JournalFileOpenLock(str(path))))
         study = optuna.create_study(storage=storage, study_name=name, direction=direction, load_if_exists=True)
     except (ValueError, KeyError, TypeError, AssertionError) as error:
         raise InputError(

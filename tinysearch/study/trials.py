@@ -3,14 +3,15 @@
 import itertools
 import random
 import secrets
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import asdict, dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any, cast
 
 import optuna
+from optuna.exceptions import UpdateFinishedTrialError
 from optuna.trial import TrialState
 
 from tinysearch.architectures import Architecture, Precision, Recipe, Space
@@ -63,6 +64,7 @@ class Study:
         The study minimises the loss, since on a few hundred rows it is far less noisy than the score.
         """
         with self.opened(budget.name, journal) as study, Progress(f"Searching for {budget.name}") as progress:
+            doubtful = _running(study)
             self._begin(study, budget, precision)
             for _ in range(self.trials * _MOST_DRAWS_PER_TRIAL):
                 if (count := len(_scored(study))) >= self.trials or (count and allowance.expired):
@@ -70,7 +72,7 @@ class Study:
                 progress.update(count / self.trials)
                 trial = study.ask()
                 try:
-                    self._judge(study, trial, self._suggest(trial), precision, budget)
+                    self._judge(study, trial, self._suggest(trial), precision, budget, doubtful)
                 except NoPointLeftError:
                     study.tell(trial, state=TrialState.FAIL)
                     if not count:
@@ -78,6 +80,7 @@ class Study:
                             f"No shape that --strategy {self.strategy} allows fits {budget.name}. Try another strategy."
                         ) from None
                     break
+            self._take_over(study, doubtful)
             found = [self._restored(each, precision) for each in _scored(study).values()]
         return sorted(found, key=lambda trial: trial.candidate.loss or 0.0)
 
@@ -127,6 +130,24 @@ class Study:
             for recipe in itertools.islice(self.starting_points(budget, precision), max(1, self.trials // 4)):
                 study.enqueue_trial(_parameters(recipe, self.priced.space), skip_if_exists=True)
 
+    def _take_over(self, study: optuna.Study, doubtful: Collection[int]) -> None:
+        """A trial that ran before this worker began, and has outlasted all its work, was interrupted."""
+        for number, left in _running(study).items():
+            if number not in doubtful:
+                continue
+            study.tell(number, state=TrialState.FAIL, skip_if_finished=True)
+            written = left.user_attrs.get("arch")
+            if written and left.user_attrs["feasible"] and written not in _scored(study):
+                score, loss = self.scorer(Architecture.from_written(written))
+                done = optuna.trial.create_trial(
+                    value=loss,
+                    params=left.params,
+                    distributions=left.distributions,
+                    user_attrs=left.user_attrs | {"score": score},
+                    system_attrs=left.system_attrs,
+                )
+                study.add_trial(done)
+
     def _band(self, budget: Budget, precision: Precision) -> Band:
         grid = self.priced.space
         assert isinstance(grid, Grid)
@@ -154,7 +175,13 @@ class Study:
         )
 
     def _judge(
-        self, study: optuna.Study, trial: optuna.Trial, recipe: Recipe, precision: Precision, budget: Budget
+        self,
+        study: optuna.Study,
+        trial: optuna.Trial,
+        recipe: Recipe,
+        precision: Precision,
+        budget: Budget,
+        doubtful: Collection[int],
     ) -> None:
         candidate = self.priced.fill(recipe, precision, budget)
         feasible, written = self.priced.fits(candidate, budget), candidate.arch.written
@@ -171,7 +198,7 @@ class Study:
         }
         for name, value in shown.items():
             trial.set_user_attr(name, value)
-        running = study.get_trials(deepcopy=False, states=(TrialState.RUNNING,))
+        running = [each for number, each in _running(study).items() if number not in doubtful]
         if earlier := _scored(study).get(written):
             study.tell(trial, earlier.value)
         elif not feasible:
@@ -180,13 +207,19 @@ class Study:
             study.tell(trial, state=TrialState.PRUNED)
         else:
             score, loss = self.scorer(candidate.arch)
-            trial.set_user_attr("score", score)
-            study.tell(trial, loss)
+            # A much faster worker may have taken it over meanwhile.
+            with suppress(UpdateFinishedTrialError):
+                trial.set_user_attr("score", score)
+                study.tell(trial, loss, skip_if_finished=True)
 
     def _restored(self, trial: optuna.trial.FrozenTrial, precision: Precision) -> Trial:
         known = trial.user_attrs
         candidate = self.priced.price(Architecture.from_written(known["arch"]), precision)
         return Trial(Recipe(**known["recipe"]), replace(candidate, score=known["score"], loss=trial.value))
+
+
+def _running(study: optuna.Study) -> dict[int, optuna.trial.FrozenTrial]:
+    return {each.number: each for each in study.get_trials(deepcopy=False, states=(TrialState.RUNNING,))}
 
 
 def _scored(study: optuna.Study) -> dict[str, optuna.trial.FrozenTrial]:

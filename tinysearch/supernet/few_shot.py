@@ -9,8 +9,9 @@ import torch
 from tinysearch.config.clock import Allowance
 from tinysearch.dataset.splits import deal_folds
 from tinysearch.model.encoder import Encoder
+from tinysearch.problem.networks import OwnNetwork
 from tinysearch.problem.teacher_outputs import FOLDS, TeacherOutputs
-from tinysearch.problem.teachers import OwnNetwork, Teacher, answer_in_time
+from tinysearch.problem.teachers import Teacher, answer_in_time
 from tinysearch.progress import say
 from tinysearch.supernet.cross_validation import FOLD_COUNT, FewLabels, Solved
 from tinysearch.supernet.job import TaskJob

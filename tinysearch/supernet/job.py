@@ -12,6 +12,8 @@ from tinysearch.errors import InputError
 from tinysearch.model import hub
 from tinysearch.model.encoder import Encoder
 from tinysearch.model.pretrained import Pretrained, load_pretrained
+from tinysearch.model.repository import public_name
+from tinysearch.model.tokenizer import load_tokenizer, tokenizer_settings
 from tinysearch.problem.records import Problem, Rows, Shape
 from tinysearch.problem.rows import DataConfig
 from tinysearch.problem.teacher_outputs import TeacherOutputs
@@ -97,13 +99,19 @@ def require_model_and_data(model: str | None, data: Path | None) -> str:
 
 def load_start(name: str) -> tuple[Pretrained, Any]:
     """The model to cut, and its tokenizer as transformers loads it."""
-    pretrained, tokenizer = load_pretrained(name), hub.load_tokenizer(name)
+    pretrained, tokenizer = load_pretrained(name), load_tokenizer(name)
     tokens, embedded = tokenizer.backend_tokenizer.get_vocab_size(), pretrained.encoder.spec.backbone.vocabulary
     if tokens > embedded:
         raise InputError(
             f"The tokenizer of {name!r} has {tokens} tokens, but the model has embeddings for {embedded}. "
             "Save the tokenizer that it was trained with beside it."
         )
+    if tokenizer.split_special_tokens:
+        raise InputError(
+            f"The tokenizer of {name!r} has split_special_tokens, which an export's tokenizer.json cannot hold. "
+            "Remove it from tokenizer_config.json, or give the model as --teacher."
+        )
+    hub.report_unread(name)
     return pretrained, tokenizer
 
 
@@ -123,6 +131,6 @@ def as_it_starts(encoder: Encoder, config: StudentConfig) -> Encoder:
 def describe_student(
     problem: Problem, name: str, tokenizer: Any, encoder: Encoder, max_length: int, *, from_random: bool = False
 ) -> Student:
-    described = hub.public_name(name), hub.model_settings(hub.load_config(name)), hub.tokenizer_settings(tokenizer)
+    described = public_name(name), hub.model_settings(hub.load_config(name)), tokenizer_settings(tokenizer)
     shape = Shape(encoder.spec, encoder.architecture)
     return Student(problem, *described, shape, max_length, from_random=from_random)

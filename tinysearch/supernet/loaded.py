@@ -16,10 +16,12 @@ from tinysearch.model.branches import Branches
 from tinysearch.model.encoder import Encoder
 from tinysearch.problem.corpus import held_out_rows
 from tinysearch.problem.entailment import ZeroShot
+from tinysearch.problem.loading import load_trained
+from tinysearch.problem.networks import OwnNetwork
 from tinysearch.problem.records import ROWS, TEACHER_WEIGHTS, Rows
 from tinysearch.problem.rows import with_enough_validation
 from tinysearch.problem.teacher_outputs import TeacherOutputs
-from tinysearch.problem.teachers import OwnNetwork, Teacher, load_trained
+from tinysearch.problem.teachers import Teacher
 from tinysearch.profiling.lengths import TextLengths
 from tinysearch.progress import say
 from tinysearch.results import SearchResult
@@ -251,7 +253,14 @@ class TaskSupernet(LoadedSupernet):
         if other := student.other_teacher:
             if other.revision not in ("", hub.revision(other.name)):
                 raise InputError(f"The teacher {other.name!r} has changed since `train`. Run that again.")
-            trained = load_trained(other.name, task.name, student.max_length, self.accelerator)
+            trained = load_trained(
+                other.name,
+                task.name,
+                student.max_length,
+                self.accelerator,
+                prefixes=task.spec.prefixes.values(),
+                departures=other.departures,
+            )
             return (ZeroShot.of(trained, other.hypotheses) if other.hypotheses else trained).teacher(task, other.fit)
         return Teacher(OwnNetwork(self._whole, self.accelerator), self._full_tokenizer, task)
 

@@ -4,7 +4,8 @@ import math
 import time
 from collections.abc import Callable
 
-from tinysearch.problem.teachers import OwnNetwork, Teacher
+from tinysearch.problem.networks import OwnNetwork
+from tinysearch.problem.teachers import Teacher
 from tinysearch.progress import warn
 from tinysearch.supernet.job import Job, TaskJob
 from tinysearch.tasks import Texts, task_for

@@ -14,9 +14,10 @@ from tinysearch.errors import InputError
 from tinysearch.model.encoder import Encoder
 from tinysearch.model.forward import Inputs
 from tinysearch.problem.corpus import held_out_rows
+from tinysearch.problem.networks import OwnNetwork
 from tinysearch.problem.records import ROWS, TEACHER_WEIGHTS, Problem, Rows
 from tinysearch.problem.teacher_outputs import TeacherOutputs
-from tinysearch.problem.teachers import OwnNetwork, Teacher
+from tinysearch.problem.teachers import Teacher
 from tinysearch.progress import Progress, say
 from tinysearch.supernet.job import Job, TaskJob
 from tinysearch.supernet.ordering import order_by_importance

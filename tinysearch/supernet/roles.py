@@ -10,7 +10,7 @@ from tinysearch.errors import InputError
 from tinysearch.model import hub
 from tinysearch.model.checkpoint import task_export
 from tinysearch.model.families import FAMILIES
-from tinysearch.model.pretrained import can_be_cut, trained_tasks
+from tinysearch.model.pretrained import can_be_cut, cutting_fault, trained_tasks
 from tinysearch.problem.entailment import hypotheses_for, is_nli_model
 from tinysearch.progress import say
 from tinysearch.supernet.catalogue import Start, listed_starts
@@ -70,12 +70,12 @@ def assign_roles(model: str | None, teacher: str | None, dataset: Dataset, class
         say(f"{model} has no layers to cut, so the job starts again from {export.manifest.base_model}.")
         base = export.manifest.base_model
         return Roles(base, teacher or (base if dataset.examples.labels else model))
-    saved = hub.load_config(model)
-    if teacher or can_be_cut(saved) or not (saved.architectures and trained_tasks(model)):
+    if teacher or not (fault := cutting_fault(model)) or not trained_tasks(model):
         return Roles(model, named)
-    student = MULTILINGUAL_STUDENT if getattr(saved, "vocab_size", 0) >= _MULTILINGUAL_VOCABULARY else STUDENT
+    vocabulary = getattr(hub.load_config(model), "vocab_size", 0)
+    student = MULTILINGUAL_STUDENT if vocabulary >= _MULTILINGUAL_VOCABULARY else STUDENT
     say(
-        f"A {saved.model_type} model cannot be cut, so it becomes the teacher of {student}. "
+        f"{model} {fault}, which cannot be cut, so it becomes the teacher of {student}. "
         "For another student, give that as --model and this one as --teacher."
     )
     return Roles(student, model)

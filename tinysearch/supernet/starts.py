@@ -11,6 +11,7 @@ from tinysearch.architectures import Head
 from tinysearch.errors import InputError
 from tinysearch.model import hub
 from tinysearch.model.encoder import Encoder
+from tinysearch.model.tokenizer import backend_of
 from tinysearch.profiling.lengths import TextLengths
 from tinysearch.supernet.catalogue import Start
 from tinysearch.supernet.job import describe_student, load_start
@@ -64,7 +65,7 @@ def _prepare(lead: TaskSupernet, start: Start, folder: Path) -> None:
     (pretrained, own_tokenizer), first, task = load_start(start.model), lead.supernet.student, lead.validation.task
     if first.max_length > (positions := pretrained.encoder.spec.backbone.positions):
         raise InputError(f"It reads at most {positions} tokens, and --max-length is {first.max_length}.")
-    tokenizer, answers = cutting_at(own_tokenizer.backend_tokenizer, first.max_length), lead.answered("valid")
+    tokenizer, answers = cutting_at(backend_of(own_tokenizer), first.max_length), lead.answered("valid")
     head = replace(task.new_head("mean"), outputs=first.spec.head.outputs, unit_length=first.spec.head.unit_length)
     taught = answers.outputs["train"][: _PROBE_TOKENS // 4]
     encoded = encode(tokenizer, task, answers.texts("train")[: len(taught)])

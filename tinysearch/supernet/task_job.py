@@ -13,11 +13,15 @@ from tinysearch.errors import InputError, first_few
 from tinysearch.model import hub
 from tinysearch.model.checkpoint import task_export
 from tinysearch.model.encoder import Encoder
-from tinysearch.model.pretrained import Pretrained, trained_tasks
-from tinysearch.model.sentence import is_embedder, read_embedder
+from tinysearch.model.pretrained import Pretrained, can_teach, trained_tasks
+from tinysearch.model.repository import public_name
+from tinysearch.model.sentence import is_embedder, read_embedder, saved_class
+from tinysearch.model.tokenizer import backend_of, load_tokenizer
 from tinysearch.problem.definition import announce, define_problem
 from tinysearch.problem.entailment import ZeroShot
 from tinysearch.problem.few_labels import has_few_labels, with_text_to_teach
+from tinysearch.problem.loading import load_trained
+from tinysearch.problem.networks import OwnNetwork
 from tinysearch.problem.records import Rows
 from tinysearch.problem.rows import (
     gather_rows,
@@ -26,7 +30,7 @@ from tinysearch.problem.rows import (
     with_class_names,
     with_enough_validation,
 )
-from tinysearch.problem.teachers import OwnNetwork, Trained, load_trained
+from tinysearch.problem.teachers import Trained
 from tinysearch.profiling.lengths import TextLengths
 from tinysearch.progress import say, warn
 from tinysearch.supernet.catalogue import reading_fault
@@ -47,19 +51,19 @@ def prepare_task_job(config: JobConfig, workdir: Workdir | None = None, earlier:
     pretrained = replace(pretrained, encoder=as_it_starts(pretrained.encoder, config.student))
     accelerator = Accelerator.choose(config.trainer.accelerator, pretrained.encoder.architecture.hidden)
     max_length = _max_length(kind, teacher, pretrained, config.student)
-    has_head = teacher != model or _has_usable_head(pretrained, roles, dataset, config.student)
+    has_head = teacher != model or _has_usable_head(roles, dataset, config.student)
     is_other = teacher != model or (has_head and config.student.init == "random")
+    if teacher != model:
+        hub.report_unread(teacher)
     trained = (
-        load_trained(teacher, kind.name, max_length, accelerator, None if is_other else pretrained)
+        _trained(roles, dataset, config, max_length, accelerator, None if is_other else pretrained)
         if has_head
         else None
     )
-    trained = ZeroShot.of(trained, roles.hypotheses) if trained and roles.hypotheses else trained
-    tokenizer = cutting_at(
-        trained.tokenizer if trained and not is_other else own_tokenizer.backend_tokenizer, max_length
-    )
+    is_cut = trained and not is_other and isinstance(trained.network, OwnNetwork)
+    tokenizer = cutting_at(trained.tokenizer if trained and is_cut else backend_of(own_tokenizer), max_length)
     for name, reader in {model: tokenizer, teacher: trained.tokenizer if trained else tokenizer}.items():
-        if not roles.chosen and (fault := reading_fault(hub.public_name(name), reader, dataset.examples.texts)):
+        if not roles.chosen and (fault := reading_fault(public_name(name), reader, dataset.examples.texts)):
             warn(fault)
 
     is_few = not has_head and _has_few_labels(dataset, config, workdir, earlier)
@@ -71,6 +75,8 @@ def prepare_task_job(config: JobConfig, workdir: Workdir | None = None, earlier:
     task, fit = task_for(problem.task_spec), problem.teacher.fit if problem.teacher else None
     if fit is None:
         _allow_new_head(trained, teacher, is_other, rows, config)
+    # A model that only its library can run still teaches, and its own encoder is the student.
+    is_other = is_other or bool(fit and not is_cut)
     if is_few and "pooling" not in config.student.given:
         pooling = earlier.student_shape.spec.head.pooling if earlier else _frozen_pooling(roles, config.student)
         config = replace(config, student=replace(config.student, pooling=pooling))
@@ -85,7 +91,12 @@ def prepare_task_job(config: JobConfig, workdir: Workdir | None = None, earlier:
     student = replace(student, licence=roles.chosen.licence) if roles.chosen else student
     rows = with_enough_validation(rows, tokenizer, task)
     sorts = not pretrained.is_supernet and config.student.space_name not in PAPER_SPACES
-    origins = [*map(hub.revision, (model, teacher)), not student.is_teacher, sorts]
+    origins = [
+        *map(hub.revision, (model, teacher)),
+        not student.is_teacher,
+        sorts,
+        *(trained.departures if trained else ()),
+    ]
     key = student.key(origins, *rows.key_inputs, config.task.label_map, config.data.seed)
     other = trained.teacher(task, fit) if is_other and trained and fit else None
     return TaskJob(config, key, student, encoder.to(accelerator.device), tokenizer, accelerator, rows, sorts, other)
@@ -107,6 +118,22 @@ def _read_and_assign(
     assert workdir
     roles = choose_teacher(dataset, seconds, config.trainer.accelerator, workdir)
     return dataset, roles, classes
+
+
+def _trained(
+    roles: Roles,
+    dataset: Dataset,
+    config: JobConfig,
+    max_length: int,
+    accelerator: Accelerator,
+    loaded: Pretrained | None,
+) -> Trained:
+    texts, claims = dataset.examples.texts, list(roles.hypotheses.values())
+    texts = [(row[0], claims[0]) for row in texts] if claims else texts
+    texts = texts if TASKS[dataset.task].has_labels else [row[-1:] for row in texts]
+    prefixes = [each for each in (config.task.query_prefix, config.task.passage_prefix) if each]
+    trained = load_trained(roles.teacher, dataset.task, max_length, accelerator, loaded, texts=texts, prefixes=prefixes)
+    return ZeroShot.of(trained, roles.hypotheses) if claims else trained
 
 
 def _has_few_labels(dataset: Dataset, config: JobConfig, workdir: Workdir | None, earlier: Supernet | None) -> bool:
@@ -144,9 +171,21 @@ def _export_to_tune(pretrained: Pretrained, name: str, task: Task, config: Stude
 
 
 def _max_length(kind: type[Task], teacher: str, pretrained: Pretrained, config: StudentConfig) -> int:
-    usual = (read_embedder(teacher).max_length if kind.output == "embedding" else None) or kind.usual_length
+    """An embedder reads as much as in its own library, and no trained model reads more."""
+    usual = kind.usual_length
+    if kind.output == "embedding" and is_embedder(teacher):
+        usual = read_embedder(teacher).max_length or _tokenizers_limit(teacher) or usual
+    elif can_teach(teacher, kind.name):
+        stated = read_embedder(teacher).max_length if saved_class(teacher, expected=False) else None
+        usual = min(usual, stated or _tokenizers_limit(teacher) or usual)
     length = config.max_length if "max_length" in config.given else usual
     return within_positions("max_length", length, pretrained.encoder.spec.backbone.positions, config.given)
+
+
+def _tokenizers_limit(name: str) -> int | None:
+    """transformers writes a huge number where there is none."""
+    limit = load_tokenizer(name).model_max_length if hub.load_config(name).model_type else None
+    return int(limit) if limit and limit < 2**31 else None
 
 
 def _with_lengths(student: Student, tokenizer: Tokenizer, rows: Rows) -> Student:
@@ -159,12 +198,12 @@ def _with_lengths(student: Student, tokenizer: Tokenizer, rows: Rows) -> Student
     return replace(student, rows_cut=windows.rows_cut, lengths=TextLengths().reading(windows).lengths)
 
 
-def _has_usable_head(pretrained: Pretrained, roles: Roles, dataset: Dataset, config: StudentConfig) -> bool:
+def _has_usable_head(roles: Roles, dataset: Dataset, config: StudentConfig) -> bool:
     kind, hints = TASKS[dataset.task], trained_tasks(roles.model)
     if kind.output != "embedding":
         # New labels are for an export to learn, and not only to be matched with.
         is_set_aside = config.new_head or roles.new_head or (task_export(roles.model) and dataset.examples.labels)
-        return kind.name in hints and pretrained.classes is not None and not is_set_aside
+        return not is_set_aside and can_teach(roles.model, kind.name)
     if kind.name not in hints:
         warn("The model is no sentence-transformers one, so its vector is taken to be the mean of its tokens.")
     return True

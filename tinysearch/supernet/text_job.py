@@ -13,7 +13,8 @@ from tinysearch.dataset.columns import Columns
 from tinysearch.errors import InputError, flag
 from tinysearch.model import hub
 from tinysearch.model.encoder import Encoder
-from tinysearch.model.pretrained import can_be_cut, load_pretrained, under_word_head
+from tinysearch.model.pretrained import cutting_fault, load_pretrained, under_word_head
+from tinysearch.model.tokenizer import backend_of, load_tokenizer
 from tinysearch.problem.corpus import held_out_rows, open_corpus, pack_splits
 from tinysearch.problem.records import Problem, Shape, TeacherRecord
 from tinysearch.progress import say
@@ -57,7 +58,7 @@ def prepare_text_job(workdir: Workdir, config: JobConfig) -> TextJob:
     length = within_positions(
         "max_length", options.max_length, pretrained.encoder.spec.backbone.positions, options.given
     )
-    tokenizer, whole = cutting_at(own_tokenizer.backend_tokenizer, length), pretrained.encoder
+    tokenizer, whole = cutting_at(backend_of(own_tokenizer), length), pretrained.encoder
     if options.objective == "mlm":
         teacher, rival = None, _under_word_head(model, whole, own_tokenizer.mask_token, options)
         encoder = as_it_starts(rival, options)
@@ -131,9 +132,9 @@ def _within_space(encoder: Encoder, config: StudentConfig) -> Encoder:
 
 
 def _teacher(name: str, tokenizer: Tokenizer) -> Encoder:
-    if not can_be_cut(config := hub.load_config(name)):
-        raise InputError(f"The attention scores of a {config.model_type} model cannot be read. Give another --teacher.")
-    if hub.load_tokenizer(name).backend_tokenizer.get_vocab() != tokenizer.get_vocab():
+    if fault := cutting_fault(name):
+        raise InputError(f"{name!r} {fault}, so its attention scores cannot be read. Give another --teacher.")
+    if load_tokenizer(name).backend_tokenizer.get_vocab() != tokenizer.get_vocab():
         raise InputError(
             f"--objective kd compares the two models token by token, but {name!r} has another vocabulary. "
             "Give a --teacher with the tokenizer of --model, or use --objective mlm."

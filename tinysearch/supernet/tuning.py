@@ -40,13 +40,14 @@ def tune(
         frozen = read_frozen(job.encoder, trainer, allowance.share(_PROBE_SHARE))
         left = fit_probe(job.encoder, frozen)
         ends_soon = allowance.reserving(_FEWEST_PASSES * (time.monotonic() - started)).expired
-        if left < _LITTLE_LEFT and ends_soon:
+        if left < _LITTLE_LEFT:
             history = History((frozen.check(job.encoder, [job.encoder.architecture]),), 0)
             if head.pooling == "first" and not allowance.expired:
                 history = tune_last_layer(job.encoder, frozen, allowance)
             what = "a head and the last layer" if history.steps else "a head"
             say(f"Fitted {what} to {job.student.model}, otherwise frozen: validation score {history.best.score:.3f}.")
-            return history
+            if ends_soon:
+                return history
         del frozen
         # The less that the head leaves to learn, the more a fast rate can only spoil.
         rate *= 1.0 if stated_rate else min(max(2 * left, _GENTLEST), 1.0)

@@ -25,3 +25,7 @@ def softmax(logits: NDArray[np.floating[Any]], axis: int = -1) -> Floats:
     raised = np.exp(logits - logits.max(axis, keepdims=True), dtype=np.float64)
     shares: Floats = raised / raised.sum(axis, keepdims=True)
     return shares
+
+
+def sigmoid(logits: Floats) -> Floats:
+    return np.asarray(np.exp(-np.logaddexp(0, -logits)))

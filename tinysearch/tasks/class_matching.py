@@ -10,14 +10,14 @@ from tinysearch.progress import say, warn
 from tinysearch.tasks.examples import class_index, unknown_names
 from tinysearch.tasks.spec import Fit
 
-# A sample's true label indices, and the model's logits for it.
-Sample = Callable[[], tuple[NDArray[np.int64], NDArray[np.float32]]]
+# A sample's true label indices, and the model's logits for it, given which of its classes is the negative one.
+Sample = Callable[[int], tuple[NDArray[np.int64], NDArray[np.float32]]]
 
 # A guess stands only if the model beats chance by this share of the gap to perfect (Cohen's kappa),
 # and no other matching is better by this much accuracy.
 _LEAST_KAPPA = 0.25
 _RIVAL_LEAD = 0.1
-_MOST_LISTED = 8
+_MOST_LISTED = _SHUFFLES = 8
 
 
 def is_for_other_labels(labels: Sequence[str], classes: Sequence[str]) -> bool:
@@ -26,9 +26,16 @@ def is_for_other_labels(labels: Sequence[str], classes: Sequence[str]) -> bool:
 
 
 def match_classes(
-    labels: Sequence[str], classes: Sequence[str], stated: Mapping[str, str] | None, sample: Sample
+    labels: Sequence[str],
+    classes: Sequence[str],
+    stated: Mapping[str, str] | None,
+    sample: Sample,
+    negative: int | None = None,
 ) -> list[int]:
-    """The class index for each label: as stated, by name, or by a guess that the model's answers confirm."""
+    """The class index for each label: as stated, by name, or by a guess that the model's answers confirm.
+
+    Where long text is read in windows, the answers depend on which class the `negative` label means.
+    """
     if not stated and len(labels) > len(classes) and not unknown_names(labels, classes):
         raise InputError(
             f"The model has no class for {_listed(unknown_names(classes, labels))}, so it cannot teach these labels. "
@@ -36,9 +43,8 @@ def match_classes(
         )
     certain = _as_stated(labels, classes, stated) if stated else _by(labels, classes, lambda a, b: a == b)
     match = certain or _guess(labels, classes)
-    truth, logits = sample()
-    confusion = np.zeros((len(labels), len(classes)))
-    np.add.at(confusion, (truth, logits.argmax(-1)), 1 / len(truth))
+    truth, logits = sample(match[negative or 0] if match else 0)
+    confusion = _confusion(truth, logits, len(labels))
     best = _best_fitting(confusion)
     accuracy = float(confusion[range(len(labels)), match].sum()) if match else 0.0
     chance = float(confusion.sum(1) @ confusion.sum(0)[match]) if match else 0.0
@@ -53,15 +59,39 @@ def match_classes(
         report = f"Matched labels to the teacher's classes ({shown}): {accuracy:.0%} right on {len(truth)} rows."
         say(report) if confirmed else warn(f"{report} Check --label-map, and that the teacher suits this data.")
         return match
-    example = (
-        f"--label-map {written(best)} (the best fit: {best_accuracy:.0%} of {len(truth)} rows)"
-        if best
-        else "--label-map"
-    )
+    unsure = f"Cannot tell which of the model's classes ({_listed(classes)}) the labels ({_listed(labels)}) mean."
+    readings = [logits, *(sample(each)[1] for each in range(len(classes))[: _MOST_LISTED * (negative is not None)])]
+    fits = [fit for each in readings if (fit := _fit_beyond_chance(truth, each, len(labels)))]
+    if not fits:
+        raise InputError(
+            f"{unsure} On {len(truth)} rows no match is clearly better than chance, so it may not suit this data. "
+            "Give --new-head to fine-tune --model for these labels, or state a --label-map if you know one."
+        )
+    best_accuracy, best = max(fits)
     raise InputError(
-        f"Cannot tell which of the model's classes ({_listed(classes)}) the labels ({_listed(labels)}) mean. "
-        f"State it with {example}, or give --new-head to fine-tune --model for these labels."
+        f"{unsure} State it with --label-map {written(best)} (the best fit: {best_accuracy:.0%} of {len(truth)} rows)"
+        f"{', check --negative' * (negative is not None)}, or give --new-head to fine-tune --model for these labels."
     )
+
+
+def _confusion(truth: NDArray[np.int64], logits: NDArray[np.float32], labels: int) -> NDArray[np.float64]:
+    confusion = np.zeros((labels, logits.shape[1]))
+    np.add.at(confusion, (truth, logits.argmax(-1)), 1 / len(truth))
+    return confusion
+
+
+def _fit_beyond_chance(
+    truth: NDArray[np.int64], logits: NDArray[np.float32], labels: int
+) -> tuple[float, list[int]] | None:
+    """The best matching and its accuracy. Some matching fits shuffled labels too, and that is the chance to beat."""
+
+    def best_for(truth: NDArray[np.int64]) -> tuple[float, list[int]]:
+        match = _best_fitting(confusion := _confusion(truth, logits, labels)) or []
+        return float(confusion[range(len(match)), match].sum()), match
+
+    (accuracy, match), rng = best_for(truth), np.random.default_rng(0)
+    chance = float(np.mean([best_for(rng.permutation(truth))[0] for _ in range(_SHUFFLES)]))
+    return (accuracy, match) if match and accuracy - chance > _LEAST_KAPPA * (1 - chance) else None
 
 
 def _as_stated(labels: Sequence[str], classes: Sequence[str], stated: Mapping[str, str]) -> list[int]:

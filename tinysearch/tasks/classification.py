@@ -105,13 +105,19 @@ class Classification(Detector):
         if not (must or config.label_map) and is_for_other_labels(classes, teacher.classes):
             return None
 
-        def sample() -> tuple[Indices, Floats]:
+        def sample(negative: int) -> tuple[Indices, Floats]:
             rows = known.take(range(min(len(known), max(EVIDENCE_ROWS, 4 * len(classes)))))
-            # Until the classes are matched, nothing says which window of a long text decides.
-            outputs = teacher.outputs(Classification(replace(self.spec, windows=False)), Fit(), rows.texts)
-            return class_index(classes, rows.labels or ()), outputs
+            as_taught = Classification(replace(self.spec, classes=teacher.classes, negative=negative))
+            return class_index(classes, rows.labels or ()), teacher.outputs(as_taught, Fit(), rows.texts)
 
-        return Fit(tuple(match_classes(classes, teacher.classes, config.label_map, sample)))
+        negative = self.spec.negative if self.spec.windows else None
+        try:
+            return Fit(tuple(match_classes(classes, teacher.classes, config.label_map, sample, negative)))
+        except InputError:
+            # A single output is as likely a score of something else.
+            if must or config.label_map or not teacher.has_sigmoid:
+                raise
+            return None
 
     def notes(self) -> Iterator[str]:
         if self.spec.metric in ("f1", "roc_auc", "average_precision"):

@@ -7,7 +7,7 @@ from types import ModuleType
 import numpy as np
 
 from tinysearch.architectures import Head, Pooling
-from tinysearch.errors import InputError
+from tinysearch.errors import InputError, first_few
 from tinysearch.tasks.arrays import Floats, Outputs, Targets
 from tinysearch.tasks.examples import Examples, Texts
 from tinysearch.tasks.labels import Clues, LabelColumn
@@ -53,11 +53,18 @@ class Embedder(Task):
             raise InputError("Vectors have no max. Leave out --long-text, and split long texts or raise --max-length.")
         stated = {"query": config.query_prefix, "passage": config.passage_prefix}
         prefixes = (teacher.prefixes if teacher else {}) | {k: v for k, v in stated.items() if v is not None}
-        return replace(super().specify(known, teacher, config), prefixes={k: v for k, v in prefixes.items() if v})
+        spec = replace(super().specify(known, teacher, config), prefixes={k: v for k, v in prefixes.items() if v})
+        return replace(spec, embedder_settings=teacher.embedder_settings) if teacher else spec
 
     def notes(self) -> Iterator[str]:
         if prefixes := self.spec.prefixes:
             yield f"Prefixes: {', '.join(f'{prefix!r} for a {role}' for role, prefix in prefixes.items())}."
+        if others := [
+            name
+            for name, text in self.spec.embedder_settings.get("prompts", {}).items()
+            if text not in prefixes.values()
+        ]:
+            yield f"The prompts {first_few(others)} are kept, but only a --query-prefix or --passage-prefix is learnt."
 
     def training_texts(self, texts: Texts) -> list[tuple[str, ...]]:
         """Every text by itself, under a prefix. A pair is a query and its passage; single texts are each in turn."""

@@ -12,12 +12,12 @@ from tinysearch.errors import InputError
 from tinysearch.table import Table, name_key, read_list
 from tinysearch.tasks.arrays import Floats, Indices, Outputs, Targets
 from tinysearch.tasks.examples import Examples, Texts
-from tinysearch.tasks.labels import Clues, read_numbers
+from tinysearch.tasks.labels import Clues
 from tinysearch.tasks.layout import Layout
 from tinysearch.tasks.losses import Tensor, blend, squares, surprise
-from tinysearch.tasks.predictions import Score
-from tinysearch.tasks.spec import SavedHead, TaskConfig, TaskSpec
-from tinysearch.tasks.task import Task, TrainedModel
+from tinysearch.tasks.scores import Scorer
+from tinysearch.tasks.spec import TaskConfig, TaskSpec
+from tinysearch.tasks.task import TrainedModel
 
 _TRIPLET_NAMES = (
     ("query", "question", "anchor"),
@@ -29,7 +29,7 @@ _RELEVANCE_SPREAD = 4.0
 _DEPTH = 10
 
 
-class Ranking(Task):
+class Ranking(Scorer):
     """A target is a relevance and the number of its query."""
 
     name = "ranking"
@@ -38,9 +38,6 @@ class Ranking(Task):
     text_counts = (2,)
     usual_length = 256
     scored_by_group = True
-    card_code = "print(outputs[0][:, 0])"
-    problem_type = "regression"
-    read_labels = staticmethod(read_numbers)
 
     @staticmethod
     def find_layout(stated: Layout) -> Layout | None:
@@ -78,14 +75,12 @@ class Ranking(Task):
         flat = "never differs within a query", "Give each query passages of different relevance"
         return super().learning_fault(texts, labels) or (flat if max(grades.values()) == 1 else None)
 
-    @staticmethod
-    def reads(head: SavedHead) -> bool:
-        return head.kind == "SequenceClassification" and head.outputs == 1
-
     @classmethod
     def specify(cls, known: Examples, teacher: TrainedModel | None, config: TaskConfig) -> TaskSpec:
         highest = max([1e-6, *map(float, known.labels)]) if known.labels else 1.0
-        return replace(super().specify(known, teacher, config), spread=highest)
+        return replace(
+            super().specify(known, teacher, config), spread=highest, sigmoid=bool(teacher and teacher.has_sigmoid)
+        )
 
     def loss(self, torch: ModuleType, outputs: Tensor, targets: Tensor, taught: Tensor) -> Tensor:
         """Labels have no say beside the teacher, since they would pull the scores off its scale."""
@@ -104,9 +99,6 @@ class Ranking(Task):
         queries, best = _query_numbers(texts), np.full(len(texts), -np.inf)
         np.maximum.at(best, queries, outputs[:, 0])
         return np.column_stack([np.exp(outputs[:, 0] - best[queries]), queries]).astype(np.float32)
-
-    def decode(self, texts: Texts, outputs: Outputs) -> list[Score]:
-        return list(map(Score, outputs[:, 0].tolist()))
 
     def _measure(self, outputs: Outputs, targets: Targets) -> float:
         return float(np.mean([self._of_one_query(gains) for gains in _in_ranked_order(outputs[:, 0], targets)]))

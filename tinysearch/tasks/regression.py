@@ -9,50 +9,52 @@ import numpy as np
 
 from tinysearch.architectures import Head, Pooling
 from tinysearch.progress import say
-from tinysearch.tasks.arrays import Outputs, Targets
+from tinysearch.tasks.arrays import Floats, Outputs, Targets, sigmoid
 from tinysearch.tasks.examples import Examples, Texts
-from tinysearch.tasks.labels import Clues, are_scores, read_numbers
-from tinysearch.tasks.losses import Tensor, blend, squares
-from tinysearch.tasks.predictions import Score
-from tinysearch.tasks.spec import Fit, SavedHead, TaskConfig, TaskSpec
-from tinysearch.tasks.task import EVIDENCE_ROWS, Task, TrainedModel
+from tinysearch.tasks.labels import Clues, are_scores
+from tinysearch.tasks.losses import Tensor, blend, squares, surprise
+from tinysearch.tasks.scores import Scorer
+from tinysearch.tasks.spec import Fit, TaskConfig, TaskSpec
+from tinysearch.tasks.task import EVIDENCE_ROWS, TrainedModel
 
 _LEAST_CORRELATION = 0.25
 # A regressor is rescaled only if that leaves less than this share of its squared error.
 _WORTH_RESCALING = 0.8
 
 
-class Regression(Task):
+class Regression(Scorer):
     name = "regression"
     title = "Text scorer"
     metrics = ("spearman", "pearson", "r2")
-    card_code = "print(outputs[0][:, 0])"
-    problem_type = "regression"
     rescales_teacher = True
     suits_linear_models = True
-    read_labels = staticmethod(read_numbers)
 
     @classmethod
     def claims(cls, clues: Clues) -> bool:
         is_likely = cls.name in clues.hints or are_scores(clues.names, len(clues.filled))
         return super().claims(clues) or (clues.are_numbers and is_likely)
 
-    @staticmethod
-    def reads(head: SavedHead) -> bool:
-        return head.kind == "SequenceClassification" and head.outputs == 1
-
     @classmethod
     def specify(cls, known: Examples, teacher: TrainedModel | None, config: TaskConfig) -> TaskSpec:
         spec, values = super().specify(known, teacher, config), np.array(known.labels or (), float)
-        if teacher and not known.labels:
-            values = teacher.outputs(cls(spec), Fit(), known.texts[:EVIDENCE_ROWS])
+        if teacher and (teacher.has_sigmoid or not known.labels):
+            outputs = teacher.outputs(cls(spec), Fit(), known.texts[:EVIDENCE_ROWS])[:, 0]
+            keeps_sigmoid = teacher.has_sigmoid and (not known.labels or _are_chances(values, outputs))
+            spec, values = (
+                replace(spec, sigmoid=keeps_sigmoid),
+                outputs if keeps_sigmoid or not known.labels else values,
+            )
         return replace(spec, centre=float(values.mean()), spread=float(values.std()) or 1.0)
 
     def fit_teacher(self, teacher: TrainedModel, known: Examples, config: TaskConfig, *, must: bool) -> Fit | None:
+        if self.spec.sigmoid:
+            return Fit()
         outputs = teacher.outputs(self, Fit(), known.texts[:EVIDENCE_ROWS])[:, 0]
         labels = np.array((known.labels or [])[:EVIDENCE_ROWS], float)
-        if not (outputs.std() and labels.std() and np.corrcoef(outputs, labels)[0, 1] >= _LEAST_CORRELATION):
+        if not _are_related(outputs, labels):
             return None
+        if teacher.has_sigmoid:
+            say("The teacher's sigmoid is left out, since the labels are on another scale.")
         gain, shift = np.polyfit(outputs.astype(float), labels, 1).tolist()
         if np.square(gain * outputs + shift - labels).mean() > _WORTH_RESCALING * np.square(outputs - labels).mean():
             return Fit()
@@ -61,7 +63,7 @@ class Regression(Task):
 
     def loss(self, torch: ModuleType, outputs: Tensor, targets: Tensor, taught: Tensor) -> Tensor:
         soft, hard = (squares(outputs, wanted, self.spec.spread) for wanted in (taught[:, 0], targets))
-        return blend(torch, taught, soft, hard)
+        return blend(torch, taught, soft, surprise(torch, outputs, targets[:, None]) if self.spec.sigmoid else hard)
 
     def new_head(self, pooling: Pooling) -> Head:
         return Head(1, pooling, dense=None, scale=self.spec.spread)
@@ -70,15 +72,15 @@ class Regression(Task):
         return np.array([float(label or "nan") for label in labels], np.float32)
 
     def imitating(self, texts: Texts, outputs: Outputs) -> Targets:
-        return outputs[:, 0]
-
-    def decode(self, texts: Texts, outputs: Outputs) -> list[Score]:
-        return list(map(Score, outputs[:, 0].tolist()))
+        return self.scores(outputs)
 
     def baselines(self, features: Any, targets: Targets, unseen: Any) -> tuple[Outputs, Outputs]:
+        from scipy.special import logit
         from sklearn.linear_model import Ridge
 
-        return np.full((unseen.shape[0], 1), targets.mean()), Ridge().fit(features, targets).predict(unseen)[:, None]
+        both = np.full((unseen.shape[0], 1), targets.mean()), Ridge().fit(features, targets).predict(unseen)[:, None]
+        constant, linear = (logit(each.clip(1e-6, 1 - 1e-6)) if self.spec.sigmoid else each for each in both)
+        return constant, linear
 
     def _measure(self, outputs: Outputs, targets: Targets) -> float:
         from scipy import stats
@@ -87,5 +89,16 @@ class Regression(Task):
         if len(targets) < 2 or not np.isfinite(outputs).all():
             return 0.0
         if self.spec.metric == "r2":
-            return float(r2_score(targets, outputs[:, 0]))
-        return float(getattr(stats, f"{self.spec.metric}r")(targets, outputs[:, 0]).statistic)
+            return float(r2_score(targets, self.scores(outputs)))
+        return float(getattr(stats, f"{self.spec.metric}r")(targets, self.scores(outputs)).statistic)
+
+
+def _are_related(outputs: Floats, labels: Floats) -> bool:
+    return bool(outputs.std() and labels.std() and np.corrcoef(outputs, labels)[0, 1] >= _LEAST_CORRELATION)
+
+
+def _are_chances(labels: Floats, logits: Floats) -> bool:
+    """Whether the labels are nearer to the sigmoid of these logits, of the first rows, than to the logits."""
+    first = labels[: len(logits)]
+    is_nearer = np.square(sigmoid(logits) - first).mean() < np.square(logits - first).mean()
+    return bool(is_nearer and 0 <= labels.min() <= labels.max() <= 1 and _are_related(logits, first))

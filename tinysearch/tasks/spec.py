@@ -1,7 +1,7 @@
 """What a model is for: its task, and all that it takes to read its outputs."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 @dataclass(frozen=True)
@@ -36,13 +36,17 @@ class TaskSpec:
     prefixes: dict[str, str] = field(default_factory=dict)
     # A text whose likeliest class has less probability than this gets no label.
     reject_below: float | None = None
+    # Whether a score is the sigmoid of the model's one output.
+    sigmoid: bool = False
+    # More of the teacher's settings for sentence-transformers. They change no training.
+    embedder_settings: dict[str, Any] = field(default_factory=dict)
 
     @property
     def key_inputs(self) -> dict[str, object]:
         """What a fingerprint takes from it. A field that is added later joins only where it is set."""
         names = "task metric classes labelled windows negative centre spread renamed abstains prefixes"
         cutoff = self.cutoff and {"temperature": self.cutoff.temperature, "thresholds": self.cutoff.thresholds}
-        names += " reject_below" * (self.reject_below is not None)
+        names += " reject_below" * (self.reject_below is not None) + " sigmoid" * self.sigmoid
         return {name: getattr(self, name) for name in names.split()} | {"cutoff": cutoff}
 
     @property
@@ -79,3 +83,5 @@ class SavedHead(NamedTuple):
     outputs: int
     problem_type: str | None
     embeds: bool
+    # Whether it has one output, which goes through a sigmoid.
+    is_one_chance: bool = False

@@ -21,14 +21,11 @@ from tinysearch.tasks.losses import Tensor, cross_entropy
 from tinysearch.tasks.predictions import Span, Spans
 from tinysearch.tasks.spec import Fit, SavedHead, TaskConfig, TaskSpec
 from tinysearch.tasks.task import Finding, TokenTask, TrainedModel, covering
+from tinysearch.tasks.words import UNSPACED, given_words, raw_words
 
 _TOKEN_NAMES = ("tokens", "words", "token", "word", "sentence", "text")
 _TAG_NAMES = ("nertags", "ner", "tags", "labels", "label", "tag")
 _ENTITY_TAGS = re.compile(r"(?:(?:O|[BIESLU]-\S+)(?: +|$)){2,}")
-# Labelled text is its words joined by spaces. Other text is split at punctuation too, and between Chinese characters.
-_GIVEN_WORD = re.compile(r"\S+")
-_RAW_WORD = re.compile(r"(?:[^\W\u3040-\u9fff]|[\u0300-\u036f\u0900-\u0963\u0966-\u0dff])+|\S")
-_UNSPACED = "\u3040"
 _PREFIXED = re.compile(r"([BIESLU])[-_](.+)")
 
 
@@ -119,22 +116,24 @@ class Tagging(TokenTask):
             tags = [self.spec.renamed.get(tag, tag) for tag in json.loads(label)]
             known = class_index(self.spec.classes, tags)
             spelt = [tag if at == NO_TARGET else self.spec.classes[at] for tag, at in zip(tags, known, strict=True)]
-            return Tagged(_words(text, _GIVEN_WORD), spelt)
+            return Tagged(given_words(text), spelt)
 
         return ragged(tagged(row[0], label) if label else None for row, label in zip(texts, labels, strict=True))
 
     def imitating(self, texts: Texts, outputs: Outputs) -> Targets:
-        each = zip((_words(row[0], _RAW_WORD) for row in texts), outputs, strict=True)
+        each = ((raw_words(row[0], lines[1:]), lines) for row, lines in zip(texts, outputs, strict=True))
         return ragged(Tagged(words, self._read(words, lines)[0]) for words, lines in each)
 
     def decode(self, texts: Texts, outputs: Outputs) -> list[Spans]:
         def spans(text: str, lines: Floats) -> Iterator[Span]:
-            words = _words(text, _RAW_WORD)
+            words = raw_words(text, lines[1:])
             tags, chances = self._read(words, lines)
             found: list[tuple[str, int, int]] = []
             for kind, first, last in entities(tags):
                 # The pieces of a word such as "U.S." repeat its tag, even one that ends an entity.
-                is_piece = first and words[first - 1, 1] == words[first, 0] and text[words[first, 0]] < _UNSPACED
+                is_piece = (
+                    first and words[first - 1, 1] == words[first, 0] and not UNSPACED.match(text, words[first, 0])
+                )
                 if is_piece and found and tags[first - 1] == tags[first] and _parts(tags[first])[0] != "B":
                     first = found.pop()[1]
                 found.append((kind, first, last))
@@ -216,10 +215,6 @@ def _parts(tag: str) -> tuple[str, str | None]:
     if match := _PREFIXED.fullmatch(tag):
         return match[1], match[2]
     return {"O": ("O", None), "B": ("B", "entity"), "I": ("I", "entity")}.get(tag, ("I", tag))
-
-
-def _words(text: str, pattern: re.Pattern[str]) -> Indices:
-    return np.array([word.span() for word in pattern.finditer(text)], np.int64).reshape(-1, 2)
 
 
 def _tag_names(tags: set[str], teacher: TrainedModel | None, stated: dict[str, str]) -> dict[str, str]:

@@ -22,17 +22,18 @@ def read_tokenizer(path: Path, cure: str) -> Tokenizer:
 
 
 def cutting_at(tokenizer: Tokenizer, max_length: int | None) -> Tokenizer:
-    """A copy that cuts text at `max_length` tokens, if that is given, and never pads."""
+    """A copy that cuts text at `max_length` tokens, if that is given, from the same end. It never pads."""
     copy = Tokenizer.from_str(tokenizer.to_str())
     copy.no_padding()
-    copy.enable_truncation(max_length) if max_length else copy.no_truncation()
+    end = tokenizer.truncation["direction"] if tokenizer.truncation else "right"
+    copy.enable_truncation(max_length, direction=end) if max_length else copy.no_truncation()
     return copy
 
 
 def lower_casing(tokenizer: Tokenizer, wanted: bool) -> Tokenizer:
     if not wanted:
         return tokenizer
-    copy = cutting_at(tokenizer, None)
+    copy = Tokenizer.from_str(tokenizer.to_str())
     copy.normalizer = normalizers.Sequence([normalizers.Lowercase(), *filter(None, [copy.normalizer])])
     return copy
 

@@ -12,11 +12,13 @@ import torch
 from torch import Tensor
 
 from tinysearch.architectures import Architecture
+from tinysearch.config.ranks import world_size
 from tinysearch.errors import InputError
 from tinysearch.model.encoder import Encoder
 from tinysearch.model.forward import Forward
 from tinysearch.tasks import Floats, Outputs
 from tinysearch.tokenization import Batch, Tokens, in_row_order
+from tinysearch_latency.worker import usable_cores
 
 # Casts and copies eat a small gain, and narrow models are all overhead.
 _LEAST_BF16_GAIN = 1.3
@@ -34,6 +36,11 @@ class Accelerator:
     def choose(cls, name: str, hidden: int) -> "Accelerator":
         """The device named, or the best one present, with bf16 if that measures faster at this width."""
         present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+        if world_size() > 1 and name == "mps":
+            raise InputError(
+                "torchrun cannot share gradients between mps devices. Run without it, or give --accelerator cpu."
+            )
+        present["mps"] &= world_size() == 1
         available = [kind for kind, is_present in present.items() if is_present]
         if name != "auto" and name not in available:
             raise InputError(
@@ -42,6 +49,9 @@ class Accelerator:
             )
         device = torch.device(available[0] if name == "auto" else name)
         _tune_memory()
+        torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))
+        # It makes a plan for each new shape, which takes longer than our batches do.
+        torch.backends.cuda.enable_cudnn_sdp(False)
         return cls(device, hidden >= _LEAST_BF16_WIDTH and _bf16_gain(device) >= _LEAST_BF16_GAIN)
 
     @property

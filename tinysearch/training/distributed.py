@@ -19,6 +19,7 @@ from torch.nn.parallel import DistributedDataParallel
 from tinysearch.config.ranks import own_rank, world_size
 from tinysearch.errors import TinysearchError
 from tinysearch.model.encoder import corner
+from tinysearch.progress import warn
 from tinysearch.training.steps import Loss, Part, Stepper
 
 # The other ranks wait through whatever rank 0 does alone, such as a search.
@@ -58,7 +59,7 @@ class Replica:
     def __init__(self, stepper: Stepper) -> None:
         weights = {name: each for name, each in stepper.encoder.weights.items() if stepper.optimizer.trains(name)}
         self._stepper, self._module = stepper, _Weights(weights)
-        group = _group("nccl" if stepper.encoder.device.type == "cuda" else "gloo")
+        group = _group(_backend(stepper.encoder.device))
         self._parallel = DistributedDataParallel(self._module, process_group=group, find_unused_parameters=True)
 
     def step(self, parts: Sequence[Part], rate: float) -> bool:
@@ -72,6 +73,23 @@ class Replica:
         whole = {name: weight.grad for name, weight in self._module.weights.items() if weight.grad is not None}
         gradients = {name: corner(whole[name], shape) for name, shape in stepper.reach(parts).items() if name in whole}
         return stepper.optimizer.step(gradients, rate)
+
+
+def _backend(device: torch.device) -> str:
+    if device.type != "cuda":
+        return "gloo"
+    gpus = [""] * world_size()
+    distributed.all_gather_object(gpus, str(torch.cuda.get_device_properties(device).uuid), _group("gloo"))
+    return backend_for(gpus)
+
+
+def backend_for(gpus: Sequence[str]) -> str:
+    """From each rank's GPU. NCCL fails or hangs if two have the same."""
+    if len(set(gpus)) == len(gpus):
+        return "nccl"
+    if not own_rank():
+        warn("Some ranks share a GPU, which is slow. Give torchrun one process for each GPU with --nproc-per-node gpu.")
+    return "gloo"
 
 
 class _Weights(nn.Module):

@@ -14,7 +14,7 @@ def load(folder: Path, backend: str) -> Model:
     if backend != "torch" or SUBNET not in export.manifest.files:
         raise InputError(f"{folder} has no {backend!r} backend. Use onnx, or torch after `export --format onnx,hf`.")
     from tinysearch.model.encoder import Encoder
-    from tinysearch.problem.teachers import OwnNetwork
+    from tinysearch.problem.networks import OwnNetwork
     from tinysearch.training.accelerator import Accelerator
 
     encoder = Encoder.load(

@@ -3,13 +3,12 @@
 from typing import Any
 
 from tinysearch.architectures import Architecture, Backbone, Head
-from tinysearch.errors import InputError
-from tinysearch.model.families.family import Family, read_activation, read_architecture
+from tinysearch.model.families.family import Family, UnsupportedError, read_activation, read_architecture
 
 
 def describe(config: Any) -> tuple[Backbone, Architecture]:
     if (positions := getattr(config, "position_embedding_type", "absolute")) != "absolute":
-        raise InputError(f"The model's positions are {positions!r}. Use one with absolute positions.")
+        raise UnsupportedError(f"has {positions!r} positions")
     backbone = Backbone(
         vocabulary=config.vocab_size,
         positions=config.max_position_embeddings,

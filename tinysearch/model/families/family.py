@@ -6,7 +6,6 @@ from typing import Any
 
 from tinysearch.architectures import Architecture, Backbone, Head, ModelSpec
 from tinysearch.architectures.backbone import Activation
-from tinysearch.errors import InputError
 
 _ACTIVATIONS: dict[str, Activation] = {
     "gelu": "gelu",
@@ -14,6 +13,10 @@ _ACTIVATIONS: dict[str, Activation] = {
     "gelu_pytorch_tanh": "gelu_tanh",
     "relu": "relu",
 }
+
+
+class UnsupportedError(Exception):
+    """A config asks for what the encoder cannot compute. The message follows the model's name in a sentence."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,7 @@ class Family:
 
 def read_activation(name: str) -> Activation:
     if name not in _ACTIVATIONS:
-        raise InputError(f"The model's activation is {name!r}. Use a model with {', '.join(_ACTIVATIONS)}.")
+        raise UnsupportedError(f"has the activation {name!r}")
     return _ACTIVATIONS[name]
 
 

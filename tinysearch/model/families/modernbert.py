@@ -3,8 +3,7 @@
 from typing import Any
 
 from tinysearch.architectures import Architecture, Backbone, Head, ModelSpec
-from tinysearch.errors import InputError
-from tinysearch.model.families.family import Family, read_activation, read_architecture
+from tinysearch.model.families.family import Family, UnsupportedError, read_activation, read_architecture
 
 _LOCAL, _GLOBAL = "sliding_attention", "full_attention"
 
@@ -12,7 +11,7 @@ _LOCAL, _GLOBAL = "sliding_attention", "full_attention"
 def _describe(config: Any) -> tuple[Backbone, Architecture]:
     rotations = [config.rope_parameters[kind] for kind in config.layer_types]
     if scaled := [each["rope_type"] for each in rotations if each["rope_type"] != "default"]:
-        raise InputError(f"The model's rotary positions are scaled ({scaled[0]}). Use one without rope scaling.")
+        raise UnsupportedError(f"has scaled rotary positions ({scaled[0]})")
     backbone = Backbone(
         vocabulary=config.vocab_size,
         positions=config.max_position_embeddings,
@@ -23,7 +22,7 @@ def _describe(config: Any) -> tuple[Backbone, Architecture]:
         pre_norm=True,
         gated=True,
         rotary_bases=tuple(float(each["rope_theta"]) for each in rotations),
-        windows=tuple(config.sliding_window if kind == _LOCAL else 0 for kind in config.layer_types),
+        windows=tuple(config.local_attention // 2 if kind == _LOCAL else 0 for kind in config.layer_types),
     )
     return backbone, read_architecture(config, config.intermediate_size)
 

@@ -1,0 +1,109 @@
+"""A checkpoint as a teacher. Our reading is the quicker, and stands only where the model's own library agrees."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+
+from tinysearch.errors import InputError
+from tinysearch.model import repository
+from tinysearch.model.checkpoint import task_export
+from tinysearch.model.libraries import SENTENCE_TRANSFORMERS
+from tinysearch.model.pretrained import Pretrained, can_teach, load_pretrained
+from tinysearch.problem.networks import OwnNetwork, TextNetwork, run_cut
+from tinysearch.problem.readings import BY_LIBRARY, BY_TRANSFORMERS, Readings, untrained
+from tinysearch.problem.teachers import Trained
+from tinysearch.progress import warn
+from tinysearch.table import sample_of
+from tinysearch.tasks import TASKS, Outputs, Texts, TokenTask
+from tinysearch.tokenization import cutting_at
+from tinysearch.training.accelerator import Accelerator
+
+_CHECKED_ROWS, _MOST_CHECKED_TOKENS, _TOLERANCE = 6, 1024, 2e-3
+
+
+def load_trained(
+    name: str,
+    task: str,
+    max_length: int,
+    accelerator: Accelerator,
+    loaded: Pretrained | None = None,
+    *,
+    texts: Texts = (),
+    prefixes: Collection[str] = (),
+    departures: Collection[str] = (),
+) -> Trained:
+    """A model of any family that is trained for this task. Any encoder can embed.
+
+    It is checked on some of the `texts`. With none, the `departures` of an earlier check are followed.
+    `prefixes` are any that an embedder will meet beside its own.
+    """
+    if TASKS[task].output != "embedding" and not can_teach(name, task):
+        raise untrained(name, task)
+    if export := task_export(name):
+        encoder, goal = (loaded or load_pretrained(name)).encoder.to(accelerator.device), export.manifest.goal
+        tokenizer = cutting_at(export.tokenizer, min(max_length, encoder.spec.backbone.positions))
+        trained = Trained(name, OwnNetwork(encoder, accelerator), tokenizer, goal.classes, goal.prefixes)
+        return replace(trained, has_sigmoid=goal.sigmoid, embedder_settings=goal.embedder_settings)
+    checkpoint = Readings(name, task, max_length, accelerator, loaded, prefixes)
+    if faults := checkpoint.embedder.faults:
+        by_library = checkpoint.by_library(f"it has {', '.join(faults)}")
+        if texts:
+            warn(f"{name} has {', '.join(faults)}, which an export cannot hold. {_taught_by(SENTENCE_TRANSFORMERS)}")
+        return by_library
+    if not texts:
+        if BY_LIBRARY in departures:
+            return checkpoint.by_library("its outputs differed")
+        return next(checkpoint.on_tokens(skip_own=BY_TRANSFORMERS in departures))
+    return _checked(checkpoint, texts)
+
+
+def _checked(checkpoint: Readings, texts: Texts) -> Trained:
+    name, readings = checkpoint.name, checkpoint.on_tokens()
+    first = next(readings)
+    if (original := checkpoint.original) is None:
+        if checkpoint.saver:
+            warn(
+                f"{name} was saved by {SENTENCE_TRANSFORMERS}, which is not installed, so its outputs cannot be "
+                f"compared with that library's. {repository.installing(SENTENCE_TRANSFORMERS)}"
+            )
+        return first
+    rows = _checked_rows(texts, checkpoint.limit, first.prefixes if checkpoint.embeds else {})
+    expected = checkpoint.expected(rows)
+    if (gap := _gap(first, rows, expected)) <= _TOLERANCE:
+        return first
+    fault = f"On {len(rows)} rows, tinysearch's reading of {name} differs from that of {original.library}"
+    fault += f" by {gap:.1%}" if np.isfinite(gap) else " in its tokens or outputs"
+    second = next((each for each in readings if _gap(each, rows, expected) <= _TOLERANCE), None)
+    if second is None and issubclass(TASKS[checkpoint.task], TokenTask):
+        raise InputError(
+            f"{fault}, and a {checkpoint.task} teacher has to be read token by token. Check the settings in its "
+            "tokenizer_config.json, or label your rows with it and give those as --data."
+        )
+    warn(f"{fault}. {_taught_by(original.library)}")
+    return second or checkpoint.by_library("its outputs differ")
+
+
+def _taught_by(library: str) -> str:
+    return f"So {library} runs it as the teacher, and the student learns its outputs."
+
+
+def _checked_rows(texts: Texts, limit: int, prefixes: dict[str, str]) -> Texts:
+    """A few rows, the longest, and one made long enough to be cut."""
+    rows = [*sample_of(list(texts))[:_CHECKED_ROWS], max(texts, key=lambda row: sum(map(len, row)))]
+    words = [word for row in rows for word in row[-1].split()[: 2 * limit]] or ["a"]
+    rows.append((*rows[0][:-1], " ".join((words * limit)[: min(limit, _MOST_CHECKED_TOKENS)])))
+    starts = [*prefixes.values()] or [""]
+    return [(starts[place % len(starts)] + row[0], *row[1:]) for place, row in enumerate(rows)]
+
+
+def _gap(trained: Trained, rows: Texts, expected: Outputs) -> float:
+    """In fp32, as a share of the outputs' size."""
+    network = trained.network
+    if not isinstance(network, TextNetwork):
+        network = replace(network, accelerator=replace(network.accelerator, bf16=False))
+    actual = run_cut(network, trained.tokenizer, rows)
+    if [each.shape for each in actual] != [each.shape for each in expected]:
+        return np.inf
+    ours, theirs = (np.vstack(list(each)) for each in (actual, expected))
+    return float(np.nan_to_num(np.abs(ours - theirs).max() / max(np.abs(theirs).max(), 0.01), nan=np.inf))
