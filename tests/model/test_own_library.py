@@ -251,10 +251,50 @@ def test_a_broken_adapter_or_a_missing_peft_is_refused(tmp_path, monkeypatch):
     ],
 )
 def test_a_head_is_known_by_its_weights(family, name, head, task, tmp_path):
-    folder = save_checkpoint(tmp_path / "model", family, head=head)
+    folder = save_checkpoint(
+        tmp_path / "model", family, head=head, id2label={0: "O", 1: "B-a"} if task == "tagging" else {0: "a", 1: "b"}
+    )
     edit_json(folder / "config.json", architectures=name)
     assert trained_tasks(str(folder))[:1] == ((task,) if task else ())
     assert not hub.saved_head(str(folder)).unused
+
+
+@pytest.mark.parametrize(("family", "layer"), [("roberta", "classifier"), ("bert", "head"), ("bert", "cls")])
+def test_someones_own_linear_head_is_neither_a_tagger_nor_dropped_in_silence(family, layer, tmp_path):
+    folder = save_checkpoint(tmp_path / "model", family, head="TokenClassification")
+    weights = {
+        key.replace("classifier", layer): each.clone() for key, each in load_file(folder / "model.safetensors").items()
+    }
+    save_file(weights, folder / "model.safetensors", {"format": "pt"})
+    edit_json(folder / "config.json", architectures=["MineForSequenceClassification"])
+    assert trained_tasks(str(folder)) == ()
+    assert hub.saved_head(str(folder)).unused == (f"{layer}.bias", f"{layer}.weight")
+
+
+def test_what_simpletransformers_saves_is_read(tmp_path, caplog):
+    folder = save_checkpoint(tmp_path / "several", "bert", id2label={0: "LABEL_0", 1: "LABEL_1"})
+    edit_json(folder / "config.json", architectures=["BertForMultiLabelSequenceClassification"])
+    (folder / "model_args.json").write_text('{"labels_list": ["calm", "alarm"]}')
+    assert (trained_tasks(str(folder)), taught(folder, "multilabel")[0].classes) == (("multilabel",), ("calm", "alarm"))
+    hub.report_unread(str(folder))
+    assert "a class of its own" in caplog.text
+    (one_output(tmp_path / "one") / "model_args.json").write_text('{"regression": true}')
+    assert not taught(tmp_path / "one", "regression")[0].has_sigmoid
+
+
+def test_a_t5_model_embeds_and_answers(tmp_path):
+    config = transformers.T5Config(vocab_size=len(VOCABULARY), d_model=32, d_kv=8, d_ff=32, num_layers=1, num_heads=2)
+    for name, kind in (("encoder", transformers.T5EncoderModel), ("answerer", transformers.T5ForQuestionAnswering)):
+        kind(config).save_pretrained(tmp_path / name)
+        make_tokenizer().save_pretrained(tmp_path / name)
+    theirs = SentenceTransformer(modules=[modules.Transformer(str(tmp_path / "encoder"), max_seq_length=24), pooled()])
+    theirs.save(str(tmp_path / "model"))
+    np.testing.assert_allclose(taught(tmp_path / "model", "embedding")[1], theirs.encode(TEXTS), atol=1e-4)
+    assert trained_tasks(str(tmp_path / "answerer")) == ("qa",)
+
+
+def test_an_embedder_may_be_told_to_read_past_its_own_limit(tmp_path):
+    assert isinstance(taught(save_embedder(tmp_path / "model"), "embedding", length=40)[0].network, OwnNetwork)
 
 
 def test_a_heads_size_comes_from_its_weights(tmp_path):
@@ -366,6 +406,7 @@ def test_an_embedders_prompts_length_case_and_similarity_reach_the_export(tmp_pa
     np.testing.assert_allclose([each.embedding for each in served.predict(texts)], theirs.encode(texts), atol=1e-4)
     for name in (None, "mood"):
         np.testing.assert_allclose(*(each.encode(texts, prompt_name=name) for each in (reloaded, theirs)), atol=1e-4)
+    np.testing.assert_allclose(reloaded.encode_document(texts), theirs.encode_document(texts), atol=1e-4)
     assert reloaded.similarity_fn_name == "dot"
 
 
@@ -383,10 +424,11 @@ def test_an_embedders_prompts_length_case_and_similarity_reach_the_export(tmp_pa
         (lambda at: (at / "modules.json").write_text('{"type": 1}'), "not a list of modules"),
     ],
 )
-def test_what_no_library_may_run_here_is_refused(change, cause, tmp_path):
+def test_what_no_library_may_run_here_is_refused(change, cause, reviews, tmp_path):
     change(folder := save_embedder(tmp_path / "model"))
     with pytest.raises(InputError, match=cause):
         taught(folder, "embedding")
+    assert tinysearch.train(model=folder, data=reviews, steps=1).steps == 1
 
 
 def one_output(folder, **settings):
@@ -409,10 +451,20 @@ def test_a_rerankers_activation_is_kept(activation, tmp_path):
     np.testing.assert_allclose([each["score"] for each in piped], expected, atol=1e-4)
 
 
-def test_another_activation_is_refused_by_name(tmp_path):
+def test_a_reranker_that_learns_on_keeps_its_sigmoid(tmp_path):
+    exported_whole(one_output(tmp_path / "model"), QUERIES, ["query", "passage"], max_length=24)
+    data = write_csv(
+        tmp_path / "new.csv", [(*row, at % 3) for at, row in enumerate(QUERIES)], ["query", "passage", "label"]
+    )
+    tinysearch.run(workdir="later", model="out", data=data, arch="2-16-32-4-16", steps=2, out="again")
+    assert tinysearch.load("again").task.spec.sigmoid
+
+
+def test_another_activation_is_refused_by_name(reviews, tmp_path):
     CrossEncoder(str(folder := one_output(tmp_path / "model")), activation_fn=torch.nn.Tanh()).save(str(folder))
     with pytest.raises(InputError, match=r"activation_fn .*Tanh"):
         taught(folder, "ranking", PAIRS)
+    assert tinysearch.train(model=folder, data=reviews, new_head=True, steps=1).steps == 1
 
 
 def test_a_reranker_made_of_modules_teaches(tmp_path):

@@ -56,6 +56,7 @@ def server(tmp_path, monkeypatch):
         monkeypatch.setattr(huggingface_hub.constants, name, value)
     monkeypatch.setattr(repository, "_unanswered", set())
     repository.commit.cache_clear()
+    hub._saved_head.cache_clear()
     yield served
     repository.commit.cache_clear()
     served.shutdown()

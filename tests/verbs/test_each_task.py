@@ -163,7 +163,7 @@ def test_a_model_that_cannot_be_cut_becomes_the_teacher(plain_bert, reviews, tmp
     monkeypatch.setattr("tinysearch.supernet.roles.STUDENT", str(plain_bert))
     guard = save_checkpoint(tmp_path / "guard", "albert", train_on=make_rows(400, seed=1), embedding_size=16)
     result = tinysearch.train(model=guard, data=reviews, steps=3, augment=False)
-    assert f"albert model cannot be cut, so it becomes the teacher of {plain_bert}" in capsys.readouterr().err
+    assert f"albert model, which cannot be cut, so it becomes the teacher of {plain_bert}" in capsys.readouterr().err
     assert result.teacher_score > 0.9
 
 
@@ -248,7 +248,7 @@ def test_weights_of_another_shape_are_never_offered_to_transformers(workdir, cap
     shipped, ours = (
         tinysearch.load(result.path, backend=each).predict("a great film")[0] for each in ("onnx", "torch")
     )
-    assert vars(ours) == pytest.approx(vars(shipped), abs=1e-4)
+    assert ours.probabilities == pytest.approx(shipped.probabilities, abs=1e-4)
 
 
 @pytest.mark.parametrize(

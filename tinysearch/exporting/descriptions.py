@@ -60,8 +60,10 @@ def embedder_files(
     """sentence-transformers' modules, over token vectors of this width. `encoder` and `dense` are folders."""
     modules = [(encoder, "Transformer"), ("1_Pooling", "Pooling"), *((folder, "Dense") for folder in dense)]
     modules += [(f"{len(modules)}_Normalize", "Normalize")] * manifest.spec.head.unit_length
-    prefixes = manifest.goal.prefixes
     kept = manifest.goal.embedder_settings
+    default = kept.get("prompts", {}).get(kept.get("default_prompt_name"))
+    # A prefix that only stands for the default prompt was no prompt for that role in the teacher.
+    prefixes = {} if set(manifest.goal.prefixes.values()) == {default} else manifest.goal.prefixes
     prompts = kept.get("prompts", {}) | prefixes | ({"document": prefixes["passage"]} if "passage" in prefixes else {})
     settings = {"prompts": prompts, "similarity_fn_name": "cosine"} | kept | {"prompts": prompts}
     if settings.get("default_prompt_name") not in prompts:

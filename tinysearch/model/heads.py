@@ -14,9 +14,9 @@ _PEFT_KINDS = dict(zip(("SEQ_CLS", "TOKEN_CLS", "QUESTION_ANS"), HEAD_KINDS, str
 # No real layer has this width, so it marks the axis of the outputs.
 _MARK = 7919
 _PRETRAINING = re.compile(
-    r"(^|\.)(cls|lm_head|vocab_\w+|(lm|mask|discriminator|generator)_predictions|generator_lm_head|predictions"
-    r"|sop_classifier|lm_loss|pooler|position_ids|token_type_ids|inv_freq|masked_bias|attn\.bias|final_logits_bias)(\.|$)"
-    r"|^(decoder|head)\.(weight|bias|dense|norm)"
+    r"(^|\.)(lm_head|vocab_\w+|(lm|mask|discriminator|generator)_predictions|generator_lm_head|predictions|lm_loss"
+    r"|seq_relationship|sop_classifier|position_ids|token_type_ids|inv_freq|masked_bias|attn\.bias)(\.|$)"
+    r"|^(decoder\.(weight|bias)|head\.(dense|norm)\.|pooler\.|final_logits_bias)"
 )
 
 
@@ -31,18 +31,19 @@ class FoundHead:
 
 def find_head(config: Any, shapes: Mapping[str, torch.Size], peft_task: str | None = None) -> FoundHead:
     names = [*(config.architectures or ()), _PEFT_KINDS.get(peft_task or "", "")]
-    has_tags = any(str(label).startswith(("B-", "I-")) for label in config.id2label.values())
+    has_tags = any(str(label).startswith(("B-", "I-")) or label == "O" for label in config.id2label.values())
     named = [kind for name in reversed(names) for kind in HEAD_KINDS if kind in name]
     saved = {
         re.sub(r"(?<=Norm\.)(gamma|beta)$", lambda old: {"gamma": "weight", "beta": "bias"}[old[0]], key): shape
         for key, shape in shapes.items()
     }
     found = []
-    for kind in dict.fromkeys([*named, *[HEAD_KINDS[1]] * has_tags, *HEAD_KINDS]):
+    # A tagger's one linear layer could as well be someone's own classifier, so its weights alone are no proof.
+    for kind in dict.fromkeys([*named, *[HEAD_KINDS[1]] * has_tags, HEAD_KINDS[0], HEAD_KINDS[2]]):
         if (model := _skeleton(config, f"AutoModelFor{kind}")) is None:
             continue
         wanted, prefix = {key: each.shape for key, each in model.state_dict().items()}, f"{model.base_model_prefix}."
-        head = {key: shape for key, shape in wanted.items() if not key.startswith(prefix)}
+        head = {key: shape for key, shape in wanted.items() if not key.startswith(prefix) and "embed_tokens" not in key}
         if not head or head.keys() - saved.keys():
             continue
         outputs = next((saved[key][0] for key, shape in head.items() if shape[:1] == (_MARK,)), config.num_labels)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import torch
 import transformers
 
-from tinysearch.errors import InputError, first_few
+from tinysearch.errors import first_few
 from tinysearch.model import autotinybert, repository
 from tinysearch.model.adapters import adapter_settings, adapter_tensors, base_of, merging_fault, with_adapter
 from tinysearch.model.checkpoint import read_description, task_export
@@ -32,7 +33,17 @@ _CHECKPOINT_STEMS = (
     "weights",
 )
 _CHECKPOINT_SUFFIXES = (".json", ".safetensors", ".bin", ".txt")
-_NOT_OURS = ("architectures", "id2label", "label2id", "problem_type", "transformers_version", "auto_map", "dtype")
+_NOT_OURS = (
+    "architectures",
+    "id2label",
+    "label2id",
+    "problem_type",
+    "transformers_version",
+    "auto_map",
+    "dtype",
+    "sentence_transformers",
+    "sbert_ce_default_activation_function",
+)
 # Stands in a config for a checkpoint that transformers cannot load.
 _OUR_CLASS = "TinysearchEncoder"
 
@@ -75,16 +86,22 @@ def _saved_head(name: str, _state_of_files: object) -> FoundHead:
 
 
 def head_config(name: str) -> Any:
-    """The config, with as many classes as the head has outputs."""
+    """The config, with as many classes as the head has outputs, and with what simpletransformers keeps elsewhere."""
     config, head = load_config(name), saved_head(name)
     if head.kind and head.outputs != config.num_labels:
-        if any(not label.startswith("LABEL_") for label in class_names(config)):
-            raise InputError(
-                f"The head of {name!r} has {head.outputs} outputs, but its config names {config.num_labels} classes "
-                f"({first_few(class_names(config))}). Correct id2label in its {CONFIG}."
-            )
         config.num_labels = head.outputs
+    if head.kind and config.problem_type is None:
+        arguments = repository.settings_in(name, "model_args.json") if Path(name).is_dir() else {}
+        is_multilabel = re.search("multi_?label", " ".join(config.architectures or ()), re.IGNORECASE)
+        config.problem_type = "multi_label_classification" if is_multilabel else None
+        config.problem_type = "regression" if arguments.get("regression") else config.problem_type
+        if len(labels := arguments.get("labels_list") or ()) == config.num_labels and not has_named_classes(config):
+            config.id2label = dict(enumerate(map(str, labels)))
     return config
+
+
+def has_named_classes(config: Any) -> bool:
+    return any(not label.startswith("LABEL_") for label in class_names(config))
 
 
 def load_model(name: str, kind: str | None, *, merge: bool = True) -> tuple[Any, set[str]]:
@@ -118,7 +135,11 @@ def report_unread(name: str) -> None:
         warn(
             f"{name} has weight files that its library does not load, so they are not used: {first_few(stray)}. {cure}"
         )
-    config = load_config(name)
+    config, kind = load_config(name), saved_head(name).kind
+    if kind and (own := [each for each in config.architectures or () if not hasattr(transformers, each)]):
+        warn(
+            f"{name} was saved by a class of its own ({own[0]}), and is read as transformers' For{kind} model. {cure.replace('them', 'that class')}"
+        )
     if classes := [each for auto, each in (getattr(config, "auto_map", None) or {}).items() if "Model" in auto]:
         warn(
             f"{name} names code of its own in auto_map, which is never run: {first_few(classes)}. "

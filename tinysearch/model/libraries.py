@@ -52,15 +52,18 @@ def in_transformers(model: Any, tokenizer: Any, max_length: int) -> Original:
 
 
 def in_sentence_transformers(
-    name: str, kind: str, max_length: int, device: torch.device, prompts: Collection[str]
+    name: str, kind: str, length: Callable[[int], int], device: torch.device, prompts: Collection[str]
 ) -> Original | None:
-    """None if that is not installed. A text that begins with one of the `prompts` is given apart from it."""
+    """None if that is not installed. `length` turns the model's own limit into the one to read at.
+
+    A text that begins with one of the `prompts` is given apart from it, since some poolings leave the prompt out.
+    """
     if (library := repository.library(SENTENCE_TRANSFORMERS)) is None:
         return None
     options = {"device": str(device), "trust_remote_code": False, "model_kwargs": {"dtype": torch.float32}}
     model = repository.read(name, "modules", partial(getattr(library, kind), name, **options))
     if hasattr(model[0], "auto_model"):
-        model.max_seq_length = min(max_length, model.max_seq_length or max_length)
+        model.max_seq_length = length(model.max_seq_length or 2**31)
     quietly = {"batch_size": _BATCH_ROWS, "show_progress_bar": False, "convert_to_tensor": True}
 
     def scores(texts: Texts) -> Floats:

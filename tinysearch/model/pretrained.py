@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from tinysearch.architectures import Head, ModelSpec
-from tinysearch.errors import InputError
+from tinysearch.errors import InputError, first_few
 from tinysearch.graph.recovery import recover_weights
 from tinysearch.model import autotinybert, hub
 from tinysearch.model.adapters import merging_fault
@@ -89,7 +89,8 @@ def trained_tasks(name: str) -> tuple[str, ...]:
     """The tasks that a checkpoint's own head could serve."""
     if export := task_export(name):
         return (export.manifest.goal.task,)
-    return tuple(task.name for task in TASKS.values() if task.reads(describe_head(name)))
+    head = describe_head(name)
+    return tuple(task.name for task in TASKS.values() if task.reads(head))
 
 
 def can_teach(name: str, task: str) -> bool:
@@ -99,19 +100,42 @@ def can_teach(name: str, task: str) -> bool:
 
 
 def describe_head(name: str) -> SavedHead:
+    """A fault in it is raised only once its outputs are wanted, since a new head may take its place."""
     kind, config = hub.saved_head(name).kind, hub.head_config(name)
-    saver = saved_class(name, expected=kind is None)
+    try:
+        saver = saved_class(name, expected=kind is None)
+        activation = output_activation(name, config) if kind else None
+    except InputError:
+        return SavedHead(kind, config.num_labels, config.problem_type, embeds=kind is None)
     if saver == "CrossEncoder" and kind is None:
         kind, config.num_labels = "SequenceClassification", 1
+        activation = output_activation(name, config)
     if kind is None:
+        is_stacked = saver and is_setfit(name)
         return (
-            SavedHead("SequenceClassification", 2, None, False)
-            if is_setfit(name)
-            else SavedHead(None, 0, None, bool(saver))
+            SavedHead("SequenceClassification", 2, None, False) if is_stacked else SavedHead(None, 0, None, bool(saver))
         )
-    sigmoid = kind == "SequenceClassification" and output_activation(name, config) == "Sigmoid"
-    problem_type = "multi_label_classification" if sigmoid and config.num_labels > 1 else config.problem_type
-    return SavedHead(kind, config.num_labels, problem_type, False, is_one_chance=sigmoid and config.num_labels == 1)
+    sigmoid, is_one = kind == "SequenceClassification" and activation == "Sigmoid", config.num_labels == 1
+    problem_type = config.problem_type or ("multi_label_classification" if sigmoid and not is_one else None)
+    return SavedHead(kind, config.num_labels, problem_type, False, is_one_chance=sigmoid and is_one)
+
+
+def require_readable_head(name: str) -> None:
+    saved, config, cure = hub.load_config(name), hub.head_config(name), "Or give labelled rows with --new-head."
+    if saved.num_labels != config.num_labels and hub.has_named_classes(saved):
+        raise InputError(
+            f"The head of {name!r} has {config.num_labels} outputs, but its config names {saved.num_labels} classes "
+            f"({first_few(hub.class_names(saved))}). Correct id2label in its config.json. {cure}"
+        )
+    if (activation := output_activation(name, config)) not in (
+        "Identity",
+        "Sigmoid",
+        *["Softmax"] * (config.num_labels > 1),
+    ):
+        raise InputError(
+            f"Model {name!r} has the activation_fn {activation}, which an export cannot hold. "
+            f"Save it with Identity or Sigmoid, and apply yours to the export's scores. {cure}"
+        )
 
 
 def load_pretrained(name: str) -> Pretrained:

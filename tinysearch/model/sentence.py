@@ -112,8 +112,8 @@ def read_embedder(name: str) -> Embedder:
     modules, overall = modules_of(name), settings_in(name, SETTINGS) if saved_class(name) else {}
     prompts = {key: text for key, text in (overall.get("prompts") or {}).items() if text}
     default = prompts.get(overall.get("default_prompt_name") or "")
-    prefixes = dict.fromkeys(_PROMPT_NAMES if default else (), default or "")
-    prefixes |= {role: prompts[key] for role, keys in _PROMPT_NAMES.items() for key in keys if key in prompts}
+    prefixes = {role: prompts[key] for role, keys in _PROMPT_NAMES.items() for key in keys if key in prompts}
+    prefixes = prefixes or (dict.fromkeys(_PROMPT_NAMES, default) if default else {})
     # The E5 models need these, but only their cards say so.
     if not prefixes and "e5" in Path(name).name.lower().split("-") and "instruct" not in name:
         prefixes = {"query": "query: ", "passage": "passage: "}
@@ -194,13 +194,4 @@ def output_activation(name: str, config: Any) -> str:
     stated = stated or in_config or getattr(config, "sbert_ce_default_activation_function", None)
     if not stated:
         return "Sigmoid" if config.num_labels == 1 and config.problem_type != "regression" else "Identity"
-    if (activation := str(stated).rpartition(".")[2]) not in (
-        "Identity",
-        "Sigmoid",
-        *["Softmax"] * (config.num_labels > 1),
-    ):
-        raise InputError(
-            f"Model {name!r} has the activation_fn {stated}, which an export cannot hold. "
-            "Save it with Identity or Sigmoid, and apply yours to the export's scores."
-        )
-    return activation
+    return str(stated).rpartition(".")[2]

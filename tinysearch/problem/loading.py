@@ -11,7 +11,7 @@ from tinysearch.model.checkpoint import task_export
 from tinysearch.model.libraries import SENTENCE_TRANSFORMERS
 from tinysearch.model.pretrained import Pretrained, can_teach, load_pretrained
 from tinysearch.problem.networks import OwnNetwork, TextNetwork, run_cut
-from tinysearch.problem.readings import BY_LIBRARY, BY_TRANSFORMERS, Readings, untrained
+from tinysearch.problem.readings import BY_LIBRARY, BY_TRANSFORMERS, ONE_SEGMENT, Readings, untrained
 from tinysearch.problem.teachers import Trained
 from tinysearch.progress import warn
 from tinysearch.table import sample_of
@@ -55,7 +55,11 @@ def load_trained(
         if BY_LIBRARY in departures:
             return checkpoint.by_library("its outputs differed")
         return next(checkpoint.on_tokens(skip_own=BY_TRANSFORMERS in departures))
-    return _checked(checkpoint, texts)
+    trained = _checked(checkpoint, texts)
+    # A single text has one segment anyway.
+    return replace(
+        trained, departures=tuple(each for each in trained.departures if texts[0][1:] or each != ONE_SEGMENT)
+    )
 
 
 def _checked(checkpoint: Readings, texts: Texts) -> Trained:

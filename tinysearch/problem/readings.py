@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from tinysearch.errors import InputError
 from tinysearch.model import hub, repository
 from tinysearch.model.encoder import Encoder
 from tinysearch.model.libraries import SENTENCE_TRANSFORMERS, Original, in_sentence_transformers, in_transformers
-from tinysearch.model.pretrained import Pretrained, cutting_fault, describe_head, load_pretrained
+from tinysearch.model.pretrained import Pretrained, cutting_fault, describe_head, load_pretrained, require_readable_head
 from tinysearch.model.sentence import Embedder, read_embedder, saved_class
 from tinysearch.model.setfit import SetFitHead, is_setfit, read_setfit_head
 from tinysearch.model.tokenizer import backend_of, load_tokenizer
@@ -26,7 +26,9 @@ from tinysearch.tokenization.tokens import lower_casing
 from tinysearch.training.accelerator import Accelerator
 
 # Departures: the library runs the model, or its tokenizer gives no segment ids or cuts the start off a long text.
-BY_LIBRARY, BY_TRANSFORMERS, _ONE_SEGMENT, _CUTS_START = "by library", "by transformers", "one segment", "cuts start"
+BY_LIBRARY, BY_TRANSFORMERS, ONE_SEGMENT, _CUTS_START = "by library", "by transformers", "one segment", "cuts start"
+# sentence-transformers keeps only the encoder of these.
+_HALVED = ("t5", "mt5", "umt5", "longt5", "t5gemma", "t5gemma2")
 # Two logits whose softmax is the sigmoid of one.
 _TWO_FROM_ONE = torch.tensor([[-0.5, 0.5]])
 
@@ -50,6 +52,8 @@ class Readings:
         self.config, self.embeds = hub.head_config(self.name), TASKS[self.task].output == "embedding"
         self.kind = None if self.embeds else hub.saved_head(self.name).kind
         saver = saved_class(self.name, expected=self.kind is None)
+        if self.kind or (saver == "CrossEncoder" and not self.embeds):
+            require_readable_head(self.name)
         is_stacked = not self.embeds and self.kind is None and is_setfit(self.name)
         self.stacked: SetFitHead | None = read_setfit_head(self.name) if is_stacked else None
         # A model is run as it was saved only for the task that it was saved for.
@@ -58,6 +62,8 @@ class Readings:
         self.embedder = self.embedder if self.saver else Embedder(prefixes=self.embedder.prefixes)
         if self.saver == "CrossEncoder" and self.kind is None and not self.embedder.faults:
             self.embedder = self.embedder.with_fault("a head that is not one of transformers'")
+        if self.saver and self.config.model_type in _HALVED and not self.embedder.faults:
+            self.embedder = self.embedder.with_fault(f"only the encoder of a {self.config.model_type} model")
         is_one_chance = not (self.embeds or is_stacked) and describe_head(self.name).is_one_chance
         self.doubles = is_one_chance and TASKS[self.task].one_class_per_row
         self.has_sigmoid = is_one_chance
@@ -80,8 +86,8 @@ class Readings:
         """None if its library is not installed, or if it is a general model of ours."""
         if self.saver:
             prompts = [*self.embedder.prefixes.values(), *self.prefixes]
-            limit = self.max_length if self.embedder.faults else self.limit
-            return in_sentence_transformers(self.name, self.saver, limit, self.accelerator.device, prompts)
+            length = partial(min, self.max_length) if self.embedder.faults else lambda _: self.limit
+            return in_sentence_transformers(self.name, self.saver, length, self.accelerator.device, prompts)
         if not hub.is_transformers_model(self.name):
             return None
         return in_transformers(self._model, self.own_tokenizer, self.limit)
@@ -121,7 +127,7 @@ class Readings:
         if self.kind and encoder.spec.backbone.segments > 1 and "token_type_ids" not in self.own_tokenizer("a"):
             first = encoder.weights["embeddings/segments"][:1].repeat(encoder.spec.backbone.segments, 1)
             encoder = replace(encoder, weights=encoder.weights | {"embeddings/segments": first})
-            departures += (_ONE_SEGMENT,)
+            departures += (ONE_SEGMENT,) * (1 in tokenizer.encode("a", "b").type_ids)
         if self.doubles:
             encoder = _followed_by(encoder, _TWO_FROM_ONE, torch.zeros(2))
         if self.stacked and not (self.stacked.unit_length or self.embedder.unit_length):

@@ -4,7 +4,7 @@ import itertools
 import random
 import secrets
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -73,6 +73,8 @@ class Study:
                 trial = study.ask()
                 try:
                     self._judge(study, trial, self._suggest(trial), precision, budget, doubtful)
+                except UpdateFinishedTrialError:
+                    continue  # a much faster worker has taken it over
                 except NoPointLeftError:
                     study.tell(trial, state=TrialState.FAIL)
                     if not count:
@@ -207,10 +209,8 @@ class Study:
             study.tell(trial, state=TrialState.PRUNED)
         else:
             score, loss = self.scorer(candidate.arch)
-            # A much faster worker may have taken it over meanwhile.
-            with suppress(UpdateFinishedTrialError):
-                trial.set_user_attr("score", score)
-                study.tell(trial, loss, skip_if_finished=True)
+            trial.set_user_attr("score", score)
+            study.tell(trial, loss, skip_if_finished=True)
 
     def _restored(self, trial: optuna.trial.FrozenTrial, precision: Precision) -> Trial:
         known = trial.user_attrs

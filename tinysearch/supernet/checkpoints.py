@@ -6,6 +6,7 @@ from tokenizers import Tokenizer
 
 from tinysearch.model.checkpoint import DESCRIPTION, Description
 from tinysearch.model.encoder import Encoder
+from tinysearch.model.tokenizer import settings_that_rebuild
 from tinysearch.supernet.records import TOKENIZER, Student
 from tinysearch.workdir import WEIGHTS, record_text
 from tinysearch.workdir.records import as_json
@@ -19,7 +20,9 @@ def checkpoint_files(
     return {
         DESCRIPTION: record_text(description).encode(),
         TOKENIZER: tokenizer.to_str().encode(),
-        "tokenizer_config.json": as_json(student.tokenizer_settings),
+        "tokenizer_config.json": as_json(
+            settings_that_rebuild(tokenizer, student.tokenizer_settings, student.model_settings["model_type"])
+        ),
     }
 
 

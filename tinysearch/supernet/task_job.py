@@ -22,7 +22,7 @@ from tinysearch.problem.entailment import ZeroShot
 from tinysearch.problem.few_labels import has_few_labels, with_text_to_teach
 from tinysearch.problem.loading import load_trained
 from tinysearch.problem.networks import OwnNetwork
-from tinysearch.problem.records import Rows
+from tinysearch.problem.records import Problem, Rows
 from tinysearch.problem.rows import (
     gather_rows,
     read_training_file,
@@ -40,7 +40,7 @@ from tinysearch.supernet.roles import Roles, assign_roles, choose_teacher
 from tinysearch.tasks import TASKS, Fit, Task, task_for, unknown_names
 from tinysearch.tokenization import cutting_at, encode, report_cut, within_positions
 from tinysearch.training.accelerator import Accelerator
-from tinysearch.workdir import Workdir
+from tinysearch.workdir import Workdir, fingerprint
 
 
 def prepare_task_job(config: JobConfig, workdir: Workdir | None = None, earlier: Supernet | None = None) -> TaskJob:
@@ -50,8 +50,8 @@ def prepare_task_job(config: JobConfig, workdir: Workdir | None = None, earlier:
     pretrained, own_tokenizer = load_start(model)
     pretrained = replace(pretrained, encoder=as_it_starts(pretrained.encoder, config.student))
     accelerator = Accelerator.choose(config.trainer.accelerator, pretrained.encoder.architecture.hidden)
-    max_length = _max_length(kind, teacher, pretrained, config.student)
     has_head = teacher != model or _has_usable_head(roles, dataset, config.student)
+    max_length = _max_length(kind, teacher if has_head else None, pretrained, config.student)
     is_other = teacher != model or (has_head and config.student.init == "random")
     if teacher != model:
         hub.report_unread(teacher)
@@ -72,6 +72,7 @@ def prepare_task_job(config: JobConfig, workdir: Workdir | None = None, earlier:
     rows = with_text_to_teach(rows, config.data, tokenizer) if is_few else with_altered_rows(rows, config.data)
     problem, rows = define_problem(dataset, rows, trained, config.task, must_teach=is_other)
     problem = replace(problem, has_few_labels=is_few)
+    problem = problem if trained else _keeping_sigmoid(problem, model, rows, config.student)
     task, fit = task_for(problem.task_spec), problem.teacher.fit if problem.teacher else None
     if fit is None:
         _allow_new_head(trained, teacher, is_other, rows, config)
@@ -159,6 +160,16 @@ def _frozen_pooling(roles: Roles, config: StudentConfig) -> Pooling:
     return "mean" if roles.new_head else "first"
 
 
+def _keeping_sigmoid(problem: Problem, name: str, rows: Rows, config: StudentConfig) -> Problem:
+    """An export that learns on keeps the scale of its scores, where the labels allow that."""
+    export, spec = task_export(name), problem.task_spec
+    if not (export and export.manifest.goal.sigmoid and export.manifest.goal.task == spec.task) or config.new_head:
+        return problem
+    if TASKS[spec.task].rescales_teacher and not all(0 <= float(label) <= 1 for label in rows.train.labels or ()):
+        return problem
+    return replace(problem, task_spec=replace(spec, sigmoid=True), key=fingerprint(problem.key, "sigmoid"))
+
+
 def _export_to_tune(pretrained: Pretrained, name: str, task: Task, config: StudentConfig) -> Encoder | None:
     """An export for the same task learns on from its own head."""
     export = task_export(name)
@@ -170,12 +181,12 @@ def _export_to_tune(pretrained: Pretrained, name: str, task: Task, config: Stude
     return pretrained.with_classes(task.spec.classes)
 
 
-def _max_length(kind: type[Task], teacher: str, pretrained: Pretrained, config: StudentConfig) -> int:
+def _max_length(kind: type[Task], teacher: str | None, pretrained: Pretrained, config: StudentConfig) -> int:
     """An embedder reads as much as in its own library, and no trained model reads more."""
     usual = kind.usual_length
-    if kind.output == "embedding" and is_embedder(teacher):
+    if teacher and kind.output == "embedding" and is_embedder(teacher):
         usual = read_embedder(teacher).max_length or _tokenizers_limit(teacher) or usual
-    elif can_teach(teacher, kind.name):
+    elif teacher and can_teach(teacher, kind.name):
         stated = read_embedder(teacher).max_length if saved_class(teacher, expected=False) else None
         usual = min(usual, stated or _tokenizers_limit(teacher) or usual)
     length = config.max_length if "max_length" in config.given else usual
@@ -199,12 +210,12 @@ def _with_lengths(student: Student, tokenizer: Tokenizer, rows: Rows) -> Student
 
 
 def _has_usable_head(roles: Roles, dataset: Dataset, config: StudentConfig) -> bool:
-    kind, hints = TASKS[dataset.task], trained_tasks(roles.model)
+    kind = TASKS[dataset.task]
     if kind.output != "embedding":
         # New labels are for an export to learn, and not only to be matched with.
         is_set_aside = config.new_head or roles.new_head or (task_export(roles.model) and dataset.examples.labels)
         return not is_set_aside and can_teach(roles.model, kind.name)
-    if kind.name not in hints:
+    if not (task_export(roles.model) or is_embedder(roles.model)):
         warn("The model is no sentence-transformers one, so its vector is taken to be the mean of its tokens.")
     return True
 
