@@ -3,7 +3,7 @@
 A verb's code is imported only when it is called, so that light verbs never load torch.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
@@ -16,12 +16,14 @@ from tinysearch.config.clock import Allowance
 from tinysearch.config.ranks import world_size
 from tinysearch.config.repeating import note_command
 from tinysearch.config.resolve import resolve_settings
-from tinysearch.config.settings import Settings
+from tinysearch.config.settings import SERVING_SETTINGS, Settings
 from tinysearch.workdir import Workdir
+from tinysearch.workdir.data_files import warn_of_changed_data
 
 if TYPE_CHECKING:
-    from tinysearch.serving.model import Model
+    from tinysearch.serving.model import Input, Model
 
+_LATER_VERBS = ("search", "evolve", "finetune", "export")
 _SPLITS = {"valid": "validation", "test": "test"}
 
 R = TypeVar("R")
@@ -72,6 +74,7 @@ def report(**options: Unpack[opt.OutOptions]) -> results.ReportResult:
     settings = _settings(options, opt.OutOptions, superseded=("out", "overwrite"))
     from tinysearch.verbs.report import report
 
+    warn_of_changed_data(Workdir(settings.workdir))
     return report(Workdir(settings.workdir), settings)
 
 
@@ -102,15 +105,16 @@ def eval(folder: opt.PathName, **options: Unpack[opt.EvalOptions]) -> results.Ev
 
 def predict(
     folder: opt.PathName,
-    texts: str | Sequence[str | Sequence[str]] = (),
+    texts: "Input" = (),
     **options: Unpack[opt.PredictOptions],
 ) -> results.PredictResult:
     """Run an export on texts, or on a file's rows. A model of pairs takes texts two at a time."""
-    superseded = ("out", "overwrite", *["data"] * bool(len(texts)))
+    has_texts = isinstance(texts, str) or not isinstance(texts, Sized) or len(texts) > 0
+    superseded = ("out", "overwrite", *["data"] * (has_texts and texts is not None))
     with _reading(options, opt.PredictOptions, superseded=superseded) as settings:
         from tinysearch.verbs.predict import predict
 
-        return predict(Path(folder).expanduser(), [texts] if isinstance(texts, str) else texts, settings)
+        return predict(Path(folder).expanduser(), texts if has_texts else None, settings)
 
 
 def data(file: opt.Source, **options: Unpack[opt.DataOptions]) -> results.DataResult:
@@ -151,7 +155,7 @@ def _reading(options: Mapping[str, Any], kind: type, *, superseded: Sequence[str
     with TemporaryDirectory() as scratch:
 
         def locate(name: str, source: object, workdir: Path) -> Path:
-            return as_file(source, Path(scratch), split="test")
+            return as_file(source, Path(scratch), split="test", typed=kind is opt.PredictOptions)
 
         yield resolve_settings(
             options, frozenset(kind.__annotations__), remember=False, superseded=superseded, locate=locate
@@ -169,7 +173,10 @@ def _work(
         workdir = Workdir(settings.workdir)
         with workdir.locked(shared=name == "search" and settings.storage is not None):
             allowance = Allowance.starting_now(settings.time, settings.steps)
-            result: R = getattr(import_module(f"tinysearch.verbs.{name}"), name)(workdir, settings, allowance)
+            if name in _LATER_VERBS and "data" not in settings.stated:
+                warn_of_changed_data(workdir)
+            with workdir.forgetting_on_error(SERVING_SETTINGS):
+                result: R = getattr(import_module(f"tinysearch.verbs.{name}"), name)(workdir, settings, allowance)
             if remember:
                 note_command(workdir, name, settings, kind.__annotations__)
             return result

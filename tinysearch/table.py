@@ -4,18 +4,30 @@ import ast
 import json
 import re
 import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass
 from random import Random
 from typing import Any, TypeVar
 
 _Row = TypeVar("_Row")
 SAMPLE_ROWS = 2000
+SPLIT_NAMES = {
+    "train": ("train", "training"),
+    "validation": ("validation", "valid", "val", "dev"),
+    "test": ("test", "testing"),
+}
 # Stricter than float(), which would take the words "nan" and "infinity" for numbers.
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _ITEM = re.compile(rf"{_QUOTED}|-?\d+(?:\.\d*)?")
 # NumPy leaves out the commas, and Python would then run neighbouring strings together.
 _FLAT_LIST = re.compile(rf"[\[(](?:\s*(?:{_ITEM.pattern})(?:\s*,|(?=[\s\])])))*\s*[\])]")
+
+
+class TypedCell(str):
+    """A cell that knows the `value` that it was made from, in the types of JSON."""
+
+    value: object
 
 
 @dataclass(frozen=True)
@@ -30,10 +42,22 @@ class Table:
     spilled_lines: tuple[int, ...] = ()
     """Rows that ran on into unnamed columns, whose cells were joined to the last named one."""
     notes: tuple[str, ...] = ()
+    is_plain: bool = False
+    """Whether it is lines of text, in which no separator was found."""
 
     def column(self, name: str) -> list[str]:
         position = self.names.index(name)
         return [row[position] for row in self.rows]
+
+
+def value_of(cell: str) -> object:
+    return cell.value if isinstance(cell, TypedCell) else cell
+
+
+def named_split(keys: Iterable[str], split: str) -> str | None:
+    """The key that stands for train, validation or test."""
+    by_name = {name_key(key): key for key in keys}
+    return next((by_name[name] for name in SPLIT_NAMES.get(split, (split,)) if name in by_name), None)
 
 
 def sample_of(rows: list[_Row]) -> list[_Row]:

@@ -107,6 +107,11 @@ class Device:
                 f"Lost {self.name}: {error} Check its link and its memory, or raise --timeout if it is only slow. "
                 "The timings so far are kept, so repeat the command."
             ) from error
+        if "unwritable" in reply:
+            raise DeviceError(
+                f"On {self.name}, the disk is full or cannot be written at {reply['unwritable']}. "
+                "Free space there, or set TMPDIR, and repeat the command."
+            )
         if "error" in reply:
             raise GraphError(f"ONNX Runtime could not run the graph on {self.name}: {reply['error']}")
         return reply

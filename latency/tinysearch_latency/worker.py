@@ -10,9 +10,12 @@ import contextlib
 import json
 import os
 import platform
+import select
+import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from pathlib import Path
 from typing import Any
@@ -193,29 +196,50 @@ def _answer(request: dict[str, Any], model: Path, slots: dict[str, _Loaded], rep
     return _time(slots["graph"], reference, request["seconds"], request["min_runs"])
 
 
-def _receive(size: int, path: Path, replies: _Replies) -> None:
-    """Into a file, as a server would load it, so that peak memory holds no copy of ours."""
-    with path.open("wb") as file:
-        while size:
-            chunk = sys.stdin.buffer.read(min(size, 2**18))
-            if not chunk:
-                raise EOFError("The link closed.")
-            size -= file.write(chunk)
-            replies.beat()
+def _receive(size: int, path: Path, replies: _Replies) -> str:
+    """Into a file, as a server would load it, so that peak memory holds no copy of ours. Gives any fault in writing."""
+    fault = ""
+    while size:
+        chunk = sys.stdin.buffer.read(min(size, 2**18))
+        if not chunk:
+            raise EOFError("The link closed.")
+        size -= len(chunk)
+        try:
+            with path.open("ab") as file:
+                file.write(chunk)
+        except OSError as error:
+            fault = f"{path.parent.parent} ({error.strerror})"
+        replies.beat()
+    return fault
+
+
+def _end_with_link(folder: Path) -> None:
+    """Even within a long run, once nobody is left to read the answer."""
+    watching = select.poll()
+    watching.register(sys.stdin.fileno(), select.POLLHUP)
+    watching.poll()
+    shutil.rmtree(folder, ignore_errors=True)
+    os._exit(1)
 
 
 def main() -> None:
     replies = _Replies()
     slots: dict[str, _Loaded] = {}
+    folder = Path(tempfile.gettempdir(), f"tinysearch-{os.urandom(8).hex()}")
+    if hasattr(select, "poll"):
+        threading.Thread(target=_end_with_link, args=(folder,), daemon=True).start()
     replies.send(_describe())
     for line in iter(sys.stdin.buffer.readline, b""):
         request = json.loads(line)
-        with tempfile.TemporaryDirectory(prefix="tinysearch-") as folder:
-            _receive(request["bytes"], Path(folder, "model.onnx"), replies)
-            try:
-                reply = _answer(request, Path(folder, "model.onnx"), slots, replies)
-            except Exception as error:  # onnxruntime's errors share no narrower base
-                reply = {"error": str(error)}
+        with contextlib.suppress(OSError):
+            folder.mkdir(0o700)
+        try:
+            fault = _receive(request["bytes"], folder / "model.onnx", replies)
+            reply = {"unwritable": fault} if fault else _answer(request, folder / "model.onnx", slots, replies)
+        except Exception as error:  # onnxruntime's errors share no narrower base
+            reply = {"error": str(error)}
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
         replies.send(reply)
 
 

@@ -147,9 +147,9 @@ def test_decimal_commas_are_scores(read):
             {"task": "regression"},
             "line 2.*thousands",
         ),
-        ("text,score", zip(TEXTS, [1.5, 2, "n/a", 3], strict=True), {"task": "regression"}, "line 4.*'n/a'"),
+        ("text,score", zip(TEXTS, [1.5, 2, "few", 3], strict=True), {"task": "regression"}, "line 4.*'few'"),
         ("tokens,tags", [('["a"]', '["O"]'), ('["a", "b"]', '["O"]')], {}, "line 3.*2 words but 1 tag"),
-        ("text,labels", zip(TEXTS, ['[[0, 3, "PER"]]'] * 4, strict=True), {}, "line 2.*no plain list"),
+        ("text,labels", zip(TEXTS, ['[[0, 3, "PER"]]'] * 4, strict=True), {}, "marks entities by their characters"),
         (
             "text,a,b,c",
             [(f"a film of row {at}", at % 2, at % 3 // 2, at % 2 if at else "NA") for at in range(12)],

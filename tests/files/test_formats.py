@@ -14,6 +14,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tinysearch.errors import InputError
 from tinysearch.files import limits
@@ -72,6 +74,8 @@ FILES = {
     "a.parquet": FRAME.to_parquet(),
     "a.xlsx": workbook(one=[["text", "label"], *ROWS]),
     "offset.xlsx": workbook(one=[[None, "Reviews"], [], *([None, *row] for row in [["text", "label"], [], *ROWS])]),
+    "note.xlsx": workbook(one=[["text", "label"], ROWS[0], [*ROWS[1], None, None, "checked"], *ROWS[2:]]),
+    "splits.json": json.dumps({"test": RECORDS[:1], "train": FRAME.to_dict("list"), "dev": []}),
     "utf16.json": json.dumps(RECORDS, ensure_ascii=False).encode("utf-16"),
     **{f"{name}.gz": packed(text) for name, text in TEXTS.items()},
 }
@@ -223,7 +227,7 @@ REFUSED = [
     ("a.json", '[\n{"text": "a"},\n{"text": }]', "line 3 is not valid JSON"),
     ("a.json", '[{"text": "a"}, "b"]', "line 2 is not a JSON object"),
     ("a.json", "[]", "no rows"),
-    ("a.json", json.dumps({"train": RECORDS, "test": RECORDS}), "several tables: 'train', 'test'"),
+    ("a.json", json.dumps({"old": RECORDS, "new": RECORDS}), "several tables: 'old', 'new'"),
     ("a.json", '{"text": ["a", "b"], "label": [1]}', "different lengths"),
     ("a.json", '{"a": {"x": 1}, "b": {"x": 2}}', "rows or columns"),
     ("a.json", '{"data": [{"paragraphs": [{"qas": [{}]}]}]}', "article 1 is not in SQuAD's form"),
@@ -257,3 +261,57 @@ def test_bombs_are_refused(read, monkeypatch):
     for name, content in {"a.gz": packed("a\n" * 10**6), "a.xlsx": out.getvalue()}.items():
         with pytest.raises(InputError, match="unpacks to more than 200 times"):
             read(name, content)
+
+
+def repeated(count, *, nest=False, **options):
+    text = pa.DictionaryArray.from_arrays(pa.array([0] * count, pa.int32()), ["word " * 2000])
+    column = pa.ListArray.from_arrays([0, count], text) if nest else text.cast(pa.string()) if options else text
+    pq.write_table(pa.table({"text": column}), out := io.BytesIO(), compression="zstd", store_schema=False, **options)
+    return out.getvalue()
+
+
+def far_right(rows):
+    book = openpyxl.Workbook()
+    for row in range(1, rows):
+        book.active.cell(row, 16_000, "x")
+    book.save(out := io.BytesIO())
+    return out.getvalue()
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: repeated(5000),
+        lambda: repeated(5000, nest=True),
+        lambda: repeated(500, use_dictionary=False, column_encoding={"text": "DELTA_BYTE_ARRAY"}),
+        lambda: parquet({"text": pa.nulls(10**6, pa.string())}),
+        lambda: packed("\n" * 90_000 + "a"),
+        lambda: "".join(f'{{"k{n}": 1}}\n' for n in range(2000)),
+        lambda: far_right(100),
+    ],
+    ids=["dictionary", "list", "deltas", "nulls", "empty lines", "sparse keys", "sparse sheet"],
+)
+def test_no_format_expands_without_limit(read, make, monkeypatch):
+    monkeypatch.setattr(limits, "FREELY_UNPACKED_BYTES", 1_000_000)
+    with pytest.raises(InputError, match="unpacks to more than 200 times"):
+        read("a", make())
+
+
+def test_text_that_repeats_within_the_limit_is_read(read):
+    assert len(read("a", repeated(50)).rows) == 50
+
+
+WORD = st.text("ab#é-\xa0", min_size=1, max_size=4).filter(lambda word: word == word.strip())
+
+
+@given(
+    st.lists(
+        st.lists(st.tuples(WORD, st.sampled_from(["O", "B-X", "I-X"])), min_size=1, max_size=4), min_size=1, max_size=4
+    ),
+    st.sampled_from(" \t"),
+)
+def test_conll_gives_back_the_sentences_that_were_written(tmp_path_factory, sentences, gap):
+    text = "\n".join("".join(f"{word}{gap}{tag}\n" for word, tag in each) for each in [[("first", "O")], *sentences])
+    (path := tmp_path_factory.getbasetemp() / "any.conll").write_text(text, "utf-8")
+    rows = read_table(path, header_names=NAMES).rows[1:]
+    assert [list(zip(*map(json.loads, row), strict=True)) for row in rows] == sentences

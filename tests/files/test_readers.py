@@ -14,7 +14,8 @@ import tinysearch
 from tinysearch.dataset.columns import Columns
 from tinysearch.dataset.reading import ReadOptions, read_dataset, require_learnable
 from tinysearch.errors import InputError
-from tinysearch.tasks import Examples, label_names
+from tinysearch.tasks import Examples, class_index, label_names
+from tinysearch.tasks.arrays import NO_TARGET
 
 ROWS = [
     ("A fine, warm film", "good"),
@@ -61,6 +62,10 @@ SAVED_AS = {
     "all quoted": delimited([("text", "label"), *ROWS], quoting=csv.QUOTE_ALL),
     "backslashes": delimited([("text", "label"), *ROWS], doublequote=False, escapechar="\\", quoting=1),
     "single quotes": delimited([("text", "label"), *ROWS], quotechar="'"),
+    "all in single quotes": delimited([("text", "label"), *ROWS], quotechar="'", quoting=csv.QUOTE_ALL, delimiter="\t"),
+    "backticks": delimited([("text", "label"), *ROWS], quotechar="`"),
+    "questions": delimited([("What did you think of the film?", "How would you sum it up?"), *ROWS]),
+    "note beside": CLEAN.replace("\n", ",,\n").replace("null,good,,", "null,good,,checked on Monday"),
     "bare quotes": "\n".join(map("\t".join, [("text", "label"), *ROWS])),
     "excel hint": "sep=;\n" + delimited([("text", "label"), *ROWS], delimiter=";"),
     "crlf": CLEAN.replace("\n", "\r\n"),
@@ -89,7 +94,7 @@ def test_every_usual_form_gives_the_same_rows(read, form):
 
 def test_only_an_untidy_file_has_notes(read):
     assert read(CLEAN).notes == ()
-    assert "cp1252" in read(SAVED_AS["cp1252"]).notes[0]
+    assert "1252" in read(SAVED_AS["cp1252"]).notes[0]
     assert "lines 5, 6" in read(SAVED_AS["empty rows"]).notes[0]
     assert "no header" in read(SAVED_AS["no header"]).notes[0]
 
@@ -211,16 +216,73 @@ def labelled(labels):
     ("written", "expected", "note"),
     [
         ([1, 1.0, "1.00", "1E+00", 0, "01"], ["1", "1", "1", "1", "0", "01"], None),
-        ([True, False, "NA", "null", "a", "A"], ["true", "false", "NA", "null", "a", "A"], None),
+        (
+            [True, False, "NA", "null", "a", "A"],
+            ["true", "false", "NA", "null", "a", "A"],
+            "'NA', 'null' counts as a class",
+        ),
+        (["Y", "N", "y"], ["Y", "N", "y"], "'Y and y' are different classes"),
+        (
+            ["not spam", "spam", "not  spam", "not\xa0spam", "spam\u200b"],
+            ["not spam", "spam", "not spam", "not spam", "spam"],
+            "merged",
+        ),
+        (["ham", "spam", "#N/A", "none"], ["ham", "spam", "none"], "took '#N/A' to mean that a row has no label"),
+        (["ham", "spam", "None"], ["ham", "spam", "None"], "'None' counts as a class"),
+        (["Low", "High", "None"], ["Low", "High", "None"], None),
+        ([0, 1, "n/a"], ["0", "1"], "took 'n/a'"),
         (["Spam", "spam", "Spam", "ham"], ["Spam", "Spam", "Spam", "ham"], "merged 'spam'"),
         ([0, None, float("nan"), 1], ["0", "1"], "skipped 2 rows with no text or no label (lines 2, 3)"),
-        ([0, 1, "n/a"], ["0", "1", "n/a"], "not 'n/a' (line 3)"),
+        ([0, 1, "unsure"], ["0", "1", "unsure"], "not 'unsure' (line 3)"),
     ],
 )
 def test_label_spellings(read, written, expected, note):
     dataset = read(labelled(written))
     assert dataset.examples.labels == expected
     assert note in dataset.notes[0] if note else not dataset.notes
+
+
+@pytest.mark.parametrize("mark", ["NA", "null", "-", "#N/A", "nan"])
+@pytest.mark.parametrize(
+    ("labels", "task"),
+    [
+        ([n / 7 for n in range(40)], "regression"),
+        ([["a"], ["a", "b"]] * 20, "multilabel"),
+        ([[0.2, 0.8], [0.9, 0.1]] * 20, "classification"),
+    ],
+)
+def test_a_missing_label_never_changes_the_task(read, mark, labels, task):
+    dataset = read(labelled([*labels, mark]))
+    assert (dataset.task, dataset.examples) == (task, read(labelled(labels)).examples)
+    assert repr(mark) in dataset.notes[0]
+
+
+def test_another_file_may_spell_a_class_with_invisible_characters():
+    assert class_index(["not spam", "spam"], ["Not\xa0 spam", "\u200espam", "ham"]).tolist() == [0, 1, NO_TARGET]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [
+        ("cp1251", "очень хороший фильм про войну"),
+        ("cp932", "とても良い映画でした、また見たい"),
+        ("cp1252", "Größe für die Straße"),
+        ("utf-16-le", "a café"),
+        ("utf-8", "an escape \x1b$B and +AGE- in a café"),
+    ],
+)
+def test_an_encoding_is_guessed(read, encoding, text):
+    assert read(f"text,label\n{text},a\n{text},b\n".encode(encoding)).examples.texts == [(text,)] * 2
+
+
+def test_a_stated_encoding_overrules_the_guess(tmp_path):
+    (path := tmp_path / "old.csv").write_bytes(CLEAN.encode("mac-roman"))
+    result = tinysearch.data(path, encoding="mac-roman")
+    assert (result.preview[2]["text"], result.warnings) == (ROWS[2][0], ())
+    with pytest.raises(InputError, match=r"line 4 holds bytes that are not utf-8.*--encoding"):
+        tinysearch.data(path, encoding="utf-8")
+    with pytest.raises(InputError, match="--encoding: 'base64' is no text encoding"):
+        tinysearch.data(path, encoding="base64")
 
 
 def test_label_names_have_a_stable_order():
@@ -256,6 +318,7 @@ def test_classes_are_accepted(read, labels):
     [
         ("a.csv", " \n", "is empty"),
         ("a.csv", "text,label\n", "no rows"),
+        ("a.csv", "text,label\nfine,a\nnot\0,b\n", "line 3 holds a NUL"),
         ("a.csv", "text,label\nfine,a\none, two,b\nok,a\n", "line 3 has 3 cells where 2"),
         ("a.csv", "text,label\none, two,a\nthree, four,b\n", "line 2 has 3 cells where 2"),
         ("a.tsv", "text\tlabel\nfine\ta\nno label\nok\ta\n", "line 3 has 1 cell where 2"),
@@ -290,6 +353,34 @@ def test_what_the_csv_module_writes_is_read_back(tmp_path_factory, rows, sep):
     assert read_dataset(path, ReadOptions()).examples == Examples(
         [(text,) for text, _ in rows], [label for _, label in rows]
     )
+
+
+@QUICK
+@given(
+    rows=st.lists(st.tuples(st.text("ab \"',;", max_size=9).map("x{}x".format), st.sampled_from("pq")), min_size=2),
+    sep=st.sampled_from(",;\t"),
+    escaping=st.sampled_from([{}, {"doublequote": False, "escapechar": "\\"}]),
+)
+def test_what_is_quoted_with_apostrophes_is_read_back(tmp_path_factory, rows, sep, escaping):
+    path = tmp_path_factory.getbasetemp() / "apostrophes.csv"
+    path.write_text(
+        delimited([("text", "label"), *rows], delimiter=sep, quotechar="'", quoting=csv.QUOTE_ALL, **escaping)
+    )
+    assert read_dataset(path, ReadOptions()).examples.texts == [(text,) for text, _ in rows]
+
+
+def test_prose_that_begins_and_ends_with_apostrophes_keeps_them(read):
+    texts = [
+        "'s a fine film",
+        "'Tis for the dogs'",
+        "'' quoted '' words",
+        "plain",
+        "'so he said'",
+        "and more",
+        "one more",
+    ]
+    dataset = read("text\tlabel\n" + "".join(f"{text}\t{n % 2}\n" for n, text in enumerate(texts)))
+    assert dataset.examples.texts == [(text,) for text in texts]
 
 
 @QUICK

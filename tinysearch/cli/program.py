@@ -1,5 +1,6 @@
 """The `tinysearch` program. It loads a verb only when that is called, so that --help answers at once."""
 
+import errno
 import json
 import signal
 import sys
@@ -89,6 +90,8 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     except TinysearchError as error:
         fail(str(error), error.exit_code)
     except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT) or "os error 28" in str(error):
+            fail(f"The disk is full ({error}). Free space, then repeat the command: finished work is kept.", 1)
         fail(f"{error}. Check the path, its permissions and the free space, then repeat the command.", 1)
     except click.Abort:
         fail("Interrupted. Repeat the command to carry on from its last checkpoint.", status[0])

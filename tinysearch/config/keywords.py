@@ -20,6 +20,7 @@ class CommonOptions(TypedDict, total=False):
 class ColumnOptions(CommonOptions, total=False):
     text: str | Sequence[str]
     label: str
+    encoding: str
 
 
 class OutOptions(CommonOptions, total=False):

@@ -1,5 +1,6 @@
 """Options as people write them, turned into values."""
 
+import io
 import os
 import re
 import shlex
@@ -93,9 +94,17 @@ def read_latency(value: Any) -> tuple[float, ...]:
 
 
 def read_seq_len(value: Any) -> Any:
-    if value != "auto" and not (str(value).isdecimal() and int(value) > 0):
-        raise InputError(f"Give a number of tokens, or auto, not {value!r}.")
+    if value != "auto" and not (str(value).isdecimal() and len(str(value)) < 7 and int(value) > 0):
+        raise InputError(f"Give a number of tokens under a million, or auto, not {value!r}.")
     return value
+
+
+def encoding_name(name: str) -> str:
+    try:
+        io.TextIOWrapper(io.BytesIO(), name)
+    except (LookupError, ValueError):
+        raise ValueError(f"{name!r} is no text encoding. Give one such as utf-8, cp1252 or shift-jis.") from None
+    return name
 
 
 def metric_name(name: str) -> str:
@@ -136,5 +145,5 @@ Number = BeforeValidator(not_boolean)
 UserPath: TypeAlias = Annotated[Path, AfterValidator(Path.expanduser)]
 File: TypeAlias = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
 ModelName: TypeAlias = Annotated[str, BeforeValidator(model_name), Field(min_length=1)]
-Count: TypeAlias = Annotated[int, Field(ge=1), Number]
+Count: TypeAlias = Annotated[int, Field(ge=1, le=10**9), Number]
 ColumnNames: TypeAlias = Annotated[tuple[str, ...], BeforeValidator(listed), Field(min_length=1, max_length=2)]

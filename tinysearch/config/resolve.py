@@ -18,6 +18,7 @@ from tinysearch.config.settings import (
     Settings,
 )
 from tinysearch.errors import InputError, did_you_mean, flag
+from tinysearch.progress import warn
 from tinysearch.workdir import Workdir
 
 _ALTERNATIVES = (("latency", "speedup"), ("time", "steps"), *combinations(("max_fpr", "min_recall", "reject"), 2))
@@ -55,13 +56,22 @@ def resolve_settings(
     stated = {name: value for name, value in from_file.items() if name in allowed} | given
     workdir = Workdir(Settings.model_validate(_without_sources(stated)).workdir)
     stated |= {name: locate(name, stated[name], workdir.root) for name in FILE_SETTINGS if locate and name in stated}
-    settings = Settings.model_validate((_still_relevant(workdir.remembered(), stated) if remember else {}) | stated)
+    settings = Settings.model_validate(
+        (_still_relevant(_usable(workdir.remembered()), stated) if remember else {}) | stated
+    )
     settings._flagged, settings._stated = frozenset(given), frozenset(stated)
     return settings
 
 
 def _without_sources(values: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in values.items() if name not in FILE_SETTINGS}
+
+
+def _usable(remembered: dict[str, Any]) -> dict[str, Any]:
+    faults = {name: fault for name, value in remembered.items() for fault in _faults({name: value}, flag)}
+    for fault in faults.values():
+        warn(f"A setting that the workdir remembers is passed over. {fault}")
+    return {name: value for name, value in remembered.items() if name not in faults}
 
 
 def _still_relevant(remembered: dict[str, Any], stated: dict[str, Any]) -> dict[str, Any]:

@@ -49,6 +49,9 @@ class Settings(BaseModel):
     unlabeled: File | None = _option(None, "FILE", "More text, for the teacher to label.")
     text: ColumnNames | None = _option(None, "COL[,COL]", "The text column, or two for a pair. Inferred if not given.")
     label: str | None = _option(None, "COL", "The label column, or none. Inferred if not given.")
+    encoding: Annotated[str, AfterValidator(parsers.encoding_name)] | None = _option(
+        None, "NAME", "The encoding of the text files, such as cp1252. Guessed if not given."
+    )
     group: str | None = _option(None, "COL", "Rows that agree in this column stay in one split.")
     label_map: Annotated[dict[str, str], parsers.checked(parsers.read_label_map)] | None = _option(
         None, "LABEL=CLASS,...", "The teacher's class for each label, as in 0=NEGATIVE,1=POSITIVE."
@@ -82,7 +85,7 @@ class Settings(BaseModel):
     init: Literal["pretrained", "random"] = _option(
         "pretrained", "NAME", "pretrained, or random weights in the shape of --arch or of the model."
     )
-    max_length: Annotated[int, Field(ge=4), Number] = _option(
+    max_length: Annotated[int, Field(ge=4, lt=10**6), Number] = _option(
         128, "N", "Text is cut at this many tokens. Ranking takes 256, qa 384, and an embedder its own."
     )
     augment: bool | None = _option(None, "", "Have the teacher label altered rows too. On under 200,000 rows.")
@@ -91,14 +94,18 @@ class Settings(BaseModel):
     accelerator: Literal["auto", "cpu", "cuda", "mps"] = _option("auto", "NAME", "Train on: auto, cpu, cuda, mps.")
     time: Annotated[float, parsers.checked(units.parse_duration)] | None = _option(None, "10m", "Cap the wall time.")
     steps: Count | None = _option(None, "N", "Train for this many steps: the reproducible twin of --time.")
-    learning_rate: Annotated[float, Field(gt=0), Number] | None = _option(
+    learning_rate: Annotated[float, Field(gt=0, le=10), Number] | None = _option(
         None, "RATE", "The peak learning rate. Chosen from the model's width if not given."
     )
-    token_budget: Count | None = _option(None, "N", "Tokens in a batch: 1024 on a CPU and 4096 on a GPU if not given.")
-    chunks: Count | None = _option(
+    token_budget: Annotated[Count, Field(le=10**7)] | None = _option(
+        None, "N", "Tokens in a batch: 1024 on a CPU and 4096 on a GPU if not given."
+    )
+    chunks: Annotated[Count, Field(le=10**4)] | None = _option(
         None, "N", "Batches in a step, each with its own subnet. One for each rank if not given."
     )
-    draws: Count = _option(1, "N", "Subnets that each of those batches trains in a supernet.")
+    draws: Annotated[Count, Field(le=1000)] = _option(
+        1, "N", "Subnets that each of those batches trains in a supernet."
+    )
     checkpoint_every: Annotated[float, parsers.checked(units.parse_duration)] = _option(
         CHECKPOINT_SECONDS, "45s", "How often long work is saved, so that the same command can carry on."
     )
@@ -121,8 +128,10 @@ class Settings(BaseModel):
     timeout: Annotated[
         float, parsers.checked(units.parse_duration), Field(le=1e6), PlainSerializer(parsers.in_seconds)
     ] = _option(Route.timeout, "45s", "Give up on a device that is silent for this long.")
-    threads: Count = _option(1, "N", "Threads when serving.")
-    batch: Count = _option(1, "N", "Rows in a batch when serving.")
+    threads: Annotated[Count, Field(le=1024)] = _option(1, "N", "Threads when serving.")
+    batch: Annotated[Count, Field(le=2**16)] = _option(
+        1, "N", "Rows in a batch when serving. In int8, each then moves the others' scores."
+    )
     seq_len: Annotated[int | Literal["auto"], parsers.checked(parsers.read_seq_len)] = _option(
         128, "N|auto", "Tokens in each row that is timed. auto is the 95th percentile of your text."
     )
@@ -132,7 +141,7 @@ class Settings(BaseModel):
     )
     precision: Literal["auto", "fp32", "int8"] = _option("auto", "NAME", "fp32, int8, or auto for the better.")
     predictor: Literal["prices", "mlp"] = _option("prices", "NAME", "prices for each kind of work, or the paper's mlp.")
-    probes: Annotated[int, Field(ge=12), Number] = _option(64, "N", "Shapes to time in each precision.")
+    probes: Annotated[int, Field(ge=12, le=10**4), Number] = _option(64, "N", "Shapes to time in each precision.")
 
     latency: Annotated[tuple[tuple[float, ...], ...], parsers.each(parsers.read_latency)] = _option(
         (), "20ms[,...]", "Latency budgets, one model for each. 5ms+80ms is one budget for two devices."
@@ -146,7 +155,9 @@ class Settings(BaseModel):
     max_drop: Annotated[float, parsers.checked(units.parse_percentage)] | None = _option(
         None, "2%", "Fail if the score is this many points below the teacher's. With no budget, find the fastest."
     )
-    trials: Count = _option(60, "N", "Architectures to score for each budget. 25 with --strategy fast, 40 in evolve.")
+    trials: Annotated[Count, Field(le=10**6)] = _option(
+        60, "N", "Architectures to score for each budget. 25 with --strategy fast, 40 in evolve."
+    )
     space: Literal["full", "stock", "mlm", "kd"] | None = _option(
         None,
         "NAME",
@@ -275,7 +286,17 @@ WINNER_SETTINGS = (*DEVICE_SETTINGS, "headroom")
 _TASK_SETTINGS = ("label_map", "task", "metric", "objective")
 MODEL_SETTINGS = ("model", "teacher", "new_head", "pooling", "query_prefix", "passage_prefix", "init", *_TASK_SETTINGS)
 FILE_SETTINGS = ("data", "valid", "test", "unlabeled")
-DATA_SETTINGS = (*FILE_SETTINGS, "text", "label", "group", "classes", "negative", "abstain", *_TASK_SETTINGS)
+DATA_SETTINGS = (
+    *FILE_SETTINGS,
+    "text",
+    "label",
+    "encoding",
+    "group",
+    "classes",
+    "negative",
+    "abstain",
+    *_TASK_SETTINGS,
+)
 # These may differ from one verb to the next, for one supernet.
 INCIDENTAL_SETTINGS = ("seed", "accelerator", "token_budget", "draws", "space")
 TRAINING_SETTINGS = (*MODEL_SETTINGS, *DATA_SETTINGS, *INCIDENTAL_SETTINGS, "long_text", "max_length", "augment")

@@ -12,21 +12,21 @@ from tempfile import TemporaryFile
 from typing import Any
 
 from tinysearch.errors import InputError, first_few
-from tinysearch.files.cells import cells_of, with_answers_aligned
+from tinysearch.files.cells import cells_of, typed_cells, with_answers_aligned
 from tinysearch.files.folders import TABLE_SUFFIXES
 from tinysearch.files.parquet import BATCH_ROWS, arrow_rows, features_in
 from tinysearch.files.records import distinct_names
+from tinysearch.table import named_split, value_of
 from tinysearch.workdir import atomic
 
 _HUB_NAME = re.compile(
     r"(?P<prefix>hf:(//datasets/)?)?(?P<name>(\w[\w.-]*/)?\w[\w.-]*)(:(?P<config>[\w.-]*))?(:(?P<split>[\w.-]+))?"
 )
 _FILE_SUFFIXES = (*TABLE_SUFFIXES, ".txt", ".gz", ".xls", ".zip")
-_VALIDATION_ALIASES = ("valid", "val", "dev")
 _INSTALL = "pip install 'tinysearch-nas[datasets]'"
 
 
-def as_file(source: object, folder: Path, *, split: str) -> Path:
+def as_file(source: object, folder: Path, *, split: str, typed: bool = False) -> Path:
     """A path for `read_table`. Anything else is written below `folder`, named by its content.
 
     `split` chooses from a source that has several, unless a Hub name ends in its own.
@@ -39,10 +39,10 @@ def as_file(source: object, folder: Path, *, split: str) -> Path:
             return path
         split = hub["split"] or split
         dataset = _split_of(_load(hub["name"], hub["config"] or None), split, hub["name"])
-        return _write(_rows(dataset), folder, f"{hub['name'].rpartition('/')[2][:40]}-{split}")
+        return _write(_rows(dataset), folder, f"{hub['name'].rpartition('/')[2][:40]}-{split}", typed)
     if _is(source, "datasets", "DatasetDict"):
         source = _split_of(source, split, "The DatasetDict")
-    return _write(_rows(source), folder, f"{type(source).__name__.lower()}-{split}")
+    return _write(_rows(source), folder, f"{type(source).__name__.lower()}-{split}", typed)
 
 
 def _is_no_path(name: str) -> bool:
@@ -69,9 +69,8 @@ def _load(name: str, config: str | None) -> Any:
 
 
 def _split_of(splits: Any, split: str, name: str) -> Any:
-    for each in (split, *(_VALIDATION_ALIASES if split == "validation" else ())):
-        if each in splits:
-            return splits[each]
+    if key := split if split in splits else named_split(map(str, splits), split):
+        return splits[key]
     raise InputError(
         f"{name} has no split {split!r}, only {first_few([str(each) for each in splits], limit=20)}. "
         "Choose one, as owner/name:config:split or dataset[split]."
@@ -106,14 +105,16 @@ def _is(source: object, module: str, name: str) -> bool:
     return isinstance(source, getattr(sys.modules.get(module), name, ()))
 
 
-def _write(rows: Iterable[Mapping[Any, Any]], folder: Path, name: str) -> Path:
-    """Written as cells, so that a column of mixed types survives, and equal content has equal bytes."""
+def _write(rows: Iterable[Mapping[Any, Any]], folder: Path, name: str, typed: bool) -> Path:
+    """As cells, so that equal content has equal bytes. Rows that are to be written out again stay `typed`."""
     digest = hashlib.sha256()
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with TemporaryFile(dir=folder) as spool:
             for number, row in enumerate(rows, start=1):
-                cells = cells_of(with_answers_aligned(row).values(), name, number)
+                cells = map(
+                    value_of, (typed_cells if typed else cells_of)(with_answers_aligned(row).values(), name, number)
+                )
                 line = json.dumps(dict(zip(map(str, row), cells, strict=True))).encode() + b"\n"
                 digest.update(line)
                 spool.write(line)

@@ -8,7 +8,7 @@ from statistics import fmean
 
 from tinysearch.errors import InputError, counted, did_you_mean, first_few
 from tinysearch.table import Table, is_number, name_key, sample_of
-from tinysearch.tasks.layout import LABEL_NAMES, name_tier, names_an_id
+from tinysearch.tasks.layout import LABEL_NAMES, TEXT_NAMES, name_tier, names_an_id
 
 _PAIR_NAMES = (
     *((f"{stem}{a}", f"{stem}{b}") for stem in ("sentence", "text", "question") for a, b in ("12", "ab")),
@@ -17,17 +17,12 @@ _PAIR_NAMES = (
     ("text", "textpair"),
     *((a, b) for a in ("question", "query") for b in ("sentence", "passage", "document", "context", "answer")),
 )
-# A name in an earlier tier beats one in a later tier. Two in the same tier are ambiguous.
-_TEXT_NAMES = (
-    "text sentence",
-    "message review content body comment tweet utterance document query question input prompt description",
-)
 _CODE = re.compile(r"(?=.*\d)(?=.*[^\W\d])\S+")
 _WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff]{1,2}|\S*[^\W\d_]\S*")
 _SENTENCE_WORDS = 4
 _OTHER_NAMES = ("id idx index tokens nertags answers",)
 
-HEADER_NAMES = frozenset(" ".join(_OTHER_NAMES + _TEXT_NAMES + LABEL_NAMES).split()).union(*_PAIR_NAMES)
+HEADER_NAMES = frozenset(" ".join(_OTHER_NAMES + TEXT_NAMES + LABEL_NAMES).split()).union(*_PAIR_NAMES)
 
 
 @dataclass(frozen=True)
@@ -141,8 +136,8 @@ class _Chooser:
                 return by_key[first], by_key[second]
 
         # Beside real prose, a column called "content" or "input" that holds none is some kind of tag.
-        named = [name for name in free + empty if name_tier(name, _TEXT_NAMES) == 1]
-        named = named or _best_named(prose or free, _TEXT_NAMES)
+        named = [name for name in free + empty if name_tier(name, TEXT_NAMES) == 1]
+        named = named or _best_named(prose or free, TEXT_NAMES)
         sentences = [name for name in prose if self._content[name].words >= _SENTENCE_WORDS]
         varied = [name for name in free if not self._content[name].repeats]
         if not named and len(sentences) == 2:

@@ -3,13 +3,16 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from tinysearch.dataset.columns import HEADER_NAMES, Columns, choose_columns
+from tinysearch.dataset.nested import refuse_offsets, with_nested_roles, with_paths
+from tinysearch.dataset.shapes import with_a_row_for_each_text, with_first_word_as_label
 from tinysearch.errors import InputError, counted, first_few, on_lines
 from tinysearch.files.formats import read_table, stream_table
 from tinysearch.progress import say, warn
 from tinysearch.table import Table, holds_lists, name_key, read_list, sample_of
-from tinysearch.tasks import TASKS, Detector, Examples, Texts
+from tinysearch.tasks import TASKS, Detector, Examples, Texts, TokenTask
 from tinysearch.tasks.chances import chance_columns, holds_chances, read_chances
 from tinysearch.tasks.labels import Clues, LabelColumn
 from tinysearch.tasks.layout import Layout
@@ -35,7 +38,7 @@ class ReadOptions:
 
     `labelled` is None if labels are read where there are some. Without labels, no row is skipped. `like` is the
     training file's columns, which are preferred where this file has them. `hints` are the model's own tasks.
-    `classes` name the places in a list of probabilities.
+    `classes` name the places in a list of probabilities. `split` chooses from a file of several.
     """
 
     text: Sequence[str] | None = None
@@ -46,6 +49,13 @@ class ReadOptions:
     labelled: bool | None = True
     like: Columns | None = None
     classes: Sequence[str] = ()
+    encoding: str | None = None
+    split: str = "train"
+
+    @property
+    def request(self) -> dict[str, Any]:
+        by_class = bool(self.task and TASKS[self.task].one_class_per_row) and self.labelled is not False
+        return {"header_names": self.header_names, "encoding": self.encoding, "split": self.split, "by_class": by_class}
 
     @property
     def header_names(self) -> frozenset[str]:
@@ -55,15 +65,15 @@ class ReadOptions:
 
 
 def read_dataset(path: Path, reading: ReadOptions) -> Dataset:
-    return _interpret(read_table(path, header_names=reading.header_names), path, reading)
+    return _interpret(_reshaped(read_table(path, **reading.request), path, reading), reading)
 
 
-def stream_texts(path: Path, reading: ReadOptions) -> Iterator[tuple[Table, Dataset]]:
-    """A file's texts in pieces, from the columns that are chosen in the first."""
-    for table in stream_table(path, header_names=reading.header_names):
-        piece = _interpret(table, path, reading)
+def stream_texts(path: Path, reading: ReadOptions, *, typed: bool = False) -> Iterator[tuple[Table, Dataset]]:
+    """A file's texts in pieces, from the columns that are chosen in the first. Each piece comes as the file has it."""
+    for table in stream_table(path, typed=typed, **reading.request):
+        piece = _interpret(layout := _reshaped(table, path, reading), reading)
         reading = ReadOptions(piece.columns.text, task=piece.task, labelled=False)
-        yield table, piece
+        yield table if table.lines is layout.table.lines else layout.table, piece
 
 
 def require_learnable(dataset: Dataset, path: Path) -> None:
@@ -76,17 +86,34 @@ def require_learnable(dataset: Dataset, path: Path) -> None:
         )
 
 
-def _interpret(table: Table, path: Path, reading: ReadOptions) -> Dataset:
+def _wants_labels(layout: Layout, reading: ReadOptions) -> bool | None:
+    is_declined = (reading.label or "").casefold() == NO_LABEL and not layout.find(NO_LABEL)
+    return False if is_declined or (reading.task and not TASKS[reading.task].has_labels) else reading.labelled
+
+
+def _reshaped(table: Table, path: Path, reading: ReadOptions) -> Layout:
+    """With a row for each example, and a column for each field that is to be read."""
+    layout = Layout(path, table, tuple(reading.text or ()), reading.label, reading.task, reading.group)
+    labelled, like = _wants_labels(layout, reading), reading.like or Columns((), None)
+    layout = replace(layout, label=None) if labelled is False else layout
+    layout = with_first_word_as_label(layout, labelled=labelled, was_so=(like.text, like.label) == (("2",), "1"))
+    layout = with_paths(layout, (*layout.text, layout.label, layout.group, *like.text, like.label))
+    if not (like.text and {*like.text, like.label or like.text[0]} <= {*layout.table.names}):
+        layout = with_nested_roles(layout, labelled=labelled is not False)
+    return with_a_row_for_each_text(layout)
+
+
+def _interpret(layout: Layout, reading: ReadOptions) -> Dataset:
+    table, path = layout.table, layout.path
+
     def named(column: str) -> str:
         is_position = column not in table.names and column.isdecimal() and 1 <= int(column) <= len(table.names)
         return table.names[int(column) - 1] if is_position else column
 
-    texts_stated, label_stated = tuple(map(named, reading.text or ())), reading.label and named(reading.label)
-    layout = Layout(path, table, texts_stated, label_stated, reading.task, reading.group)
+    layout = replace(layout, text=tuple(map(named, layout.text)), label=layout.label and named(layout.label))
     if reading.like and table.has_header:
         layout = _as_in_training(layout, reading.like)
-    is_declined = (reading.label or "").casefold() == NO_LABEL and not layout.find(NO_LABEL)
-    labelled = False if is_declined or (reading.task and not TASKS[reading.task].has_labels) else reading.labelled
+    labelled = _wants_labels(layout, reading)
     if labelled is False:
         tokens = None if layout.text or layout.find("text", "sentence") else layout.find("tokens", "words")
         text = (tokens,) if tokens and holds_lists(layout.sample(tokens)) else layout.text
@@ -99,9 +126,14 @@ def _interpret(table: Table, path: Path, reading: ReadOptions) -> Dataset:
         table, path, text=layout.text, label=layout.label, group=layout.group, labelled=labelled, like=reading.like
     )
     notes = [*table.notes, *choices, *_spill_notes(table, columns, path)]
+    if columns.label and layout.task is None:
+        refuse_offsets(table, path, columns.label)
     texts = list(zip(*(_as_text(table.column(name)) for name in columns.text), strict=True))
     cells = table.column(columns.label) if columns.label else None
     column = cells and LabelColumn(path, cells, table.column(columns.text[-1]), table.lines, notes)
+    missing = (
+        column.blank_missing() if column and not issubclass(TASKS.get(layout.task or "", object), TokenTask) else set()
+    )
     labels = chances = None
     if column and _may_have_chances(layout) and holds_chances(column.cells):
         exclusive = TASKS[layout.task].one_class_per_row if layout.task else None
@@ -124,6 +156,7 @@ def _interpret(table: Table, path: Path, reading: ReadOptions) -> Dataset:
         return Dataset(Examples(texts, None, groups), columns, task, tuple(notes))
 
     labels = labels or TASKS[task].read_labels(column)
+    labels = ["" if row in missing else label for row, label in enumerate(labels)] if missing else labels
     is_whole = [all(row) and bool(name) for row, name in zip(texts, labels, strict=True)]
     if not any(is_whole):
         raise InputError(
@@ -164,7 +197,8 @@ def _spill_notes(table: Table, columns: Columns, path: Path) -> list[str]:
         # If a text broke apart further left, every cell after it is in the wrong column.
         raise InputError(
             f"{path} has cells beyond its last named column in {rows}. "
-            "Put double quotes around text that holds the separator, or give those columns names."
+            "Put double quotes around text that holds the separator, or give those columns names. "
+            "Leave an empty column between the table and a note."
         )
     return [f"{path}: joined cells in unnamed columns back onto {table.names[-1]!r} in {rows}."]
 

@@ -27,9 +27,9 @@ from tinysearch.profiling.benchmark import percentiles
 from tinysearch.profiling.latencies import confirming_commands
 from tinysearch.profiling.shares import time_shares
 from tinysearch.profiling.targets import Fleet, Target
-from tinysearch.progress import say
+from tinysearch.progress import say, warn
 from tinysearch.results import ExportResult
-from tinysearch.serving.folder import MANIFEST, Manifest, different_export, existing_manifest, write_export
+from tinysearch.serving.folder import BATCH_NOTE, MANIFEST, Manifest, different_export, existing_manifest, write_export
 from tinysearch.study.scoring import assess_graph
 from tinysearch.study.winners import Choice
 from tinysearch.supernet.loaded import LoadedSupernet
@@ -105,6 +105,8 @@ def export_choice(
         ):
             raise different_export(folder)
 
+    if precision == "int8" and fleet.first.serving.batch > 1:
+        warn(f"{BATCH_NOTE} For scores that stand alone, give --batch 1 or --precision fp32.")
     check_against_torch(loaded, shipped, dialect)
     check_size(choice, len(graph.model))
     timed = [check_latency(choice, shipped, precision, graph, target) for target in fleet]
@@ -149,7 +151,12 @@ def export_choice(
         temperature=temperature,
         **named(scores, "calibration_error interval baselines warnings"),
     )
-    write_export(folder, manifest, export_files(loaded, manifest, graph.model, subnet, card(manifest), config.format))
+    write_export(
+        folder,
+        manifest,
+        export_files(loaded, manifest, graph.model, subnet, card(manifest), config.format),
+        overwrite=config.overwrite,
+    )
     shape, other = lead.student.shape, lead.student.other_teacher
     teacher_bytes = other.size_bytes if other else estimate_file_bytes(shape.spec, shape.architecture, "fp32")
     shared = {name: value for name, value in vars(manifest).items() if name in ExportResult.__dataclass_fields__}

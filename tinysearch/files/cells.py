@@ -1,12 +1,18 @@
 """Values of any type as cells: lists and objects as JSON, a missing value as "", booleans in lower case."""
 
 import json
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from tinysearch.files.limits import MAX_NESTING, nested_too_deeply
+from tinysearch.table import TypedCell
 
 _ENCODER = json.JSONEncoder(ensure_ascii=False)
+
+
+class Fraction(str):
+    """A number with a point or an exponent, as its JSON file spells it."""
 
 
 def cells_of(values: Iterable[object], source: object, line: int) -> list[str]:
@@ -16,8 +22,15 @@ def cells_of(values: Iterable[object], source: object, line: int) -> list[str]:
         raise nested_too_deeply(f"{source}, line {line}") from None
 
 
+def typed_cells(values: Iterable[object], source: object, line: int) -> list[str]:
+    cells = list(map(TypedCell, cells_of(values := list(values), source, line)))
+    for cell, value in zip(cells, values, strict=True):
+        cell.value = _plain(value, 0, numbers=True)
+    return list(cells)
+
+
 def with_answers_aligned(row: Mapping[str, Any]) -> Mapping[str, Any]:
-    """TeacherOutputs are offsets into the context, so they must move when it loses its leading spaces."""
+    """Answers are offsets into the context, so they must move when it loses its leading spaces."""
     context, answers = row.get("context"), row.get("answers")
     if not (isinstance(context, str) and context[:1].isspace() and isinstance(answers, Mapping)):
         return row
@@ -38,8 +51,10 @@ def _cell(value: object) -> str:
     return text.encode(errors="replace").decode().strip()
 
 
-def _plain(value: object, depth: int) -> object:
-    """The value in the types of JSON."""
+def _plain(value: object, depth: int, *, numbers: bool = False) -> object:
+    """The value in the types of JSON. Unless `numbers` are wanted, a fraction keeps its spelling."""
+    if numbers and isinstance(value, Fraction):
+        return float(value) if math.isfinite(float(value)) else str(value)
     if value is None or isinstance(value, str | int):
         return value
     if isinstance(value, float):
@@ -48,9 +63,9 @@ def _plain(value: object, depth: int) -> object:
         if depth == MAX_NESTING:
             raise RecursionError
         if isinstance(value, Mapping):
-            return {str(key): _plain(each, depth + 1) for key, each in value.items()}
+            return {str(key): _plain(each, depth + 1, numbers=numbers) for key, each in value.items()}
         items = value if isinstance(value, list | tuple) else sorted(value, key=str)
-        return [each if type(each) is str else _plain(each, depth + 1) for each in items]
+        return [each if type(each) is str else _plain(each, depth + 1, numbers=numbers) for each in items]
     if isinstance(value, bytes):
         # Older Parquet writers store text as bytes. Others are images and the like.
         try:

@@ -2,12 +2,11 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Set
+from collections.abc import Iterator
 from itertools import groupby
 
 from tinysearch.errors import InputError, counted
-from tinysearch.files.cells import cells_of
-from tinysearch.files.records import Reading, Record, Tally
+from tinysearch.files.records import Reading, Record, Request, Tally
 from tinysearch.files.text_files import TextFile
 from tinysearch.table import is_number, name_key
 
@@ -21,7 +20,7 @@ _WORD_NAMES = frozenset({"token", "tokens", "word", "words", "form"})
 _UNIVERSAL_ID = re.compile(r"\d+([-.]\d+)?")
 
 
-def read_conll(file: TextFile, *, header_names: Set[str]) -> Reading | None:
+def read_conll(file: TextFile, request: Request) -> Reading | None:
     """One row for each sentence, or None if neither the suffix nor the content says CoNLL."""
     lines = [line for line in file.head_lines() if not line.startswith(("#", _DOCUMENT_START))]
     has_tabs = 2 * sum("\t" in line.strip() for line in lines) > sum(bool(line.strip()) for line in lines)
@@ -52,7 +51,7 @@ def read_conll(file: TextFile, *, header_names: Set[str]) -> Reading | None:
             # Without empty lines, a long file or one with a header marks its sentences in some column.
             if len(sentences) == 1 and (len(words) > 200 or not _SPAN_TAG.fullmatch(sentences[0][0][-1]) or has_header):
                 return None
-        elif _are_tags(tags) and len(sentences) > 1 and (is_universal or len(header_names & set(first)) < 2):
+        elif _are_tags(tags) and len(sentences) > 1 and (is_universal or len(request.header_names & set(first)) < 2):
             if not is_universal:
                 notes.append(f"{file.path} was read as CoNLL, one tagged word a line. If it is not, add a header.")
         elif not (is_universal and file.head.startswith("#")):
@@ -74,7 +73,7 @@ def read_conll(file: TextFile, *, header_names: Set[str]) -> Reading | None:
 
     def records() -> Iterator[Record]:
         skipped, awaits_header = Tally(), has_header
-        numbered = enumerate((line.removeprefix("\ufeff") for line in file.lines()), start=1)
+        numbered = enumerate(file.lines(), start=1)
         for is_filled, group in groupby(numbered, key=lambda pair: bool(pair[1].strip())):
             sentence: list[tuple[int, str, str]] = []
             for number, line in group if is_filled else ():
@@ -97,7 +96,7 @@ def read_conll(file: TextFile, *, header_names: Set[str]) -> Reading | None:
                     skipped.add(number)
             if sentence:
                 starts, *columns = zip(*sentence, strict=True)
-                yield starts[0], cells_of(columns, file.path, starts[0])
+                yield starts[0], request.cells(columns, file.path, starts[0])
         notes.extend(skipped.skipped(file.path, "comment or other wordless line"))
 
     return Reading(("tokens", "tags"), records(), notes)

@@ -23,7 +23,7 @@ _EXCEL_HINT = re.compile(r'"?sep=(.)"?\n')
 _STANDARD: dict[str, Any] = {"strict": True, "skipinitialspace": True}
 _BARE: dict[str, Any] = {"quoting": csv.QUOTE_NONE}
 _BACKSLASHED = {**_STANDARD, "escapechar": "\\"}
-_SINGLE_QUOTED = {**_STANDARD, "quotechar": "'"}
+_OTHER_QUOTINGS = [{**each, "quotechar": quote} for quote in "'`" for each in (_BACKSLASHED, _STANDARD)]
 
 # The default refuses a cell of over 128 kB, which is only a long document.
 csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_CELL_CHARACTERS))
@@ -62,6 +62,9 @@ def split_records(file: TextFile, separator: str | None) -> Grid:
             return grid if (grid := split(quoting, trim=trim)).is_regular else None
         return None
 
+    others = (regular(each) for each in _OTHER_QUOTINGS if _wraps_cells(file, separator, each))
+    if other := next(filter(None, others), None):
+        return other
     try:
         quoted = split(_STANDARD)
     except _SplitError:
@@ -76,13 +79,33 @@ def split_records(file: TextFile, separator: str | None) -> Grid:
     if quoted.is_regular or separator == "\0":
         bare = regular(_BARE) if quoted.has_row_like_cell else None
         return bare if bare and (separator == "\t" or _swallowed_rows(quoted, bare)) else quoted
-    return regular(_BARE) or regular(_SINGLE_QUOTED) or quoted
+    return regular(_BARE) or regular(_OTHER_QUOTINGS[1]) or quoted
+
+
+def _wraps_cells(file: TextFile, separator: str, quoting: dict[str, Any]) -> bool:
+    """Whether this character quotes cells. Prose may begin and end with one too, so it has to be seen at work."""
+    quote, cut = quoting["quotechar"], re.escape(separator)
+    escape = "\\\\" + quote if "escapechar" in quoting else quote * 2
+    cell = re.compile(
+        rf'(?:^|(?<={cut}))(?:"(?:[^"]|"")*"|{quote}((?:[^{quote}]|{escape})*){quote})(?={cut}|$)', re.MULTILINE
+    )
+    if not re.search(rf"(?:^|{cut}){quote}", text := "\n".join(file.head_lines()[:_SAMPLE_RECORDS]), re.MULTILINE):
+        return False
+    if "escapechar" in quoting and not re.search(escape, text):
+        return False
+    wrapped = [each for each in cell.findall(text) if each]
+    is_needed = any(re.search(rf"{cut}|\w{escape}\w", each) and "\n" not in each for each in wrapped)
+    return is_needed or len(wrapped) >= max(len(text.strip().splitlines()) - 1, 2)
 
 
 def _fit(file: TextFile, separator: str, header_names: Set[str]) -> tuple[bool, float]:
     """Whether this separator reveals a header, and the share of records that it cuts alike."""
     fits = []
-    for quoting in ({"skipinitialspace": True}, _BARE):
+    for quoting in (
+        {"skipinitialspace": True},
+        _BARE,
+        *(each for each in _OTHER_QUOTINGS if _wraps_cells(file, separator, each)),
+    ):
         sample: list[Record] = []
         with suppress(_SplitError):
             sample.extend(islice(_records(file, separator, quoting), _SAMPLE_RECORDS))

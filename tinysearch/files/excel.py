@@ -1,41 +1,58 @@
 """Excel workbooks: the first visible sheet that has data, read like a delimited file."""
 
 import warnings
-from collections.abc import Set
+from collections import Counter
 from datetime import datetime, time
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 from zipfile import ZipFile
 
 from tinysearch.errors import InputError, first_few
-from tinysearch.files.cells import cells_of
 from tinysearch.files.grids import HEADER_WITHIN, Grid, read_grid
-from tinysearch.files.limits import require_few_columns, require_modest_unpacking
-from tinysearch.files.records import Reading
-from tinysearch.table import name_key
+from tinysearch.files.limits import CELL_BYTES, require_few_columns, require_modest_unpacking
+from tinysearch.files.records import Reading, Request
 
 _LAST_ROW = 2**20
 
 
-def read_excel(path: Path, *, header_names: Set[str]) -> Reading:
+def read_excel(path: Path, request: Request) -> Reading:
     try:
-        rows, notes = _first_sheet_with_data(path, header_names)
-    except InputError:
+        rows, notes = _first_sheet_with_data(path, request)
+    except (InputError, MemoryError):
         raise
     except Exception as error:  # openpyxl passes on whatever its zip and XML parsers raise
         raise InputError(
             f"{path} is a zip archive, but no readable Excel workbook ({error}). Unpack it, or save it again as .xlsx."
         ) from None
-    # A table need not start in column A.
-    used = sorted({place for row in rows for place in row})
+    used, aside = _table_columns(rows, request)
     require_few_columns(len(used), path)
-    grid = Grid(lambda: ((line, [row.get(place, "") for place in used]) for line, row in enumerate(rows, start=1)))
-    reading = read_grid(grid, path, header_names=header_names)
+    require_modest_unpacking(len(rows) * len(used) * CELL_BYTES, path.stat().st_size, path)
+    notes += [f"{path}: skipped what stands beside the table ({first_few(aside)})."] * bool(aside)
+    empty = request.cells([None], path, 0)[0]
+    grid = Grid(
+        lambda: (
+            (line, [row.get(place, empty) for place in used] if row else []) for line, row in enumerate(rows, start=1)
+        )
+    )
+    reading = read_grid(grid, path, header_names=request.header_names)
     reading.notes[:0] = notes
     return reading
 
 
-def _first_sheet_with_data(path: Path, header_names: Set[str]) -> tuple[list[dict[int, str]], list[str]]:
+def _table_columns(rows: list[dict[int, str]], request: Request) -> tuple[list[int], list[str]]:
+    """A table need not start in column A. Nearly empty columns beyond an empty one are notes, and give their cells."""
+    counts = Counter(place for row in rows for place in row)
+    named = {place for row in rows[:HEADER_WITHIN] for place, cell in row.items() if request.count_names([cell])}
+    most, used = max(counts.values(), default=0), list[int]()
+    for _, run in groupby(enumerate(sorted(counts)), lambda each: each[1] - each[0]):
+        block = [place for _, place in run]
+        used += block if any(place in named or 2 * counts[place] > most for place in block) else []
+    kept = set(used)
+    return used, [cell for row in rows for place, cell in row.items() if place not in kept]
+
+
+def _first_sheet_with_data(path: Path, request: Request) -> tuple[list[dict[int, str]], list[str]]:
     from openpyxl import load_workbook
 
     with ZipFile(path) as archive:
@@ -46,11 +63,11 @@ def _first_sheet_with_data(path: Path, header_names: Set[str]) -> tuple[list[dic
         sheets = load_workbook(stream, read_only=True, data_only=True, keep_links=False).worksheets
         found = []
         for sheet in sheets:
-            if sheet.sheet_state == "visible" and any(rows := _filled_cells(sheet, path)):
+            if sheet.sheet_state == "visible" and any(rows := _filled_cells(sheet, path, request)):
                 found.append((sheet, rows))
                 # A few rows without a known column name may be only a cover sheet.
                 cells = (cell for row in rows for cell in row.values())
-                if sum(map(bool, rows)) > HEADER_WITHIN or not header_names.isdisjoint(map(name_key, cells)):
+                if sum(map(bool, rows)) > HEADER_WITHIN or request.count_names(cells):
                     break
         else:
             del found[1:]
@@ -62,20 +79,25 @@ def _first_sheet_with_data(path: Path, header_names: Set[str]) -> tuple[list[dic
     return rows, [note] if others else []
 
 
-def _filled_cells(sheet: Any, path: Path) -> list[dict[int, str]]:
+def _filled_cells(sheet: Any, path: Path, request: Request) -> list[dict[int, str]]:
     from openpyxl.utils.escape import unescape
 
     # Some writers state a wrong size, and rows beyond it would be lost.
     sheet.reset_dimensions()
-    rows = []
+    rows, spanned, size = list[dict[int, str]](), 0, path.stat().st_size
     for line, values in enumerate(sheet.iter_rows(values_only=True), start=1):
         if line > _LAST_ROW:
             raise InputError(f"{path} has more rows than Excel allows. Save it as CSV.")
+        # openpyxl gives every empty cell to the left of a filled one.
+        require_modest_unpacking((spanned := spanned + len(values)) * CELL_BYTES, size, path)
+        if not values:
+            rows.append({})
+            continue
         filled = {place: _as_shown(value) for place, value in enumerate(values) if value is not None}
         texts = (
             unescape(value).replace("\r\n", "\n") if isinstance(value, str) else value for value in filled.values()
         )
-        rows.append({place: cell for place, cell in zip(filled, cells_of(texts, path, line), strict=True) if cell})
+        rows.append({place: cell for place, cell in zip(filled, request.cells(texts, path, line), strict=True) if cell})
     return rows
 
 

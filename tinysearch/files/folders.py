@@ -9,7 +9,7 @@ from tinysearch.errors import InputError, counted, first_few
 from tinysearch.files.conll import CONLL_SUFFIXES
 from tinysearch.files.limits import MAX_CELL_CHARACTERS, cell_too_long
 from tinysearch.files.parquet import read_parquet
-from tinysearch.files.records import Reading, Record
+from tinysearch.files.records import Reading, Record, Request
 from tinysearch.files.text_files import TextFile
 
 _PARQUET_SUFFIXES = (".parquet", ".pq")
@@ -18,13 +18,13 @@ _SPLIT = re.compile(r"(?<![a-z])(train|test|validation|valid|val|dev)(?:ing)?(?!
 _SYSTEM_NAMES = ("__MACOSX", "Thumbs.db", "desktop.ini", "_temporary")
 
 
-def read_folder(path: Path) -> Reading:
+def read_folder(path: Path, request: Request) -> Reading:
     files = list(visible_files(path))
     if shards := [file for file in files if file.suffix.lower() in _PARQUET_SUFFIXES]:
         # A folder such as label=test is a value, not a split.
         parts = {part.lower() for shard in shards for part in shard.relative_to(path).parts if "=" not in part}
         _require_one_split({split for part in parts for split in _SPLIT.findall(part)}, path)
-        return read_parquet(path, shards)
+        return read_parquet(path, shards, request)
 
     texts = [file for file in files if file.parent != path]
     tables = [file for file in texts if Path(file.name.lower().removesuffix(".gz")).suffix in TABLE_SUFFIXES]
@@ -44,16 +44,16 @@ def read_folder(path: Path) -> Reading:
         for number, file in enumerate(texts, start=1):
             name = file.relative_to(path)
             try:
-                source = TextFile(file) if file.is_file() else None
+                source = TextFile(file, request.encoding) if file.is_file() else None
+                text = source.read(MAX_CELL_CHARACTERS + 1) if source else ""
             except (InputError, OSError):
                 source = None
             if source is None:
                 unreadable.append(str(name))
                 continue
-            if len(text := source.read(MAX_CELL_CHARACTERS + 1)) > MAX_CELL_CHARACTERS:
+            if len(text) > MAX_CELL_CHARACTERS:
                 raise cell_too_long(file)
-            if source.guessed_encoding:
-                guessed.append(str(name))
+            guessed += [str(name)] * len(source.notes)
             yield number, [text.strip(), name.parts[0].strip()]
         for names, what in (
             (unreadable, "skipped {} that could not be read as text"),

@@ -1,5 +1,6 @@
 """Rows of cells, from delimited text or a sheet: find the header, and check every row against it."""
 
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Set
 from pathlib import Path
@@ -8,7 +9,7 @@ from random import Random
 from tinysearch.errors import InputError, counted, first_few
 from tinysearch.files.limits import require_few_columns
 from tinysearch.files.records import Reading, Record, Tally, distinct_names
-from tinysearch.table import SAMPLE_ROWS, is_number, name_key
+from tinysearch.table import SAMPLE_ROWS, TypedCell, is_number, name_key
 
 HEADER_WITHIN = 10
 _MOST_WORDS_IN_A_NAME = 4
@@ -80,8 +81,11 @@ def read_grid(grid: Grid, path: Path, *, header_names: Set[str]) -> Reading:
                 skipped.add(line)
 
     def records() -> Iterator[Record]:
-        skipped, ragged, ragged_width = Tally(), Tally(), 0
+        skipped, ragged, aside, ragged_width = Tally(), Tally(), Tally(), 0
         for line, cells, row in body(skipped):
+            if len(row) > beside and any(row[beside:]) and not any(row[len(header) :]):
+                aside.add(line)
+                del row[beside:]
             if len(row) != width:
                 if len(row) < width or any(row[len(header) :]):
                     ragged_width = ragged_width or len(row)
@@ -100,8 +104,9 @@ def read_grid(grid: Grid, path: Path, *, header_names: Set[str]) -> Reading:
                 f"and put double quotes around text that holds {grid.separator!r} or a line break."
             )
         notes.extend(skipped.skipped(path, "empty, title or repeated header row"))
+        notes.extend(aside.skipped(path, "note", " beside the table"))
 
-    width = _width_without_spill(header, (row for _, _, row in body(Tally())))
+    width, beside = _width_without_spill(header, (row for _, _, row in body(Tally())))
     reading = Reading(distinct_names(header[:width]), records(), notes, has_header=index is not None)
     return reading
 
@@ -132,9 +137,19 @@ def _find_header(grid: Grid, header_names: Set[str]) -> int | None:
     if width > 1 and top[first] in (numbered, ["", *numbered[:-1]]):
         return first
     columns = [(cell, column_below(first, position)) for position, cell in enumerate(top[first]) if cell]
+    if width > 1 and any(_is_question_above(cell, values) for cell, values in columns):
+        return first
     if not all(_could_name(cell, values) for cell, values in columns):
         return None
     return first if width > 1 and any(_is_closed_set(values) for _, values in columns) else None
+
+
+def _is_question_above(cell: str, values: Counter[str]) -> bool:
+    """As a form heads its answers: far longer than any of them, or with a question mark that none has."""
+    if values.total() < HEADER_WITHIN // 2 or cell in values or not _is_closed_set(values):
+        return False
+    is_asking = cell.endswith(("?", ":", "\uff1f")) and not any(each.endswith(cell[-1]) for each in values)
+    return is_asking or len(cell.split()) > _MOST_WORDS_IN_A_NAME + max(len(each.split()) for each in values)
 
 
 def _could_name(cell: str, values: Counter[str]) -> bool:
@@ -147,20 +162,24 @@ def _is_closed_set(values: Counter[str]) -> bool:
     return bool(values) and (all(map(is_number, values)) or 2 * len(values) <= values.total())
 
 
-def _width_without_spill(header: list[str], rows: Iterable[list[str]]) -> int:
-    """Leave out the unnamed, mostly empty last columns that a spreadsheet adds when a cell breaks apart."""
+def _width_without_spill(header: list[str], rows: Iterable[list[str]]) -> tuple[int, int]:
+    """Leave out the unnamed, mostly empty last columns that a spreadsheet adds when a cell breaks apart.
+
+    If the first of those is wholly empty, what lies beyond it is a note. The second number is where notes begin.
+    """
     named = len(header)
     while named > 1 and (not header[named - 1] or header[named - 1].startswith("Unnamed: ")):
         named -= 1
     if named == len(header):
-        return named
+        return named, sys.maxsize
     filled: Counter[int] = Counter()
     total = 0
     for row in rows:
         total += 1
         filled.update(place + 1 for place in range(named, min(len(row), len(header))) if row[place])
-    return max((width for width, count in filled.items() if 2 * count > total), default=named)
+    width = max((width for width, count in filled.items() if 2 * count > total), default=named)
+    return width, width if width < len(header) and not filled[width + 1] else sys.maxsize
 
 
 def _stripped(cells: list[str]) -> list[str]:
-    return [cell.strip().removeprefix("\ufeff") for cell in cells]
+    return [cell if type(cell) is TypedCell else cell.strip() for cell in cells]

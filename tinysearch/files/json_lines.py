@@ -6,34 +6,35 @@ from pathlib import Path
 from typing import Any
 
 from tinysearch.errors import InputError
-from tinysearch.files.cells import cells_of, with_answers_aligned
-from tinysearch.files.limits import nested_too_deeply, require_few_columns
-from tinysearch.files.records import Reading, Record, distinct_names
+from tinysearch.files.cells import Fraction, with_answers_aligned
+from tinysearch.files.limits import CELL_BYTES, nested_too_deeply, require_few_columns, require_modest_unpacking
+from tinysearch.files.records import Reading, Record, Request, distinct_names
 from tinysearch.files.text_files import TextFile
 
 EXAMPLE = '{"text": "a fine film", "label": "good"}'
 # Fractions keep their spelling. NaN is how Python writes a missing value.
-DECODER = json.JSONDecoder(parse_float=str, parse_constant=lambda _: None, strict=False)
+DECODER = json.JSONDecoder(parse_float=Fraction, parse_constant=lambda _: None, strict=False)
 
 
-def read_json_lines(file: TextFile) -> Reading:
+def read_json_lines(file: TextFile, request: Request) -> Reading:
     def values() -> Iterator[tuple[int, object]]:
         for line, source in enumerate(file.lines(), start=1):
-            # Files that were joined end to end each bring their byte order mark.
-            if source := source.removeprefix("\ufeff").strip():
+            if source := source.strip():
                 try:
                     yield line, DECODER.decode(source)
                 except (ValueError, RecursionError) as error:
                     raise invalid_json(error, file.path, line) from None
 
-    return read_objects(values, file.path)
+    return read_objects(values, file, request)
 
 
-def read_objects(values: Callable[[], Iterable[tuple[int, Any]]], path: Path) -> Reading:
+def read_objects(values: Callable[[], Iterable[tuple[int, Any]]], file: TextFile, request: Request) -> Reading:
     """Numbered objects, or strings, as rows. They are read twice, since the last may bring a new key."""
     names: dict[str, str] = {}
     kind: Any = None
+    path, rows = file.path, 0
     for line, value in values():
+        rows += 1
         kind = kind or (str if isinstance(value, str) else Mapping)
         if not isinstance(value, kind) and not (kind is str and value is None):
             wanted = "a string like the first" if kind is str else "a JSON object"
@@ -41,8 +42,9 @@ def read_objects(values: Callable[[], Iterable[tuple[int, Any]]], path: Path) ->
         if kind is not str and not value.keys() <= names.keys():
             names.update({key: str(key).strip() for key in value})
             require_few_columns(len(names), path)
+    require_modest_unpacking(rows * len(names) * CELL_BYTES, file.size, path)
     if kind is str:
-        return Reading(("text",), ((line, cells_of([value], path, line)) for line, value in values()))
+        return Reading(("text",), ((line, request.cells([value], path, line)) for line, value in values()))
     keys = list(dict.fromkeys(names.values()))
     has_odd_keys = any(key != name for key, name in names.items())
 
@@ -51,7 +53,7 @@ def read_objects(values: Callable[[], Iterable[tuple[int, Any]]], path: Path) ->
             row = {names[key]: each for key, each in value.items()} if has_odd_keys else value
             if len(row) < len(value):
                 raise InputError(f"{path}, line {line} has two keys that differ only in spaces. Rename one.")
-            yield line, cells_of(map(with_answers_aligned(row).get, keys), path, line)
+            yield line, request.cells(map(with_answers_aligned(row).get, keys), path, line)
 
     return Reading(distinct_names(keys), records())
 

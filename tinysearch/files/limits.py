@@ -11,6 +11,8 @@ MAX_NESTING = 32
 # Prose packs to a third of its size and dull logs to a fiftieth. Small files may pack as well as they like.
 MAX_UNPACKING_RATIO = 200
 FREELY_UNPACKED_BYTES = 100_000_000
+# What a row and a cell count for, beside their text. Empty ones pack to nothing, and still fill the memory.
+ROW_BYTES, CELL_BYTES = 32, 8
 
 
 def cell_too_long(place: object) -> InputError:
@@ -36,5 +38,5 @@ def require_modest_unpacking(unpacked: int, packed: int, path: Path) -> None:
     if unpacked > max(FREELY_UNPACKED_BYTES, MAX_UNPACKING_RATIO * packed):
         raise InputError(
             f"{path} unpacks to more than {MAX_UNPACKING_RATIO} times its size, which is the limit. "
-            "If you trust it, unpack it or save it as CSV, and give that file."
+            "If you trust it, save it as a plain CSV, without any empty columns, and give that file."
         )

@@ -8,13 +8,14 @@ from typing import Any
 from urllib.parse import unquote
 
 from tinysearch.errors import InputError, first_few
-from tinysearch.files.cells import cells_of, with_answers_aligned
-from tinysearch.files.records import Reading, Record, distinct_names
+from tinysearch.files.cells import with_answers_aligned
+from tinysearch.files.limits import CELL_BYTES, ROW_BYTES, require_modest_unpacking
+from tinysearch.files.records import Reading, Record, Request, distinct_names
 
-BATCH_ROWS = 2048
+BATCH_ROWS, _DELTA_ROWS = 2048, 16
 
 
-def read_parquet(path: Path, shards: Sequence[Path]) -> Reading:
+def read_parquet(path: Path, shards: Sequence[Path], request: Request) -> Reading:
     """`path` is the one file, or the folder that holds the shards."""
 
     def partition(shard: Path) -> dict[str, str]:
@@ -36,6 +37,7 @@ def read_parquet(path: Path, shards: Sequence[Path]) -> Reading:
     def rows() -> Iterator[Mapping[str, Any]]:
         for shard in shards:
             constants = partition(shard)
+            _require_modest_size(shard)
             with _opened(shard) as file:
                 batches = file.iter_batches(BATCH_ROWS, use_threads=False)
                 for row in arrow_rows(batches, features_in(file.schema_arrow), shard):
@@ -43,9 +45,37 @@ def read_parquet(path: Path, shards: Sequence[Path]) -> Reading:
 
     def records() -> Iterator[Record]:
         for number, row in enumerate(rows(), start=1):
-            yield number, cells_of(map(with_answers_aligned(row).get, names), path, number)
+            yield number, request.cells(map(with_answers_aligned(row).get, names), path, number)
 
     return Reading(names, records())
+
+
+def _require_modest_size(path: Path) -> None:
+    """Text that repeats is stored once, so it is measured as a dictionary, before any row is spelt out."""
+    with _opened(path) as file:
+        columns, metadata = list(file.schema), file.metadata
+    groups = [metadata.row_group(each) for each in range(metadata.num_row_groups)]
+    chunks = [(column, group.column(at)) for group in groups for at, column in enumerate(columns)]
+    size, total = path.stat().st_size, ROW_BYTES * metadata.num_rows
+    total += sum(chunk.num_values * max(column.length, CELL_BYTES) for column, chunk in chunks)
+    require_modest_unpacking(total + sum(chunk.total_uncompressed_size for _, chunk in chunks), size, path)
+    texts = {column.path for column, chunk in chunks if column.physical_type == "BYTE_ARRAY"}
+    # These cannot be read as a dictionary. Each may repeat the one before, so few are read at a time.
+    deltas = {column.path for column, chunk in chunks if any("DELTA" in each for each in chunk.encodings)}
+    for name in sorted(texts):
+        with _opened(path, read_dictionary=None if name in deltas else [name]) as file:
+            for batch in file.iter_batches(_DELTA_ROWS if name in deltas else 2**16, columns=[name], use_threads=False):
+                require_modest_unpacking(total := total + sum(map(_text_bytes, batch.columns)), size, path)
+
+
+def _text_bytes(array: Any) -> int:
+    from pyarrow import compute, types
+
+    if types.is_dictionary(array.type):
+        return compute.sum(compute.binary_length(array.dictionary).take(array.indices)).as_py() or 0
+    if types.is_struct(array.type):
+        return sum(map(_text_bytes, array.flatten()))
+    return _text_bytes(array.values) if types.is_nested(array.type) else int(array.nbytes)
 
 
 def features_in(schema: Any) -> Mapping[str, Any]:
@@ -90,13 +120,15 @@ def _named(value: Any, classes: list[str], place: str) -> Any:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Any]:
+def _opened(path: Path, read_dictionary: list[str] | None = None) -> Iterator[Any]:
     import pyarrow
     from pyarrow.parquet import ParquetFile
 
     with path.open("rb") as stream:
         try:
             # Without a buffer, a whole row group is read at once, and that may be the whole file.
-            yield ParquetFile(stream, buffer_size=2**20, pre_buffer=False)
+            yield ParquetFile(stream, buffer_size=2**20, pre_buffer=False, read_dictionary=read_dictionary)
+        except MemoryError:
+            raise
         except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
             raise InputError(f"{path} is a damaged Parquet file ({error}). Fetch or save it again.") from None

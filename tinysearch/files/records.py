@@ -1,17 +1,39 @@
 """What the reader of every format gives: records, which become tables."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from tinysearch.errors import InputError, counted
+from tinysearch.files.cells import cells_of, typed_cells
 from tinysearch.files.limits import MAX_CELL_CHARACTERS, cell_too_long, require_few_columns
-from tinysearch.table import Table
+from tinysearch.table import Table, name_key
 
 Record = tuple[int, list[str]]
 """The line on which a row starts, and its cells."""
 
 _LINES_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a reader is told. `header_names` are the name keys that mark a row as a header.
+
+    `split` chooses from a file of several. With `by_class`, an object of lists of texts is not taken for columns.
+    If `typed`, each cell also keeps the value that it was made from.
+    """
+
+    header_names: Set[str]
+    encoding: str | None = None
+    split: str = "train"
+    by_class: bool = False
+    typed: bool = False
+
+    def cells(self, values: Iterable[object], source: object, line: int) -> list[str]:
+        return (typed_cells if self.typed else cells_of)(values, source, line)
+
+    def count_names(self, keys: Iterable[str]) -> int:
+        return sum(name_key(key) in self.header_names for key in keys)
 
 
 @dataclass
@@ -23,6 +45,7 @@ class Reading:
     notes: list[str] = field(default_factory=list)
     has_header: bool = True
     spilled_lines: list[int] = field(default_factory=list)
+    is_plain: bool = False
 
     def tables(self, path: Path, size: int | None) -> Iterator[Table]:
         """Pieces of `size` rows, or one of all rows. The last has the notes, which only then are complete."""
@@ -35,13 +58,15 @@ class Reading:
             if len(rows) == size:
                 spilled = tuple(each for each in self.spilled_lines if each < line)
                 del self.spilled_lines[: len(spilled)]
-                yield Table(self.names, rows, lines, self.has_header, spilled)
+                yield Table(self.names, rows, lines, self.has_header, spilled, is_plain=self.is_plain)
                 rows, lines = [], []
             rows.append(cells)
             lines.append(line)
         if not rows:
             raise InputError(f"{path} has no rows of data. Add one example in each row, below any header.")
-        yield Table(self.names, rows, lines, self.has_header, tuple(self.spilled_lines), tuple(self.notes))
+        yield Table(
+            self.names, rows, lines, self.has_header, tuple(self.spilled_lines), tuple(self.notes), self.is_plain
+        )
 
 
 @dataclass
@@ -60,9 +85,9 @@ class Tally:
         more = f" and {self.count - _LINES_SHOWN:,} more" if self.count > _LINES_SHOWN else ""
         return f"line{'' if self.count == 1 else 's'} {', '.join(map(str, self.first))}{more}"
 
-    def skipped(self, path: Path, noun: str) -> list[str]:
+    def skipped(self, path: Path, noun: str, where: str = "") -> list[str]:
         """The note that reports these lines, if there are any."""
-        return [f"{path}: skipped {counted(self.count, noun)} ({self})."] if self.count else []
+        return [f"{path}: skipped {counted(self.count, noun)}{where} ({self})."] if self.count else []
 
 
 def distinct_names(header: Iterable[object]) -> tuple[str, ...]:

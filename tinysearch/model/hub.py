@@ -128,7 +128,7 @@ def load_model(name: str, kind: str | None, *, merge: bool = True) -> tuple[Any,
 
 def report_unread(name: str) -> None:
     """Name all in a checkpoint that may have shaped its outputs where it was made, and has no say here."""
-    cure = "If its outputs depend on them, label your rows with it and give those as --data."
+    cure = "If that changes its outputs, label your rows with it and give those as --data."
     if unused := saved_head(name).unused:
         warn(f"{name} has weights that fit no head of transformers, so they are not used: {first_few(unused)}. {cure}")
     if stray := stray_files(name):
@@ -137,9 +137,7 @@ def report_unread(name: str) -> None:
         )
     config, kind = load_config(name), saved_head(name).kind
     if kind and (own := [each for each in config.architectures or () if not hasattr(transformers, each)]):
-        warn(
-            f"{name} was saved by a class of its own ({own[0]}), and is read as transformers' For{kind} model. {cure.replace('them', 'that class')}"
-        )
+        warn(f"{name} was saved by a class of its own ({own[0]}), and is read as a stock For{kind} model. {cure}")
     if classes := [each for auto, each in (getattr(config, "auto_map", None) or {}).items() if "Model" in auto]:
         warn(
             f"{name} names code of its own in auto_map, which is never run: {first_few(classes)}. "

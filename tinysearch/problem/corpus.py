@@ -3,7 +3,7 @@
 import hashlib
 import os
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import islice
@@ -55,7 +55,7 @@ def content_hash(source: Path) -> str:
     return digest.hexdigest()
 
 
-def pack(source: Path, columns: Sequence[str] | None, tokenizer: Tokenizer, length: int, folder: Path) -> Corpus:
+def pack(source: Path, reading: ReadOptions, tokenizer: Tokenizer, length: int, folder: Path) -> Corpus:
     """Tokenise the source into this folder, carrying on from whatever is there."""
     record, path, tokenizer = folder / RECORD, folder / ROWS_FILE, cutting_at(tokenizer, None)
     packed = read_record(record, _Packed, _cure(folder)) if record.exists() else _Packed(length)
@@ -67,7 +67,7 @@ def pack(source: Path, columns: Sequence[str] | None, tokenizer: Tokenizer, leng
         raise InputError(f"{path} is damaged. {_cure(folder)}")
     os.truncate(path, 4 * packed.rows * length)
     with Progress(f"Tokenising {source.name}") as progress:
-        for piece in islice(_pieces(_lines(source, columns)), packed.pieces, None):
+        for piece in islice(_pieces(_lines(source, reading)), packed.pieces, None):
             rows = list(_rows(piece, tokenizer, length))
             with path.open("ab") as file:
                 file.write(content := np.array(rows, "<i4").tobytes())
@@ -96,18 +96,18 @@ def _files(source: Path) -> list[Path]:
     return list(visible_files(source)) if source.is_dir() else [source]
 
 
-def _lines(source: Path, columns: Sequence[str] | None) -> Iterator[str]:
+def _lines(source: Path, reading: ReadOptions) -> Iterator[str]:
     """An empty line ends a document, as the end of a file or of a table's row does."""
     for path in _files(source):
-        if columns or Path(path.name.lower().removesuffix(".gz")).suffix in TABLE_SUFFIXES:
-            for _, piece in stream_texts(path, ReadOptions(columns, labelled=False)):
+        if reading.text or Path(path.name.lower().removesuffix(".gz")).suffix in TABLE_SUFFIXES:
+            for _, piece in stream_texts(path, reading):
                 for note in piece.notes:
                     warn(note)
                 yield from (line for row in piece.examples.texts for line in (*row, ""))
             continue
-        file = TextFile(path)
-        if file.guessed_encoding:
-            warn(f"{path} is not UTF-8, so it was read as {file.guessed_encoding}. If that is wrong, save it as UTF-8.")
+        file = TextFile(path, reading.encoding)
+        for note in file.notes:
+            warn(note)
         yield from map(str.strip, file.lines())
         yield ""
 
@@ -159,8 +159,11 @@ def pack_splits(
     keys, rows = {}, {}
     for split, path in files.items():
         if path:
-            keys[split] = fingerprint(content_hash(path), config.text, tokenizer.to_str())
-            rows[split] = pack(path, config.text, tokenizer, length, workdir.corpus(keys[split])).rows
+            keys[split] = fingerprint(
+                content_hash(path), config.text, tokenizer.to_str(), *filter(None, [config.encoding])
+            )
+            reading = ReadOptions(config.text, labelled=False, encoding=config.encoding)
+            rows[split] = pack(path, reading, tokenizer, length, workdir.corpus(keys[split])).rows
     most = max(1, _MOST_HELD_OUT_TOKENS // length)
     held_out = {
         split: min(most, rows.get(split) or max(1, round(_HELD_OUT_SHARE * rows["train"])))

@@ -34,6 +34,7 @@ class DataConfig:
     unlabeled: Path | None
     text: tuple[str, ...] | None
     label: str | None
+    encoding: str | None
     group: str | None
     task: str | None
     classes: tuple[str, ...]
@@ -44,7 +45,16 @@ class DataConfig:
 def read_training_file(config: DataConfig, hints: tuple[str, ...], classes: Mapping[str, str]) -> Dataset:
     assert config.data
     task = config.task or (Classification.name if classes else None)
-    reading = ReadOptions(config.text, config.label, config.group, task, hints, labelled=None, classes=list(classes))
+    reading = ReadOptions(
+        config.text,
+        config.label,
+        config.group,
+        task,
+        hints,
+        labelled=None,
+        classes=list(classes),
+        encoding=config.encoding,
+    )
     dataset = read_rows(config.data, reading)
     if classes and not dataset.examples.chances and not TASKS[dataset.task].one_class_per_row:
         raise InputError(f"--classes is for {Classification.name}, not {dataset.task}. Leave it out, or --task.")
@@ -63,8 +73,14 @@ def gather_rows(dataset: Dataset, config: DataConfig, classes: Sequence[str] = (
     """The training file split, with the other files' rows. Unless it `validates`, no labelled row is kept for that."""
     # The other files may name their columns differently, so the training file's are only a preference.
     labelled = True if dataset.columns.label else None
-    held = ReadOptions(task=dataset.task, labelled=labelled, like=dataset.columns, classes=classes)
-    files = ((config.valid, held), (config.test, held), (config.unlabeled, replace(held, labelled=False)))
+    held = ReadOptions(
+        task=dataset.task, labelled=labelled, like=dataset.columns, classes=classes, encoding=config.encoding
+    )
+    files = (
+        (config.valid, replace(held, split="validation")),
+        (config.test, replace(held, split="test")),
+        (config.unlabeled, replace(held, labelled=False)),
+    )
     valid, test, unlabeled = (_with_text(read_rows(path, how).examples) if path else None for path, how in files)
     examples, extra = _with_text(dataset.examples), unlabeled.texts if unlabeled else []
     for path, given in ((config.valid, valid), (config.test, test)) if classes else ():

@@ -4,7 +4,7 @@ import json
 import re
 
 from tinysearch.profiling.latencies import describe_latency
-from tinysearch.serving.folder import Manifest
+from tinysearch.serving.folder import BATCH_NOTE, Manifest
 from tinysearch.tasks import task_for
 from tinysearch.units import format_bytes, in_brackets
 
@@ -88,6 +88,7 @@ def model_card(manifest: Manifest) -> str:
             "",
             f"```python\n{snippet}```",
             *(["", note] if note else []),
+            *(["", BATCH_NOTE] if manifest.precision == "int8" else []),
             "",
         ]
     )

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tinysearch.errors import InputError
-from tinysearch.table import Table
+from tinysearch.table import Table, value_of
 from tinysearch.tasks import AnyPrediction
 from tinysearch.workdir import atomic
 
@@ -36,12 +36,14 @@ def require_sheet(path: Path, *, source: Path | None, overwrite: bool) -> None:
 def write_sheet(path: Path, pieces: Iterable[Piece]) -> None:
     """One piece is in memory at a time, and the file appears only once it is whole."""
     separator = _SEPARATORS[path.suffix.lower()]
-    with atomic(path) as staging, staging.open("w", encoding="utf-8", newline="") as file:
+    with atomic(path) as staging, staging.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
         # Every text is quoted, since a spreadsheet set to another separator would split one into new cells.
         writer = csv.writer(file, delimiter=separator or ",", quoting=csv.QUOTE_NONNUMERIC)
         for number, (record, text_columns) in enumerate(each for piece in pieces for each in _records(piece)):
             if separator is None:
-                file.write(json.dumps(record, ensure_ascii=False) + "\n")
+                file.write(
+                    json.dumps({name: value_of(each) for name, each in record.items()}, ensure_ascii=False) + "\n"
+                )
                 continue
             if not number:
                 writer.writerow([_cell(name, is_text=True) for name in record])

@@ -9,11 +9,13 @@ from tinysearch.architectures import Architecture
 from tinysearch.errors import InputError
 from tinysearch.exporting.records import ExportRecord
 from tinysearch.profiling.pricing import Profile
+from tinysearch.reporting.damage import damage_in
 from tinysearch.results import StatusResult
 from tinysearch.study.winners import Winners
 from tinysearch.supernet.records import TRAIN_COMMAND, Supernet, refinetune_cure
 from tinysearch.units import format_ms
 from tinysearch.workdir import WEIGHTS, Workdir, retrain_cure
+from tinysearch.workdir.data_files import warn_of_changed_data
 from tinysearch.workdir.paths import DEFAULT_WORKDIR
 from tinysearch.workdir.tensor_files import load_arrays
 
@@ -30,6 +32,12 @@ def status(workdir: Workdir) -> StatusResult:
             stages[name] = _profiled(workdir) if name == "profile" else describers[name](supernet) if supernet else None
         except InputError as error:
             stages[name], damaged[str(error)] = "damaged", None
+    # A record that cannot be read has been named above.
+    with suppress(InputError):
+        for fault in damage_in(supernet) if (supernet := Supernet.current(workdir)) else ():
+            named = fault.partition(" is missing")[0]
+            damaged |= {} if any(each.startswith(named) for each in damaged) else {fault: None}
+    warn_of_changed_data(workdir)
     unfinished = tuple(workdir.unfinished_verbs())
     following = next(iter(damaged), None) or _next(workdir, stages, unfinished)
     return StatusResult(workdir.root, stages, unfinished, tuple(damaged), _size(workdir.root), following)

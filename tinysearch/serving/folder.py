@@ -1,10 +1,11 @@
 """The export folder: its manifest, and writing it without harm to what is there."""
 
+import json
 import os
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -13,7 +14,9 @@ from tokenizers import Tokenizer
 from tinysearch.architectures import ModelSpec, Precision
 from tinysearch.dataset.columns import Columns
 from tinysearch.errors import InputError
+from tinysearch.progress import say, warn
 from tinysearch.results import Arch, Baseline, Latency
+from tinysearch.serving.ownership import changed_files, digest, set_aside
 from tinysearch.tasks import TaskSpec
 from tinysearch.tokenization import cutting_at, read_tokenizer
 from tinysearch.workdir import atomic, read_record, tidy, write_record
@@ -21,7 +24,9 @@ from tinysearch_latency import DeviceInfo, Serving
 
 MODEL = "model.onnx"
 MANIFEST = "tinysearch.json"
+CARD = "README.md"
 SUBNET = "subnet.safetensors"
+BATCH_NOTE = "In int8, a row's score depends on the other rows in its batch, since they are rounded together."
 # Where transformers.js and sentence-transformers look for the graph.
 _LINKED_MODEL = "onnx/model.onnx"
 _ALWAYS = (
@@ -31,7 +36,7 @@ _ALWAYS = (
     "tokenizer_config.json",
     "special_tokens_map.json",
     "config.json",
-    "README.md",
+    CARD,
 )
 _OWN_NAME = re.compile(r"(hf/)?(onnx/|\d_(Pooling|Dense)/)?\w+\.(json|onnx|safetensors|md)")
 _CURE = "Write it again with `tinysearch export --overwrite`."
@@ -82,6 +87,8 @@ class Manifest:
     interval: tuple[float, float] | None = None
     baselines: tuple[Baseline, ...] = ()
     warnings: tuple[str, ...] = ()
+    # The SHA-256 of each file as it was written.
+    digests: dict[str, str] = field(default_factory=dict)
 
     @property
     def FORMAT(self) -> int:
@@ -96,7 +103,14 @@ def existing_manifest(folder: Path, *, overwrite: bool) -> Manifest | None:
     if not os.access(nearest := next(path for path in (folder, *folder.parents) if path.exists()), os.W_OK):
         raise InputError(f"Cannot export to {folder}: {nearest} is not writable. Give another --out.")
     if (folder / MANIFEST).exists():
-        return None if overwrite else Export(folder).manifest
+        if overwrite:
+            return None
+        if changed := [name for name in Export(folder).changed if name != CARD]:
+            raise InputError(
+                f"{folder} has {', '.join(changed)}, changed since the export. Give another --out, or --overwrite, "
+                "which keeps a copy of each."
+            )
+        return Export(folder).manifest
     _require_none_of(folder, _ALWAYS)
     return None
 
@@ -107,12 +121,21 @@ def different_export(folder: Path) -> InputError:
 
 def remove_export(folder: Path) -> None:
     """Delete an export's own files, if there is one here, and nothing else."""
+    set_aside(folder, _maybe_edited(folder, {}))
     _remove(folder, _own_files(folder))
 
 
-def write_export(folder: Path, manifest: Manifest, files: Mapping[str, bytes]) -> None:
-    names, old = (*files, _LINKED_MODEL, MANIFEST), _own_files(folder)
+def write_export(folder: Path, manifest: Manifest, files: Mapping[str, bytes], *, overwrite: bool = False) -> None:
+    """Without `overwrite` it is the same model again, so a card that was edited stays in place."""
+    names, old, edited = (*files, _LINKED_MODEL, MANIFEST), _own_files(folder), _maybe_edited(folder, files)
+    digests = {name: digest(content) for name, content in files.items()}
+    digests[_LINKED_MODEL] = digests[MODEL]
+    if CARD in edited and not overwrite:
+        say(f"{folder / CARD} may hold edits, so it is left as it is. --overwrite writes a new one.")
+        files, edited = {**files, CARD: (folder / CARD).read_bytes()}, [name for name in edited if name != CARD]
+        digests[CARD] = Export(folder).manifest.digests.get(CARD, digests[CARD])
     _require_none_of(folder, [name for name in names if name not in old])
+    set_aside(folder, edited)
     for inner in {Path(name).parent for name in names}:
         tidy(folder / inner, "")
     # Every file is written in full before any is renamed, so a full disk leaves the old export whole.
@@ -124,7 +147,7 @@ def write_export(folder: Path, manifest: Manifest, files: Mapping[str, bytes]) -
             staged[_LINKED_MODEL].hardlink_to(staged[MODEL])
         except OSError:
             staged[_LINKED_MODEL].write_bytes(files[MODEL])
-        write_record(staged[MANIFEST], replace(manifest, files=names))
+        write_record(staged[MANIFEST], replace(manifest, files=names, digests=digests))
     _remove(folder, [name for name in old if name not in names])
 
 
@@ -136,6 +159,16 @@ def _own_files(folder: Path) -> Sequence[str]:
         return [name for name in Export(folder).manifest.files if _OWN_NAME.fullmatch(name)]
     except InputError:
         return (*_ALWAYS, MANIFEST)
+
+
+def _maybe_edited(folder: Path, new: Mapping[str, bytes]) -> list[str]:
+    """With no digests to go by, that is each small text file which would not stay the same."""
+    unknown = [name for name in _own_files(folder) if name.endswith((".md", ".json")) and "tokenizer.json" not in name]
+    with suppress(InputError):
+        if Export(folder).manifest.digests:
+            return Export(folder).changed
+        unknown = [name for name in unknown if name != MANIFEST]
+    return changed_files(folder, {name: digest(new.get(name, b"")) for name in unknown})
 
 
 def _require_none_of(folder: Path, names: Sequence[str]) -> None:
@@ -166,12 +199,35 @@ class Export:
         return read_record(self.folder / MANIFEST, Manifest, _CURE)
 
     @property
+    def changed(self) -> list[str]:
+        return changed_files(
+            self.folder, {name: each for name, each in self.manifest.digests.items() if _OWN_NAME.fullmatch(name)}
+        )
+
+    @property
+    def faults(self) -> list[str]:
+        """A file that is missing, or changed where a person would not edit it. Each comes with its cure."""
+        missing = [name for name in _own_files(self.folder) if name != CARD and not (self.folder / name).is_file()]
+        damaged = [name for name in self.changed if not _is_sound_text(self.folder / name)]
+        return [f"{self.folder / name} is missing or damaged. {_CURE}" for name in missing + damaged]
+
+    @property
     def model(self) -> bytes:
         path, size = self.folder / MODEL, self.manifest.size_bytes
-        if not path.is_file() or path.stat().st_size != size:
+        content = path.read_bytes() if path.is_file() else b""
+        if len(content) != size or self.manifest.digests.get(MODEL, found := digest(content)) != found:
             raise InputError(f"{path} is missing, or is not the {size:,}-byte file that was exported. {_CURE}")
-        return path.read_bytes()
+        return content
 
     @property
     def tokenizer(self) -> Tokenizer:
-        return cutting_at(read_tokenizer(self.folder / "tokenizer.json", _CURE), self.manifest.max_length)
+        tokenizer = read_tokenizer(path := self.folder / "tokenizer.json", _CURE)
+        if self.manifest.digests.get(path.name, found := digest(path.read_bytes())) != found:
+            warn(f"{path} has changed since the export, so its scores may not hold. {_CURE}")
+        return cutting_at(tokenizer, self.manifest.max_length)
+
+
+def _is_sound_text(path: Path) -> bool:
+    with suppress(ValueError):
+        return path.suffix == ".md" or (path.suffix == ".json" and json.loads(path.read_bytes()) is not None)
+    return False

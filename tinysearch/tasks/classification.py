@@ -59,7 +59,7 @@ class Classification(Detector):
     def read_labels(column: LabelColumn) -> list[str]:
         spelling = one_spelling(column.cells, column)
         labels = [spelling[cell] for cell in column.cells]
-        # A word among numeric labels, such as "n/a", is a class like any other, but seldom meant as one.
+        # A word among numeric labels, such as "unsure", is a class like any other, but seldom meant as one.
         words = {label for label in set(labels) if label and not is_number(label)}
         stray = [line for line, label in zip(column.lines, labels, strict=True) if label in words]
         if 0 < 2 * len(stray) < sum(map(bool, labels)):

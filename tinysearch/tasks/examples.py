@@ -1,7 +1,9 @@
 """Rows of text, with or without labels, whatever file they came from."""
 
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import TypeAlias
 
 import numpy as np
@@ -42,11 +44,23 @@ def label_names(labels: Iterable[str]) -> tuple[str, ...]:
     return tuple(sorted(names, key=float) if all(map(is_number, names)) else names)
 
 
+@lru_cache(maxsize=2**16)
+def label_key(name: str) -> str:
+    """The same for labels that look alike or differ only in spacing, letter case or a final full stop."""
+    visible = (
+        each
+        for each in unicodedata.normalize("NFKC", name)
+        if each.isspace() or unicodedata.category(each) not in ("Cf", "Cc")
+    )
+    key = " ".join("".join(visible).replace("\ufe0f", "").split())
+    # The case of a lone letter may be all that tells two classes apart.
+    return key.casefold().removesuffix(".") if len(key) > 1 else key
+
+
 def class_index(classes: Sequence[str], names: Iterable[str | None]) -> Indices:
-    # Another file may spell the same label in another letter case.
-    index = {name.casefold(): place for place, name in enumerate(classes) if len(name) > 1}
-    index |= {name: place for place, name in enumerate(classes)}
-    places = [index.get(name, index.get(name.casefold(), NO_TARGET)) if name else NO_TARGET for name in names]
+    """Another file may spell the same label in another way."""
+    exact, alike = ({spelt(name): place for place, name in enumerate(classes)} for spelt in (str, label_key))
+    places = [exact.get(name, alike.get(label_key(name), NO_TARGET)) if name else NO_TARGET for name in names]
     return np.array(places, dtype=np.int64)
 
 

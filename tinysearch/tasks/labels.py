@@ -1,7 +1,6 @@
 """A file's label column, and what several tasks need in order to read one or to tell that it is theirs."""
 
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -10,11 +9,14 @@ from pathlib import Path
 
 from tinysearch.errors import InputError, first_few
 from tinysearch.table import is_number
-from tinysearch.tasks.examples import Texts, label_names
+from tinysearch.tasks.examples import Texts, label_key, label_names
 
 # 1.0 and 1E+00, but not 01 or 1E5, which are more likely codes.
 _WRITTEN_AS_FLOAT = re.compile(r"-?\d+(\.\d+|(\.\d+)?[eE][-+]\d+)")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_MAY_BE_MISSING = frozenset({"na", "n/a", "n.a.", "null", "nil", "none", "nan", "missing", "undefined", "-", "--", "?"})
+# As spreadsheets, pandas and databases write it.
+_SURELY_MISSING = re.compile(r"#(N/A|NULL!|VALUE!|REF!|NAME\?|NUM!|DIV/0!|NV)|<NA>|NaN|\\N")
 JOINER = re.compile(r"\s*[,;|]\s*")
 _LIST = re.compile(r"\[(|[\d\s.]+|.*[,'\"].*)\]|\{.*:.*\}", re.DOTALL)
 # Half-star ratings, 0 to 5, are still a fixed set of classes.
@@ -33,6 +35,26 @@ class LabelColumn:
 
     def refusal(self, row: int, fault: str) -> InputError:
         return InputError(f"{self.path}, line {self.lines[row]}: {fault}")
+
+    def blank_missing(self) -> set[int]:
+        """Empty each cell that says "missing", and give their rows. Among words, most such could be a class."""
+        names = {*self.cells} - {""}
+        marks = {name for name in names if name.casefold() in _MAY_BE_MISSING or _SURELY_MISSING.fullmatch(name)}
+        if not marks:
+            return set()
+        rest = names - marks
+        are_words = len(rest) < 2 or not all(_are_numbers([name]) or name.startswith(("[", "{")) for name in rest)
+        missing = {name for name in marks if not are_words or _SURELY_MISSING.fullmatch(name)}
+        # "none" is a usual class, unless it is written as Python writes it, and the others are not.
+        is_usual = {"none", *["None"] * any(name[0].isupper() for name in rest)}
+        if doubtful := sorted(marks - missing - is_usual):
+            cure = "If it means that the label is missing, leave the cell empty."
+            self.notes.append(f"{self.path}: {first_few(doubtful)} counts as a class. {cure}")
+        if missing:
+            self.notes.append(f"{self.path}: took {first_few(sorted(missing))} to mean that a row has no label.")
+        rows = {row for row, cell in enumerate(self.cells) if cell in missing}
+        self.cells[:] = ["" if cell in missing else cell for cell in self.cells]
+        return rows
 
 
 @dataclass(frozen=True)
@@ -77,14 +99,15 @@ def one_spelling(labels: list[str], column: LabelColumn) -> dict[str, str]:
     for label, _ in Counter(labels).most_common():
         is_whole = _WRITTEN_AS_FLOAT.fullmatch(label) and float(label).is_integer()
         plain = str(int(float(label))) if is_whole else label
-        key = unicodedata.normalize("NFKC", plain)
-        # The case of a lone letter may be all that tells two classes apart.
-        key = key.casefold().removesuffix(".") if len(key) > 1 else key
-        spelling[label] = usual.setdefault(key, plain)
+        plain = plain if label_key(plain) else ""
+        spelling[label] = usual.setdefault(label_key(plain), plain)
         if spelling[label] != plain:
             respelt.append(label)
     if respelt:
         column.notes.append(f"{column.path}: merged {first_few(respelt)} with the same labels as usually spelt.")
+    if twins := sorted(key for key in usual if len(key) == 1 and key != key.lower() and key.lower() in usual):
+        pairs = first_few([f"{key} and {key.lower()}" for key in twins])
+        column.notes.append(f"{column.path}: {pairs} are different classes. If they mean the same, spell them alike.")
     return spelling
 
 

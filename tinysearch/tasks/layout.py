@@ -6,6 +6,11 @@ from pathlib import Path
 
 from tinysearch.table import Table, name_key, sample_of
 
+# A name in an earlier tier beats one in a later tier. Two in the same tier are ambiguous.
+TEXT_NAMES = (
+    "text sentence",
+    "message review content body comment tweet utterance document query question input prompt description",
+)
 LABEL_NAMES = (
     "label labels goldlabel",
     "class target y category intent sentiment quality isduplicate",

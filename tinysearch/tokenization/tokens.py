@@ -12,6 +12,7 @@ from tinysearch.tokenization.batches import Tokens
 
 # Encodings are bulky, so only this many exist at once.
 CHUNK_ROWS = 4096
+_LONG_CHARACTERS = 20_000
 
 
 def read_tokenizer(path: Path, cure: str) -> Tokenizer:
@@ -47,7 +48,10 @@ def tokenize(tokenizer: Tokenizer, texts: Sequence[tuple[str, ...]]) -> Tokens:
     """Encode single texts or pairs, counting the rows that the tokenizer cuts."""
     ids, second_starts, rows_cut = [], [], 0
     for start in range(0, len(texts), CHUNK_ROWS):
-        chunk = [row[0] if len(row) == 1 else row for row in texts[start : start + CHUNK_ROWS]]
+        rows = texts[start : start + CHUNK_ROWS]
+        if max(len(text) for row in rows for text in row) > _LONG_CHARACTERS:
+            rows = [tuple(_part_that_is_read(tokenizer, text) for text in row) for row in rows]
+        chunk = [row[0] if len(row) == 1 else row for row in rows]
         encodings = tokenizer.encode_batch_fast(chunk)
         ids += [np.array(encoding.ids, dtype=np.int32) for encoding in encodings]
         second_starts += [second_start(encoding) for encoding in encodings]
@@ -57,6 +61,17 @@ def tokenize(tokenizer: Tokenizer, texts: Sequence[tuple[str, ...]]) -> Tokens:
             one_more = cutting_at(tokenizer, limit + 1).encode_batch_fast(at_limit)
             rows_cut += sum(len(encoding) > limit for encoding in one_more)
     return Tokens(ids, np.array(second_starts, dtype=np.int64), rows_cut)
+
+
+def _part_that_is_read(tokenizer: Tokenizer, text: str) -> str:
+    """A tokenizer works through all of a text before it cuts it. A part that overflows well gives the same tokens."""
+    size, cut = _LONG_CHARACTERS, tokenizer.truncation
+    while cut and size < len(text):
+        part, half = (text[-each:] if cut["direction"] == "left" else text[:each] for each in (size, size // 2))
+        if len(tokenizer.encode(half)) == cut["max_length"]:
+            return part
+        size *= 4
+    return text
 
 
 def report_cut(rows_cut: int, rows: int, max_length: int, cure: str) -> None:

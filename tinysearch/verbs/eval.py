@@ -21,7 +21,7 @@ def eval(folder: Path, settings: Settings) -> EvalResult:
     model, out = Model(Export(folder)), settings.out if "out" in settings.stated else None
     if settings.data is None:
         raise InputError("There is nothing to score. Give a labelled file as --data.")
-    reading = ReadOptions(settings.text, settings.label)
+    reading = ReadOptions(settings.text, settings.label, encoding=settings.encoding, split="test")
     if settings.against is None:
         if out:
             raise InputError("In `eval`, --out is for the disagreements with another model. Name that with --against.")

@@ -1,6 +1,6 @@
 """`tinysearch predict`: run an export on texts, or on a file's rows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 from tinysearch.config.settings import Settings
@@ -10,14 +10,14 @@ from tinysearch.progress import Progress, say, warn
 from tinysearch.reporting.sheets import Piece, require_sheet, write_sheet
 from tinysearch.results import PredictResult
 from tinysearch.serving.folder import Export
-from tinysearch.serving.model import Model
+from tinysearch.serving.model import Input, Model
 from tinysearch.table import Table
 from tinysearch.tasks import Detector, Texts
 from tinysearch.tokenization import report_cut
 
 
-def predict(folder: Path, texts: Sequence[str | Sequence[str]], settings: Settings) -> PredictResult:
-    if bool(len(texts)) == bool(settings.data):
+def predict(folder: Path, texts: Input | None, settings: Settings) -> PredictResult:
+    if (texts is not None) == bool(settings.data):
         raise InputError("Give either texts or --data FILE to predict on.")
     model, out = Model(Export(folder)), settings.out if "out" in settings.stated else None
     if settings.top and not isinstance(model.task, Detector):
@@ -42,17 +42,20 @@ def predict(folder: Path, texts: Sequence[str | Sequence[str]], settings: Settin
     return PredictResult(predictions, rows, rows_cut, out, settings.top)
 
 
-def _tables(
-    model: Model, texts: Sequence[str | Sequence[str]], settings: Settings
-) -> Iterator[tuple[Table, tuple[str, ...], Texts]]:
+def _tables(model: Model, texts: Input | None, settings: Settings) -> Iterator[tuple[Table, tuple[str, ...], Texts]]:
     """Each piece of the input, the names of its text columns, and its texts."""
     columns = model.export.manifest.columns
     if settings.data is None:
+        assert texts is not None
         rows = model.as_rows(texts)
         yield Table(columns.text, list(map(list, rows)), list(range(1, len(rows) + 1))), columns.text, rows
         return
-    reading = ReadOptions(settings.text, task=model.task.name, labelled=False, like=columns)
-    for number, (table, piece) in enumerate(stream_texts(settings.data, reading)):
+    reading = ReadOptions(
+        settings.text, task=model.task.name, labelled=False, like=columns, encoding=settings.encoding, split="test"
+    )
+    for number, (table, piece) in enumerate(
+        stream_texts(settings.data, reading, typed=settings.out.suffix.lower() == ".jsonl")
+    ):
         if not number:
             say(f"{settings.data.name}: text in {' and '.join(map(repr, piece.columns.text))}.")
         for note in piece.notes:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from tinysearch.config.clock import Allowance
-from tinysearch.config.settings import INCIDENTAL_SETTINGS, TRAINING_SETTINGS, Settings
+from tinysearch.config.settings import FILE_SETTINGS, INCIDENTAL_SETTINGS, TRAINING_SETTINGS, Settings
 from tinysearch.errors import InputError
 from tinysearch.reporting.labelling import write_rows_to_label
 from tinysearch.results import TrainResult
@@ -14,6 +14,7 @@ from tinysearch.supernet.task_job import prepare_task_job
 from tinysearch.supernet.text_job import prepare_text_job
 from tinysearch.supernet.training import finished_supernet, restore_student, train_or_reuse, untrained_supernet
 from tinysearch.workdir import Workdir
+from tinysearch.workdir.data_files import note_data_files
 
 # Without a supernet to train, the teacher's shares of the time are taken from this much of it.
 _PREPARING_SHARE = 0.7
@@ -68,6 +69,7 @@ def make_current(supernet: Supernet, job: Job, settings: Settings, allowance: Al
         answers = job.teacher_outputs(supernet.workdir.teacher_outputs(supernet.record.outputs_key))
         write_rows_to_label(supernet.rows_to_label, answers)
     settings.remember(TRAINING_SETTINGS, supernet.key)
+    note_data_files(supernet.workdir, supernet.key, (getattr(settings, name) for name in FILE_SETTINGS))
     supernet.workdir.unfinished("train", supernet.key).end()
 
 

@@ -8,8 +8,8 @@ import hashlib
 import json
 import secrets
 import shutil
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
@@ -131,6 +131,20 @@ class Workdir:
         state = self._state()
         merged = {name: value for name, value in {**state.settings, **settings}.items() if value is not None}
         write_record(self._state_path, _State(merged, supernet or state.supernet))
+
+    @contextmanager
+    def forgetting_on_error(self, names: Collection[str]) -> Iterator[None]:
+        """If the work fails, these settings go back to what they were, since one of them may be the cause."""
+        before: dict[str, Any] = {}
+        with suppress(InputError):
+            before = self.remembered()
+        try:
+            yield
+        except Exception:
+            with suppress(InputError, OSError):
+                if changed := [name for name in names if self.remembered().get(name) != before.get(name)]:
+                    self.remember({name: before.get(name) for name in changed})
+            raise
 
     @contextmanager
     def locked(self, *, shared: bool = False) -> Iterator[None]:
