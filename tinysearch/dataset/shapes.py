@@ -22,7 +22,7 @@ _LISTS_OF_TEXTS = (
 _CLASS_NAMES = (*LABEL_NAMES[0].split(), "tag", *LABEL_NAMES[1].split(), "name")
 # No sentence begins with such a word, line after line.
 _CODE = re.compile(r"[^\W\d]+[_:/]\w[\w:/-]*|[A-Z]{3,}")
-_ROWS_FOR_A_CLASS = 5
+_ROWS_FOR_A_CLASS, _MOST_LONE = 5, 0.01
 
 
 def with_a_row_for_each_text(layout: Layout) -> Layout:
@@ -56,6 +56,8 @@ def with_first_word_as_label(layout: Layout, *, labelled: bool | None, was_so: b
     firsts = Counter(row[0].partition(" ")[0] for row in sample_of(layout.table.rows) if row[0])
     are_few = 1 < len(firsts) <= firsts.total() / _ROWS_FOR_A_CLASS
     are_codes = all(is_number(each) or _CODE.fullmatch(each) for each in firsts)
+    # Prose repeats its first words too, but many of them occur only once.
+    are_few = are_few and (are_codes or list(firsts.values()).count(1) <= _MOST_LONE * firsts.total())
     is_stated = layout.label == "1" or layout.text == ("2",)
     is_inferred = (was_so or labelled is not False) and (are_codes or (labelled and are_few))
     if not (is_stated or (is_inferred and (are_few or was_so))):
