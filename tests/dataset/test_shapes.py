@@ -76,6 +76,40 @@ def test_first_words_that_may_be_prose_stay_text_until_the_flag_is_given():
     assert read(SHAPES["first-word.train"], "a.txt", label="none").examples.texts[0] == (f"0 {ROWS[0][0]}",)
 
 
+def test_lines_that_needed_the_flag_are_read_alike_later():
+    content = "".join(f"{('bad', 'good')[int(label)]} {text}\n" for text, label in ROWS)
+    first = read(content, "a.txt", label="1")
+    for labelled in (True, None, False):
+        assert read(content, "a.txt", like=first.columns, labelled=labelled).examples.texts == first.examples.texts
+    assert read("so very dull\n", "a.txt", like=first.columns, labelled=False).examples.texts == [("so very dull",)]
+
+
+@pytest.mark.parametrize(
+    ("firsts", "options"), [(("INFO", "ERROR"), {}), (("1998", "2004"), {}), ("01", {"classes": "ab"})]
+)
+def test_unlabelled_lines_keep_their_first_word(firsts, options):
+    content = "".join(f"{firsts[int(label)]} {text}\n" for text, label in ROWS)
+    assert read(content, "a.txt", **options).examples.texts == [(line,) for line in content.splitlines()]
+
+
+def test_columns_of_texts_and_rows_with_lists_stay_what_they_are():
+    texts = [text for text, _ in ROWS]
+    assert read({"anchor": texts, "positive": texts[::-1], "negative": texts[1:] + texts[:1]}).task == "ranking"
+    assert read({"text": texts, "author": texts, "url": texts}, text=["text"], labelled=False).columns.text == ("text",)
+    rows = [
+        {"name": f"n{at}", "text": text, "questions": ["is it so"], "polarity": label}
+        for at, (text, label) in enumerate(ROWS)
+    ]
+    assert read(rows).examples.labels == [label for _, label in ROWS]
+    rows = [{"title": f"非常好看{at}", "label": at % 2, "user": {"description": "a b c"}} for at in range(20)]
+    assert read(rows).columns.text == ("title",)
+
+
+def test_a_task_that_nobody_annotated_is_skipped():
+    rows = label_studio(lambda label: {"choices": ["all", f"only {label}"]})
+    assert len(read([*rows, rows[0] | {"annotations": []}]).examples) == len(rows)
+
+
 def test_two_even_lists_name_the_flags_that_settle_them():
     content = {"ham": BY_CLASS["0"][:20], "spam": BY_CLASS["1"]}
     with pytest.raises(InputError, match=r"--task classification .* --text ham,spam"):

@@ -242,7 +242,7 @@ def test_label_spellings(read, written, expected, note):
     assert note in dataset.notes[0] if note else not dataset.notes
 
 
-@pytest.mark.parametrize("mark", ["NA", "null", "-", "#N/A", "nan"])
+@pytest.mark.parametrize("mark", ["NA", "null", "?", "#N/A", "nan"])
 @pytest.mark.parametrize(
     ("labels", "task"),
     [
@@ -255,6 +255,11 @@ def test_a_missing_label_never_changes_the_task(read, mark, labels, task):
     dataset = read(labelled([*labels, mark]))
     assert (dataset.task, dataset.examples) == (task, read(labelled(labels)).examples)
     assert repr(mark) in dataset.notes[0]
+
+
+def test_none_is_an_answer_and_no_missing_label(read):
+    assert read(labelled([["a"], ["a", "b"], "none"])).examples.labels == ['["a"]', '["a", "b"]', "[]"]
+    assert read(labelled([1, 2, "none"])).examples.labels == ["1", "2", "none"]
 
 
 def test_another_file_may_spell_a_class_with_invisible_characters():

@@ -43,13 +43,22 @@ def test_an_edited_card_outlives_every_export(workdir, out, has_digests):
     assert [each.read_text() for each in out.glob("README.md.*")] == [card]
 
 
-def test_another_edited_file_needs_overwrite_and_is_then_kept(workdir, out):
+@pytest.mark.parametrize("name", ["config.json", "tinysearch.json"])
+def test_another_edited_file_needs_overwrite_and_is_then_kept(workdir, out, name):
     for note in ("first", "second"):
-        edit_json(out / "config.json", note=note)
-        with pytest.raises(InputError, match=r"config\.json, changed since.*--overwrite"):
+        edit_json(out / name, note=note)
+        with pytest.raises(InputError, match=rf"{name}, changed since.*--overwrite"):
             tinysearch.export(workdir=workdir, out=out)
         tinysearch.export(workdir=workdir, out=out, overwrite=True)
     assert [json.loads(each.read_text())["note"] for each in sorted(out.glob("*.edited*"))] == ["first", "second"]
+
+
+def test_without_digests_only_an_edited_tokenizer_is_copied(workdir, out):
+    for change in ({}, {"normalizer": {"type": "NFC"}}):
+        edit_json(out / "tinysearch.json", digests=None)
+        edit_json(out / "tokenizer.json", **change)
+        tinysearch.export(workdir=workdir, out=out)
+        assert [each.name for each in out.glob("*.edited*")] == ["tokenizer.json.edited"] * bool(change)
 
 
 ROW = {"id": 17, "text": " a great film", "ok": True, "meta": {"a": [0.5, None]}, "note": None, "x": 1.5, "code": "007"}

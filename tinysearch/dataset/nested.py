@@ -1,14 +1,15 @@
 """Fields within a cell's JSON, as columns that are named by dotted paths."""
 
-import json
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from tinysearch.errors import InputError, first_few
+from tinysearch.files.cells import cells_of
 from tinysearch.table import Table, read_nested, sample_of
-from tinysearch.tasks.layout import LABEL_NAMES, TEXT_NAMES, Layout, name_tier
+from tinysearch.tasks.layout import LABEL_NAMES, TEXT_NAMES, Layout, name_tier, names_an_id
 
 # Where Label Studio keeps the first answer's choices, and where spaCy keeps a text's classes.
 _KNOWN_LABELS = ("annotations.0.result.value.choices", "cats")
@@ -36,10 +37,11 @@ def with_nested_roles(layout: Layout, *, labelled: bool) -> Layout:
             path for name in nested for cell in table.column(name) for path in _paths(name, read_nested(cell))
         )
     ]
-    has_prose = any(
-        name_tier(name, TEXT_NAMES) or "".join(cells).count(" ") > len(cells) for name, cells in flat.items()
+    varied = (name for name, cells in flat.items() if 2 * len({*cells}) > len(cells) and not names_an_id(name))
+    has_text = any(name_tier(name, TEXT_NAMES) for name in flat) or any(
+        re.search(r"[^\W\d]{2}", flat[name][0]) for name in varied if "annotations" not in nested
     )
-    text = layout.text or (() if has_prose else _best_named(layout, paths, TEXT_NAMES, "text"))
+    text = layout.text or (() if has_text else _best_named(layout, paths, TEXT_NAMES, "text"))
     layout = with_paths(replace(layout, text=text), text)
     if layout.label or not labelled or any(name_tier(name, LABEL_NAMES) for name in table.names):
         return layout
@@ -94,10 +96,10 @@ def _cells_at(table: Table, path: str) -> list[str]:
     steps = path.removeprefix(f"{column}.").split(".")
     rows = [list(_values_at(read_nested(cell), steps)) for cell in table.column(column)]
     has_several = any(len(values) > 1 for values in rows)
-    values = (row if has_several and row else next(iter(row), "") for row in rows)
-    return [
-        each.strip() if isinstance(each, str) else json.dumps(each, ensure_ascii=False, default=str) for each in values
-    ]
+    # Where the whole cell is empty, as for a task that nobody has annotated, no list is known to be empty.
+    blanks = ("<NA>" if has_several and cell in ("", "[]") else "" for cell in table.column(column))
+    values = (row if has_several and row else next(iter(row), blank) for row, blank in zip(rows, blanks, strict=True))
+    return cells_of(values, path, 1)
 
 
 def _values_at(value: object, steps: list[str]) -> Iterator[object]:

@@ -54,7 +54,8 @@ class ReadOptions:
 
     @property
     def request(self) -> dict[str, Any]:
-        by_class = bool(self.task and TASKS[self.task].one_class_per_row) and self.labelled is not False
+        by_class = TASKS[self.task].one_class_per_row if self.task else None
+        by_class = None if by_class and self.labelled is False else by_class
         return {"header_names": self.header_names, "encoding": self.encoding, "split": self.split, "by_class": by_class}
 
     @property
@@ -96,11 +97,12 @@ def _reshaped(table: Table, path: Path, reading: ReadOptions) -> Layout:
     layout = Layout(path, table, tuple(reading.text or ()), reading.label, reading.task, reading.group)
     labelled, like = _wants_labels(layout, reading), reading.like or Columns((), None)
     layout = replace(layout, label=None) if labelled is False else layout
-    layout = with_first_word_as_label(layout, labelled=labelled, was_so=(like.text, like.label) == (("2",), "1"))
+    may_infer = labelled is not False and not reading.classes and (labelled or not like.text)
+    layout = with_first_word_as_label(layout, like.label, labelled=labelled, may_infer=bool(may_infer))
     layout = with_paths(layout, (*layout.text, layout.label, layout.group, *like.text, like.label))
     if not (like.text and {*like.text, like.label or like.text[0]} <= {*layout.table.names}):
         layout = with_nested_roles(layout, labelled=labelled is not False)
-    return with_a_row_for_each_text(layout)
+    return with_a_row_for_each_text(layout, like.text)
 
 
 def _interpret(layout: Layout, reading: ReadOptions) -> Dataset:

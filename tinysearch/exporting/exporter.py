@@ -1,6 +1,5 @@
 """Writing one export, once the very bytes in it have been checked, timed and scored."""
 
-import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from importlib import metadata
@@ -29,12 +28,19 @@ from tinysearch.profiling.shares import time_shares
 from tinysearch.profiling.targets import Fleet, Target
 from tinysearch.progress import say, warn
 from tinysearch.results import ExportResult
-from tinysearch.serving.folder import BATCH_NOTE, MANIFEST, Manifest, different_export, existing_manifest, write_export
+from tinysearch.serving.folder import (
+    BATCH_NOTE,
+    MANIFEST,
+    Manifest,
+    different_export,
+    existing_manifest,
+    identity_of,
+    write_export,
+)
 from tinysearch.study.scoring import assess_graph
 from tinysearch.study.winners import Choice
 from tinysearch.supernet.loaded import LoadedSupernet
-from tinysearch.workdir import fingerprint, named
-from tinysearch_latency import Graph
+from tinysearch.workdir import named
 
 _MOST_INT8_DROP = 0.01
 _MOST_TEACHER_TOKENS = 6000
@@ -92,17 +98,12 @@ def export_choice(
     shipped = loaded.judge.shipped(subnet)
     graph, dialect = graph_that_agrees(loaded, shipped, precision, fleet.dialect, fleet)
     spec, score = plan_scoring(loaded, subnet, Runner(graph.model), fleet.first.serving.batch, config.thresholds)
-
-    def identity_of(graph: Graph) -> str:
-        return fingerprint(hashlib.sha256(graph.model).hexdigest(), loaded.tokenizer.to_str(), spec.key_inputs)
-
-    identity = identity_of(graph)
+    identity = identity_of(graph.model, loaded.tokenizer, spec)
     if existing and existing.identity != identity:
         # The same model with no zero points is mended, not refused.
         older = replace(dialect, states_zero=False)
-        if existing.identity != identity_of(
-            build_graph(shipped.spec, shipped.architecture, shipped.arrays(), precision, older)
-        ):
+        unmended = build_graph(shipped.spec, shipped.architecture, shipped.arrays(), precision, older)
+        if existing.identity != identity_of(unmended.model, loaded.tokenizer, spec):
             raise different_export(folder)
 
     if precision == "int8" and fleet.first.serving.batch > 1:

@@ -83,7 +83,9 @@ def read_grid(grid: Grid, path: Path, *, header_names: Set[str]) -> Reading:
     def records() -> Iterator[Record]:
         skipped, ragged, aside, ragged_width = Tally(), Tally(), Tally(), 0
         for line, cells, row in body(skipped):
-            if len(row) > beside and any(row[beside:]) and not any(row[len(header) :]):
+            # A text that broke at two commas goes on with a space, as no note begins.
+            is_note = len(row) > beside and next((cell for cell in cells[beside:] if cell.strip()), " ")[0] != " "
+            if is_note and not any(row[len(header) :]):
                 aside.add(line)
                 del row[beside:]
             if len(row) != width:
@@ -148,7 +150,11 @@ def _is_question_above(cell: str, values: Counter[str]) -> bool:
     """As a form heads its answers: far longer than any of them, or with a question mark that none has."""
     if values.total() < HEADER_WITHIN // 2 or cell in values or not _is_closed_set(values):
         return False
-    is_asking = cell.endswith(("?", ":", "\uff1f")) and not any(each.endswith(cell[-1]) for each in values)
+    is_asking = (
+        (" " in cell or not cell.isascii())
+        and cell.endswith(("?", ":", "\uff1f"))
+        and not any(each.endswith(cell[-1]) for each in values)
+    )
     return is_asking or len(cell.split()) > _MOST_WORDS_IN_A_NAME + max(len(each.split()) for each in values)
 
 

@@ -145,6 +145,8 @@ def _from_classes(document: dict[str, Any], file: TextFile, request: Request) ->
         return None
     if 2 * named >= len(lists) and (is_even or not request.by_class):
         return None
+    if is_even and not request.by_class and (named or request.by_class is False or "anchor" in document):
+        return None
     if is_even and len(lists) == 2 and not request.by_class:
         raise InputError(
             f"In {file.path}, {first_few(list(document))} could be two classes with their texts, or two columns. "

@@ -19,14 +19,14 @@ _LINES_SHOWN = 5
 class Request:
     """What a reader is told. `header_names` are the name keys that mark a row as a header.
 
-    `split` chooses from a file of several. With `by_class`, an object of lists of texts is not taken for columns.
+    `split` chooses from a file of several. `by_class` says whether lists of texts are classes, if that is known.
     If `typed`, each cell also keeps the value that it was made from.
     """
 
     header_names: Set[str]
     encoding: str | None = None
     split: str = "train"
-    by_class: bool = False
+    by_class: bool | None = None
     typed: bool = False
 
     def cells(self, values: Iterable[object], source: object, line: int) -> list[str]:

@@ -103,6 +103,8 @@ class TextFile:
             with self._bytes() as stream, io.TextIOWrapper(stream, self.encoding, errors) as text:
                 yield text
         except UnicodeDecodeError:
+            if errors != "strict":
+                raise self._not_text(1, f"bytes that are not {self.encoding}") from None
             with self._text("replace") as text:
                 line = next((number for number, each in enumerate(text, start=1) if "\ufffd" in each), 1)
             raise self._not_text(line, f"bytes that are not {self.encoding}") from None

@@ -160,9 +160,14 @@ def pack_splits(
     for split, path in files.items():
         if path:
             keys[split] = fingerprint(
-                content_hash(path), config.text, tokenizer.to_str(), *filter(None, [config.encoding])
+                content_hash(path),
+                config.text,
+                tokenizer.to_str(),
+                *filter(None, [config.encoding, path == config.data and split != "train" and split]),
             )
-            reading = ReadOptions(config.text, labelled=False, encoding=config.encoding)
+            reading = ReadOptions(
+                config.text, labelled=False, encoding=config.encoding, split={"valid": "validation"}.get(split, split)
+            )
             rows[split] = pack(path, reading, tokenizer, length, workdir.corpus(keys[split])).rows
     most = max(1, _MOST_HELD_OUT_TOKENS // length)
     held_out = {

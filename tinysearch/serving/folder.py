@@ -16,10 +16,10 @@ from tinysearch.dataset.columns import Columns
 from tinysearch.errors import InputError
 from tinysearch.progress import say, warn
 from tinysearch.results import Arch, Baseline, Latency
-from tinysearch.serving.ownership import changed_files, digest, set_aside
+from tinysearch.serving.ownership import changed_files, digest, manifest_digest, set_aside
 from tinysearch.tasks import TaskSpec
 from tinysearch.tokenization import cutting_at, read_tokenizer
-from tinysearch.workdir import atomic, read_record, tidy, write_record
+from tinysearch.workdir import atomic, fingerprint, read_record, record_text, tidy, write_record
 from tinysearch_latency import DeviceInfo, Serving
 
 MODEL = "model.onnx"
@@ -96,6 +96,10 @@ class Manifest:
         return 1 if self.goal.reject_below is None and not self.goal.sigmoid else 2
 
 
+def identity_of(model: bytes, tokenizer: Tokenizer, goal: TaskSpec) -> str:
+    return fingerprint(digest(model), tokenizer.to_str(), goal.key_inputs)
+
+
 def existing_manifest(folder: Path, *, overwrite: bool) -> Manifest | None:
     """The export that writing here would replace, unless that is allowed. Other people's files are never replaced."""
     if blocker := next((path for path in (folder, *folder.parents) if path.exists() and not path.is_dir()), None):
@@ -147,7 +151,8 @@ def write_export(folder: Path, manifest: Manifest, files: Mapping[str, bytes], *
             staged[_LINKED_MODEL].hardlink_to(staged[MODEL])
         except OSError:
             staged[_LINKED_MODEL].write_bytes(files[MODEL])
-        write_record(staged[MANIFEST], replace(manifest, files=names, digests=digests))
+        digests[MANIFEST] = manifest_digest(record_text(manifest := replace(manifest, files=names)))
+        write_record(staged[MANIFEST], replace(manifest, digests=digests))
     _remove(folder, [name for name in old if name not in names])
 
 
@@ -168,6 +173,11 @@ def _maybe_edited(folder: Path, new: Mapping[str, bytes]) -> list[str]:
         if Export(folder).manifest.digests:
             return Export(folder).changed
         unknown = [name for name in unknown if name != MANIFEST]
+        export = Export(folder)
+        # The identity vouches for the two large files.
+        unknown += [MODEL, "tokenizer.json"]
+        if identity_of(export.model, export.tokenizer, export.manifest.goal) == export.manifest.identity:
+            del unknown[-2:]
     return changed_files(folder, {name: digest(new.get(name, b"")) for name in unknown})
 
 
@@ -200,9 +210,10 @@ class Export:
 
     @property
     def changed(self) -> list[str]:
-        return changed_files(
-            self.folder, {name: each for name, each in self.manifest.digests.items() if _OWN_NAME.fullmatch(name)}
-        )
+        known = {name: each for name, each in self.manifest.digests.items() if _OWN_NAME.fullmatch(name)}
+        own = manifest_digest((self.folder / MANIFEST).read_bytes())
+        is_edited = known.pop(MANIFEST, own) != own
+        return changed_files(self.folder, known) + [MANIFEST] * is_edited
 
     @property
     def faults(self) -> list[str]:

@@ -1,6 +1,7 @@
 """Which files in an export's folder are as tinysearch wrote them, and keeping those that are not."""
 
 import hashlib
+import json
 import os
 from collections.abc import Iterable, Mapping
 from itertools import count
@@ -13,12 +14,14 @@ def digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
+def manifest_digest(content: bytes | str) -> str:
+    """Of all that it holds but the digests, of which this is one."""
+    return digest(json.dumps(json.loads(content) | {"digests": None}, sort_keys=True).encode())
+
+
 def changed_files(folder: Path, digests: Mapping[str, str]) -> list[str]:
-    return [
-        name
-        for name, known in digests.items()
-        if (folder / name).is_file() and digest((folder / name).read_bytes()) != known
-    ]
+    present = (name for name in digests if (folder / name).is_file())
+    return [name for name in present if digest((folder / name).read_bytes()) != digests[name]]
 
 
 def set_aside(folder: Path, names: Iterable[str]) -> None:

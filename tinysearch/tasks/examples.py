@@ -52,7 +52,7 @@ def label_key(name: str) -> str:
         for each in unicodedata.normalize("NFKC", name)
         if each.isspace() or unicodedata.category(each) not in ("Cf", "Cc")
     )
-    key = " ".join("".join(visible).replace("\ufe0f", "").split())
+    key = " ".join("".join(visible).replace("\ufe0f", "").split()).removeprefix("__label__")
     # The case of a lone letter may be all that tells two classes apart.
     return key.casefold().removesuffix(".") if len(key) > 1 else key
 

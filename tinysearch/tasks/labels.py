@@ -43,17 +43,20 @@ class LabelColumn:
         if not marks:
             return set()
         rest = names - marks
-        are_words = len(rest) < 2 or not all(_are_numbers([name]) or name.startswith(("[", "{")) for name in rest)
+        are_words = len(rest) < 2 or not all(_are_numbers([name]) or _LIST.fullmatch(name) for name in rest)
         missing = {name for name in marks if not are_words or _SURELY_MISSING.fullmatch(name)}
+        # Beside lists, these are the empty one. Beside a few whole numbers, "none" is the grade below them.
+        nothing = {name for name in missing if name in ("none", "-") and not _are_numbers([*rest])}
+        missing -= nothing | ({"none"} if len(rest) <= _MOST_FRACTIONAL_CLASSES else set())
         # "none" is a usual class, unless it is written as Python writes it, and the others are not.
         is_usual = {"none", *["None"] * any(name[0].isupper() for name in rest)}
-        if doubtful := sorted(marks - missing - is_usual):
+        if doubtful := sorted(marks - missing - nothing - is_usual):
             cure = "If it means that the label is missing, leave the cell empty."
             self.notes.append(f"{self.path}: {first_few(doubtful)} counts as a class. {cure}")
         if missing:
             self.notes.append(f"{self.path}: took {first_few(sorted(missing))} to mean that a row has no label.")
         rows = {row for row, cell in enumerate(self.cells) if cell in missing}
-        self.cells[:] = ["" if cell in missing else cell for cell in self.cells]
+        self.cells[:] = ["" if cell in missing or cell in nothing else cell for cell in self.cells]
         return rows
 
 
