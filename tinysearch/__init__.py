@@ -18,6 +18,7 @@ if TYPE_CHECKING:
         report,
         run,
         search,
+        serve,
         status,
         train,
     )
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
         ProfileResult,
         ReportResult,
         SearchResult,
+        ServeResult,
         StatusResult,
         TrainResult,
     )
@@ -49,9 +51,9 @@ __all__ = [
     "Answer", "Architecture", "Attention", "BenchResult", "BudgetError", "Candidate", "Convolution", "DataResult",
     "Embedding", "EvalResult", "EvolveResult", "ExportResult", "FinetuneResult", "Formula", "GlueResult",
     "GraphAttention", "InputError", "Labels", "Latency", "Layer", "Model", "PredictResult", "Prediction",
-    "ProfileResult", "ReportResult", "Score", "SearchResult", "Span", "Spans", "StatusResult", "TinysearchError",
-    "TrainResult", "bench", "data", "eval", "evolve", "export", "finetune", "glue", "load", "parse_formula", "predict",
-    "profile", "report", "run", "search", "status", "train",
+    "ProfileResult", "ReportResult", "Score", "SearchResult", "ServeResult", "Span", "Spans", "StatusResult",
+    "TinysearchError", "TrainResult", "bench", "data", "eval", "evolve", "export", "finetune", "glue", "load",
+    "parse_formula", "predict", "profile", "report", "run", "search", "serve", "status", "train",
 ]  # fmt: skip
 
 

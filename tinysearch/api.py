@@ -117,6 +117,14 @@ def predict(
         return predict(Path(folder).expanduser(), texts if has_texts else None, settings)
 
 
+def serve(folder: opt.PathName, **options: Unpack[opt.ServeOptions]) -> results.ServeResult:
+    """Answer HTTP requests with an export, as text-embeddings-inference does, until stopped."""
+    settings = _settings(options, opt.ServeOptions, remember=False)
+    from tinysearch.verbs.serve import serve
+
+    return serve(Path(folder).expanduser(), settings)
+
+
 def data(file: opt.Source, **options: Unpack[opt.DataOptions]) -> results.DataResult:
     """Show how a file will be read. No model is loaded."""
     settings = _settings(options, opt.DataOptions, remember=False)

@@ -340,6 +340,11 @@ class StatusResult(Result):
     next: str
 
 
+@dataclass(frozen=True)
+class ServeResult(Result):
+    requests: int
+
+
 Repeatable = TypeVar("Repeatable", ProfileResult, SearchResult, FinetuneResult, ExportResult, BenchResult)
 
 

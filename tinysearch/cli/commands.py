@@ -18,6 +18,7 @@ _FOLDER = click.Argument(["folder"], metavar="DIR")
 _ARGUMENTS = {
     "bench": (click.Argument(["folder"], metavar="[DIR|FILE]", required=False),),
     "eval": (_FOLDER,),
+    "serve": (_FOLDER,),
     "predict": (_FOLDER, click.Argument(["texts"], metavar="[TEXT]...", nargs=-1)),
     "data": (click.Argument(["file"]),),
 }
@@ -31,7 +32,7 @@ def _option(name: str) -> click.Option:
         return click.Option([switches], is_flag=True, default=None, help=field.description)
     default = (
         ""
-        if field.default in (None, ()) or name in ("timeout", "checkpoint_every", "out", "format")
+        if field.default in (None, ()) or name in ("timeout", "checkpoint_every", "out", "format", "max_body")
         else f"  [default: {field.default}]"
     )
     return click.Option(

@@ -29,6 +29,7 @@ _VERBS = {
     "bench": "Time an export, an architecture or any ONNX text encoder",
     "eval": "Score an export on a labelled file, or compare it with another model",
     "predict": "Run an export on texts, or on a file's rows",
+    "serve": "Answer HTTP requests with an export",
     "glue": "Fine-tune and score a model on the GLUE tasks in a folder",
     "data": "Show how a file will be read",
 }

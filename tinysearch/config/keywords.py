@@ -163,3 +163,12 @@ class PredictOptions(ColumnOptions, OutOptions, total=False):
     data: Source
     role: str
     top: int
+
+
+class ServeOptions(CommonOptions, total=False):
+    host: str
+    port: int
+    api_key: str
+    max_body: str
+    max_queue: int
+    max_rows: int

@@ -206,6 +206,15 @@ class Settings(BaseModel):
     top: Count | None = _option(None, "N", "Give the N likeliest classes.")
     against: ModelName | None = _option(None, "OTHER", "Compare with another export, a fine-tuned model, or teacher.")
 
+    host: Annotated[str, Field(min_length=1)] = _option(
+        "127.0.0.1", "ADDRESS", "Where to listen. 0.0.0.0 is everywhere."
+    )
+    port: Annotated[int, Field(ge=0, lt=2**16), Number] = _option(8080, "N", "The port. 0 takes any free one.")
+    api_key: SecretStr | None = _option(None, "KEY", "Ask clients for this key. TINYSEARCH_API_KEY gives it unseen.")
+    max_body: Annotated[int, parsers.checked(units.parse_size)] = _option(2_000_000, "2MB", "The largest request.")
+    max_queue: Count = _option(256, "N", "The most requests in hand at once.")
+    max_rows: Count = _option(256, "N", "The most rows in a request.")
+
     _stated: frozenset[str] = frozenset()
     _flagged: frozenset[str] = frozenset()
 

@@ -84,7 +84,7 @@ def model_card(manifest: Manifest) -> str:
             "",
             "## Serving",
             "",
-            f"Install `{runtime}` and `tokenizers`, then run this in the folder:",
+            f'Run `pip install "{runtime}" "tokenizers>=0.22,<1"`, then this in the folder:',
             "",
             f"```python\n{snippet}```",
             *(["", note] if note else []),

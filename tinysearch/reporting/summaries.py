@@ -25,6 +25,11 @@ def print_summary(result: results.Result) -> None:
 
 
 @print_summary.register
+def _serve(result: results.ServeResult) -> None:
+    _line(f"Stopped. Requests answered: {result.requests:,}.")
+
+
+@print_summary.register
 def _data(result: results.DataResult) -> None:
     shown = [f"{label} ({count:,})" for label, count in list(result.labels.items())[:_MOST_LABELS]]
     more = f" and {len(result.labels) - _MOST_LABELS} more" if len(result.labels) > _MOST_LABELS else ""

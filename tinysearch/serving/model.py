@@ -42,9 +42,19 @@ class Model:
         if role not in ("query", "passage"):
             raise InputError(f"The role is query or passage, not {role!r}.")
         prefix = self.task.spec.prefixes.get(role)
-        encoded = encode(self._tokenizer, self.task, [(prefix + row[0],) for row in rows] if prefix else rows)
+        outputs, windows = self.run([(prefix + row[0],) for row in rows] if prefix else rows, progress)
+        return outputs, windows.rows_cut
+
+    def run(self, rows: Texts, progress: Progress | None = None) -> tuple[Outputs, Tokens]:
+        """With no prefix added. It also gives the tokens that were read."""
+        encoded = encode(self._tokenizer, self.task, rows)
         outputs = self.engine.run_all(encoded.windows, self.export.manifest.serving.batch, progress)
-        return encoded.gather(outputs), encoded.windows.rows_cut
+        return encoded.gather(outputs), encoded.windows
+
+    @property
+    def cut_end(self) -> str:
+        """Where a long text is cut: left or right."""
+        return str((self._tokenizer.truncation or {}).get("direction", "right"))
 
     def as_rows(self, texts: Input) -> list[tuple[str, ...]]:
         """A model of pairs takes tuples, or plain texts two at a time. A dict is a row, with the training columns."""

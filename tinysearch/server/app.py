@@ -1,0 +1,153 @@
+"""The HTTP application: routes, the key, the limits and the metrics."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import prometheus_client as prometheus
+from pydantic import SecretStr, ValidationError
+from pydantic_core import to_json
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+
+from tinysearch.errors import InputError
+from tinysearch.server.endpoints import Endpoints, RequestError
+from tinysearch.serving.model import Model
+from tinysearch_latency.worker import usable_cores
+
+_BODY_SECONDS = 30
+_BUCKETS = tuple(0.0005 * 2**power for power in range(16))
+_ERROR_TYPES = {424: "Backend", 429: "Overloaded"}
+
+
+@dataclass(frozen=True)
+class ServerConfig:
+    host: str
+    port: int
+    api_key: SecretStr | None
+    max_body: int
+    max_queue: int
+    max_rows: int
+
+
+class Server:
+    """`app` is an ASGI application. The model runs in threads, so that a full queue is still refused at once."""
+
+    def __init__(self, model: Model, config: ServerConfig) -> None:
+        self._config, self._endpoints = config, Endpoints(model, config.max_rows)
+        self._workers = max(1, usable_cores() // model.export.manifest.serving.threads)
+        self._pool = ThreadPoolExecutor(self._workers)
+        self._in_hand = self.answered = 0
+        self._registry = registry = prometheus.CollectorRegistry()
+        prometheus.ProcessCollector(registry=registry)
+        self._statuses = prometheus.Counter("tinysearch_requests", "Requests.", ["path", "status"], registry=registry)
+        self._seconds = prometheus.Histogram(
+            "tinysearch_request_seconds", "Time to an answer.", ["path"], registry=registry, buckets=_BUCKETS
+        )
+        prometheus.Gauge("tinysearch_queue_size", "Requests in hand.", registry=registry).set_function(
+            lambda: self._in_hand
+        )
+        posts = {
+            "/predict": self._endpoints.predict,
+            "/embed": self._endpoints.embed,
+            "/rerank": self._endpoints.rerank,
+            "/v1/embeddings": self._endpoints.openai_embeddings,
+            "/": self._endpoints.root,
+        }
+        routes = [Route(path, self._posted(path, answer), methods=["POST"]) for path, answer in posts.items()]
+        routes += [Route("/info", self._info), Route("/health", self._health), Route("/metrics", self._metrics)]
+        self.app = Starlette(routes=routes, exception_handlers={HTTPException: _no_route})
+
+    def _posted(self, path: str, answer: Callable[[bytes], Any]) -> Callable[[Request], Awaitable[Response]]:
+        async def handle(request: Request) -> Response:
+            started = time.perf_counter()
+            try:
+                response = Response(await self._answer(request, answer), media_type="application/json")
+                self.answered += 1
+                self._seconds.labels(path).observe(time.perf_counter() - started)
+            except InputError as error:
+                response = _refusal(path, error.status if isinstance(error, RequestError) else 422, str(error))
+            except ValidationError as error:
+                response = _refusal(path, *_invalid(error))
+            self._statuses.labels(path, response.status_code).inc()
+            return response
+
+        return handle
+
+    async def _answer(self, request: Request, answer: Callable[[bytes], Any]) -> bytes:
+        self._require_key(request)
+        if self._in_hand >= self._config.max_queue:
+            raise RequestError(429, f"{self._in_hand} requests are in hand, which is the limit. Try again shortly.")
+        self._in_hand += 1
+        try:
+            body = await self._body(request)
+            return await asyncio.get_running_loop().run_in_executor(
+                self._pool, lambda: to_json(answer(body), inf_nan_mode="null")
+            )
+        finally:
+            self._in_hand -= 1
+
+    async def _body(self, request: Request) -> bytes:
+        body, limit = bytearray(), self._config.max_body
+        try:
+            async with asyncio.timeout(_BODY_SECONDS):
+                async for chunk in request.stream():
+                    if len(body) + len(chunk) > limit:
+                        raise RequestError(
+                            413, f"The body is over {limit:,} bytes, which is the limit. Send less at a time."
+                        )
+                    body += chunk
+        except (TimeoutError, ClientDisconnect):
+            raise RequestError(408, f"The body did not arrive within {_BODY_SECONDS} seconds. Send it again.") from None
+        return bytes(body)
+
+    def _require_key(self, request: Request) -> None:
+        if key := self._config.api_key:
+            scheme, _, given = request.headers.get("authorization", "").partition(" ")
+            is_right = secrets.compare_digest(given.encode("latin-1"), key.get_secret_value().encode())
+            if not (is_right and scheme.lower() == "bearer"):
+                raise RequestError(401, "The key is missing or wrong. Send it as `Authorization: Bearer KEY`.")
+
+    async def _info(self, request: Request) -> Response:
+        try:
+            self._require_key(request)
+        except RequestError as error:
+            return _refusal("/info", error.status, str(error))
+        limits = {"max_concurrent_requests": self._config.max_queue, "tokenization_workers": self._workers}
+        return JSONResponse(self._endpoints.info() | limits)
+
+    async def _health(self, _: Request) -> Response:
+        return Response()
+
+    async def _metrics(self, _: Request) -> Response:
+        return Response(prometheus.generate_latest(self._registry), media_type=prometheus.CONTENT_TYPE_LATEST)
+
+
+def _invalid(error: ValidationError) -> tuple[int, str]:
+    first = error.errors(include_input=False)[0]
+    if first["type"] == "json_invalid":
+        return 400, f"{first['msg']}. Send one JSON object, in UTF-8."
+    place = ".".join(str(part) for part in first["loc"] if "[" not in str(part) and part != "str")
+    return 422, f"`{place or 'the body'}`: {first['msg']}."
+
+
+def _refusal(path: str, status: int, message: str) -> Response:
+    kind = _ERROR_TYPES.get(status, "Validation")
+    as_openai = {"error": {"message": message, "type": kind, "code": status}}
+    headers = {429: {"Retry-After": "1"}, 401: {"WWW-Authenticate": "Bearer"}}.get(status)
+    return JSONResponse(
+        as_openai if path.startswith("/v1") else {"error": message, "error_type": kind}, status, headers
+    )
+
+
+async def _no_route(_: Request, error: Exception) -> Response:
+    assert isinstance(error, HTTPException)
+    cure = "POST to /predict, /embed, /rerank or /v1/embeddings, or GET /info, /health or /metrics."
+    return _refusal("", error.status_code, f"{error.detail}. {cure}")
