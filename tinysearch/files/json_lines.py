@@ -1,7 +1,7 @@
 """JSON Lines, and any other run of objects whose keys are the columns."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +35,7 @@ def read_objects(values: Callable[[], Iterable[tuple[int, Any]]], file: TextFile
     path, rows = file.path, 0
     for line, value in values():
         rows += 1
-        kind = kind or (str if isinstance(value, str) else Mapping)
+        kind = kind or (str if isinstance(value, str) else dict)
         if not isinstance(value, kind) and not (kind is str and value is None):
             wanted = "a string like the first" if kind is str else "a JSON object"
             raise InputError(f"{path}, line {line} is not {wanted}. Make each row an object, such as {EXAMPLE}.")
@@ -49,11 +49,12 @@ def read_objects(values: Callable[[], Iterable[tuple[int, Any]]], file: TextFile
     has_odd_keys = any(key != name for key, name in names.items())
 
     def records() -> Iterator[Record]:
+        has_answers = "answers" in keys
         for line, value in values():
             row = {names[key]: each for key, each in value.items()} if has_odd_keys else value
             if len(row) < len(value):
                 raise InputError(f"{path}, line {line} has two keys that differ only in spaces. Rename one.")
-            yield line, request.cells(map(with_answers_aligned(row).get, keys), path, line)
+            yield line, request.cells(map((with_answers_aligned(row) if has_answers else row).get, keys), path, line)
 
     return Reading(distinct_names(keys), records())
 

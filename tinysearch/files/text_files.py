@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property, partial
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 import chardet
@@ -49,17 +49,24 @@ class TextFile:
         return content.removeprefix("\ufeff")
 
     def lines(self) -> Iterator[str]:
+        return chain.from_iterable(map(io.StringIO, self._runs_of_lines()))
+
+    def _runs_of_lines(self) -> Iterator[str]:
+        """Checking many lines at once is far quicker."""
+        line = 1
         with self._text() as text:
-            for number, line in enumerate(iter(partial(text.readline, MAX_LINE_CHARACTERS + 2), ""), start=1):
-                if len(line) > MAX_LINE_CHARACTERS + 1:
+            while run := text.read(_BLOCK):
+                line, run = line + run.count("\n"), run + (rest := text.readline(MAX_LINE_CHARACTERS + 2))
+                if len(run) - run.rfind("\n", 0, -1) > MAX_LINE_CHARACTERS + 2:
                     raise InputError(
-                        f"{self.path}, line {number} has more than {MAX_LINE_CHARACTERS:,} characters, "
+                        f"{self.path}, line {line} has more than {MAX_LINE_CHARACTERS:,} characters, "
                         "which is the limit. Put each example on a line of its own."
                     )
-                if "\0" in line:
-                    raise self._not_text(number, "a NUL byte")
+                line += rest.count("\n")
+                if "\0" in run:
+                    raise self._not_text(line - run.count("\n", run.index("\0")), "a NUL byte")
                 # Files that were joined end to end each bring their byte order mark.
-                yield line.removeprefix("\ufeff")
+                yield run.removeprefix("\ufeff").replace("\n\ufeff", "\n")
 
     def _guess(self) -> str:
         """From the parts that are not ASCII, which may lie deep in a large file."""
