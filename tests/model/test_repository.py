@@ -26,7 +26,8 @@ class Hub(BaseHTTPRequestHandler):
         content = path.read_bytes() if path.is_file() else b""
         self.send_response(200 if content else 404)
         headers = {"ETag": hashlib.sha1(content).hexdigest()} if content else {"X-Error-Code": "EntryNotFound"}
-        for name, value in (headers | {"X-Repo-Commit": commit, "Content-Length": len(content)}).items():
+        headers = headers | {"X-Repo-Commit": commit} if content or not self.server.is_mirror else {}
+        for name, value in (headers | {"Content-Length": len(content)}).items():
             self.send_header(name, str(value))
         self.end_headers()
         return content
@@ -38,9 +39,10 @@ class Hub(BaseHTTPRequestHandler):
         pass
 
 
-@pytest.fixture
-def server(tmp_path, monkeypatch):
+@pytest.fixture(params=[False, True], ids=["hub", "mirror"])
+def server(request, tmp_path, monkeypatch):
     served = ThreadingHTTPServer(("127.0.0.1", 0), Hub)
+    served.is_mirror = request.param
     served.commits = {
         FIRST: save_embedder(tmp_path / "first", pooling="cls_token"),
         SECOND: save_embedder(tmp_path / "second", pooling="max_tokens"),

@@ -50,6 +50,7 @@ def _from_file(path: Path) -> list[tuple[str, str]]:
         keys = list(map(name_key, table.names))
         first = next((keys.index(key) for key in _NAME_COLUMNS if key in keys), 0)
         others = [at for at in range(len(keys)) if at != first and keys[at] not in ("id", "index")]
+        others = [keys.index("description")] if "description" in keys else others
         if table.has_header and keys[first] not in _NAME_COLUMNS:
             raise InputError(f"{path} has no column called name or class. Begin it with the header name,description.")
         return [(row[first], " ".join(row[at] for at in others)) for row in table.rows]

@@ -62,11 +62,11 @@ def commit(name: str) -> str:
             if isinstance(cached := huggingface_hub.try_to_load_from_cache(name, file), str):
                 return Path(cached).parent.name
         for file in (CONFIG, MODULES, ADAPTER):
-            with suppress(RemoteEntryNotFoundError):
-                return Path(huggingface_hub.hf_hub_download(name, file)).parent.name
+            if found := _download(name, file, None):
+                return found.parent.name
     except Exception as error:  # those of the HTTP client come through too
         raise _failure(name, "config", error) from error
-    raise _lacking(name, CONFIG)
+    raise InputError(f"Model {name!r} has no {CONFIG}, or there is no such model or folder: check the spelling.")
 
 
 def optional_file(name: str, file: str) -> Path | None:
@@ -78,9 +78,7 @@ def optional_file(name: str, file: str) -> Path | None:
     if file not in _listed(name, [file]):
         return None
     try:
-        return Path(huggingface_hub.hf_hub_download(name, file, revision=commit(name)))
-    except RemoteEntryNotFoundError:
-        return None
+        return _download(name, file, commit(name))
     except Exception as error:  # those of the HTTP client come through too
         cure = _cure(name, error) if isinstance(error, GatedRepoError) else "Connect once, or give it as a folder."
         raise UnknownFileError(
@@ -138,6 +136,27 @@ def installing(package: str) -> str:
 def public_name(name: str) -> str:
     """A model's name without the folders above it, which an export should not give away."""
     return Path(name).name if Path(name).is_dir() else name
+
+
+def _download(name: str, file: str, revision: str | None) -> Path | None:
+    """None if the server says that there is no such file."""
+    try:
+        return Path(huggingface_hub.hf_hub_download(name, file, revision=revision))
+    except RemoteEntryNotFoundError:
+        return None
+    except LocalEntryNotFoundError as error:
+        # A mirror says so with a bare 404, which huggingface_hub takes for an outage, and does not remember.
+        if getattr(getattr(error.__cause__, "response", None), "status_code", None) != 404:
+            raise
+    if revision:
+        mark = Path(
+            huggingface_hub.constants.HF_HUB_CACHE, f"models--{name.replace('/', '--')}", ".no_exist", revision, file
+        )
+        with suppress(OSError):
+            if mark.resolve().is_relative_to(Path(huggingface_hub.constants.HF_HUB_CACHE).resolve()):
+                mark.parent.mkdir(parents=True, exist_ok=True)
+                mark.touch()
+    return None
 
 
 def _listed(name: str, otherwise: list[str]) -> list[str]:
