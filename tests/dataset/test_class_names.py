@@ -56,5 +56,7 @@ def test_a_name_becomes_words():
 
 
 def test_other_columns_stay_out_of_a_description(tmp_path):
-    (path := tmp_path / "classes.csv").write_text("name,owner,description\nrefund,sales,money back\nlate,post,not here\n")
+    (path := tmp_path / "classes.csv").write_text(
+        "name,owner,description\nrefund,sales,money back\nlate,post,not here\n"
+    )
     assert read_classes([str(path)]) == {"refund": "money back", "late": "not here"}
