@@ -16,7 +16,7 @@ from tinysearch.config.clock import Allowance
 from tinysearch.config.ranks import world_size
 from tinysearch.config.repeating import note_command
 from tinysearch.config.resolve import resolve_settings
-from tinysearch.config.settings import SERVING_SETTINGS, Settings
+from tinysearch.config.settings import DEVICE_SETTINGS, SERVING_SETTINGS, Settings
 from tinysearch.workdir import Workdir
 from tinysearch.workdir.data_files import warn_of_changed_data
 
@@ -183,7 +183,7 @@ def _work(
             allowance = Allowance.starting_now(settings.time, settings.steps)
             if name in _LATER_VERBS and "data" not in settings.stated:
                 warn_of_changed_data(workdir)
-            with workdir.forgetting_on_error(SERVING_SETTINGS):
+            with workdir.forgetting_on_error(SERVING_SETTINGS, (*DEVICE_SETTINGS, "timeout")):
                 result: R = getattr(import_module(f"tinysearch.verbs.{name}"), name)(workdir, settings, allowance)
             if remember:
                 note_command(workdir, name, settings, kind.__annotations__)

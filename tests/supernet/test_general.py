@@ -31,6 +31,7 @@ from tinysearch.architectures.grid import Grid
 from tinysearch.architectures.notation import as_authors_write, read_architecture
 from tinysearch.architectures.weights import count_parameters
 from tinysearch.config.settings import Settings
+from tinysearch.dataset.reading import ReadOptions
 from tinysearch.model.pretrained import load_pretrained, under_word_head
 from tinysearch.problem import corpus as corpora
 from tinysearch.supernet.loaded import load_supernet
@@ -57,13 +58,13 @@ def supernet_in(workdir):
 def test_packing_keeps_every_token_in_order_and_survives_a_restart(tmp_path, monkeypatch):
     text = write_corpus(tmp_path / "text.txt", 40)
     monkeypatch.setattr(corpora, "_PIECE_CHARACTERS", 500)
-    whole = corpora.pack(text, None, TOKENIZER, 16, tmp_path / "whole")
+    whole = corpora.pack(text, ReadOptions(labelled=False), TOKENIZER, 16, tmp_path / "whole")
     rows = [[VOCABULARY[each] for each in row] for row in whole.take(range(whole.rows)).ids]
     assert [token for row in rows for token in row if token[0] != "["] == text.read_text().split()
     assert all(row[0] == "[CLS]" and row[-1] == "[SEP]" and len(row) <= 16 for row in rows)
     shutil.copytree(tmp_path / "whole", tmp_path / "broken")
     (tmp_path / "broken/record.json").write_text(json.dumps({"format": 1, "length": 16}))
-    corpora.pack(text, None, TOKENIZER, 16, tmp_path / "broken")
+    corpora.pack(text, ReadOptions(labelled=False), TOKENIZER, 16, tmp_path / "broken")
     assert (tmp_path / "broken/rows.int32").read_bytes() == (tmp_path / "whole/rows.int32").read_bytes()
 
 

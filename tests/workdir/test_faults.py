@@ -135,7 +135,7 @@ def test_one_flipped_bit_is_named_with_its_cure(workdir, capsys, pattern, verb, 
     assert code == 2
     assert str(path) in result["error"]
     assert cure in result["error"]
-    assert bool(tinysearch.status(workdir=workdir).damaged) == ("weights" in pattern)
+    assert tinysearch.status(workdir=workdir).damaged
 
 
 def test_deleted_answers_are_made_again(workdir):

@@ -109,7 +109,10 @@ def load_model(name: str, kind: str | None, *, merge: bool = True) -> tuple[Any,
     config, adapted = head_config(name), adapter_tensors(name)
     options = {"config": config, "dtype": torch.float32, "output_loading_info": True, "ignore_mismatched_sizes": True}
     auto = getattr(transformers, f"AutoModelFor{kind}" if kind else "AutoModel")
-    load = partial(auto.from_pretrained, name, trust_remote_code=False, **options)
+    # With peft installed, transformers would ask the Hub for an adapter even when told to keep to the cache.
+    load = partial(
+        auto.from_pretrained, name, trust_remote_code=False, adapter_kwargs={"local_files_only": True}, **options
+    )
     if adapter_settings(name):
         # Given the folder, transformers would apply the adapter too, but not always its head.
         state = saved_tensors(base_of(name))

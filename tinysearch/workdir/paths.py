@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
-from tinysearch.errors import InputError
+from tinysearch.errors import BudgetError, InputError
 from tinysearch.workdir.records import read_record, write_record
 from tinysearch.workdir.writing import discard, tidy
 
@@ -133,14 +133,15 @@ class Workdir:
         write_record(self._state_path, _State(merged, supernet or state.supernet))
 
     @contextmanager
-    def forgetting_on_error(self, names: Collection[str]) -> Iterator[None]:
-        """If the work fails, these settings go back to what they were, since one of them may be the cause."""
+    def forgetting_on_error(self, names: Collection[str], devices: Collection[str]) -> Iterator[None]:
+        """If the work fails, these settings go back, since one may be the cause. A missed budget keeps `devices`."""
         before: dict[str, Any] = {}
         with suppress(InputError):
             before = self.remembered()
         try:
             yield
-        except Exception:
+        except Exception as error:
+            names = [name for name in names if not (isinstance(error, BudgetError) and name in devices)]
             with suppress(InputError, OSError):
                 if changed := [name for name in names if self.remembered().get(name) != before.get(name)]:
                     self.remember({name: before.get(name) for name in changed})
