@@ -109,7 +109,8 @@ def is_embedder(name: str) -> bool:
 
 
 def read_embedder(name: str) -> Embedder:
-    modules, overall = modules_of(name), settings_in(name, SETTINGS) if saved_class(name) else {}
+    modules, saver = modules_of(name), saved_class(name)
+    overall = settings_in(name, SETTINGS) if saver else {}
     prompts = {key: text for key, text in (overall.get("prompts") or {}).items() if text}
     default = prompts.get(overall.get("default_prompt_name") or "")
     prefixes = {role: prompts[key] for role, keys in _PROMPT_NAMES.items() for key in keys if key in prompts}
@@ -124,7 +125,7 @@ def read_embedder(name: str) -> Embedder:
     embedder = embedder.with_fault(*_unknown("model", overall))
     for place, (kind, folder) in enumerate(modules):
         embedder = _with_module(embedder, name, kind, folder, is_first=not place)
-    if saved_class(name) == "CrossEncoder":
+    if saver == "CrossEncoder":
         return embedder.with_fault(
             *["a default prompt"] * bool(default), *(f"a {kind} module" for kind, _ in modules[1:])
         )

@@ -109,12 +109,13 @@ def existing_manifest(folder: Path, *, overwrite: bool) -> Manifest | None:
     if (folder / MANIFEST).exists():
         if overwrite:
             return None
-        if changed := [name for name in Export(folder).changed if name != CARD]:
+        export = Export(folder)
+        if changed := [name for name in export.changed if name != CARD]:
             raise InputError(
                 f"{folder} has {', '.join(changed)}, changed since the export. Give another --out, or --overwrite, "
                 "which keeps a copy of each."
             )
-        return Export(folder).manifest
+        return export.manifest
     _require_none_of(folder, _ALWAYS)
     return None
 
@@ -169,16 +170,21 @@ def _own_files(folder: Path) -> Sequence[str]:
 def _maybe_edited(folder: Path, new: Mapping[str, bytes]) -> list[str]:
     """With no digests to go by, that is each small text file which would not stay the same."""
     unknown = [name for name in _own_files(folder) if name.endswith((".md", ".json")) and "tokenizer.json" not in name]
+    export = Export(folder)
     with suppress(InputError):
-        if Export(folder).manifest.digests:
-            return Export(folder).changed
+        if export.manifest.digests:
+            return export.changed
         unknown = [name for name in unknown if name != MANIFEST]
-        export = Export(folder)
-        # The identity vouches for the two large files.
-        unknown += [MODEL, "tokenizer.json"]
-        if identity_of(export.model, export.tokenizer, export.manifest.goal) == export.manifest.identity:
-            del unknown[-2:]
+        if not _matches_identity(export):
+            unknown += [MODEL, "tokenizer.json"]
     return changed_files(folder, {name: digest(new.get(name, b"")) for name in unknown})
+
+
+def _matches_identity(export: "Export") -> bool:
+    """The identity vouches for the two large files."""
+    with suppress(InputError):
+        return identity_of(export.model, export.tokenizer, export.manifest.goal) == export.manifest.identity
+    return False
 
 
 def _require_none_of(folder: Path, names: Sequence[str]) -> None:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from tinysearch.architectures import Head, Pooling
 from tinysearch.errors import InputError, counted, first_few, on_lines
 from tinysearch.table import name_key, read_list, read_nested
-from tinysearch.tasks.arrays import Floats, Outputs, Targets
+from tinysearch.tasks.arrays import Floats, Outputs, Targets, sigmoid
 from tinysearch.tasks.class_matching import fit_by_name
 from tinysearch.tasks.examples import Chances, Examples, Texts, class_index
 from tinysearch.tasks.labels import JOINER, Clues, LabelColumn, are_lists, one_spelling
@@ -162,8 +162,7 @@ for chances in 1 / (1 + np.exp(-outputs[0] / cutoff["temperature"])):
         return constant, linear
 
     def chances(self, outputs: Floats) -> Floats:
-        chances: Floats = np.exp(-np.logaddexp(0, -outputs / self.temperature, dtype=np.float64))
-        return chances
+        return sigmoid((outputs / self.temperature).astype(np.float64))
 
     def present(self, targets: Targets) -> NDArray[np.bool_]:
         return targets[:, :-1] > 0
