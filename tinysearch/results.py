@@ -182,6 +182,16 @@ class Baseline:
 
 
 @dataclass(frozen=True)
+class RequestLatency:
+    """Whole requests of one text each, with tokenising and decoding, on this machine's CPU and `rows` test texts."""
+
+    median_ms: float
+    p95_ms: float
+    texts_per_core_second: float
+    rows: int
+
+
+@dataclass(frozen=True)
 class ExportResult(Result):
     """Latency and score are those of the exported file, the score on `rows` test rows.
 
@@ -217,6 +227,8 @@ class ExportResult(Result):
     calibration_error: float | None = None
     warnings: tuple[str, ...] = ()
     to_label: Path | None = None
+    requests: RequestLatency | None = None
+    teacher_requests: RequestLatency | None = None
 
 
 @dataclass(frozen=True)
