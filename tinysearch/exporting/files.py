@@ -10,6 +10,7 @@ from safetensors.torch import save
 from tinysearch.architectures.stock import stock_fault
 from tinysearch.errors import TinysearchError
 from tinysearch.exporting.descriptions import embedder_files, graph_config, head_settings, tokenizer_files
+from tinysearch.exporting.runtime import runtime_files
 from tinysearch.model.encoder import Encoder
 from tinysearch.model.forward import Forward
 from tinysearch.model.stock import stock_model
@@ -34,6 +35,7 @@ def export_files(
     settings = head_settings(manifest, tokenizer, student.tokenizer_settings)
     config = graph_config(manifest, student.model_settings["model_type"]) | settings
     files = {MODEL: model, **described, "config.json": as_json(config), "README.md": card.encode()}
+    files |= runtime_files(manifest)
     files |= embedder_files(manifest, head.outputs, "mean") if head.output == "embedding" else {}
     if manifest.goal.is_general:
         files = checkpoint_files(student, tokenizer, subnet) | files | {WEIGHTS: _saved(subnet.weights)}

@@ -38,7 +38,10 @@ _ALWAYS = (
     "config.json",
     CARD,
 )
-_OWN_NAME = re.compile(r"(hf/)?(onnx/|\d_(Pooling|Dense)/)?\w+\.(json|onnx|safetensors|md)")
+_OWN_NAME = re.compile(
+    r"(hf/)?(onnx/|\d_(Pooling|Dense)/)?\w+\.(json|onnx|safetensors|md)"
+    r"|index\.html|requirements(-server)?\.txt|web/\w[\w.-]*|tinysearch_runtime/(server/)?\w+\.py"
+)
 _CURE = "Write it again with `tinysearch export --overwrite`."
 
 

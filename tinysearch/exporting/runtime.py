@@ -1,0 +1,5 @@
+from tinysearch.serving.folder import Manifest
+
+
+def runtime_files(manifest: Manifest) -> dict[str, bytes]:
+    return {}
