@@ -25,7 +25,7 @@ class Device:
         self.serving, self.route = serving, route
         self.name = f"{serving.device} via {route}" if str(route) else serving.device
         self._loaded: dict[str, Graph] = {}
-        self._link = Link(route)
+        self._link = self._connect()
         try:
             self._meet()
         except BaseException:
@@ -61,9 +61,12 @@ class Device:
         return list(self._ask(request, graph.model)["operators"])
 
     def peak_bytes(self) -> int | None:
-        """The most memory that the worker has held, with Python and ONNX Runtime. None if its system does not say."""
+        """The most memory that the worker has held, with its language and runtime. None if its system does not say."""
         peak: int | None = self._ask({"do": "memory"})["peak_bytes"]
         return peak
+
+    def _connect(self) -> Link:
+        return Link(self.route)
 
     def _meet(self) -> None:
         try:

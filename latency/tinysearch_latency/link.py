@@ -1,5 +1,6 @@
 """The pipe to a timing worker. Nothing here waits for ever, whatever the other end does."""
 
+import base64
 import contextlib
 import json
 import os
@@ -9,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -30,15 +32,15 @@ class UnusableDeviceError(DeviceError):
 
 
 class Link:
-    """Starts the worker at the end of a route, and exchanges messages with it."""
+    """Starts the worker at the end of a route, and exchanges messages with it. `command` replaces Python's."""
 
-    def __init__(self, route: Route) -> None:
+    def __init__(self, route: Route, command: Sequence[str] = ()) -> None:
         self._route = route
         self._replies: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._chatter = self._unfinished = b""
         # A file, since a pipe that nobody reads would fill and block the worker.
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
-        command, pipe = route.command(), subprocess.PIPE
+        command, pipe = command or route.command(), subprocess.PIPE
         try:
             self._process = subprocess.Popen(command, 0, stdin=pipe, stdout=pipe, stderr=self._log, env=_environment())
         except OSError as error:
@@ -55,6 +57,11 @@ class Link:
             "finally: os._exit(1)"
         )
         return self._exchange(f"import sys; sys.path[:] = filter(None, sys.path); import os; exec({program!r})\n")
+
+    def start_in_node(self) -> dict[str, Any]:
+        """Send the other worker, as the line that `Route.node_command` waits for."""
+        source = base64.b64encode(Path(__file__).with_name("worker.mjs").read_bytes()).decode()
+        return self._exchange(f"data:text/javascript;base64,{source}\n")
 
     def ask(self, request: dict[str, Any], payload: bytes = b"") -> dict[str, Any]:
         return self._exchange(json.dumps(request | {"bytes": len(payload)}) + "\n", payload)

@@ -4,6 +4,7 @@ import re
 import shlex
 import sys
 from dataclasses import dataclass, field
+from urllib.parse import quote
 
 _SSH = re.compile(
     r"ssh://(?:(?P<user>\w[\w.@-]*)@)?(?P<host>\w[\w.-]*|\[[0-9a-fA-F:.]+\])(?::(?P<port>[0-9]{1,5}))?"
@@ -11,6 +12,13 @@ _SSH = re.compile(
     re.ASCII,
 )
 _PYTHON = re.compile(r"(?:.*[/\\])?python[0-9.]*(?:\.exe)?")
+_NODE = re.compile(r"(?:.*[/\\])?node(?:js)?(?:\.exe)?")
+# Imports the module whose address is the first line of input. The runtime's threads start with the same flag.
+_NODE_START = (
+    "import{isMainThread}from'worker_threads';import{readSync}from'fs';"
+    "if(isMainThread){let line='',byte=Buffer.alloc(1);"
+    "while(readSync(0,byte)&&byte[0]!=10)line+=byte;await import(line)}"
+)
 # No prompt may wait for an answer, and a link that drops must be noticed.
 _SSH_OPTIONS = ("-T", "-oBatchMode=yes", "-oConnectTimeout=15", "-oServerAliveInterval=10")
 
@@ -48,7 +56,15 @@ class Route:
         python = self.python or ("python3" if self.host or self.via else sys.executable)
         # An ssh command starts in the home folder, and a quoted ~ would not be expanded.
         python = "./" + python[2:] if self.host and python.startswith("~/") else python
-        words = [*self.via, *(() if self._via_names_python else (python,)), "-qi"]
+        return self._on_host([*self.via, *(() if self._via_names_python else (python,)), "-qi"])
+
+    def node_command(self) -> list[str]:
+        """Starts Node on the device, in Python's place. Its flag is encoded, so that a shell leaves it alone too."""
+        via = self.via[:-1] if self._via_names_python else self.via
+        node = () if via and _NODE.fullmatch(via[-1]) else ("node",)
+        return self._on_host([*via, *node, f"--import=data:text/javascript,{quote(_NODE_START)}", "--eval=0"])
+
+    def _on_host(self, words: list[str]) -> list[str]:
         if not self.host:
             return words
         login = [*(("-l", self.user) if self.user else ()), *(("-p", self.port) if self.port else ())]
@@ -64,7 +80,9 @@ def parse_device(text: str) -> tuple[str, Route]:
         return short_name(match["provider"] or "cpu"), route
     if re.match(r"ssh://[^/@]*:[^/]*@", text):
         raise ValueError("An ssh address may not hold a password. Log in with a key.")
-    raise ValueError(f"{text!r} is not a device. Write cpu, cuda, another provider, or ssh://user@host[:port][/cuda].")
+    raise ValueError(
+        f"{text!r} is not a device. Write cpu, wasm, cuda, another provider, or ssh://user@host[:port][/cuda]."
+    )
 
 
 def short_name(provider: str) -> str:

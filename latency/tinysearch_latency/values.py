@@ -4,10 +4,13 @@ import statistics
 from dataclasses import dataclass
 from typing import NamedTuple
 
+# The device that is onnxruntime-web, and the feature that it reports.
+WASM, WASM_SIMD = "wasm", "wasm_simd"
+
 
 @dataclass(frozen=True)
 class Serving:
-    """The settings that a latency holds for. `device` is an execution provider's short name."""
+    """The settings that a latency holds for. `device` is an execution provider's short name, or wasm."""
 
     device: str = "cpu"
     threads: int = 1

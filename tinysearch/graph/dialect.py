@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from tinysearch_latency import DeviceInfo, Serving
+from tinysearch_latency import WASM, WASM_SIMD, DeviceInfo, Serving
 
 # On x86 CPUs with none of these, sums of full 8-bit products saturate and outputs go wrong.
-_EXACT_INT8 = frozenset({"avx512_vnni", "avx_vnni", "amx_int8", "asimd"})
+# WebAssembly's standard instructions are exact on any CPU.
+_EXACT_INT8 = frozenset({"avx512_vnni", "avx_vnni", "amx_int8", "asimd", WASM_SIMD})
+CPU_PROVIDERS = ("cpu", WASM)
 
 
 class Timed(Protocol):
@@ -31,8 +33,8 @@ class Dialect:
 
     @classmethod
     def suiting(cls, devices: Sequence[Timed], *, portable: bool = False) -> "Dialect":
-        """Only the CPU provider is sure to know ONNX Runtime's own operators, or to use the CPU's flags."""
-        portable = portable or any(each.serving.device != "cpu" for each in devices)
+        """Only the CPU provider, native or wasm, is sure to know ONNX Runtime's own operators and use the flags."""
+        portable = portable or any(each.serving.device not in CPU_PROVIDERS for each in devices)
         is_exact = all(_EXACT_INT8.intersection(each.device.features) for each in devices)
         return cls(portable, 8 if is_exact and not portable else 7)
 

@@ -8,14 +8,15 @@ from typing import Literal
 
 from tinysearch.architectures import Precision
 from tinysearch.errors import InputError, TinysearchError, flag
-from tinysearch.graph.dialect import Dialect, Timed
+from tinysearch.graph.dialect import CPU_PROVIDERS, Dialect, Timed
 from tinysearch.profiling.lengths import TextLengths
+from tinysearch.profiling.npm import web_runtime
 from tinysearch.profiling.pricing import Profile, stored_profiles
 from tinysearch.profiling.profiler import Profiler
 from tinysearch.profiling.targets import Fleet, Target
 from tinysearch.progress import say, warn
 from tinysearch.workdir import Workdir
-from tinysearch_latency import Device, DeviceError, Route, Serving, UnusableDeviceError, parse_device
+from tinysearch_latency import WASM, Device, DeviceError, Route, Serving, UnusableDeviceError, WasmDevice, parse_device
 
 _WORKLOAD = ("batch", "seq_len", "percentile")
 # A profile whose reference graph ran at a speed further from this device's is of another machine of the same name.
@@ -57,7 +58,7 @@ def open_fleet(config: DeviceConfig, lengths: TextLengths, also_for: Sequence[Ti
                 serving = Serving("cpu", live.threads, live.batch, seq_len, live.percentile)
                 lengths.report_longer(seq_len)
             for provider, route in routes:
-                device = stack.enter_context(Device(replace(serving, device=provider), route))
+                device = stack.enter_context(_open_device(replace(serving, device=provider), route))
                 targets.append(_live_target(device, workdir))
             targets += [Target(each.path.name, each) for each in shared if not _adopted(each, targets)]
             for target in targets:
@@ -67,7 +68,7 @@ def open_fleet(config: DeviceConfig, lengths: TextLengths, also_for: Sequence[Ti
                     )
                 target.profile.uses_mlp, target.profile.headroom = config.predictor == "mlp", config.headroom
             dialect = Dialect.suiting([*(each.profile.table for each in targets), *also_for], portable=config.portable)
-            if dialect.portable and any(not each.profiler and each.serving.device == "cpu" for each in targets):
+            if dialect.portable and any(not each.profiler and each.serving.device in CPU_PROVIDERS for each in targets):
                 warn(
                     "A CPU's profile prices ONNX Runtime's own operators, and this graph is portable. Confirm it there."
                 )
@@ -101,6 +102,12 @@ def _routes(config: DeviceConfig) -> list[tuple[str, Route]]:
         except ValueError as error:
             raise InputError(f"--python with --via: {error}") from error
     return list(dict.fromkeys(routes))
+
+
+def _open_device(serving: Serving, route: Route) -> Device:
+    if serving.device == WASM:
+        return WasmDevice(serving, route, web_runtime("--device wasm"))
+    return Device(serving, route)
 
 
 def _live_target(device: Device, workdir: Workdir) -> Target:

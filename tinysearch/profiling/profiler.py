@@ -13,7 +13,7 @@ from tinysearch.architectures import Architecture, Backbone, Head, ModelSpec, Pr
 from tinysearch.config.clock import Allowance
 from tinysearch.graph.builder import build_probe
 from tinysearch.graph.costs import EVOLVED_KINDS, is_evolved, multiply_adds
-from tinysearch.graph.dialect import Dialect
+from tinysearch.graph.dialect import CPU_PROVIDERS, Dialect
 from tinysearch.profiling.pricing import Profile, stored_profiles
 from tinysearch.profiling.probes import FEWEST_PROBES, evolved_probe, next_probe
 from tinysearch.progress import Progress, say, warn
@@ -59,7 +59,7 @@ class Profiler:
 
     def refusal(self, graph: Graph, **shape: int) -> str | None:
         """Why the device's provider cannot serve this graph, or None if it takes most of the matrix products."""
-        if self.device.serving.device == "cpu":
+        if self.device.serving.device in CPU_PROVIDERS:
             return None
         try:
             left = self.device.operators_left_to_cpu(graph, **shape)
