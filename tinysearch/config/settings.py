@@ -114,7 +114,9 @@ class Settings(BaseModel):
     )
 
     device: Annotated[tuple[str, ...], parsers.checked(parsers.read_devices)] = _option(
-        (), "DEVICE[,...]", "Where it will be served: cpu (the default), cuda, another provider, or ssh://user@host."
+        (),
+        "DEVICE[,...]",
+        "Where it will be served: cpu (the default), wasm, a provider such as cuda, or ssh://user@host.",
     )
     via: Annotated[tuple[tuple[str, ...], ...], parsers.checked(parsers.read_commands)] = _option(
         (), "COMMAND", 'Reach the device through this command, as in "docker exec -i box".'
@@ -188,8 +190,10 @@ class Settings(BaseModel):
     )
     overwrite: bool = _option(False, "", "Replace something different in --out.")
     portable: bool = _option(False, "", "Write only standard ONNX operators, for other runtimes.")
-    format: Annotated[tuple[Literal["onnx", "hf"], ...], BeforeValidator(parsers.listed)] = _option(
-        ("onnx",), "onnx[,hf]", "With hf, the weights are also written as safetensors."
+    format: Annotated[tuple[Literal["onnx", "web", "hf"], ...], BeforeValidator(parsers.listed)] = _option(
+        ("onnx",),
+        "onnx[,web,hf]",
+        "web adds a page that runs the model in a browser, and hf the weights as safetensors.",
     )
     max_fpr: Annotated[float, parsers.checked(parsers.read_rate), Field(ge=0, lt=1)] | None = _option(
         None, "1%", "Set a threshold that keeps to this false-positive rate on validation rows."

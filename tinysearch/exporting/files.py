@@ -1,4 +1,4 @@
-"""Every file of an export: the graph with what describes it, and for `--format hf`, the weights."""
+"""Every file of an export: the graph with what describes it, and as `--format` asks, a page and the weights."""
 
 import json
 from collections.abc import Collection
@@ -11,6 +11,7 @@ from tinysearch.architectures.stock import stock_fault
 from tinysearch.errors import TinysearchError
 from tinysearch.exporting.descriptions import embedder_files, graph_config, head_settings, tokenizer_files
 from tinysearch.exporting.runtime import runtime_files
+from tinysearch.exporting.web import web_files
 from tinysearch.model.encoder import Encoder
 from tinysearch.model.forward import Forward
 from tinysearch.model.stock import stock_model
@@ -39,6 +40,7 @@ def export_files(
     files |= embedder_files(manifest, head.outputs, "mean") if head.output == "embedding" else {}
     if manifest.goal.is_general:
         files = checkpoint_files(student, tokenizer, subnet) | files | {WEIGHTS: _saved(subnet.weights)}
+    files |= web_files(manifest, model, tokenizer) if "web" in formats else {}
     if "hf" not in formats:
         return files
     subnet = loaded.judge.shipped(subnet).to(torch.device("cpu"))

@@ -7,6 +7,7 @@ from tinysearch.errors import InputError
 from tinysearch.exporting.baselines import baseline_outputs
 from tinysearch.exporting.exporter import ExportConfig, export_folders
 from tinysearch.exporting.thresholds import ThresholdConfig, wanted_detector
+from tinysearch.exporting.web import require_web
 from tinysearch.profiling.devices import DeviceConfig, open_fleet
 from tinysearch.profiling.targets import Fleet
 from tinysearch.results import ExportResult, SearchResult
@@ -82,6 +83,8 @@ def _check_settings(settings: Settings) -> None:
 def _check_before_training(workdir: Workdir, job: Job, settings: Settings, allowance: Allowance) -> float:
     """Refuse now whatever would otherwise fail after all the training. Gives the share of the model that will fit."""
     spec, largest, lengths = job.student.spec, job.encoder.architecture, job.student.text_lengths
+    if "web" in settings.format:
+        require_web(job.problem.task_spec, job.tokenizer)
     if isinstance(job, TaskJob):
         wanted_detector(task_for(job.problem.task_spec), job.rows, settings.select(ThresholdConfig))
     if isinstance(job, TaskJob) and settings.vocab_size:

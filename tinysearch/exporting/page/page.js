@@ -1,0 +1,87 @@
+// The page: it answers again whenever the text changes.
+
+import { load } from "./model.js";
+import { element, VIEWS } from "./views.js";
+
+const part = (id) => document.getElementById(id);
+const counted = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
+// Browsers round their clock to a tenth of a millisecond, or more.
+const duration = (ms) => (ms < 0.05 ? "under 0.1 ms" : `${ms.toFixed(ms < 100 ? 1 : 0)} ms`);
+
+function warn(warnings) {
+  part("warnings").replaceChildren(...[...new Set(warnings)].map((text) => element("li", "", text)));
+}
+
+function fieldNames({ goal, columns }) {
+  if (goal.task === "embedding") return ["Text", "A text to compare it with, if you like"];
+  if (columns.text.length === 1) return ["Text"];
+  if (goal.task === "qa") return ["Question", "Context"];
+  return columns.text.every((name) => /^\d+$/.test(name)) ? ["First text", "Second text"] : columns.text;
+}
+
+function facts({ manifest, threads }) {
+  const { serving, measured_ms: measured, precision } = manifest;
+  const lines = [`${precision}, ${(manifest.size_bytes / 1e6).toPrecision(3)} MB. Test ${manifest.metric} ${manifest.score.toFixed(3)}.`];
+  if (measured !== null) {
+    const settings = `batch ${serving.batch}, ${serving.seq_len} tokens, ${counted(serving.threads, "thread")}`;
+    lines.push(`At export it measured ${measured.toPrecision(3)} ms on ${serving.device} (${settings}).`);
+  }
+  if (threads < serving.threads) lines.push("It has 1 thread here, since this page's server does not isolate it.");
+  if (precision === "int8") {
+    lines.push("int8 rounds a little differently on each machine, so a close call may go the other way in Python.");
+  }
+  return lines.join(" ");
+}
+
+async function show(model, texts, role) {
+  const { goal } = model.manifest;
+  const isEmbedder = goal.task === "embedding";
+  const reading = await model.read(isEmbedder ? texts[0] : texts, { role });
+  const other = isEmbedder && texts[1] ? await model.read(texts[1], { role: "passage" }) : null;
+  const answer = { ...reading.answer, other: other?.answer.embedding };
+  const wasOpen = part("answer").querySelector("details")?.open;
+  part("answer").replaceChildren(...VIEWS[goal.task](answer, texts, goal));
+  part("answer").querySelector("details")?.toggleAttribute("open", Boolean(wasOpen));
+  const windows = reading.windows > 1 ? ` in ${reading.windows} windows` : "";
+  part("time").replaceChildren(
+    element("strong", "", duration(reading.modelMs)),
+    ` in the model, for ${counted(reading.tokens, "token")}${windows}; ${duration(reading.totalMs)} in all`,
+  );
+  return [...reading.warnings, ...(other?.warnings ?? [])];
+}
+
+function listen(model, fields) {
+  let [isBusy, isStale] = [false, false];
+  part("form").addEventListener("input", async () => {
+    isStale = true;
+    if (isBusy) return;
+    for (isBusy = true; isStale; ) {
+      isStale = false;
+      const texts = fields.map((field) => field.value);
+      const clear = () => ["answer", "time"].forEach((id) => part(id).replaceChildren());
+      try {
+        if (!texts.some(Boolean)) clear();
+        warn([...model.warnings, ...(texts.some(Boolean) ? await show(model, texts, part("role").value) : [])]);
+      } catch (error) {
+        clear();
+        warn([...model.warnings, String(error.message ?? error)]);
+      }
+    }
+    isBusy = false;
+  });
+}
+
+const model = await load();
+const { goal } = model.manifest;
+const fields = fieldNames(model.manifest).map((name, at) => {
+  const field = Object.assign(element("textarea", ""), { rows: goal.task === "qa" ? [2, 7][at] : 4, dir: "auto" });
+  part("fields").append(element("label", "", name, field));
+  return field;
+});
+document.title = part("title").textContent = model.title;
+part("roles").hidden = !Object.keys(goal.prefixes).length;
+part("facts").textContent = facts(model);
+part("status").textContent = "It answers as you type. Your text stays in this browser.";
+warn(model.warnings);
+listen(model, fields);
+fields[0].focus();

@@ -1,0 +1,68 @@
+"""The files of `--format web`: a static page that runs the export in a browser, with no other host."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+from tokenizers import Tokenizer
+
+from tinysearch.errors import InputError
+from tinysearch.exporting.web_tokenizer import character_classes, require_web_tokenizer, template
+from tinysearch.graph.runtime import Runner
+from tinysearch.profiling.npm import RUNTIME, TOKENIZERS, installed
+from tinysearch.serving.folder import Manifest
+from tinysearch.tasks import TaskSpec, task_for
+from tinysearch.tokenization import cutting_at, encode
+
+_PAGE = "index.html"
+_NOTICE = "NOTICE.txt"
+# In the order of each package's files. Not every server knows that .mjs is JavaScript.
+_BORROWED = {
+    RUNTIME: ("onnxruntime.js", "onnxruntime-glue.js", "onnxruntime.wasm"),
+    TOKENIZERS: ("tokenizers.js", "LICENSE.txt"),
+}
+# The page reads these as it loads, and compares with Python. They are ours, since an export holds no user's text.
+_TEST_TEXTS = (
+    "The film was so good that we saw it twice.",
+    "  Café naïve, ÉCOLE e\u0301 \ufb01ne: don't pay $3.50!\n\tΦΩΣ Привет 東京です 한국어 مرحبا हिन्दी 👍🏽 ",
+)
+
+
+def require_web(spec: TaskSpec, tokenizer: Tokenizer) -> None:
+    """Refuses a model that can have no page, and fetches what one needs."""
+    if spec.is_general:
+        raise InputError("A general model has no task, so a page would have no answer. Leave web out of --format.")
+    require_web_tokenizer(tokenizer)
+    for package in _BORROWED:
+        installed(package, "--format web")
+
+
+def web_files(manifest: Manifest, model: bytes, tokenizer: Tokenizer) -> dict[str, bytes]:
+    require_web(manifest.goal, tokenizer)
+    files = {each.name: each.read_bytes() for each in Path(__file__).with_name("page").glob("[a-zA-Z]*.*")}
+    files[_NOTICE] = files[_NOTICE].decode().format(runtime=RUNTIME, tokenizers=TOKENIZERS).encode()
+    for package, names in _BORROWED.items():
+        files |= {name: path.read_bytes() for name, path in zip(names, installed(package, "--format web"), strict=True)}
+    settings = {
+        "title": task_for(manifest.goal).title,
+        "template": template(tokenizer, len(manifest.columns.text)),
+        "classes": character_classes(),
+        "checks": _checks(manifest, model, tokenizer),
+    }
+    files["settings.json"] = f"{json.dumps(settings)}\n".encode()
+    return {name if name == _PAGE else f"web/{name}": files[name] for name in sorted(files)}
+
+
+def _checks(manifest: Manifest, model: bytes, tokenizer: Tokenizer) -> dict[str, object]:
+    """Each test row's windows, and the first window's outputs. A token is its id, then any start and end."""
+    texts = [(text,) * len(manifest.columns.text) for text in _TEST_TEXTS]
+    encoded = encode(cutting_at(tokenizer, manifest.max_length), task_for(manifest.goal), texts)
+    windows = [[[token] for token in ids.tolist()] for ids in encoded.windows.ids]
+    for window, spans in zip(windows, () if encoded.spans is None else encoded.spans, strict=False):
+        for place, start, end, _ in spans[1:].tolist():
+            window[place] += [start, end]
+    bounds = encoded.bounds.tolist()
+    return {
+        "rows": [{"texts": row, "windows": windows[bounds[at] : bounds[at + 1]]} for at, row in enumerate(texts)],
+        "outputs": Runner(model).run(encoded.windows.batch(np.arange(1))).ravel().tolist(),
+    }
