@@ -65,9 +65,10 @@ def _on_task(loaded: TaskSupernet, task: Task, teachers_task: Task, outputs_of: 
         answers.score("test", teachers_task),
         baseline_outputs(loaded),
     )
-    models = [(task, outputs, targets), *((answers.task("test"), each, targets) for each in plain.values())]
-    own, *others = estimate(models) if plain else [None]
-    baselines = tuple(Baseline(name, *each) for name, each in zip(plain, others, strict=True) if each)
+    ours, teachers = (task, outputs), (teachers_task, answers.held_out("test"))
+    models = [ours, teachers, *((answers.task("test"), each) for each in plain.values())]
+    own, teacher, *others = estimate([(*each, targets) for each in models], test.texts)
+    baselines = tuple(Baseline(name, *each) for name, each in zip(plain, others, strict=True))
     faults = dict(shortfalls(loaded, score, teacher_score, baselines))
     return Scores(
         task.metric,
@@ -75,9 +76,9 @@ def _on_task(loaded: TaskSupernet, task: Task, teachers_task: Task, outputs_of: 
         teacher_score,
         len(test),
         task.reported_rates(outputs, targets),
-        gather_evidence(test, targets, (task, outputs), (teachers_task, answers.outputs["test"])),
+        gather_evidence(test, targets, ours, teachers, teacher),
         task.calibration_error(outputs, targets, test.chances),
-        own.interval if own else None,
+        own.interval,
         baselines,
         (*faults, *thin_evidence(loaded)),
         next((fault for fault, is_certain in faults.items() if is_certain), None),

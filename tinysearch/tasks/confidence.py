@@ -1,13 +1,26 @@
 """Whether a classifier's probabilities are as high as its answers are right."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from tinysearch.tasks.arrays import Floats, softmax
+from tinysearch.tasks.arrays import Floats, Indices, softmax
 
 _GAINS = np.geomspace(1 / 16, 16, 113)
 # A gain must make the rows this much likelier, in nats, or it may be only their luck.
 _LEAST_EVIDENCE = 2.0
 _BINS = 10
+
+
+@dataclass(frozen=True)
+class Band:
+    """The `count` answers with a probability from `low` to `high`: its mean, and the share of them that are right."""
+
+    low: float
+    high: float
+    count: int
+    confidence: float
+    right: float
 
 
 def likeliest_gain(logits: Floats, wanted: Floats) -> float:
@@ -24,5 +37,20 @@ def likeliest_gain(logits: Floats, wanted: Floats) -> float:
 
 
 def expected_calibration_error(confidences: Floats, is_right: Floats) -> float:
-    bins = np.minimum((confidences * _BINS).astype(int), _BINS - 1)
-    return float(np.abs(np.bincount(bins, confidences - is_right)).sum() / len(bins))
+    return float(np.abs(np.bincount(_bins(confidences), confidences - is_right)).sum() / len(confidences))
+
+
+def confidence_bands(confidences: Floats, is_right: Floats) -> tuple[Band, ...]:
+    """Those of the calibration error's bins that hold an answer, least sure first."""
+    bins = _bins(confidences)
+
+    def band(at: int) -> Band:
+        rows = bins == at
+        means = float(confidences[rows].mean()), float(is_right[rows].mean())
+        return Band(at / _BINS, (at + 1) / _BINS, int(rows.sum()), *means)
+
+    return tuple(map(band, np.unique(bins).tolist()))
+
+
+def _bins(confidences: Floats) -> Indices:
+    return np.minimum((confidences * _BINS).astype(np.int64), _BINS - 1)
