@@ -81,7 +81,7 @@ def test_the_page_shows_everything_with_no_network_and_users_text_stays_text(tun
         page.goto(address := tinysearch.report().path.absolute().as_uri())
         assert [url for url in asked if not url.startswith("data:")] == [address]
         assert page.locator("script, b, table img").count() == 0
-        assert page.locator("img").evaluate_all("images => images.map(each => each.naturalWidth > 0)") == [True] * 5
+        assert page.locator("img").evaluate_all("images => images.map(each => each.naturalWidth > 0)") == [True] * 6
         assert f"{result.score:.3f}" in page.inner_text("#results")
         assert HOSTILE in page.inner_text("#disagreements")
         assert "<b>bad" in page.inner_text("#classes")

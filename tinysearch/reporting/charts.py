@@ -12,10 +12,22 @@ from matplotlib.ticker import LogLocator
 from tinysearch.architectures import Architecture, Mixer
 from tinysearch.architectures.mixers import MIXERS
 from tinysearch.results import ExportResult, SearchResult
+from tinysearch.tasks.confidence import Band
 from tinysearch.training.history import History
 
 _OURS, _MUTED, _LIMIT, _FFN = "#0b6bcb", "#8a94a0", "#c2410c", "#e0a030"
 _COLOURS = dict(zip((kind.name for kind in MIXERS), cycle((_OURS, "#7c3aed", "#0d9488", "#be185d", "#4d7c0f"))))
+
+
+def calibration(bands: Sequence[Band]) -> str:
+    """A dot's area grows with its answers, so that a few stray ones do not catch the eye."""
+    axes, most = _axes("how sure it says it is", "how often it is right"), max(each.count for each in bands)
+    axes.plot((0, 1), (0, 1), color=_MUTED, linewidth=1, label="as often as it says")
+    sizes = [12 + 260 * each.count / most for each in bands]
+    axes.scatter([each.confidence for each in bands], [each.right for each in bands], sizes, color=_OURS, zorder=3)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter("{x:.0%}")
+    return _image(axes)
 
 
 def front(exports: Sequence[ExportResult], searches: Sequence[SearchResult]) -> str:

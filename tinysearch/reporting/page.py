@@ -1,4 +1,4 @@
-"""One HTML page on a supernet and what was cut from it."""
+"""One HTML page on a supernet and what was cut from it: first what decides its use, then how it was found."""
 
 from collections.abc import Sequence
 from importlib import resources
@@ -7,10 +7,12 @@ from pathlib import Path
 import jinja2
 
 from tinysearch.architectures import Architecture
-from tinysearch.errors import InputError
+from tinysearch.errors import InputError, counted
 from tinysearch.exporting.records import ExportRecord
 from tinysearch.profiling.pricing import stored_profiles
-from tinysearch.reporting import charts
+from tinysearch.reporting import charts, cost
+from tinysearch.reporting.headline import Speeds, headline, is_agreement, metric_name
+from tinysearch.reporting.seams import with_seams
 from tinysearch.reporting.status import status
 from tinysearch.results import ExportResult, SearchResult
 from tinysearch.study.winners import Winners
@@ -35,7 +37,9 @@ def render_page(supernet: Supernet, commands: Sequence[str]) -> str:
         winner,
         first.vocab_size if first else None,
     )
+    evidence = first.evidence if first else None
     images = {
+        "calibration": evidence and evidence.calibration and charts.calibration(evidence.calibration),
         "front": (exports or searches) and charts.front(exports, searches),
         "layers": winner and charts.layers(winner, *source),
         "prediction": _prediction(workdir, exports, searches),
@@ -46,11 +50,16 @@ def render_page(supernet: Supernet, commands: Sequence[str]) -> str:
     return _template().render(
         model=student.model,
         task="any task" if student.is_general else student.problem.task_spec.task,
+        teacher=student.teacher_name,
+        records=records,
         exports=exports,
+        speeds=first and Speeds.of(first.result),
+        price=cost.DOLLARS_A_CORE_HOUR,
+        classes=sorted(evidence.classes, key=lambda each: (each.f1, -each.count)) if evidence else [],
         races=[each for each in searches if each.race],
         winner=winner,
         charts=images,
-        evidence=first and first.evidence,
+        evidence=evidence,
         commands=commands,
         next=None if standing.stages["export"] else standing.next,
     )
@@ -71,6 +80,16 @@ def _template() -> jinja2.Template:
         "score": "{:.3f}".format,
         "ms": lambda ms: format_ms(ms) if ms else "",
         "bytes": format_bytes,
+        "signed": "{:+z.3f}".format,
+        "percent": "{:.0%}".format,
+        "number": "{:,.0f}".format,
+        "counted": counted,
+        "headline": headline,
+        "is_agreement": is_agreement,
+        "metric": metric_name,
+        "seams": with_seams,
+        "hours": cost.format_hours,
+        "dollars": cost.format_dollars,
     }
     return environment.from_string((resources.files("tinysearch.reporting") / "report.html.jinja").read_text("utf-8"))
 
