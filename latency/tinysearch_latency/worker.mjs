@@ -23,7 +23,7 @@ const slots = new Map();
 
 function send(reply) {
   const line = Buffer.from(`@tinysearch ${JSON.stringify(reply)}\n`);
-  for (let sent = 0; sent < line.length; ) sent += patiently(() => fs.writeSync(1, line, sent));
+  for (let sent = 0; sent < line.length;) sent += patiently(() => fs.writeSync(1, line, sent));
   lastReply = performance.now();
 }
 
@@ -244,7 +244,7 @@ async function answer(request, payload) {
 }
 
 send({ processor: os.cpus()[0]?.model.trim() || os.arch(), node: process.versions.node, cores: usableCores() });
-for (const link = new Input(); ; ) {
+for (const link = new Input(); ;) {
   const request = JSON.parse(link.line());
   const reply = answer(request, link.bytes(request.bytes));
   send(await reply.catch((error) => ({ error: String(error.message ?? error) })));

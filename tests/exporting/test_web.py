@@ -14,8 +14,18 @@ import pytest
 from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
 
 import tinysearch
-from support import FILLER, GOOD, edit_json, make_rows, required, save_checkpoint, save_embedder, write_csv
-from tinysearch.exporting.web_tokenizer import require_web_tokenizer
+from support import (
+    FILLER,
+    GOOD,
+    edit_json,
+    make_rows,
+    make_tokenizer,
+    required,
+    save_checkpoint,
+    save_embedder,
+    write_csv,
+)
+from tinysearch.exporting.web_tokenizer import require_web_tokenizer, template
 
 HOSTILE = "<img src=x onerror=alert(1)><b>&amp;"
 ODD = [
@@ -210,6 +220,7 @@ def test_an_int8_export_works_and_says_what_is_wrong(browser, workdir, tmp_path)
     with opened(browser, folder) as page:
         assert_answers_as_python(page, folder, tolerance=0.02, rows=[[text] for text, _ in make_rows(30, 5)])
         assert typed(page, "a great and lovely film").startswith("1\n")
+    with browser.new_page() as page:
         page.goto((folder / "index.html").as_uri())
         assert "python -m http.server" in page.inner_text("#status")
 
@@ -268,7 +279,7 @@ def each_kind_of_tokenizer():
         normalizers.Sequence([normalizers.Precompiled(table), normalizers.Replace(Regex(" {2,}"), " ")]),
         pre_tokenizers.Sequence([pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()]),
     )
-    bytes_too = small | {"vocab_size": 400, "special_tokens": ["<unk>", *(f"<0x{each:02X}>" for each in range(240))]}
+    bytes_too = small | {"vocab_size": 400, "special_tokens": ["<unk>", *(f"<0x{each:02X}>" for each in range(256))]}
     yield trained(
         models.BPE(unk_token="<unk>", fuse_unk=True, byte_fallback=True),
         trainers.BpeTrainer(**bytes_too),
@@ -281,6 +292,23 @@ def each_kind_of_tokenizer():
         normalizers.Sequence([normalizers.NFKD(), normalizers.Lowercase(), normalizers.StripAccents()]),
         pre_tokenizers.Whitespace(),
     )
+
+
+@pytest.mark.system
+@pytest.mark.parametrize("direction", ["left", "right"])
+def test_a_pair_of_any_lengths_is_cut_from_the_tokenizers_end(browser, export, direction):
+    script = """async ([template, pairs, direction]) => {
+        const { cut } = await import("./web/windows.js");
+        const tokens = (ids) => ids.map((id) => ({ id }));
+        return pairs.map((pair) => cut(template, pair.map(tokens), 10, direction).windows[0].map(({ id }) => id));
+    }"""
+    tokenizer = make_tokenizer().backend_tokenizer
+    pairs = [(" ".join(FILLER[:first]), " ".join(FILLER[:second])) for first in range(12) for second in range(12)]
+    ids = [[tokenizer.encode(text, add_special_tokens=False).ids for text in pair] for pair in pairs]
+    tokenizer.enable_truncation(10, direction=direction)
+    with opened(browser, export("scorer")) as page:
+        found = page.evaluate(script, [template(tokenizer, 2), ids, direction.title()])
+    assert found == [row.ids for row in tokenizer.encode_batch(pairs)]
 
 
 @pytest.mark.system

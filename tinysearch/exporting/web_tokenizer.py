@@ -34,6 +34,8 @@ def require_web_tokenizer(tokenizer: Tokenizer) -> None:
     ]
     if written["model"]["type"] == "BPE":
         unknown += [f"BPE with {option}" for option in _UNKNOWN_BPE_OPTIONS if written["model"].get(option)]
+    if written["model"].get("byte_fallback") and not _spells_everything(written["model"]):
+        unknown.append(f"{written['model']['type']} with this fallback to bytes")
     if unknown:
         raise InputError(
             f"This tokenizer uses {unknown[0]}, which the web page cannot follow exactly. "
@@ -76,6 +78,14 @@ def character_classes() -> dict[str, str]:
         "unassigned": of_kind["Cn"],
     }
     return {name: _pattern(members) for name, members in classes.items()}
+
+
+def _spells_everything(model: dict[str, Any]) -> bool:
+    """Where unknown tokens and bytes meet, `tokenizers` orders and places them in its own way."""
+    known = model["vocab"]
+    return model["type"] == "BPE" and all(
+        f"<0x{byte:02X}>" in known or (byte < 128 and chr(byte) in known) for byte in range(256)
+    )
 
 
 def _kinds(step: dict[str, Any] | None) -> Iterator[str]:

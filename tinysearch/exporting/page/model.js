@@ -13,7 +13,8 @@ const MOST_BUSY_MS = 50;
 const WORD_CHARACTER = /[\p{L}\p{M}\p{N}]/u;
 
 const here = (name) => new URL(name, import.meta.url);
-const rowsOf = (data, width) => Array.from({ length: data.length / width }, (_, at) => data.slice(at * width, (at + 1) * width));
+const rowsOf = (data, width) =>
+  Array.from({ length: data.length / width }, (_, at) => data.slice(at * width, (at + 1) * width));
 
 async function fetched(name) {
   // A file that the browser kept may be of an earlier export.
@@ -38,7 +39,11 @@ export async function load() {
   }
   // Threads share memory, which browsers allow only to a page that its server isolates.
   const threads = globalThis.crossOriginIsolated ? manifest.serving.threads : 1;
-  Object.assign(ort.env.wasm, { numThreads: threads, wasmPaths: { mjs: here("onnxruntime-glue.js").href }, wasmBinary });
+  Object.assign(ort.env.wasm, {
+    numThreads: threads,
+    wasmPaths: { mjs: here("onnxruntime-glue.js").href },
+    wasmBinary,
+  });
   const session = await ort.InferenceSession.create(graph, { logSeverityLevel: 3 });
   const model = new Model(manifest, tokenizer, settings, session, threads);
   if (!(await isIntact(described[1], manifest.digests["tokenizer.json"]))) {
@@ -59,7 +64,9 @@ class Model {
   #queue = Promise.resolve();
 
   constructor(manifest, tokenizer, settings, session, threads) {
-    const classes = Object.fromEntries(Object.entries(settings.classes).map(([name, each]) => [name, new RegExp(each, "u")]));
+    const classes = Object.fromEntries(
+      Object.entries(settings.classes).map(([name, each]) => [name, new RegExp(each, "u")]),
+    );
     Object.assign(this, { manifest, threads, title: settings.title });
     this.#session = session;
     this.#tokenize = tokenizerFor(tokenizer, classes);
@@ -96,7 +103,9 @@ class Model {
     const spread = Math.sqrt(mean(outputs.map((value) => (value - centre) ** 2))) || Math.abs(centre);
     const difference = mean(outputs.map((value, at) => Math.abs(value - found[at])));
     if (!(difference <= SHARE_OF_SPREAD * Math.max(spread, 1) + LEAST_TOLERANCE)) {
-      this.warnings.push(`This browser's outputs for a test text are off by ${difference.toPrecision(2)} from Python's.`);
+      this.warnings.push(
+        `This browser's outputs for a test text are off by ${difference.toPrecision(2)} from Python's.`,
+      );
     }
   }
 
@@ -127,7 +136,9 @@ class Model {
     const totalMs = performance.now() - began - restedMs;
 
     const warnings = isCut ? [`The model reads ${limit} tokens at a time, so part of this text was not read.`] : [];
-    const novel = [...texts.join("")].find((char) => char > "\x7f" && this.#unknown.test(char) && WORD_CHARACTER.test(char));
+    const novel = [...texts.join("")].find(
+      (char) => char > "\x7f" && this.#unknown.test(char) && WORD_CHARACTER.test(char),
+    );
     if (novel) warnings.push(`The character ${novel} is new to Unicode, so Python may read this text differently.`);
     return { answer, tokens: windows.flat().length, windows: windows.length, modelMs, totalMs, warnings };
   }
@@ -141,7 +152,11 @@ class Model {
 
   /** For each window of one length, its outputs, or each of its tokens'. A span's start and end are side by side. */
   async #run(windows) {
-    const columns = { input_ids: (token) => token.id, attention_mask: () => 1, token_type_ids: (token) => token.segment };
+    const columns = {
+      input_ids: (token) => token.id,
+      attention_mask: () => 1,
+      token_type_ids: (token) => token.segment,
+    };
     const shape = [windows.length, windows[0].length];
     const input = (name) => BigInt64Array.from(windows.flat(), (token) => BigInt(columns[name](token)));
     const { inputNames, outputNames } = this.#session;
@@ -149,7 +164,11 @@ class Model {
     const isSpan = outputNames[0] === "start_logits";
     const results = await this.#session.run(inputs, outputNames.slice(0, isSpan ? 2 : 1));
     const { data, dims } = results[outputNames[0]];
-    if (isSpan) return rowsOf(Array.from(data, (start, at) => [start, results.end_logits.data[at]]), shape[1]);
+    if (isSpan)
+      return rowsOf(
+        Array.from(data, (start, at) => [start, results.end_logits.data[at]]),
+        shape[1],
+      );
     const rows = rowsOf(Array.from(data), dims.at(-1));
     return dims.length === 3 ? rowsOf(rows, shape[1]) : rows;
   }

@@ -6,7 +6,8 @@
 import { ReplaceNormalizer } from "./tokenizers.js";
 
 export const SPACE = /\p{White_Space}/u;
-const HAN = /[\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\u{20000}-\u{2a6df}\u{2a700}-\u{2b81f}\u{2b920}-\u{2ceaf}\u{2f800}-\u{2fa1f}]/u;
+const HAN =
+  /[\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\u{20000}-\u{2a6df}\u{2a700}-\u{2b81f}\u{2b920}-\u{2ceaf}\u{2f800}-\u{2fa1f}]/u;
 // A character with all that could combine with it.
 const CLUSTER = /[^][\p{M}\u1161-\u11ff]*/gu;
 const UTF8 = new TextEncoder();

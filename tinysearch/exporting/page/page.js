@@ -21,14 +21,18 @@ function fieldNames({ goal, columns }) {
 
 function facts({ manifest, threads }) {
   const { serving, measured_ms: measured, precision } = manifest;
-  const lines = [`${precision}, ${(manifest.size_bytes / 1e6).toPrecision(3)} MB. Test ${manifest.metric} ${manifest.score.toFixed(3)}.`];
+  const lines = [
+    `${precision}, ${(manifest.size_bytes / 1e6).toPrecision(3)} MB. Test ${manifest.metric} ${manifest.score.toFixed(3)}.`,
+  ];
   if (measured !== null) {
     const settings = `batch ${serving.batch}, ${serving.seq_len} tokens, ${counted(serving.threads, "thread")}`;
     lines.push(`At export it measured ${measured.toPrecision(3)} ms on ${serving.device} (${settings}).`);
   }
   if (threads < serving.threads) lines.push("It has 1 thread here, since this page's server does not isolate it.");
   if (precision === "int8") {
-    lines.push("int8 rounds a little differently on each machine, so a close call may go the other way in Python.");
+    lines.push(
+      "int8 rounds differently on each runtime, so in Python a score may differ and a close call go the other way.",
+    );
   }
   return lines.join(" ");
 }
@@ -55,7 +59,7 @@ function listen(model, fields) {
   part("form").addEventListener("input", async () => {
     isStale = true;
     if (isBusy) return;
-    for (isBusy = true; isStale; ) {
+    for (isBusy = true; isStale;) {
       isStale = false;
       const texts = fields.map((field) => field.value);
       const clear = () => ["answer", "time"].forEach((id) => part(id).replaceChildren());

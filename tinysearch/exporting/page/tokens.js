@@ -71,7 +71,8 @@ function plainPieces(config) {
   const isBpe = config.type === "BPE";
   const model = isBpe ? new BPE(config) : new Unigram(config);
   const ids = model.tokens_to_ids;
-  const split = (text) => (!isBpe ? model.tokenize(text) : config.ignore_merges && ids.has(text) ? [text] : model.bpe(text));
+  const split = (text) =>
+    !isBpe ? model.tokenize(text) : config.ignore_merges && ids.has(text) ? [text] : model.bpe(text);
   const byteId = (byte) => ids.get(`<0x${byte.toString(16).toUpperCase().padStart(2, "0")}>`);
   return (word) => {
     const tokens = [];
@@ -125,13 +126,15 @@ export function tokenizerFor(config, classes) {
   const split = splitterFor(config.pre_tokenizer, classes);
   const pieces = config.model.type === "WordPiece" ? wordPieces(config.model) : plainPieces(config.model);
   const spelt = (each) => [each.normalized ? textOf(normalize(lettersOf(each.content))) : each.content, each];
-  const added = (normalized) => new Map(config.added_tokens.filter((each) => each.normalized === normalized).map(spelt));
+  const added = (normalized) =>
+    new Map(config.added_tokens.filter((each) => each.normalized === normalized).map(spelt));
   const readNormalized = around(added(true), (letters) => split(letters).flatMap((word) => pieces(word)));
   const read = around(added(false), (letters) => readNormalized(normalize(letters)));
   const trimmers = (config.post_processor?.processors ?? [config.post_processor]).filter((each) => each?.trim_offsets);
   return (text) =>
     trimmers.reduce(
-      (tokens, trimmer) => tokens.map((each, index) => ({ ...each, ...trimmed(each, index, trimmer.add_prefix_space) })),
+      (tokens, trimmer) =>
+        tokens.map((each, index) => ({ ...each, ...trimmed(each, index, trimmer.add_prefix_space) })),
       read(lettersOf(text)),
     );
 }

@@ -59,7 +59,9 @@ function tagging({ spans }, [text]) {
 
 function qa(found, [, context]) {
   const probability = remark(`Probability ${chance(found.score)}`);
-  return found.answer ? [headline(found.answer), probability, marked(context, [found])] : [headline("No answer"), probability];
+  return found.answer
+    ? [headline(found.answer), probability, marked(context, [found])]
+    : [headline("No answer"), probability];
 }
 
 function embedding({ embedding: vector, other }) {
