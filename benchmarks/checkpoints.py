@@ -8,12 +8,12 @@ import torch
 from harness import Store, make_parser, print_table
 from tinysearch.architectures import Head
 from tinysearch.graph.builder import build_graph
-from tinysearch.graph.runtime import Runner
 from tinysearch.model import hub
 from tinysearch.model.pretrained import load_pretrained
 from tinysearch.model.tokenizer import load_tokenizer
+from tinysearch.runtime.session import Runner
 from tinysearch.supernet.ordering import order_by_importance
-from tinysearch.tokenization.tokens import cutting_at, tokenize
+from tinysearch.tokenization import cutting_at, tokenize
 
 MODELS = (
     "FacebookAI/roberta-base",

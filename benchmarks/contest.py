@@ -13,7 +13,7 @@ from stock import export_stock
 from tinysearch.architectures import Architecture
 from tinysearch.architectures.backbone import PRECISIONS
 from tinysearch.exporting.baselines import baseline_outputs
-from tinysearch.graph.runtime import Runner
+from tinysearch.runtime.session import Runner
 from tinysearch.supernet.loaded import TaskSupernet
 from tinysearch.tasks import Outputs
 from tinysearch.tokenization import tokenize

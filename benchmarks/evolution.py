@@ -20,9 +20,9 @@ from tinysearch.architectures import Architecture
 from tinysearch.config.clock import Allowance
 from tinysearch.evolution.op_nas import Evolution, attention_like
 from tinysearch.graph.builder import build_graph
-from tinysearch.graph.runtime import Runner
 from tinysearch.model.branches import Branches
 from tinysearch.model.encoder import Encoder
+from tinysearch.runtime.session import Runner
 from tinysearch.supernet.finetuning import further_rate
 from tinysearch.supernet.loaded import GeneralSupernet, LoadedSupernet, TaskSupernet, load_supernet
 from tinysearch.supernet.records import Supernet

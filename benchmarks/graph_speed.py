@@ -11,9 +11,9 @@ from tinysearch.architectures import Architecture, ModelSpec, Precision
 from tinysearch.architectures.backbone import PRECISIONS
 from tinysearch.graph.builder import build_graph
 from tinysearch.graph.costs import cost_terms, multiply_adds
-from tinysearch.graph.runtime import Runner
 from tinysearch.graph.writer import GraphWriter
-from tinysearch.tokenization.batches import Tokens
+from tinysearch.runtime.batches import Tokens
+from tinysearch.runtime.session import Runner
 from tinysearch.units import format_ms
 from tinysearch_latency import Device, Graph, Serving
 

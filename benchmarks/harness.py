@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import statistics
 import subprocess
 import sys
 import time
@@ -14,7 +15,7 @@ from filelock import FileLock, Timeout
 
 from tinysearch.supernet.records import Supernet
 from tinysearch.workdir import Workdir, atomic, fingerprint
-from tinysearch_latency import Device, Serving
+from tinysearch_latency import Device, Graph, Serving
 
 if TYPE_CHECKING:
     from tinysearch.supernet.loaded import TaskSupernet
@@ -118,6 +119,13 @@ def command(*arguments: object) -> dict[str, Any]:
 def time_separately(folder: Path, seconds: float = 10) -> float:
     script = Path(__file__).with_name("time_export.py")
     return float(json.loads(subprocess.check_output([sys.executable, script, folder, str(seconds)]))["median_ms"])
+
+
+def time_in_turns(graphs: Sequence[Graph], seq_len: int = 128, turns: int = 9) -> list[float]:
+    """Each one's median. The turns are short, so that the machine's drift reaches all alike."""
+    with Device(Serving(seq_len=seq_len)) as device:
+        timed = [[device.time(each, 0.2).percentile(50) for each in graphs] for _ in range(turns)]
+    return [statistics.median(each) for each in zip(*timed, strict=True)]
 
 
 def data_flags(data_dir: Path, name: str) -> list[object]:

@@ -15,7 +15,7 @@ from huggingface_hub import hf_hub_download
 
 from harness import MINILM, print_table
 from tinysearch.dataset.reading import ReadOptions, read_dataset
-from tinysearch.tokenization.tokens import cutting_at, read_tokenizer, tokenize
+from tinysearch.tokenization import cutting_at, read_tokenizer, tokenize
 
 
 def write_rows(path: Path, rows: int, words: list[str]) -> None:

@@ -23,7 +23,7 @@ import numpy as np
 
 import tinysearch
 from harness import SST2_TEACHER, print_table
-from tinysearch.graph.runtime import Runner
+from tinysearch.runtime.session import Runner
 from tinysearch.tokenization import tokenize
 from tinysearch_latency.worker import usable_cores
 

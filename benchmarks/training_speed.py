@@ -16,12 +16,10 @@ from tinysearch.config.clock import Allowance
 from tinysearch.dataset.reading import ReadOptions, read_dataset
 from tinysearch.model.pretrained import load_pretrained
 from tinysearch.model.tokenizer import load_tokenizer
-from tinysearch.tasks import task_for
+from tinysearch.runtime.batches import group_by_length
+from tinysearch.tasks import TaskSpec, task_for
 from tinysearch.tasks.examples import Examples
-from tinysearch.tasks.spec import TaskSpec
-from tinysearch.tokenization.batches import group_by_length
-from tinysearch.tokenization.tokens import cutting_at
-from tinysearch.tokenization.windows import encode
+from tinysearch.tokenization import cutting_at, encode
 from tinysearch.training.accelerator import Accelerator
 from tinysearch.training.loop import TrainerConfig
 from tinysearch.training.objectives import LabelledRows

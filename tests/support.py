@@ -207,5 +207,6 @@ def shorten_timings(patch):
         "study.budget._TEACHER",
         "profiling.benchmark.TIMING",
         "exporting.checks.TIMING",
+        "exporting.requests.",
     ):
         patch.setattr(f"tinysearch.{name}_SECONDS", 0.02)

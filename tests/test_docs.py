@@ -43,6 +43,8 @@ def blocks(page):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
 def test_the_page_works(page, tmp_path, tuned_distilbert, plain_bert, corpus, workdir, exported, capsys):
+    if page.name == "web.md":
+        required(shutil.which("npm"), "Install Node.js and npm.")
     for name, rows in (
         ("reviews.csv", 200),
         ("tickets.csv", 200),

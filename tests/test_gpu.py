@@ -79,4 +79,4 @@ def test_the_cuda_provider_is_profiled_and_gives_the_cpus_answers(tuned_distilbe
     assert result.measured_ms <= 50
     code = (result.path / "README.md").read_text().partition("```python")[2].partition("```")[0]
     printed = subprocess.check_output([sys.executable, "-c", code], cwd=result.path, text=True)
-    assert printed.split() == [tinysearch.load("out").predict("your text here")[0].label]
+    assert f"label={tinysearch.load('out').predict('your text here')[0].label!r}" in printed

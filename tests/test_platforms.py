@@ -19,6 +19,7 @@ from tinysearch.graph import builder
 from tinysearch.graph.dialect import Dialect
 from tinysearch.model.mixers import TorchAttention
 from tinysearch.reporting.card import model_card
+from tinysearch.runtime import session
 from tinysearch.serving.folder import Export
 from tinysearch.study.storage import open_journal
 from tinysearch.training.accelerator import Accelerator
@@ -53,7 +54,7 @@ def test_cores_are_counted_within_affinity_and_quota(files, cores, tmp_path, mon
     (tmp_path / "cpu").mkdir()
     for name, content in files.items():
         (tmp_path / name).write_text(content + "\n")
-    assert usable_cores(tmp_path) == cores
+    assert usable_cores(tmp_path) == session.usable_cores(tmp_path) == cores
 
 
 @pytest.mark.system
@@ -154,7 +155,8 @@ onnxruntime.InferenceSession = start
     manifest = Export(exported.path).manifest
     card = model_card(replace(manifest, serving=Serving(device), weight_bits=7))
     code = f"import onnxruntime\n{stand_in}\n{card.partition('```python')[2].partition('```')[0]}"
-    assert f"started {wanted}" in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
+    failed = subprocess.run([sys.executable, "-c", code], cwd=exported.path, capture_output=True, text=True)
+    assert f"started {wanted}" in failed.stderr
 
 
 def test_a_missing_cuda_provider_names_the_package(exported):

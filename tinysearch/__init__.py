@@ -44,8 +44,8 @@ if TYPE_CHECKING:
         StatusResult,
         TrainResult,
     )
+    from tinysearch.runtime.predictions import Answer, Embedding, Labels, Prediction, Score, Span, Spans
     from tinysearch.serving.model import Model
-    from tinysearch.tasks.predictions import Answer, Embedding, Labels, Prediction, Score, Span, Spans
 
 __all__ = [
     "Answer", "Architecture", "Attention", "BenchResult", "BudgetError", "Candidate", "Convolution", "DataResult",
@@ -69,6 +69,6 @@ if not TYPE_CHECKING:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         modules = (
             import_module(f"{__name__}.{each}")
-            for each in ("errors", "architectures", "tasks.predictions", "results", "api", "serving.model")
+            for each in ("errors", "architectures", "runtime.predictions", "results", "api", "serving.model")
         )
         return next(getattr(module, name) for module in modules if hasattr(module, name))

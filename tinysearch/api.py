@@ -135,11 +135,11 @@ def data(file: opt.Source, **options: Unpack[opt.DataOptions]) -> results.DataRe
         return data(as_file(file, Path(scratch), split="train"), settings)
 
 
-def load(folder: opt.PathName, *, backend: Literal["onnx", "torch"] = "onnx") -> "Model":
+def load(folder: opt.PathName, *, backend: Literal["onnx", "torch"] = "onnx", device: str = "cpu") -> "Model":
     """An export, ready to `predict`. Only the torch backend imports torch; it needs `export --format onnx,hf`."""
     from tinysearch.verbs.load import load
 
-    return load(Path(folder).expanduser(), backend)
+    return load(Path(folder).expanduser(), backend, device)
 
 
 def _settings(

@@ -1,23 +1,12 @@
 """The errors that tinysearch raises on purpose, and the phrases that they share. Each gives cause and cure."""
 
-import re
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
-
-class TinysearchError(Exception):
-    """Something went wrong that is not a fault in the input."""
-
-    exit_code = 1
-
-    def __init__(self, message: str) -> None:
-        super().__init__(without_passwords(message))
-
-
-class InputError(TinysearchError):
-    """A file, model, flag or setting cannot be used as given."""
-
-    exit_code = 2
+from tinysearch.runtime.errors import InputError as InputError
+from tinysearch.runtime.errors import TinysearchError as TinysearchError
+from tinysearch.runtime.errors import first_few as first_few
+from tinysearch.runtime.errors import without_passwords as without_passwords
 
 
 class BudgetError(TinysearchError):
@@ -32,19 +21,8 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     return f" Did you mean {nearest[0]!r}?" if nearest else ""
 
 
-def without_passwords(text: str) -> str:
-    """With the password of any address masked."""
-    return re.sub(r"([?&]\w*password=)[^&\s]*", r"\1***", re.sub(r"(://[^\s:/]*:)\S*@", r"\1***@", text))
-
-
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def first_few(items: Sequence[object], limit: int = 5) -> str:
-    """The first items of a list that may be long, each cut to fit in a message."""
-    shown = [text if len(text) <= 40 else f"{text[:37]}..." for text in map(repr, items[:limit])]
-    return ", ".join(shown) + (f" and {len(items) - limit:,} more" if len(items) > limit else "")
 
 
 def on_lines(lines: Sequence[int]) -> str:

@@ -229,6 +229,9 @@ class ExportResult(Result):
     to_label: Path | None = None
     requests: RequestLatency | None = None
     teacher_requests: RequestLatency | None = None
+    # What `--seq-len auto` would buy, if the timed length is far above the texts'.
+    length_advice: str | None = None
+    word_bits: int | None = None
 
 
 @dataclass(frozen=True)

@@ -16,10 +16,10 @@ from tinysearch.evolution.op_nas import Evolution
 from tinysearch.graph.builder import build_graph, build_probe, estimate_file_bytes
 from tinysearch.graph.costs import cost_terms, is_evolved, multiply_adds
 from tinysearch.graph.dialect import Dialect
-from tinysearch.graph.runtime import Runner
 from tinysearch.model.branches import Branches
 from tinysearch.profiling.probes import evolved_probe
 from tinysearch.reporting import charts
+from tinysearch.runtime.session import Runner
 from tinysearch.supernet.ordering import order_by_importance
 from tinysearch_latency import Serving
 

@@ -3,6 +3,8 @@
 import json
 import random
 import re
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,9 +18,9 @@ from support import BAD, FILLER, GOOD, TWO_CLASSES, UNUSED, call, make_rows, wri
 from tinysearch import BudgetError, InputError
 from tinysearch.exporting.thresholds import ThresholdConfig, wanted_detector
 from tinysearch.problem.records import Rows
+from tinysearch.runtime.arrays import softmax
 from tinysearch.serving.intervals import estimate
 from tinysearch.tasks import Examples, TaskSpec, task_for
-from tinysearch.tasks.arrays import softmax
 
 QUICK = {"arch": "2-32-64-4-32", "precision": "fp32", "out": "out", "augment": False, "token_budget": 256}
 
@@ -79,9 +81,8 @@ def test_rejection_gives_up_its_share_and_turns_strangers_away(plain_bert, monke
 
     monkeypatch.chdir("out")
     code = re.search(r"```python\n(.*?)```", Path("README.md").read_text(), re.DOTALL)[1]
-    capsys.readouterr()
-    exec(code.replace("your text here", strangers[0]), {})
-    assert capsys.readouterr().out == "None\n"
+    line = [sys.executable, "-c", code.replace("your text here", strangers[0])]
+    assert subprocess.check_output(line, text=True).startswith("Prediction(label=None")
 
 
 def test_a_false_positive_rate_needs_a_class_that_stands_out():

@@ -14,8 +14,8 @@ import tinysearch
 from tinysearch.dataset.columns import Columns
 from tinysearch.dataset.reading import ReadOptions, read_dataset, require_learnable
 from tinysearch.errors import InputError
+from tinysearch.runtime.arrays import NO_TARGET
 from tinysearch.tasks import Examples, class_index, label_names
-from tinysearch.tasks.arrays import NO_TARGET
 
 ROWS = [
     ("A fine, warm film", "good"),

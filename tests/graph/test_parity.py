@@ -12,7 +12,7 @@ from support import as_tensors, random_architecture, random_encoder, random_toke
 from tinysearch.architectures import Architecture, Attention, Backbone, Head, Layer, ModelSpec
 from tinysearch.graph.builder import build_graph, build_probe, estimate_file_bytes
 from tinysearch.graph.dialect import Dialect
-from tinysearch.graph.runtime import Runner
+from tinysearch.runtime.session import Runner
 from tinysearch.supernet.ordering import order_by_importance
 
 LARGEST = Architecture.uniform(4, 48, 40, 4, 48)

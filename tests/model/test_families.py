@@ -17,7 +17,6 @@ from tinysearch.config.clock import Allowance
 from tinysearch.errors import InputError
 from tinysearch.graph.builder import build_graph, estimate_file_bytes
 from tinysearch.graph.dialect import Dialect
-from tinysearch.graph.runtime import Runner
 from tinysearch.model import hub
 from tinysearch.model.families import FAMILIES
 from tinysearch.model.heads import HEAD_KINDS
@@ -26,6 +25,7 @@ from tinysearch.model.sentence import read_embedder
 from tinysearch.model.stock import stock_model
 from tinysearch.problem.loading import load_trained
 from tinysearch.profiling.profiler import Profiler
+from tinysearch.runtime.session import Runner
 from tinysearch.supernet.ordering import order_by_importance
 from tinysearch.training.accelerator import Accelerator
 from tinysearch.workdir import Workdir

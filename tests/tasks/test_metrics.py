@@ -12,10 +12,10 @@ from sklearn.metrics import ndcg_score, roc_curve
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
 from support import FILLER, TWO_CLASSES, make_rows, make_tokenizer
+from tinysearch.runtime.entities import entities
 from tinysearch.tasks import TaskSpec, ragged, task_for
 from tinysearch.tasks.classification import negative_class
 from tinysearch.tasks.embedding import recall_at_10
-from tinysearch.tasks.tagging import entities
 from tinysearch.tokenization import cutting_at, encode, trim_vocabulary
 
 TOKENIZER = make_tokenizer().backend_tokenizer

@@ -12,6 +12,7 @@ import task_data
 from support import make_rows, make_tokenizer, write_csv
 from tinysearch.dataset.reading import ReadOptions, read_dataset
 from tinysearch.model.heads import HEAD_KINDS
+from tinysearch.runtime.model import DECODERS
 from tinysearch.tasks import TASKS, TaskConfig, TaskSpec, ragged, task_for
 from tinysearch.tasks.spec import SavedHead
 from tinysearch.tokenization import cutting_at, encode
@@ -111,5 +112,6 @@ def test_each_row_has_a_prediction_that_prints_and_compares(task, rows):
     assert max(first.gap(second) for first, second in zip(ours, others, strict=True)) > 0.01
 
 
-def test_its_cards_program_reads_the_graphs_outputs(task):
-    assert "outputs" in compile(task.card_ending, "card", "exec").co_names
+def test_an_export_decodes_it_in_the_same_way(kind):
+    decoder = DECODERS[kind.name]
+    assert (kind.decode, kind.salience, kind.reads_tokens) == (decoder.decode, decoder.salience, decoder.reads_tokens)

@@ -15,10 +15,10 @@ from tinysearch.architectures import WORDS, Backbone, Head, ModelSpec
 from tinysearch.config.clock import Allowance
 from tinysearch.dataset.augment import augment
 from tinysearch.problem.loading import load_trained
+from tinysearch.runtime.batches import group_by_length
 from tinysearch.tasks import NO_TARGET, Examples, Fit, TaskConfig, TaskSpec, task_for
 from tinysearch.tasks.class_matching import match_classes
 from tinysearch.tokenization import Encoded, cutting_at, tokenize, trim_vocabulary
-from tinysearch.tokenization.batches import group_by_length
 from tinysearch.training.accelerator import Accelerator
 from tinysearch.training.loop import TrainerConfig
 from tinysearch.training.objectives import LabelledRows

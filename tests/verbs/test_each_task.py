@@ -65,7 +65,7 @@ def test_a_task_is_inferred_learnt_exported_and_served(finished, task, capsys):
     onnx, torch = (tinysearch.load(result.path, backend=each) for each in ("onnx", "torch"))
     rows = onnx.as_rows([example])
     np.testing.assert_allclose(torch.outputs(rows)[0][0], onnx.outputs(rows)[0][0], atol=1e-3, rtol=1e-4)
-    snippet = re.search(r"```python\n(.*)```", (result.path / "README.md").read_text(), re.DOTALL)[1]
+    snippet = re.search(r"```python\n(.*?)```", (result.path / "README.md").read_text(), re.DOTALL)[1]
     assert subprocess.run([sys.executable, "-c", snippet], cwd=result.path, capture_output=True, check=True).stdout
     if task == "embedding":
         check_embedder(result.path, data.parent)

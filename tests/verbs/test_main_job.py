@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -56,6 +57,13 @@ def test_each_verb_in_turn_gives_the_promised_keys(capsys, tuned_distilbert, rev
     assert benched["serving"]["seq_len"] == 24
 
 
+def test_load_runs_no_code_from_the_folder(exported):
+    for each in shutil.copytree(exported.path, Path("copy")).rglob("*.py"):
+        each.write_text("raise SystemExit('it ran')")
+    code = "import tinysearch; print(tinysearch.load('.').predict('so great and fine')[0].label)"
+    assert subprocess.check_output([sys.executable, "-c", code], cwd="copy", text=True) == "1\n"
+
+
 def test_the_export_folder_serves_without_tinysearch(exported):
     folder = exported.path
     snippet = re.search(r"```python\n(.*?)```", (folder / "README.md").read_text(), re.DOTALL)[1]
@@ -65,7 +73,7 @@ def test_the_export_folder_serves_without_tinysearch(exported):
     lines = subprocess.run(
         [sys.executable, "-c", snippet], cwd=folder, capture_output=True, text=True, check=True
     ).stdout
-    assert lines.split()[:2] == ["1", "0"]
+    assert re.findall(r"label='(.)'", lines)[:2] == ["1", "0"]
 
     session = onnxruntime.InferenceSession(folder / "model.onnx")
     inputs = [(value.name, value.type, value.shape) for value in session.get_inputs()]

@@ -130,6 +130,7 @@ class ExportOptions(ArchOptions, TargetOptions, OutOptions, total=False):
     max_drop: str
     headroom: str
     portable: bool
+    word_bits: int | str
     format: str | Sequence[str]
     negative: str
     max_fpr: str | float

@@ -99,6 +99,12 @@ def read_seq_len(value: Any) -> Any:
     return value
 
 
+def read_word_bits(value: Any) -> int | None:
+    if value is not None and str(value) not in ("auto", "1", "2", "3", "4", "8", "32"):
+        raise InputError(f"Give 1, 2, 3, 4, 8, 32 or auto, not {value!r}.")
+    return None if value in (None, "auto") else int(value)
+
+
 def encoding_name(name: str) -> str:
     try:
         io.TextIOWrapper(io.BytesIO(), name)

@@ -190,6 +190,11 @@ class Settings(BaseModel):
     )
     overwrite: bool = _option(False, "", "Replace something different in --out.")
     portable: bool = _option(False, "", "Write only standard ONNX operators, for other runtimes.")
+    word_bits: Annotated[int | None, parsers.checked(parsers.read_word_bits)] = _option(
+        None,
+        "N",
+        "Bits for each number of the word embeddings: 1, 2, 3, 4, 8 or 32. As few as do no harm if not given.",
+    )
     format: Annotated[tuple[Literal["onnx", "web", "hf"], ...], BeforeValidator(parsers.listed)] = _option(
         ("onnx",),
         "onnx[,web,hf]",

@@ -9,10 +9,10 @@ import numpy as np
 from tinysearch.errors import counted, first_few
 from tinysearch.problem.teacher_outputs import TeacherOutputs
 from tinysearch.results import Baseline
+from tinysearch.runtime.batches import leading
 from tinysearch.supernet.catalogue import reading_fault
 from tinysearch.supernet.loaded import TaskSupernet
 from tinysearch.tasks import Outputs, Targets, Texts
-from tinysearch.tokenization.batches import leading
 from tinysearch.workdir.tensor_files import load_arrays, save_arrays
 
 GUESS, WORDS = "majority class", "TF-IDF"

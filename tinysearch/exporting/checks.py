@@ -11,7 +11,7 @@ from tinysearch.errors import BudgetError, TinysearchError
 from tinysearch.exporting.scoring import Scores
 from tinysearch.graph.builder import build_graph, fits_in_a_file
 from tinysearch.graph.dialect import SAFE_DIALECT, Dialect
-from tinysearch.graph.runtime import Runner
+from tinysearch.graph.words import WordStorage
 from tinysearch.model.encoder import Encoder
 from tinysearch.profiling.agreement import CHECKED_ROWS, disagreement, require_on_provider
 from tinysearch.profiling.benchmark import TIMING_SECONDS
@@ -19,6 +19,7 @@ from tinysearch.profiling.profiler import Profiler
 from tinysearch.profiling.targets import Fleet, Target
 from tinysearch.progress import say, warn
 from tinysearch.results import Latency
+from tinysearch.runtime.session import Runner
 from tinysearch.study.winners import Choice
 from tinysearch.supernet.loaded import LoadedSupernet
 from tinysearch.tokenization import Batch, in_row_order
@@ -27,6 +28,7 @@ from tinysearch_latency import Graph, Timing
 
 _TOLERANCE = 1e-3
 _LARGE_DROP = 0.05
+_ROOMY = 0.95
 _MOST_TIMINGS, _MOST_CALM_TIMINGS = 30, 4
 
 
@@ -68,10 +70,10 @@ def _compare_with_torch(subnet: Encoder, batch: Batch, dialect: Dialect) -> None
 
 
 def graph_that_agrees(
-    loaded: LoadedSupernet, subnet: Encoder, precision: Precision, dialect: Dialect, fleet: Fleet
+    loaded: LoadedSupernet, subnet: Encoder, precision: Precision, words: WordStorage, dialect: Dialect, fleet: Fleet
 ) -> tuple[Graph, Dialect]:
     """A graph that gives the same outputs on every live device as here. A CPU's flags may promise too much."""
-    graph = build_graph(subnet.spec, subnet.architecture, subnet.arrays(), precision, dialect)
+    graph = build_graph(subnet.spec, subnet.architecture, subnet.arrays(), precision, dialect, words)
     for target in fleet:
         if target.profiler and (fault := disagreement(graph, loaded.judge.validation_tokens, target.profiler.device)):
             safer = replace(dialect, weight_bits=SAFE_DIALECT.weight_bits)
@@ -79,7 +81,7 @@ def graph_that_agrees(
                 cure = "Export with --precision fp32." if precision == "int8" else "Try another provider or version."
                 raise TinysearchError(f"{fault}, so nothing was exported. {cure}")
             warn(f"{fault}, so the weights get {safer.weight_bits} bits.")
-            return graph_that_agrees(loaded, subnet, precision, safer, fleet)
+            return graph_that_agrees(loaded, subnet, precision, words, safer, fleet)
     return graph, dialect
 
 
@@ -87,7 +89,7 @@ def check_size(choice: Choice, size: int) -> None:
     if choice.search and (limit := choice.search.max_size_bytes) and size > limit:
         raise BudgetError(
             f"The model is {format_bytes(size)}, over the limit of {format_bytes(limit)}, so nothing was exported. "
-            "Export with the precision and vocabulary that the search chose, or search again."
+            "Export with the precision and vocabulary that the search chose and no --word-bits, or search again."
         )
 
 
@@ -108,6 +110,17 @@ def check_latency(
             f"the budget of {format_ms(budget_ms)}, so nothing was exported. Search again with these settings."
         )
     return target.latency(*shape, precision, None, budget_ms), None
+
+
+def has_room(choice: Choice, graph: Graph, fleet: Fleet) -> bool:
+    """Whether a brief timing leaves some of each budget unused. The search timed its words as plain look-ups."""
+    for target in fleet:
+        searched = _as_searched(choice.search.devices, target) if choice.search else None
+        if searched and searched.budget_ms and (profiler := target.profiler):
+            timing = profiler.time(graph, TIMING_SECONDS / 4, min_runs=5)
+            if profiler.ms(timing) > _ROOMY * searched.budget_ms and not profiler.is_busy(timing):
+                return False
+    return True
 
 
 def report_unchecked(choice: Choice, fleet: Fleet) -> None:

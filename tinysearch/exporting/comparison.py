@@ -9,13 +9,13 @@ from pathlib import Path
 from tinysearch.errors import InputError, first_few
 from tinysearch.progress import warn
 from tinysearch.results import EvalResult
+from tinysearch.runtime.predictions import Embedding, Score
 from tinysearch.serving.evaluation import predict_rows, score_rows, scoring_task
 from tinysearch.serving.folder import MANIFEST, Export
 from tinysearch.serving.intervals import estimate
 from tinysearch.serving.model import Model
 from tinysearch.supernet.records import Supernet
 from tinysearch.tasks import AnyPrediction, Examples, Fit, Outputs, Task, TaskConfig, Texts, task_for, unknown_names
-from tinysearch.tasks.predictions import Embedding, Score
 from tinysearch.workdir import Workdir
 
 TEACHER = "teacher"
@@ -53,7 +53,7 @@ def compare(
             (each, outputs, each.targets(texts, examples.labels))
             for each, outputs in ((task, ours), (their_task, theirs))
         ]
-        lead = estimate(both)[1].lead if task.suits_linear_models else None
+        lead = estimate(both, texts)[1].lead
         result = replace(
             score_rows(task, examples, ours, rows_cut), against_score=their_task.score(*both[1][1:]), lead=lead
         )

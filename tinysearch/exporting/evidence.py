@@ -7,10 +7,10 @@ from typing import TypeAlias
 
 import numpy as np
 
+from tinysearch.runtime.predictions import Embedding, Labels, Prediction, Score, Spans
 from tinysearch.serving.intervals import Estimate
 from tinysearch.tasks import AnyPrediction, Detector, Examples, Outputs, Targets, Task, class_index
 from tinysearch.tasks.confidence import Band, confidence_bands
-from tinysearch.tasks.predictions import Embedding, Labels, Prediction, Score, Spans
 from tinysearch.tasks.task import Finding
 
 _MOST_ROWS, _MOST_CHARACTERS, _MOST_CONFUSIONS = 25, 400, 10

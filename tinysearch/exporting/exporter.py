@@ -1,6 +1,6 @@
 """Writing one export, once the very bytes in it have been checked, timed and scored."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from importlib import metadata
 from pathlib import Path
@@ -13,21 +13,25 @@ from tinysearch.exporting.checks import (
     check_score,
     check_size,
     graph_that_agrees,
+    has_room,
 )
 from tinysearch.exporting.files import export_files
 from tinysearch.exporting.records import ExportRecord
+from tinysearch.exporting.requests import length_advice, time_export
 from tinysearch.exporting.scoring import plan_scoring
 from tinysearch.exporting.temperature import likeliest_temperature
 from tinysearch.exporting.thresholds import ThresholdConfig
 from tinysearch.graph.builder import build_graph, estimate_file_bytes, fits_in_a_file
-from tinysearch.graph.runtime import Runner
+from tinysearch.graph.dialect import Dialect
+from tinysearch.graph.words import WordStorage
 from tinysearch.model.encoder import Encoder
 from tinysearch.profiling.benchmark import percentiles
 from tinysearch.profiling.latencies import confirming_commands
 from tinysearch.profiling.shares import time_shares
 from tinysearch.profiling.targets import Fleet, Target
 from tinysearch.progress import say, warn
-from tinysearch.results import ExportResult
+from tinysearch.results import ExportResult, RequestLatency
+from tinysearch.runtime.session import Runner, usable_cores
 from tinysearch.serving.folder import (
     BATCH_NOTE,
     MANIFEST,
@@ -39,8 +43,10 @@ from tinysearch.serving.folder import (
 )
 from tinysearch.study.scoring import assess_graph
 from tinysearch.study.winners import Choice
-from tinysearch.supernet.loaded import LoadedSupernet
+from tinysearch.supernet.loaded import LoadedSupernet, TaskSupernet
+from tinysearch.supernet.word_storage import bits_that_fit, smallest_harmless, stored_in
 from tinysearch.workdir import named
+from tinysearch_latency import Graph
 
 _MOST_INT8_DROP = 0.01
 _MOST_TEACHER_TOKENS = 6000
@@ -54,7 +60,14 @@ class ExportConfig:
     max_drop: float | None
     min_score: float | None
     seed: int
+    word_bits: int | None
     thresholds: ThresholdConfig
+
+
+@dataclass(frozen=True)
+class TeacherTimes:
+    graph_ms: float | None
+    requests: RequestLatency | None
 
 
 def export_folders(config: ExportConfig, budget_names: list[str]) -> list[Path]:
@@ -74,9 +87,9 @@ def export_choice(
     choice: Choice,
     folder: Path,
     fleet: Fleet,
-    teacher_ms: float | None,
+    teacher: TeacherTimes,
     config: ExportConfig,
-    card: Callable[[Manifest], str],
+    card: Callable[[Manifest, Collection[str]], str],
 ) -> ExportResult:
     student, lead = loaded.supernet.student, loaded.supernet.lead
     subnet, is_finetuned = loaded.best_weights(choice.architecture)
@@ -96,13 +109,13 @@ def export_choice(
     temperature = likeliest_temperature(loaded, subnet) if is_calibrated else None
     subnet = subnet.rescaled(1 / temperature, 0.0) if temperature and temperature != 1 else subnet
     shipped = loaded.judge.shipped(subnet)
-    graph, dialect = graph_that_agrees(loaded, shipped, precision, fleet.dialect, fleet)
+    words, graph, dialect = _build(loaded, choice, subnet, precision, fleet, existing, config.word_bits)
     spec, score = plan_scoring(loaded, subnet, Runner(graph.model), fleet.first.serving.batch, config.thresholds)
     identity = identity_of(graph.model, loaded.tokenizer, spec)
     if existing and existing.identity != identity:
         # The same model with no zero points is mended, not refused.
         older = replace(dialect, states_zero=False)
-        unmended = build_graph(shipped.spec, shipped.architecture, shipped.arrays(), precision, older)
+        unmended = build_graph(shipped.spec, shipped.architecture, shipped.arrays(), precision, older, words)
         if existing.identity != identity_of(unmended.model, loaded.tokenizer, spec):
             raise different_export(folder)
 
@@ -150,12 +163,19 @@ def export_choice(
         licence=student.licence,
         teacher_model=lead.student.teacher_name,
         temperature=temperature,
+        word_bits=words.bits,
+        teacher_requests=teacher.requests,
         **named(scores, "calibration_error interval baselines warnings"),
     )
+    advice = None
+    if isinstance(loaded, TaskSupernet):
+        runner = Runner(graph.model, min(first.serving.threads, usable_cores()))
+        manifest = replace(manifest, requests=time_export(loaded, manifest.for_serving(folder), runner))
+        advice = length_advice(runner, first.serving.seq_len, loaded.text_lengths.seq_len("auto", ()), first.budget_ms)
     write_export(
         folder,
         manifest,
-        export_files(loaded, manifest, graph.model, subnet, card(manifest), config.format),
+        export_files(loaded, manifest, graph.model, subnet, card(manifest, config.format), config.format),
         overwrite=config.overwrite,
     )
     shape, other = lead.student.shape, lead.student.other_teacher
@@ -166,11 +186,12 @@ def export_choice(
         "student": student.model,
         "race": choice.search.race if choice.search else (),
         "cutoff": spec.cutoff,
+        "length_advice": advice,
         "devices": devices,
         "to_label": lead.rows_to_label if lead.rows_to_label.exists() else None,
         "confirm": confirming_commands([folder], devices),
     }
-    result = ExportResult(path=folder, teacher_ms=teacher_ms, teacher_size_bytes=teacher_bytes, **shared)
+    result = ExportResult(path=folder, teacher_ms=teacher.graph_ms, teacher_size_bytes=teacher_bytes, **shared)
     shares = time_shares(fleet.first.profile, shipped.spec, choice.architecture, precision)
     ExportRecord(result, choice.search, loaded.vocab_size, scores.evidence, shares).save(lead)
     return result
@@ -180,6 +201,31 @@ def spares_time(target: Target) -> bool:
     """The teacher is timed only for show, which must not exhaust a small board or take minutes."""
     serving, is_remote = target.serving, target.profiler and str(target.profiler.device.route)
     return not is_remote and serving.batch * serving.seq_len * serving.fewest_runs <= _MOST_TEACHER_TOKENS
+
+
+def _build(
+    loaded: LoadedSupernet,
+    choice: Choice,
+    subnet: Encoder,
+    precision: Precision,
+    fleet: Fleet,
+    existing: Manifest | None,
+    stated_bits: int | None,
+) -> tuple[WordStorage, Graph, Dialect]:
+    """With its words as stated, as in the export that it repeats, or else as small as does no harm."""
+    shipped = loaded.judge.shipped(subnet)
+
+    def storing(words: WordStorage) -> tuple[WordStorage, Graph, Dialect]:
+        return words, *graph_that_agrees(loaded, shipped, precision, words, fleet.dialect, fleet)
+
+    if stated_bits or existing:
+        return storing(stored_in(loaded, stated_bits or (existing.word_bits if existing else None)))
+    most = bits_that_fit(shipped, precision, choice.search.max_size_bytes if choice.search else None)
+    words, graph, dialect = storing(smallest_harmless(loaded, subnet, most))
+    if words.is_packed and not WordStorage(most).is_packed and not has_room(choice, graph, fleet):
+        say(f"The budget leaves no time to unpack {words.bits}-bit word embeddings, so they keep {most} bits.")
+        return storing(WordStorage(most))
+    return words, graph, dialect
 
 
 def _choose_precision(loaded: LoadedSupernet, choice: Choice, subnet: Encoder, fleet: Fleet) -> Precision:

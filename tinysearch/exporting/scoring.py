@@ -7,10 +7,10 @@ from functools import partial
 from tinysearch.exporting.baselines import baseline_outputs, shortfalls, thin_evidence
 from tinysearch.exporting.evidence import Evidence, gather_evidence
 from tinysearch.exporting.thresholds import ThresholdConfig, with_cutoffs
-from tinysearch.graph.runtime import Runner
 from tinysearch.model.encoder import Encoder
 from tinysearch.progress import Progress
 from tinysearch.results import Baseline
+from tinysearch.runtime.session import Runner
 from tinysearch.serving.intervals import estimate
 from tinysearch.supernet.loaded import GeneralSupernet, LoadedSupernet, TaskSupernet
 from tinysearch.tasks import Outputs, Task, TaskSpec, Texts

@@ -8,8 +8,8 @@ from tokenizers import Tokenizer
 
 from tinysearch.errors import InputError
 from tinysearch.exporting.web_tokenizer import character_classes, require_web_tokenizer, template
-from tinysearch.graph.runtime import Runner
 from tinysearch.profiling.npm import RUNTIME, TOKENIZERS, installed
+from tinysearch.runtime.session import Runner
 from tinysearch.serving.folder import Manifest
 from tinysearch.tasks import TaskSpec, task_for
 from tinysearch.tokenization import cutting_at, encode

@@ -5,7 +5,7 @@ It mirrors `model/forward.py`.
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from math import prod
+from math import inf, prod
 
 import numpy as np
 from onnx import TensorProto, ValueInfoProto, helper
@@ -15,6 +15,7 @@ from tinysearch.errors import InputError
 from tinysearch.graph.dialect import SAFE_DIALECT, Dialect
 from tinysearch.graph.mixers import ONNX_MIXERS
 from tinysearch.graph.positions import Positions
+from tinysearch.graph.words import WORD_BITS, WordStorage, look_up, pack, table_bytes
 from tinysearch.graph.writer import GraphWriter
 from tinysearch.tasks import Floats
 from tinysearch_latency import Graph
@@ -23,6 +24,11 @@ from tinysearch_latency import Graph
 MAX_FILE_BYTES = 2**31 - 2**20
 
 _PROBE_VOCABULARY = 256
+_AS_THE_LAYERS = WordStorage()
+# A table with fewer numbers than this is not worth storing in a way of its own.
+_LEAST_TABLE = 50_000
+# Of a limit on the file's size.
+_WORDS_SHARE = 0.5
 
 
 def build_graph(
@@ -31,10 +37,11 @@ def build_graph(
     weights: Mapping[str, Floats],
     precision: Precision,
     dialect: Dialect = SAFE_DIALECT,
+    words: WordStorage = _AS_THE_LAYERS,
 ) -> Graph:
     """The graph that ships, from weights that are already cut to size."""
     require_fits_in_a_file(spec, architecture, precision)
-    return _Builder(GraphWriter(precision, dialect), spec, weights).build(architecture)
+    return _Builder(GraphWriter(precision, dialect), spec, weights, words).build(architecture)
 
 
 def build_probe(
@@ -46,7 +53,7 @@ def build_probe(
         name: np.broadcast_to(np.float32(name.endswith("norm_gain")), shape)
         for name, shape in weight_shapes(spec, architecture).items()
     }
-    return _Builder(GraphWriter(precision, dialect, hollow=True), spec, weights).build(architecture)
+    return _Builder(GraphWriter(precision, dialect, hollow=True), spec, weights, _AS_THE_LAYERS).build(architecture)
 
 
 def fits_in_a_file(spec: ModelSpec, architecture: Architecture, precision: Precision) -> bool:
@@ -58,10 +65,21 @@ def require_fits_in_a_file(spec: ModelSpec, architecture: Architecture, precisio
         raise InputError(f"{architecture} in {precision} exceeds ONNX's 2 GB limit. Use int8 or a smaller shape.")
 
 
-def estimate_file_bytes(spec: ModelSpec, architecture: Architecture, precision: Precision) -> int:
+def planned_word_bits(spec: ModelSpec, architecture: Architecture, max_bytes: int | None) -> int | None:
+    """What a search reckons with: the most that leave the layers their share of the file."""
+    shape = weight_shapes(spec, architecture)[WORDS]
+    fitting = (each for each in WORD_BITS if table_bytes(shape, each) <= _WORDS_SHARE * (max_bytes or inf))
+    return next(fitting, WORD_BITS[-1]) if prod(shape) >= _LEAST_TABLE else None
+
+
+def estimate_file_bytes(
+    spec: ModelSpec, architecture: Architecture, precision: Precision, word_bits: int | None = None
+) -> int:
     """The size of `build_graph`'s file, a little over rather than under."""
     shapes = weight_shapes(spec, architecture)
     total = 8192 * (len(architecture.layers) + 1)
+    if word_bits:
+        total += table_bytes(shapes.pop(WORDS), word_bits)
     for name, shape in shapes.items():
         shape = (shape[0], len(spec.backbone.distance_buckets)) if name.endswith("distance_bias") else shape
         quantized = precision == "int8" and len(shape) > 1 and not name.endswith(("_bias", "head/out", "/taps"))
@@ -82,6 +100,7 @@ class _Builder:
     graph: GraphWriter
     spec: ModelSpec
     weights: Mapping[str, Floats]
+    words: WordStorage
 
     def __post_init__(self) -> None:
         self.positions = Positions(self.graph)
@@ -115,7 +134,7 @@ class _Builder:
     def _embed(self) -> str:
         graph, backbone = self.graph, self.spec.backbone
         graph.scope = "embeddings"
-        parts = [graph.look_up(self.weights[WORDS], "input_ids")]
+        parts = [self._look_up_words()]
         if not backbone.rotary_bases:
             parts.append(graph.look_up(self._weight("positions"), self.positions.each))
         if backbone.segments > 1:
@@ -126,6 +145,12 @@ class _Builder:
         return (
             graph.linear(normed, self._weight("out"), self._weight("out_bias")) if backbone.embedding_width else normed
         )
+
+    def _look_up_words(self) -> str:
+        table, bits = self.weights[WORDS], self.words.bits
+        if self.words.is_packed:
+            return look_up(self.graph, pack(table, self.words), "input_ids")
+        return self.graph.look_up(table, "input_ids", None if bits is None else "int8" if bits == 8 else "fp32")
 
     def _project_in(self, name: str, hidden: str) -> str:
         return self.graph.linear(hidden, self._weight(name).T, self._weight(f"{name}_bias"))

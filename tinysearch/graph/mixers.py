@@ -12,8 +12,8 @@ from tinysearch.architectures import Backbone, Convolution, Formula, GraphAttent
 from tinysearch.architectures.formula import EPSILON
 from tinysearch.graph.positions import Positions
 from tinysearch.graph.writer import GraphWriter
+from tinysearch.runtime.arrays import softmax
 from tinysearch.tasks import Floats
-from tinysearch.tasks.arrays import softmax
 
 _PLAIN = {"neg": "Neg", "softsign": "Softsign", "add": "Add", "matmul": "MatMul"}
 

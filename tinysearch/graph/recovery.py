@@ -10,6 +10,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from tinysearch.architectures import Architecture, Mixer, ModelSpec, weight_shapes
+from tinysearch.graph.words import SCOPE, Packed
 from tinysearch.tasks import Floats
 
 
@@ -31,7 +32,9 @@ def _constants(graph: onnx.GraphProto) -> dict[str, deque[Floats]]:
     speeds = {name for node in graph.node if node.output[0] in angles for name in node.input}
     by_block: dict[str, deque[Floats]] = defaultdict(deque)
     levels = None
-    for tensor in graph.initializer:
+    if packed := [onnx.numpy_helper.to_array(each) for each in graph.initializer if each.name.startswith(SCOPE)]:
+        by_block["embeddings"].append(Packed(*packed[: len(Packed._fields)]).unpacked())
+    for tensor in (each for each in graph.initializer if not each.name.startswith(SCOPE)):
         array = onnx.numpy_helper.to_array(tensor)
         if array.dtype == np.int8 and array.ndim == 2:
             levels = array

@@ -19,7 +19,7 @@ IR_VERSION = 8
 OPSET = 17
 RUNTIME_DOMAIN = "com.microsoft"
 
-_TABLE_LEVELS = 127
+TABLE_LEVELS = 127
 
 
 class GraphWriter:
@@ -65,7 +65,7 @@ class GraphWriter:
         """`value @ matrix + bias`, in the graph's precision unless it must be `exact`."""
         if exact or self._precision == "fp32":
             return self.op("Add", self.op("MatMul", value, self.constant(matrix)), self.constant(bias))
-        rounded, column_scales = _quantize(matrix, 2 ** (self._dialect.weight_bits - 1) - 1, axis=0)
+        rounded, column_scales = quantize(matrix, 2 ** (self._dialect.weight_bits - 1) - 1, axis=0)
         levels, scales, offsets = self.constant(rounded), self.constant(column_scales.ravel()), self.constant(bias)
         if not self._dialect.portable:
             is_stated = self._dialect.states_zero and self._dialect.weight_bits == 8
@@ -93,13 +93,11 @@ class GraphWriter:
             gate = self.op("Tanh", apply("Mul", cubic, math.sqrt(2 / math.pi)))
         return self.op("Mul", apply("Mul", value, 0.5), apply("Add", gate, 1))
 
-    def look_up(self, table: Floats, indices: str) -> str:
-        """Rows of an embedding table. In int8 each row has its own scale."""
-        if self._precision == "fp32":
+    def look_up(self, table: Floats, indices: str, precision: Precision | None = None) -> str:
+        """Rows of an embedding table, in the graph's precision unless it has its own. In int8 each has a scale."""
+        if (precision or self._precision) == "fp32":
             return self.op("Gather", self.constant(table), indices)
-        levels, scales = (
-            self.op("Gather", self.constant(part), indices) for part in _quantize(table, _TABLE_LEVELS, 1)
-        )
+        levels, scales = (self.op("Gather", self.constant(part), indices) for part in quantize(table, TABLE_LEVELS, 1))
         return self.op("Mul", self.op("Cast", levels, to=TensorProto.FLOAT), scales)
 
     def finish(
@@ -121,7 +119,7 @@ class GraphWriter:
         return Graph(model.SerializeToString(), vocabulary, tuple(self._missing))
 
 
-def _quantize(matrix: Floats, levels: int, axis: int) -> tuple[NDArray[np.int8], Floats]:
+def quantize(matrix: Floats, levels: int, axis: int) -> tuple[NDArray[np.int8], Floats]:
     """Symmetric levels, with one scale for each line along `axis`."""
     largest = np.abs(matrix).max(axis=axis, keepdims=True)
     scales = np.where(largest > 0, largest / levels, 1e-3).astype(np.float32)

@@ -13,10 +13,10 @@ from tinysearch.architectures import Head, ModelSpec
 from tinysearch.model.encoder import Encoder
 from tinysearch.model.forward import Forward
 from tinysearch.model.libraries import logits_of
-from tinysearch.progress import Progress
+from tinysearch.runtime.batches import group_by_length
+from tinysearch.runtime.session import Progress
 from tinysearch.tasks import Fit, Floats, Outputs, Texts
 from tinysearch.tokenization import Batch, Tokens, in_row_order, tokenize
-from tinysearch.tokenization.batches import group_by_length
 from tinysearch.training.accelerator import Accelerator
 
 

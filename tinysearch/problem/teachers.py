@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,14 +11,15 @@ from tokenizers import Tokenizer
 from tinysearch.config.clock import Allowance
 from tinysearch.errors import InputError
 from tinysearch.graph.builder import build_graph
-from tinysearch.graph.runtime import Runner
 from tinysearch.model import hub
 from tinysearch.problem.networks import Network, OwnNetwork, TextNetwork, TransformersNetwork, run_cut
 from tinysearch.problem.records import Shape, TeacherRecord
 from tinysearch.progress import Progress
+from tinysearch.runtime.batches import leading
+from tinysearch.runtime.session import Runner
+from tinysearch.runtime.tokenizer import SplitterV0
+from tinysearch.runtime.windows import encode
 from tinysearch.tasks import Fit, Outputs, Task, Texts
-from tinysearch.tokenization import encode
-from tinysearch.tokenization.batches import leading
 
 # Rows are answered in chunks: large ones batch with little padding, and small ones stop near a deadline.
 _FIRST_CHUNK_ROWS = 32
@@ -40,8 +42,12 @@ class Teacher:
                     "Leave out --long-text max, or give another --teacher."
                 )
             return run_cut(self.network, self.tokenizer, texts)
-        encoded = encode(self.tokenizer, self.task, texts)
+        encoded = encode(self._splitter, self.task, texts)
         return encoded.gather(self.network.run_by_length(encoded.windows))
+
+    @cached_property
+    def _splitter(self) -> SplitterV0:
+        return SplitterV0(self.tokenizer)
 
     def quickened(self, texts: Texts, exact: Outputs, most_shift: float = _MOST_INT8_SHIFT) -> "Teacher":
         """On a CPU, the teacher as an int8 graph, if that gives nearly its `exact` answers for these texts."""

@@ -3,8 +3,8 @@
 import numpy as np
 
 from tinysearch.errors import InputError
-from tinysearch.graph.runtime import Runner
 from tinysearch.profiling.profiler import Profiler
+from tinysearch.runtime.session import Runner
 from tinysearch.tokenization import Tokens
 from tinysearch_latency import Device, Graph
 

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Iterable, Sequence
 
-from tinysearch.results import Latency
+from tinysearch.results import Latency, RequestLatency
 from tinysearch.units import format_ms
 
 
@@ -29,3 +29,11 @@ def _command(model: Sequence[object], latency: Latency) -> str:
         *(("--latency", f"{latency.budget_ms:g}ms") if latency.budget_ms else ()),
     )
     return shlex.join(map(str, words))
+
+
+def describe_requests(timed: RequestLatency) -> str:
+    return (
+        f"median {format_ms(timed.median_ms)}, 95th percentile {format_ms(timed.p95_ms)}, "
+        f"{timed.texts_per_core_second:,.{0 if timed.texts_per_core_second >= 10 else 1}f} texts a second per core "
+        f"({timed.rows:,} test texts, one at a time, on the CPU that made the export)"
+    )

@@ -2,77 +2,65 @@
 
 import json
 import re
+from collections.abc import Collection
 
-from tinysearch.profiling.latencies import describe_latency
-from tinysearch.serving.folder import BATCH_NOTE, Manifest
+from tinysearch.profiling.latencies import describe_latency, describe_requests
+from tinysearch.serving.folder import BATCH_NOTE, PACKAGE, REQUIREMENTS, SERVER_REQUIREMENTS, Manifest
 from tinysearch.tasks import task_for
 from tinysearch.units import format_bytes, in_brackets
 
-_GENERAL_CODE = "print(outputs[0].shape)  # rows, tokens, hidden units"
 _GENERAL_NOTE = "It has no task yet. To train it for one, give this folder as `--model` to `tinysearch run`."
-_WINDOWS_NOTE = "This snippet cuts long text. `tinysearch.load(folder).predict(texts)` reads all of it, in windows."
+_PAGE_NOTE = (
+    "To try it in a browser, run `python -m http.server --bind 127.0.0.1` here, and open the address it prints."
+)
 _SNIPPET = """\
-import json
-import numpy as np
-import onnxruntime
-from tokenizers import Tokenizer
+import {package}
 
-options = onnxruntime.SessionOptions()
-options.intra_op_num_threads = {threads}{setting}
-session = onnxruntime.InferenceSession("model.onnx", options{providers})
-tokenizer = Tokenizer.from_file("tokenizer.json")
-with open("tinysearch.json", encoding="utf-8") as file:
-    goal = json.load(file)["goal"]
-
-texts = [{example}]
-rows = tokenizer.encode_batch({texts})
-columns = {{"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}}
-inputs = {{
-    value.name: np.array([getattr(row, columns[value.name]) for row in rows], dtype=np.int64)
-    for value in session.get_inputs()
-}}
-outputs = session.run(None, inputs)
-{ending}
+model = {package}.load("."{device})
+{use}
 """
-_EXACT_INT8 = """
-# Keeps the 8-bit weights exact on x86 CPUs without VNNI.
-options.add_session_config_entry("session.x64quantprecision", "1")"""
-_PROVIDERS = """, [
-    name for name in onnxruntime.get_available_providers() if name.lower() == {name!r}
-]"""
-_PRELOAD = "\nonnxruntime.preload_dlls()"
-_CORE_ML = """, [("CoreMLExecutionProvider", {"ModelFormat": "MLProgram"})]"""
+_PREDICTING = "for prediction in model.predict([{example}]):\n    print(prediction)"
+_STATES = 'states, _ = model.outputs([("your text here",)])\nprint(states[0].shape)  # tokens, hidden units'
+_SERVER = """\
+For an HTTP server that speaks text-embeddings-inference's protocol:
+
+```sh
+pip install -r {requirements}
+python -m {package}.server --port 8080{device}
+```"""
 
 
-def model_card(manifest: Manifest) -> str:
+def model_card(manifest: Manifest, formats: Collection[str] = ()) -> str:
     is_pair = len(manifest.columns.text) == 2
     spec, example = manifest.goal, '("the first text", "the second text")' if is_pair else '"your text here"'
-    provider, task = manifest.serving.device, None if spec.is_general else task_for(spec)
-    is_nvidia = provider in ("cuda", "tensorrt")
-    runtime = "onnxruntime-gpu[cuda,cudnn]" if is_nvidia else "onnxruntime"
+    task = None if spec.is_general else task_for(spec)
+    # Python has no provider for WebAssembly.
+    device = "" if manifest.serving.device in ("cpu", "wasm") else manifest.serving.device
     snippet = _SNIPPET.format(
-        threads=manifest.serving.threads,
-        setting=_EXACT_INT8 if manifest.weight_bits == 8 else _PRELOAD * is_nvidia,
-        providers={"cpu": "", "coreml": _CORE_ML}.get(provider, _PROVIDERS.format(name=f"{provider}executionprovider")),
-        example=example,
-        texts='[goal["prefixes"].get("query", "") + text for text in texts]' if spec.prefixes else "texts",
-        ending=task.card_ending if task else _GENERAL_CODE,
+        package=PACKAGE,
+        device=device and f", device={json.dumps(device)}",
+        use=_PREDICTING.format(example=example) if task else _STATES,
     )
+    server = _SERVER.format(requirements=SERVER_REQUIREMENTS, package=PACKAGE, device=device and f" --device {device}")
+    requests = {"A whole request": manifest.requests, "The teacher's": manifest.teacher_requests}
+    is_packed = manifest.word_bits not in (None, 32)
+    reading = "read in windows of" if spec.windows else "cut at"
     facts = {
         "Architecture": f"{manifest.arch}, {manifest.precision}",
-        "Size": format_bytes(manifest.size_bytes),
+        "Size": format_bytes(manifest.size_bytes) + f", with {manifest.word_bits}-bit word embeddings" * is_packed,
         "Latency": "; ".join(f"{describe_latency(each)} on {_as_code(str(each.device))}" for each in manifest.devices),
+        **{name: describe_requests(each) for name, each in requests.items() if each},
         "Operators": "standard ONNX only" if manifest.portable else "standard ONNX and ONNX Runtime's own",
         f"Test {manifest.metric}": f"{manifest.score:.3f} on {manifest.rows:,} rows{in_brackets(manifest.interval)}",
         f"Teacher's {manifest.metric}": f"{manifest.teacher_score:.3f}",
         **{f"Baseline, {each.name}": f"{each.score:.3f}{in_brackets(each.interval)}" for each in manifest.baselines},
         **({} if (error := manifest.calibration_error) is None else {"Calibration error": f"{error:.3f}"}),
-        "Input": f"{'A pair of texts' if is_pair else 'One text'}, cut at {manifest.max_length} tokens",
+        "Input": f"{'A pair of texts' if is_pair else 'One text'}, {reading} {manifest.max_length} tokens",
     }
     facts |= {"Labels": f"{len(spec.classes)}, listed in `config.json`"} if spec.classes else {}
     facts |= {f"Test {name.replace('_', ' ')}": f"{rate:.2%}" for name, rate in manifest.rates.items()}
     facts |= {f"{role.title()} prefix": _as_code(json.dumps(prefix)) for role, prefix in spec.prefixes.items()}
-    note = _WINDOWS_NOTE if spec.windows else task.card_note if task else _GENERAL_NOTE
+    note = task.card_note if task else _GENERAL_NOTE
     return "\n".join(
         [
             f"# {task.title}" if task else "# General text encoder",
@@ -84,11 +72,13 @@ def model_card(manifest: Manifest) -> str:
             "",
             "## Serving",
             "",
-            f'Run `pip install "{runtime}" "tokenizers>=0.22,<1"`, then this in the folder:',
+            f"Run `pip install -r {REQUIREMENTS}`, which needs no torch, then this in the folder:",
             "",
             f"```python\n{snippet}```",
             *(["", note] if note else []),
-            *(["", BATCH_NOTE] if manifest.precision == "int8" else []),
+            *(["", BATCH_NOTE] if manifest.precision == "int8" and manifest.serving.batch > 1 else []),
+            *(["", server] if task else []),
+            *(["", _PAGE_NOTE] if "web" in formats else []),
             "",
         ]
     )

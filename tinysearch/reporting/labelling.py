@@ -8,8 +8,8 @@ import numpy as np
 
 from tinysearch.problem.teacher_outputs import TeacherOutputs
 from tinysearch.reporting.sheets import Piece, write_sheet
+from tinysearch.runtime.arrays import softmax
 from tinysearch.table import Table
-from tinysearch.tasks.arrays import softmax
 
 _ROWS_FOR_EACH_CLASS, _FEWEST_ROWS, _MOST_ROWS = 5, 60, 500
 

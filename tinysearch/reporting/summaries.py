@@ -1,7 +1,7 @@
 """Each verb's result, printed for people on stdout."""
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import singledispatch
 from pathlib import Path
 
@@ -170,6 +170,9 @@ def _export(result: results.ExportResult) -> None:
         ),
         rows,
     )
+    _requests({"teacher": result.teacher_requests} | {str(each.path): each.requests for each in exports})
+    if result.length_advice:
+        _line(result.length_advice)
     if result.to_label and result.metric.startswith("agreement"):
         _line("This score is agreement with a teacher that had no labels. It does not say how often either is right.")
     _to_label(result.to_label)
@@ -210,6 +213,17 @@ def _predict(result: results.PredictResult) -> None:
     for prediction in result.predictions:
         cells = prediction.printed_classes() if result.top else prediction.printed()
         _line("\t".join(" ".join(part.split()) for part in cells))
+
+
+def _requests(timed: Mapping[str, results.RequestLatency | None]) -> None:
+    rows = [
+        (name, format_ms(each.median_ms), format_ms(each.p95_ms), f"{each.texts_per_core_second:,.1f}", str(each.rows))
+        for name, each in timed.items()
+        if each
+    ]
+    if rows:
+        title = "Whole requests of one test text, with tokenising and decoding, on this CPU"
+        _table(title, ("model", "median", "95th percentile", "texts a second per core", "texts timed"), rows)
 
 
 def _race(race: Sequence[results.Entrant]) -> None:

@@ -15,17 +15,20 @@ from tinysearch.architectures import ModelSpec, Precision
 from tinysearch.dataset.columns import Columns
 from tinysearch.errors import InputError
 from tinysearch.progress import say, warn
-from tinysearch.results import Arch, Baseline, Latency
+from tinysearch.results import Arch, Baseline, Latency, RequestLatency
+from tinysearch.runtime.folder import CURE, TOKENIZER, Folder, require_manifest
+from tinysearch.runtime.folder import MANIFEST as MANIFEST
+from tinysearch.runtime.folder import MODEL as MODEL
 from tinysearch.serving.ownership import changed_files, digest, manifest_digest, set_aside
 from tinysearch.tasks import TaskSpec
 from tinysearch.tokenization import cutting_at, read_tokenizer
 from tinysearch.workdir import atomic, fingerprint, read_record, record_text, tidy, write_record
 from tinysearch_latency import DeviceInfo, Serving
 
-MODEL = "model.onnx"
-MANIFEST = "tinysearch.json"
 CARD = "README.md"
 SUBNET = "subnet.safetensors"
+PACKAGE = "tinysearch_runtime"
+REQUIREMENTS, SERVER_REQUIREMENTS = "requirements.txt", "requirements-server.txt"
 BATCH_NOTE = "In int8, a row's score depends on the other rows in its batch, since they are rounded together."
 # Where transformers.js and sentence-transformers look for the graph.
 _LINKED_MODEL = "onnx/model.onnx"
@@ -42,7 +45,6 @@ _OWN_NAME = re.compile(
     r"(hf/)?(onnx/|\d_(Pooling|Dense)/)?\w+\.(json|onnx|safetensors|md)"
     r"|index\.html|requirements(-server)?\.txt|web/\w[\w.-]*|tinysearch_runtime/(server/)?\w+\.py"
 )
-_CURE = "Write it again with `tinysearch export --overwrite`."
 
 
 @dataclass(frozen=True)
@@ -92,11 +94,18 @@ class Manifest:
     warnings: tuple[str, ...] = ()
     # The SHA-256 of each file as it was written.
     digests: dict[str, str] = field(default_factory=dict)
+    # Of each word embedding's numbers. None where they are stored as the layers are.
+    word_bits: int | None = None
+    requests: RequestLatency | None = None
+    teacher_requests: RequestLatency | None = None
 
     @property
     def FORMAT(self) -> int:
         """A reader of format 1 would label the texts that are to be rejected, and leave out a sigmoid."""
         return 1 if self.goal.reject_below is None and not self.goal.sigmoid else 2
+
+    def for_serving(self, folder: Path) -> Folder:
+        return Folder.of(folder, json.loads(record_text(self)))
 
 
 def identity_of(model: bytes, tokenizer: Tokenizer, goal: TaskSpec) -> str:
@@ -135,7 +144,12 @@ def remove_export(folder: Path) -> None:
 
 def write_export(folder: Path, manifest: Manifest, files: Mapping[str, bytes], *, overwrite: bool = False) -> None:
     """Without `overwrite` it is the same model again, so a card that was edited stays in place."""
-    names, old, edited = (*files, _LINKED_MODEL, MANIFEST), _own_files(folder), _maybe_edited(folder, files)
+    old, edited = _own_files(folder), _maybe_edited(folder, files)
+    if REQUIREMENTS in files and REQUIREMENTS not in old and os.path.lexists(folder / REQUIREMENTS):
+        needs = ", ".join(line.split()[0] for line in files[REQUIREMENTS].decode().splitlines())
+        warn(f"{folder / REQUIREMENTS} is yours, so it is left as it is. The export needs {needs}.")
+        files = {name: content for name, content in files.items() if name != REQUIREMENTS}
+    names = (*files, _LINKED_MODEL, MANIFEST)
     digests = {name: digest(content) for name, content in files.items()}
     digests[_LINKED_MODEL] = digests[MODEL]
     if CARD in edited and not overwrite:
@@ -211,11 +225,11 @@ class Export:
 
     @cached_property
     def manifest(self) -> Manifest:
-        if not (self.folder / MANIFEST).is_file():
-            raise InputError(
-                f"{self.folder} is not an export: it has no {MANIFEST}. Give a folder that `tinysearch export` wrote."
-            )
-        return read_record(self.folder / MANIFEST, Manifest, _CURE)
+        return read_record(require_manifest(self.folder), Manifest, CURE)
+
+    @property
+    def for_serving(self) -> Folder:
+        return self.manifest.for_serving(self.folder)
 
     @property
     def changed(self) -> list[str]:
@@ -229,25 +243,23 @@ class Export:
         """A file that is missing, or changed where a person would not edit it. Each comes with its cure."""
         missing = [name for name in _own_files(self.folder) if name != CARD and not (self.folder / name).is_file()]
         damaged = [name for name in self.changed if not _is_sound_text(self.folder / name)]
-        return [f"{self.folder / name} is missing or damaged. {_CURE}" for name in missing + damaged]
+        return [f"{self.folder / name} is missing or damaged. {CURE}" for name in missing + damaged]
 
     @property
     def model(self) -> bytes:
-        path, size = self.folder / MODEL, self.manifest.size_bytes
-        content = path.read_bytes() if path.is_file() else b""
-        if len(content) != size or self.manifest.digests.get(MODEL, found := digest(content)) != found:
-            raise InputError(f"{path} is missing, or is not the {size:,}-byte file that was exported. {_CURE}")
-        return content
+        return self.for_serving.read_model()
 
     @property
     def tokenizer(self) -> Tokenizer:
-        tokenizer = read_tokenizer(path := self.folder / "tokenizer.json", _CURE)
+        tokenizer = read_tokenizer(path := self.folder / TOKENIZER, CURE)
         if self.manifest.digests.get(path.name, found := digest(path.read_bytes())) != found:
-            warn(f"{path} has changed since the export, so its scores may not hold. {_CURE}")
+            warn(f"{path} has changed since the export, so its scores may not hold. {CURE}")
         return cutting_at(tokenizer, self.manifest.max_length)
 
 
 def _is_sound_text(path: Path) -> bool:
     with suppress(ValueError):
-        return path.suffix == ".md" or (path.suffix == ".json" and json.loads(path.read_bytes()) is not None)
+        return path.suffix in (".md", ".txt", ".html") or (
+            path.suffix == ".json" and json.loads(path.read_bytes()) is not None
+        )
     return False

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from tinysearch.architectures import Architecture, ModelSpec, Precision, Recipe, Space
 from tinysearch.errors import InputError
-from tinysearch.graph.builder import MAX_FILE_BYTES, estimate_file_bytes
+from tinysearch.graph.builder import MAX_FILE_BYTES, estimate_file_bytes, planned_word_bits
 from tinysearch.problem.records import Shape
 from tinysearch.profiling.targets import Fleet, Target
 from tinysearch.progress import say
@@ -48,10 +48,16 @@ class PricedSpace:
     spec: ModelSpec
     space: Space
     fleet: Fleet
+    # The limit on the file, by which its word embeddings get fewer bits.
+    max_bytes: int | None = None
+
+    def size_bytes(self, architecture: Architecture, precision: Precision) -> int:
+        word_bits = planned_word_bits(self.spec, architecture, self.max_bytes)
+        return estimate_file_bytes(self.spec, architecture, precision, word_bits)
 
     def price(self, architecture: Architecture, precision: Precision) -> Candidate:
         predicted_ms = self.fleet.first.profile.predict(self.spec, architecture, precision)
-        return Candidate(architecture, precision, predicted_ms, estimate_file_bytes(self.spec, architecture, precision))
+        return Candidate(architecture, precision, predicted_ms, self.size_bytes(architecture, precision))
 
     def promise(self, architecture: Architecture, precision: Precision, budget: Budget) -> float:
         """The predicted latency with its margin, on the device where the budget is tightest."""
@@ -59,7 +65,7 @@ class PricedSpace:
 
     def use(self, architecture: Architecture, precision: Precision, budget: Budget) -> float:
         """The share that it takes of the tighter limit."""
-        size = estimate_file_bytes(self.spec, architecture, precision) / (budget.max_bytes or MAX_FILE_BYTES)
+        size = self.size_bytes(architecture, precision) / (budget.max_bytes or MAX_FILE_BYTES)
         return max(size, self.promise(architecture, precision, budget) / budget.ms if budget.ms else 0.0)
 
     def fits(self, candidate: Candidate, budget: Budget) -> bool:

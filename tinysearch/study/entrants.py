@@ -59,7 +59,8 @@ class OtherStarts:
         return [Contender(self._open(key), timed) for key, timed in _ENTRIES.validate_python(entries)]
 
     def priced(self, loaded: TaskSupernet) -> PricedSpace:
-        return PricedSpace(loaded.spec, replace(loaded.supernet.space, keeps_last=False), self.fleet)
+        space = replace(loaded.supernet.space, keeps_last=False)
+        return PricedSpace(loaded.spec, space, self.fleet, self.config.budget.max_size)
 
     def _enter(self, budget: Budget, share: Callable[[], Allowance]) -> list[tuple[str, Candidate]]:
         entering, are_named = share().share(_ENTERING_SHARE), bool(self.config.students)

@@ -25,6 +25,7 @@ from tinysearch.study.searches import search_result
 from tinysearch.supernet.finetuning import further_rate
 from tinysearch.supernet.loaded import TaskSupernet
 from tinysearch.supernet.records import SAME_STUDENT
+from tinysearch.supernet.word_storage import rounded_to_fit
 from tinysearch.tasks import Examples
 from tinysearch.training.history import Assessment
 from tinysearch.training.loop import Trainer
@@ -123,7 +124,8 @@ class Race:
     def _prepare(self, entrant: Contender) -> None:
         """Solving and tokenising come before the rounds, so that they take no entrant's time from another."""
         if not (path := self.unfinished.checkpoint(f"{entrant.name}-after-0")).exists():
-            entrant.loaded.best_weights(entrant.timed.arch)[0].save(path)
+            subnet, max_bytes = entrant.loaded.best_weights(entrant.timed.arch)[0], self.others.config.budget.max_size
+            rounded_to_fit(entrant.loaded, subnet, entrant.timed.precision, max_bytes).save(path)
         _ = entrant.loaded.trainer
 
     def _train(self, entrant: Contender, number: int, seconds: float | None) -> tuple[float, float, int]:

@@ -8,9 +8,9 @@ from tinysearch.architectures import Architecture, Precision
 from tinysearch.config.clock import Allowance
 from tinysearch.graph.builder import build_graph
 from tinysearch.graph.dialect import Dialect
-from tinysearch.graph.runtime import Runner
 from tinysearch.model.encoder import Encoder
 from tinysearch.results import Candidate
+from tinysearch.runtime.session import Runner
 from tinysearch.training.history import Assessment
 from tinysearch.training.loop import Trainer, usual_rate
 

@@ -8,11 +8,12 @@ from tinysearch.architectures import Architecture
 from tinysearch.config.clock import Allowance
 from tinysearch.model.encoder import Encoder
 from tinysearch.progress import say
-from tinysearch.results import FinetuneResult
+from tinysearch.results import FinetuneResult, SearchResult
 from tinysearch.supernet.checkpoints import save_checkpoint
 from tinysearch.supernet.loaded import LoadedSupernet, holding
 from tinysearch.supernet.records import SubnetRecord
 from tinysearch.supernet.refit import REFIT
+from tinysearch.supernet.word_storage import rounded_to_fit
 from tinysearch.training.loop import usual_rate
 from tinysearch.workdir import RECORD, Unfinished, atomic, write_record
 
@@ -34,12 +35,19 @@ def is_finetuned(record: SubnetRecord | None, start: str) -> bool:
 
 
 def train_further(
-    loaded: LoadedSupernet, architecture: Architecture, wanted_start: str, allowance: Allowance, unfinished: Unfinished
+    loaded: LoadedSupernet,
+    architecture: Architecture,
+    wanted_start: str,
+    allowance: Allowance,
+    unfinished: Unfinished,
+    search: SearchResult | None = None,
 ) -> None:
     say(f"Training {architecture} further, on {loaded.accelerator}.")
     supernet, trainer = loaded.supernet, loaded.trainer_of(architecture)
     loaded.calibrating = allowance.share(_CALIBRATING_SHARE)
     start, subnet = _first_weights(loaded, architecture, wanted_start)
+    if search and search.max_size_bytes:
+        subnet = rounded_to_fit(loaded, subnet, search.precision, search.max_size_bytes)
     started = time.monotonic()
     inherited = trainer.assess(subnet if loaded.solves else loaded.inherited(architecture), architecture)
     # Scoring the result takes as long again.

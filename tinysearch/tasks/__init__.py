@@ -1,16 +1,17 @@
 """The tasks, by name."""
 
 from tinysearch.errors import InputError
-from tinysearch.tasks.arrays import NO_TARGET, Floats, Indices, Outputs, Targets, ragged
+from tinysearch.runtime.arrays import NO_TARGET, Floats, Indices, Outputs, Targets, ragged
+from tinysearch.runtime.predictions import AnyPrediction
+from tinysearch.runtime.spec import Cutoff, TaskSpec
 from tinysearch.tasks.classification import Classification
 from tinysearch.tasks.embedding import Embedder
 from tinysearch.tasks.examples import Examples, Texts, class_index, label_names, unknown_names
 from tinysearch.tasks.multilabel import Multilabel
-from tinysearch.tasks.predictions import AnyPrediction
 from tinysearch.tasks.qa import QuestionAnswering
 from tinysearch.tasks.ranking import Ranking
 from tinysearch.tasks.regression import Regression
-from tinysearch.tasks.spec import Cutoff, Fit, TaskConfig, TaskSpec
+from tinysearch.tasks.spec import Fit, TaskConfig
 from tinysearch.tasks.tagging import Tagging
 from tinysearch.tasks.task import Task, TokenTask
 from tinysearch.tasks.thresholds import Detector

@@ -12,41 +12,30 @@ from numpy.typing import NDArray
 
 from tinysearch.architectures import Head, Pooling
 from tinysearch.errors import InputError, did_you_mean, first_few, on_lines
+from tinysearch.runtime.arrays import Floats, Indices, Outputs, Targets, softmax
+from tinysearch.runtime.decoders import ClassDecoder
+from tinysearch.runtime.spec import TaskSpec
 from tinysearch.table import is_number
-from tinysearch.tasks.arrays import Floats, Indices, Outputs, Targets, softmax
 from tinysearch.tasks.class_matching import is_for_other_labels, match_classes
 from tinysearch.tasks.confidence import expected_calibration_error, likeliest_gain
 from tinysearch.tasks.examples import Chances, Examples, Texts, class_index, label_names, unknown_names
 from tinysearch.tasks.labels import Clues, LabelColumn, are_lists, are_scores, one_spelling
 from tinysearch.tasks.losses import Tensor, cross_entropy
-from tinysearch.tasks.predictions import Prediction
-from tinysearch.tasks.spec import Fit, SavedHead, TaskConfig, TaskSpec
+from tinysearch.tasks.spec import Fit, SavedHead, TaskConfig
 from tinysearch.tasks.task import EVIDENCE_ROWS, Finding, TrainedModel
 from tinysearch.tasks.thresholds import Detector
 
 _NEARLY_ALL, _STANDS_OUT = 0.8, 1.5
 _NOTHING_FOUND = "safe benign legit clean ham none no false 0 label_0 negative normal"
 _DENIAL = re.compile(r"(?:not?|non|un)[-_ ]?(.+)", re.IGNORECASE)
-_CARD_CODE_WITH_CUTOFF = """for logits in outputs[0]:
-    chances = np.exp((logits - logits.max()) / goal["cutoff"]["temperature"])
-    chances /= chances.sum()
-    chances[goal["negative"]] = 0
-    is_found = chances.sum() >= goal["cutoff"]["thresholds"][0]
-    print(goal["classes"][chances.argmax() if is_found else goal["negative"]])"""
-
-_CARD_CODE_WITH_REJECTION = """for logits in outputs[0]:
-    chance = 1 / np.exp(logits - logits.max()).sum()
-    print(goal["classes"][logits.argmax()] if chance >= goal["reject_below"] else None)"""
 
 
-class Classification(Detector):
+class Classification(ClassDecoder, Detector):
     """What it finds is any class but the spec's negative one."""
 
     name = "classification"
     title = "Text classifier"
     metrics = ("accuracy", "macro_f1", "f1", "matthews", "balanced_accuracy", "roc_auc", "average_precision")
-    card_code = """for logits in outputs[0]:
-    print(goal["classes"][logits.argmax()])"""
     options = ("negative", "label_map")
     problem_type = "single_label_classification"
     one_class_per_row = True
@@ -130,12 +119,6 @@ class Classification(Detector):
     def sought(self) -> str:
         return f"any class but {self.spec.classes[self.spec.negative]!r} (--negative)"
 
-    @property
-    def card_ending(self) -> str:
-        if self.spec.reject_below is not None:
-            return _CARD_CODE_WITH_REJECTION
-        return _CARD_CODE_WITH_CUTOFF if self.spec.cutoff else self.card_code
-
     def loss(self, torch: ModuleType, outputs: Tensor, targets: Tensor, taught: Tensor) -> Tensor:
         return cross_entropy(torch, outputs, targets, taught)
 
@@ -148,18 +131,6 @@ class Classification(Detector):
     def imitating(self, texts: Texts, outputs: Outputs) -> Targets:
         return np.asarray(outputs.argmax(-1))
 
-    def decode(self, texts: Texts, outputs: Outputs) -> list[Prediction]:
-        classes, chances = np.array(self.spec.classes, object), softmax(outputs / self.temperature)
-        each_row = zip(self._choose(outputs), chances, np.argsort(-chances, kind="stable"), strict=True)
-        return [
-            Prediction(
-                classes[index] if row[index] >= (self.spec.reject_below or 0) else None,
-                float(row[index]),
-                dict(zip(classes[order], row[order].tolist(), strict=True)),
-            )
-            for index, row, order in each_row
-        ]
-
     def rejecting(self, outputs: Floats, share: float) -> "Classification":
         """The task that gives no label to at most this share of these rows: the least sure."""
         ranked = np.sort(self._confidences(outputs))
@@ -168,7 +139,7 @@ class Classification(Detector):
     def reported_rates(self, outputs: Floats, targets: Targets) -> dict[str, float]:
         if self.spec.reject_below is None:
             return super().reported_rates(outputs, targets)
-        kept = self._confidences(outputs) >= self.spec.reject_below
+        kept = self._confidences(outputs) >= self._least_score
         rest = {"accuracy_of_the_rest": float((self._choose(outputs) == targets)[kept].mean())} if kept.any() else {}
         return {"rejection_rate": float((~kept).mean()), **rest}
 
@@ -207,27 +178,14 @@ class Classification(Detector):
 
         return named(targets), named(self._choose(outputs))
 
-    def chances(self, outputs: Floats) -> Floats:
-        others = np.delete(softmax(outputs / self.temperature), self.spec.negative, 1)
-        return np.asarray(others.sum(1, keepdims=True))
-
     def present(self, targets: Targets) -> NDArray[np.bool_]:
         return np.not_equal(targets[:, None], self.spec.negative)
-
-    def salience(self, outputs: Floats) -> Floats:
-        return self.chances(outputs)
 
     def shift(self, first: Outputs, second: Outputs) -> float:
         return float(np.abs(softmax(first) - softmax(second)).sum(-1).mean() / 2)
 
     def _confidences(self, outputs: Floats) -> Floats:
         return softmax(outputs / self.temperature)[np.arange(len(outputs)), self._choose(outputs)]
-
-    def _choose(self, outputs: Floats) -> Indices:
-        if self.spec.cutoff is None:
-            return np.asarray(outputs.argmax(-1))
-        others = np.where(np.arange(outputs.shape[1]) == self.spec.negative, -np.inf, outputs)
-        return np.where(self.found(outputs)[:, 0], others.argmax(-1), self.spec.negative)
 
     def _measure(self, outputs: Outputs, targets: Targets) -> float:
         chosen, name = self._choose(outputs), self.spec.metric

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tinysearch.tasks.arrays import Floats, Indices, softmax
+from tinysearch.runtime.arrays import Floats, Indices, softmax
 
 _GAINS = np.geomspace(1 / 16, 16, 113)
 # A gain must make the rows this much likelier, in nats, or it may be only their luck.

@@ -8,25 +8,25 @@ import numpy as np
 
 from tinysearch.architectures import Head, Pooling
 from tinysearch.errors import InputError, first_few
-from tinysearch.tasks.arrays import Floats, Outputs, Targets
+from tinysearch.runtime.arrays import Floats, Outputs, Targets
+from tinysearch.runtime.decoders import VectorDecoder
+from tinysearch.runtime.spec import TaskSpec
 from tinysearch.tasks.examples import Examples, Texts
 from tinysearch.tasks.labels import Clues, LabelColumn
 from tinysearch.tasks.losses import Tensor, blend
-from tinysearch.tasks.predictions import Embedding
-from tinysearch.tasks.spec import SavedHead, TaskConfig, TaskSpec
+from tinysearch.tasks.spec import SavedHead, TaskConfig
 from tinysearch.tasks.task import Task, TrainedModel
 
 _DEPTH = 10
 _CHUNK_QUERIES = 1024
 
 
-class Embedder(Task):
+class Embedder(VectorDecoder, Task):
     """Its score is the mean cosine between its vectors and the teacher's."""
 
     name = "embedding"
     title = "Sentence embedder"
     metrics = ("agreement",)
-    card_code = "print(outputs[0])"
     card_note = (
         "`last_hidden_state` repeats the sentence's vector for each token, for loaders that pool it themselves. "
         "It holds no token embeddings."
@@ -86,9 +86,6 @@ class Embedder(Task):
 
     def imitating(self, texts: Texts, outputs: Outputs) -> Targets:
         return outputs
-
-    def decode(self, texts: Texts, outputs: Outputs) -> list[Embedding]:
-        return [Embedding(tuple(vector)) for vector in outputs.tolist()]
 
     def shift(self, first: Outputs, second: Outputs) -> float:
         # The student can come no nearer to the teacher than the outputs that it learns from.

@@ -8,10 +8,10 @@ from typing import TypeAlias
 
 import numpy as np
 
+from tinysearch.runtime.arrays import NO_TARGET, Indices
+from tinysearch.runtime.arrays import Texts as Texts
 from tinysearch.table import is_number
-from tinysearch.tasks.arrays import NO_TARGET, Indices
 
-Texts: TypeAlias = Sequence[tuple[str, ...]]
 Chances: TypeAlias = dict[str, float]
 
 

@@ -3,7 +3,7 @@
 from types import ModuleType
 from typing import Any, TypeAlias
 
-from tinysearch.tasks.arrays import NO_TARGET
+from tinysearch.runtime.arrays import NO_TARGET
 
 Tensor: TypeAlias = Any
 TEMPERATURE = 2.0

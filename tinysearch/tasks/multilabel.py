@@ -11,14 +11,14 @@ from numpy.typing import NDArray
 
 from tinysearch.architectures import Head, Pooling
 from tinysearch.errors import InputError, counted, first_few, on_lines
+from tinysearch.runtime.arrays import Outputs, Targets
+from tinysearch.runtime.decoders import LabelsDecoder
 from tinysearch.table import name_key, read_list, read_nested
-from tinysearch.tasks.arrays import Floats, Outputs, Targets, sigmoid
 from tinysearch.tasks.class_matching import fit_by_name
 from tinysearch.tasks.examples import Chances, Examples, Texts, class_index
 from tinysearch.tasks.labels import JOINER, Clues, LabelColumn, are_lists, one_spelling
 from tinysearch.tasks.layout import Layout, names_a_label, names_an_id
 from tinysearch.tasks.losses import TEMPERATURE, Tensor, blend, surprise
-from tinysearch.tasks.predictions import Labels
 from tinysearch.tasks.spec import Fit, SavedHead, TaskConfig
 from tinysearch.tasks.task import EVIDENCE_ROWS, Finding, TrainedModel
 from tinysearch.tasks.thresholds import Detector
@@ -27,15 +27,12 @@ _FLAGS = {"0": False, "0.0": False, "false": False, "1": True, "1.0": True, "tru
 _LEAST_LEAD = 0.25
 
 
-class Multilabel(Detector):
+class Multilabel(LabelsDecoder, Detector):
     """Targets have a last column that counts the labels which the model lacks, and so always misses."""
 
     name = "multilabel"
     title = "Multilabel text classifier"
     metrics = ("micro_f1", "macro_f1", "accuracy", "roc_auc", "average_precision")
-    card_code = """cutoff = goal["cutoff"] or {"temperature": 1, "thresholds": 0.5}
-for chances in 1 / (1 + np.exp(-outputs[0] / cutoff["temperature"])):
-    print([goal["classes"][index] for index in np.flatnonzero(chances >= cutoff["thresholds"])])"""
     options = ("label_map",)
     problem_type = "multi_label_classification"
 
@@ -138,13 +135,6 @@ for chances in 1 / (1 + np.exp(-outputs[0] / cutoff["temperature"])):
     def imitating(self, texts: Texts, outputs: Outputs) -> Targets:
         return np.pad(outputs >= 0, ((0, 0), (0, 1))).astype(np.float32)
 
-    def decode(self, texts: Texts, outputs: Outputs) -> list[Labels]:
-        classes = self.spec.classes
-        return [
-            Labels(tuple(classes[index] for index in np.flatnonzero(found)), dict(zip(classes, chances, strict=True)))
-            for found, chances in zip(self.found(outputs), self.chances(outputs).tolist(), strict=True)
-        ]
-
     def findings(self, outputs: Outputs, targets: Targets) -> tuple[set[Finding], set[Finding]]:
         def named(marks: NDArray[np.bool_]) -> set[Finding]:
             return {(self.spec.classes[index], row) for row, index in np.argwhere(marks).tolist()}
@@ -160,9 +150,6 @@ for chances in 1 / (1 + np.exp(-outputs[0] / cutoff["temperature"])):
         for label in np.flatnonzero(present.any(0) & ~present.all(0)):
             linear[:, label] = model.fit(features, present[:, label]).decision_function(unseen)
         return constant, linear
-
-    def chances(self, outputs: Floats) -> Floats:
-        return sigmoid((outputs / self.temperature).astype(np.float64))
 
     def present(self, targets: Targets) -> NDArray[np.bool_]:
         return targets[:, :-1] > 0

@@ -14,22 +14,21 @@ import numpy as np
 
 from tinysearch.architectures import Head, Pooling
 from tinysearch.errors import counted, on_lines
+from tinysearch.runtime.answers import AnswerDecoder
+from tinysearch.runtime.arrays import NO_TARGET, Floats, Indices, Outputs, Targets, ragged, softmax
+from tinysearch.runtime.spec import TaskSpec
+from tinysearch.runtime.words import covering
 from tinysearch.table import name_key, read_nested, sample_of
-from tinysearch.tasks.arrays import NO_TARGET, Floats, Indices, Outputs, Targets, ragged, softmax
 from tinysearch.tasks.examples import Examples, Texts
 from tinysearch.tasks.labels import LabelColumn
 from tinysearch.tasks.layout import Layout
 from tinysearch.tasks.losses import Tensor, cross_entropy
-from tinysearch.tasks.predictions import Answer
-from tinysearch.tasks.spec import SavedHead, TaskConfig, TaskSpec
-from tinysearch.tasks.task import TokenTask, TrainedModel, covering
+from tinysearch.tasks.spec import SavedHead, TaskConfig
+from tinysearch.tasks.task import TokenTask, TrainedModel
 
 _IMPOSSIBLE = -1e4
-_MOST_TOKENS = 30
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _ARTICLE = re.compile(r"\b(a|an|the)\b")
-# Scripts from here on are written without spaces, so a span may end anywhere.
-_UNSPACED = "\u0e00"
 
 
 class Asked(NamedTuple):
@@ -39,19 +38,12 @@ class Asked(NamedTuple):
     answers: list[tuple[int, int]]
 
 
-class QuestionAnswering(TokenTask):
-    """The sequence's first token stands for "no answer here"."""
-
+class QuestionAnswering(AnswerDecoder, TokenTask):
     name = "qa"
     title = "Question answerer"
     metrics = ("f1", "exact_match")
     text_counts = (2,)
     usual_length = 384
-    card_code = """for (_, context), row, starts, ends in zip(texts, rows, *outputs):
-    inside = np.flatnonzero(np.array(row.sequence_ids) == 1)
-    first = inside[starts[inside].argmax()]
-    last = first + ends[first : inside[-1] + 1][:30].argmax()
-    print(context[row.offsets[first][0] : row.offsets[last][1]].strip())"""
     options = ("abstain",)
     output = "span"
 
@@ -131,9 +123,6 @@ class QuestionAnswering(TokenTask):
         pairs = zip(texts, self.decode(texts, outputs), strict=True)
         return ragged(Asked(row[1], [(each.start, each.end)] if each.answer else []) for row, each in pairs)
 
-    def decode(self, texts: Texts, outputs: Outputs) -> list[Answer]:
-        return [self._best(row[1], lines) for row, lines in zip(texts, outputs, strict=True)]
-
     def align(
         self, spans: Indices, target: object, taught: Floats | None, temperature: float
     ) -> tuple[Indices, Floats]:
@@ -153,19 +142,6 @@ class QuestionAnswering(TokenTask):
                 logits[:, side] = temperature * np.log(moved + 1e-12)
         return wanted, logits
 
-    def _best(self, context: str, lines: Floats) -> Answer:
-        starts, ends = softmax(lines[:, 2:], axis=0).T
-        nothing = Answer("", float(starts[0] * ends[0]), 0, 0)
-        if len(lines) == 1:
-            return nothing
-        reachable = np.lib.stride_tricks.sliding_window_view(np.pad(ends[1:], (0, _MOST_TOKENS - 1)), _MOST_TOKENS)
-        chances = starts[1:, None] * reachable
-        first, further = np.unravel_index(np.nan_to_num(chances).argmax(), chances.shape)
-        if self.spec.abstains and nothing.score > chances[first, further]:
-            return nothing
-        start, end = _whole_words(context, int(lines[1 + first, 0]), int(lines[1 + first + further, 1]))
-        return Answer(context[start:end], float(chances[first, further]), start, end)
-
     def _measure(self, outputs: Outputs, targets: Targets) -> float:
         def of_one(lines: Floats, asked: Asked) -> float:
             found = _scored_words(self._best(asked.context, lines).answer)
@@ -177,19 +153,6 @@ class QuestionAnswering(TokenTask):
             )
 
         return float(np.mean(list(map(of_one, outputs, targets))))
-
-
-def _whole_words(text: str, start: int, end: int) -> tuple[int, int]:
-    def splits_a_word(place: int) -> bool:
-        return 0 < place < len(text) and all(
-            each.isalpha() and each < _UNSPACED for each in text[place - 1 : place + 1]
-        )
-
-    while splits_a_word(start):
-        start -= 1
-    while splits_a_word(end):
-        end += 1
-    return start, end
 
 
 def _scored_words(answer: str) -> list[str]:

@@ -9,14 +9,15 @@ import numpy as np
 
 from tinysearch.architectures import Head, Pooling
 from tinysearch.errors import InputError
+from tinysearch.runtime.arrays import Floats, Indices, Outputs, Targets
+from tinysearch.runtime.spec import TaskSpec
 from tinysearch.table import Table, name_key, read_list
-from tinysearch.tasks.arrays import Floats, Indices, Outputs, Targets
 from tinysearch.tasks.examples import Examples, Texts
 from tinysearch.tasks.labels import Clues
 from tinysearch.tasks.layout import Layout
 from tinysearch.tasks.losses import Tensor, blend, squares, surprise
 from tinysearch.tasks.scores import Scorer
-from tinysearch.tasks.spec import TaskConfig, TaskSpec
+from tinysearch.tasks.spec import TaskConfig
 from tinysearch.tasks.task import TrainedModel
 
 _TRIPLET_NAMES = (

@@ -9,12 +9,13 @@ import numpy as np
 
 from tinysearch.architectures import Head, Pooling
 from tinysearch.progress import say
-from tinysearch.tasks.arrays import Floats, Outputs, Targets, sigmoid
+from tinysearch.runtime.arrays import Floats, Outputs, Targets, sigmoid
+from tinysearch.runtime.spec import TaskSpec
 from tinysearch.tasks.examples import Examples, Texts
 from tinysearch.tasks.labels import Clues, are_scores
 from tinysearch.tasks.losses import Tensor, blend, squares, surprise
 from tinysearch.tasks.scores import Scorer
-from tinysearch.tasks.spec import Fit, TaskConfig, TaskSpec
+from tinysearch.tasks.spec import Fit, TaskConfig
 from tinysearch.tasks.task import EVIDENCE_ROWS, TrainedModel
 
 _LEAST_CORRELATION = 0.25

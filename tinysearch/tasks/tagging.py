@@ -1,8 +1,8 @@
-"""A tag for each word, read as entities. A word's first token speaks for it."""
+"""A tag for each word, read as entities."""
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from types import ModuleType
 from typing import NamedTuple
@@ -11,22 +11,22 @@ import numpy as np
 
 from tinysearch.architectures import Head, Pooling
 from tinysearch.errors import InputError, counted, first_few
+from tinysearch.runtime.arrays import NO_TARGET, Floats, Indices, Outputs, Targets, ragged
+from tinysearch.runtime.entities import EntityDecoder, continuation, entities
+from tinysearch.runtime.spec import TaskSpec
+from tinysearch.runtime.words import covering, given_words, raw_words
 from tinysearch.table import holds_lists, name_key, read_list, sample_of
-from tinysearch.tasks.arrays import NO_TARGET, Floats, Indices, Outputs, Targets, ragged, softmax
 from tinysearch.tasks.class_matching import fit_by_name
 from tinysearch.tasks.examples import Examples, Texts, class_index, label_names
 from tinysearch.tasks.labels import Clues, LabelColumn
 from tinysearch.tasks.layout import Layout
 from tinysearch.tasks.losses import Tensor, cross_entropy
-from tinysearch.tasks.predictions import Span, Spans
-from tinysearch.tasks.spec import Fit, SavedHead, TaskConfig, TaskSpec
-from tinysearch.tasks.task import Finding, TokenTask, TrainedModel, covering
-from tinysearch.tasks.words import UNSPACED, given_words, raw_words
+from tinysearch.tasks.spec import Fit, SavedHead, TaskConfig
+from tinysearch.tasks.task import Finding, TokenTask, TrainedModel
 
 _TOKEN_NAMES = ("tokens", "words", "token", "word", "sentence", "text")
 _TAG_NAMES = ("nertags", "ner", "tags", "labels", "label", "tag")
 _ENTITY_TAGS = re.compile(r"(?:(?:O|[BIESLU]-\S+)(?: +|$)){2,}")
-_PREFIXED = re.compile(r"([BIESLU])[-_](.+)")
 
 
 class Tagged(NamedTuple):
@@ -36,15 +36,11 @@ class Tagged(NamedTuple):
     tags: list[str]
 
 
-class Tagging(TokenTask):
+class Tagging(EntityDecoder, TokenTask):
     name = "tagging"
     title = "Entity tagger"
     metrics = ("entity_f1", "macro_f1", "accuracy")
     text_counts = (1,)
-    card_code = """for text, row, logits in zip(texts, rows, outputs[0]):
-    for (start, end), word, tag in zip(row.offsets, row.word_ids, logits.argmax(-1)):
-        if word is not None:
-            print(text[start:end], goal["classes"][tag])"""
     options = ("label_map",)
 
     @staticmethod
@@ -124,25 +120,6 @@ class Tagging(TokenTask):
         each = ((raw_words(row[0], lines[1:]), lines) for row, lines in zip(texts, outputs, strict=True))
         return ragged(Tagged(words, self._read(words, lines)[0]) for words, lines in each)
 
-    def decode(self, texts: Texts, outputs: Outputs) -> list[Spans]:
-        def spans(text: str, lines: Floats) -> Iterator[Span]:
-            words = raw_words(text, lines[1:])
-            tags, chances = self._read(words, lines)
-            found: list[tuple[str, int, int]] = []
-            for kind, first, last in entities(tags):
-                # The pieces of a word such as "U.S." repeat its tag, even one that ends an entity.
-                is_piece = (
-                    first and words[first - 1, 1] == words[first, 0] and not UNSPACED.match(text, words[first, 0])
-                )
-                if is_piece and found and tags[first - 1] == tags[first] and _parts(tags[first])[0] != "B":
-                    first = found.pop()[1]
-                found.append((kind, first, last))
-            for kind, first, last in found:
-                start, end = int(words[first, 0]), int(words[last, 1])
-                yield Span(kind, float(chances[first : last + 1].mean()), start, end, text[start:end])
-
-        return [Spans(tuple(spans(row[0], lines))) for row, lines in zip(texts, outputs, strict=True)]
-
     def align(
         self, spans: Indices, target: object, taught: Floats | None, temperature: float
     ) -> tuple[Indices, Floats]:
@@ -157,13 +134,6 @@ class Tagging(TokenTask):
         if taught is not None and len(taught) > 1:
             logits[1:] = taught[1 + covering(taught[1:], starts[1:]), 2:]
         return wanted, logits
-
-    def _read(self, words: Indices, lines: Floats) -> tuple[list[str], Floats]:
-        """Each word's tag and its probability."""
-        if len(lines) == 1:
-            return ["O"] * len(words), np.ones(len(words), np.float32)
-        chances = softmax(lines[1 + covering(lines[1:], words[:, 0]), 2:])
-        return [self.spec.classes[index] for index in chances.argmax(-1)], chances.max(-1)
 
     def findings(self, outputs: Outputs, targets: Targets) -> tuple[set[Finding], set[Finding]]:
         def named(rows: list[list[str]]) -> set[Finding]:
@@ -186,35 +156,6 @@ class Tagging(TokenTask):
 
         kinds = {each[0] for each in wanted | got} if self.spec.metric == "macro_f1" else [None]
         return float(np.mean(list(map(f1, kinds)))) if wanted or got else 1.0
-
-
-def entities(tags: Sequence[str]) -> Iterator[tuple[str, int, int]]:
-    """Each entity's kind, first word and last word, in any of the IO, IOB, BIOES and BILOU schemes.
-
-    As in the CoNLL scorer, an I- tag that continues nothing begins an entity.
-    """
-    kind, first = None, 0
-    for place, tag in enumerate([*tags, "O"]):
-        prefix, name = _parts(tag)
-        if kind and (name != kind or prefix in "BSU"):
-            yield kind, first, place - 1
-            kind = None
-        if name and not kind:
-            kind, first = name, place
-        if kind and prefix in "ESLU":
-            yield kind, first, place
-            kind = None
-
-
-def continuation(tag: str) -> str:
-    """The tag for the rest of a word."""
-    return f"I{tag[1:]}" if _parts(tag)[0] == "B" else tag
-
-
-def _parts(tag: str) -> tuple[str, str | None]:
-    if match := _PREFIXED.fullmatch(tag):
-        return match[1], match[2]
-    return {"O": ("O", None), "B": ("B", "entity"), "I": ("I", "entity")}.get(tag, ("I", tag))
 
 
 def _tag_names(tags: set[str], teacher: TrainedModel | None, stated: dict[str, str]) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from types import ModuleType
@@ -13,13 +13,14 @@ import numpy as np
 from tinysearch.architectures import Head, Pooling
 from tinysearch.architectures.backbone import Output
 from tinysearch.errors import InputError, did_you_mean, first_few
-from tinysearch.tasks.arrays import Floats, Indices, Outputs, Targets
+from tinysearch.runtime.arrays import Floats, Indices, Outputs, Targets
+from tinysearch.runtime.decoders import Decoder
+from tinysearch.runtime.spec import TaskSpec
 from tinysearch.tasks.examples import Chances, Examples, Texts, label_names
 from tinysearch.tasks.labels import Clues, LabelColumn
 from tinysearch.tasks.layout import Layout
 from tinysearch.tasks.losses import Tensor
-from tinysearch.tasks.predictions import AnyPrediction
-from tinysearch.tasks.spec import Fit, SavedHead, TaskConfig, TaskSpec
+from tinysearch.tasks.spec import Fit, SavedHead, TaskConfig
 
 # A class, and where it is: a row, or more.
 Finding: TypeAlias = tuple[str, *tuple[int, ...]]
@@ -49,21 +50,18 @@ class TrainedModel(Protocol):
 
 
 @dataclass(frozen=True)
-class Task(ABC):
+class Task(Decoder):
     """All that differs by task. Other code asks a task, and never tests its name.
 
-    A new task gives the four attributes that have no default, implements the abstract methods, and is listed in
-    `TASKS`. The class methods come into play first: they recognise a file, read its labels and make the `spec`.
+    A new task extends its decoder, gives the three attributes that have no default, implements the abstract methods,
+    and is listed in `TASKS`. The class methods come into play first: they recognise a file, read its labels and make
+    the `spec`.
     """
-
-    spec: TaskSpec
 
     name: ClassVar[str]
     title: ClassVar[str]
     # The first is the usual one. Higher is better.
     metrics: ClassVar[tuple[str, ...]]
-    # The end of the model card's program, which prints what the graph's `outputs` say of its `texts`.
-    card_code: ClassVar[str]
     card_note: ClassVar[str | None] = None
     # The fields of `TaskConfig` that only some tasks take.
     options: ClassVar[tuple[str, ...]] = ()
@@ -141,10 +139,6 @@ class Task(ABC):
         """The rows to learn from. Only a task without labels may change them."""
         return list(texts)
 
-    @property
-    def card_ending(self) -> str:
-        return self.card_code
-
     @abstractmethod
     def loss(self, torch: ModuleType, outputs: Tensor, targets: Tensor, taught: Tensor) -> Tensor:
         """Of a batch. `taught` holds the teacher's outputs, or NaN. A token task gets lists, by row."""
@@ -159,10 +153,6 @@ class Task(ABC):
     @abstractmethod
     def imitating(self, texts: Texts, outputs: Outputs) -> Targets:
         """The targets that these outputs would get entirely right."""
-
-    @abstractmethod
-    def decode(self, texts: Texts, outputs: Outputs) -> Sequence[AnyPrediction]:
-        """Outputs as answers for people."""
 
     @abstractmethod
     def _measure(self, outputs: Outputs, targets: Targets) -> float: ...
@@ -202,10 +192,6 @@ class Task(ABC):
         """How far its probabilities are, on average, from how often it is right, or from the file's `chances`."""
         return None
 
-    def salience(self, outputs: Floats) -> Floats:
-        """How strongly each window speaks for its row: for each output, or in one column for all."""
-        return outputs
-
     def shift(self, first: Outputs, second: Outputs) -> float:
         """How far apart two models' outputs are, from 0 for the same to about 1 for unrelated."""
         ours, theirs = (np.vstack(list(each)) for each in (first, second))
@@ -214,11 +200,7 @@ class Task(ABC):
 
 @dataclass(frozen=True)
 class TokenTask(Task):
-    """A task whose head reads every token.
-
-    A row's outputs have a line for the sequence's first token and one for each token of its last text. A line holds
-    the token's start and end in that text, then its logits. So models with different tokenizers can be compared.
-    """
+    """A task whose head reads every token, and whose decoder so `reads_tokens`."""
 
     @classmethod
     def specify(cls, known: Examples, teacher: TrainedModel | None, config: TaskConfig) -> TaskSpec:
@@ -233,11 +215,6 @@ class TokenTask(Task):
     def shift(self, first: Outputs, second: Outputs) -> float:
         ours, theirs = (np.vstack(list(each))[:, 2:] for each in (first, second))
         return super().shift(ours, theirs)
-
-
-def covering(spans: Floats | Indices, places: Floats | Indices) -> Indices:
-    """For each place, the first span that ends after it, or else the last."""
-    return np.minimum(np.searchsorted(spans[:, 1], places, side="right"), len(spans) - 1)
 
 
 def checked_metric(name: str, metrics: Sequence[str], task: str) -> str:

@@ -11,9 +11,11 @@ from numpy.typing import NDArray
 
 from tinysearch.errors import InputError
 from tinysearch.progress import warn
-from tinysearch.tasks.arrays import Floats, Targets
+from tinysearch.runtime.arrays import Floats, Targets
+from tinysearch.runtime.decoders import ThresholdDecoder
+from tinysearch.runtime.spec import Cutoff, TaskSpec
 from tinysearch.tasks.examples import Chances, Examples, class_index, label_names
-from tinysearch.tasks.spec import Cutoff, TaskConfig, TaskSpec
+from tinysearch.tasks.spec import TaskConfig
 from tinysearch.tasks.task import Task, TrainedModel
 
 # Labels are skewed if their entropy is under this share of the most. For two classes, that is 76 to 24.
@@ -25,7 +27,7 @@ _LEAST_CHANCE = 1e-4
 
 
 @dataclass(frozen=True)
-class Detector(Task):
+class Detector(ThresholdDecoder, Task):
     suits_linear_models = True
 
     @classmethod
@@ -61,19 +63,8 @@ class Detector(Task):
         return "each label"
 
     @abstractmethod
-    def chances(self, outputs: Floats) -> Floats:
-        """(rows, things): the probability that each thing is there."""
-
-    @abstractmethod
     def present(self, targets: Targets) -> NDArray[np.bool_]:
-        """(rows, things): whether it is."""
-
-    @property
-    def temperature(self) -> float:
-        return self.spec.cutoff.temperature if self.spec.cutoff else 1.0
-
-    def found(self, outputs: Floats) -> NDArray[np.bool_]:
-        return self.chances(outputs) >= (self.spec.cutoff.thresholds if self.spec.cutoff else 0.5)
+        """(rows, things): whether each thing is there."""
 
     def rates(self, outputs: Floats, targets: Targets) -> dict[str, float]:
         found, present = self.found(outputs), self.present(targets)

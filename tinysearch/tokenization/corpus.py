@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tinysearch.tokenization.batches import Tokens
+from tinysearch.runtime.batches import Tokens
 
 ROWS_FILE = "rows.int32"
 PADDING = -1

@@ -13,9 +13,9 @@ import numpy as np
 from tinysearch.architectures import WORDS, Architecture
 from tinysearch.config.clock import CHECKPOINT_SECONDS, Allowance
 from tinysearch.config.ranks import world_size
-from tinysearch.graph.runtime import Runner
 from tinysearch.model.encoder import Encoder
 from tinysearch.progress import Progress, say, warn
+from tinysearch.runtime.session import Runner
 from tinysearch.tokenization import Batch, Tokens
 from tinysearch.training.accelerator import Accelerator, return_freed_memory
 from tinysearch.training.checkpoints import Checkpoint, Position

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from tinysearch.architectures import Architecture
-from tinysearch.graph.runtime import Runner
 from tinysearch.model.encoder import Encoder
 from tinysearch.model.forward import Forward, Inputs
+from tinysearch.runtime.session import Runner
 from tinysearch.tokenization import Batch, Tokens, shuffled_batches
 from tinysearch.training.history import Assessment
 from tinysearch.training.loop import Trainer

@@ -13,9 +13,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from tinysearch.architectures import Architecture
-from tinysearch.graph.runtime import Runner
 from tinysearch.model.encoder import Encoder
 from tinysearch.model.forward import Forward, Inputs
+from tinysearch.runtime.session import Runner
 from tinysearch.tokenization import Batch, Tokens
 from tinysearch.tokenization.corpus import Corpus
 from tinysearch.training.history import Assessment

@@ -108,7 +108,7 @@ def _limits(
             raise InputError(f"The search's budget, {searched.budget}, was for other devices. Give --latency.")
         space = supernet.space_for(None, loaded.spec) if supernet.record.history.steps else supernet.space
         fleet.cover(space.spec, space.largest, settings.probes, allowance)
-        priced = PricedSpace(space.spec, space, fleet)
+        priced = PricedSpace(space.spec, space, fleet, budget.max_bytes)
         is_kept = searched and searched.precision in fleet.precisions
         precision = searched.precision if searched and is_kept else priced.roomiest_precision(budget)
         fleet.cover_evolved(space.spec, precision, settings.probes, allowance)

@@ -26,7 +26,8 @@ def finetune(workdir: Workdir, settings: Settings, allowance: Allowance, *, reus
     waiting = [cut for cut in cuts if not (reuse and is_finetuned(cut[0].subnet(cut[1], vocab_size), settings.start))]
     for index, (source, shape) in enumerate(waiting):
         share = allowance.share_of_time(1 / (len(waiting) - index))
-        train = partial(train_further, loaded.of_winner(cuts[source, shape]), shape, settings.start, share, unfinished)
+        search = cuts[source, shape]
+        train = partial(train_further, loaded.of_winner(search), shape, settings.start, share, unfinished, search)
         unfinished.once(shape.key + ("" if source == supernet else source.key), train)
     unfinished.end()
     records = (supernet.of_winner(each.search).subnet(each.architecture, vocab_size) for each in choices)

@@ -7,10 +7,12 @@ from tinysearch.serving.folder import SUBNET, Export
 from tinysearch.serving.model import Model
 
 
-def load(folder: Path, backend: str) -> Model:
+def load(folder: Path, backend: str, device: str) -> Model:
     export = Export(folder)
     if backend == "onnx":
-        return Model(export)
+        return Model(export, device=device)
+    if device != "cpu":
+        raise InputError("Only the onnx backend takes a device. Leave out one of the two.")
     if backend != "torch" or SUBNET not in export.manifest.files:
         raise InputError(f"{folder} has no {backend!r} backend. Use onnx, or torch after `export --format onnx,hf`.")
     from tinysearch.model.encoder import Encoder

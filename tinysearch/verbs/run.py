@@ -35,7 +35,7 @@ _PROFILE_SHARE = 0.05
 _TRAIN_SHARE = 0.6
 # Where every budget holds this much of the model, a refit loses little, and the time is better spent on the teacher.
 _MOSTLY_KEPT, _TEACHER_SHARE = 0.5, 0.9
-_EXPORT_SECONDS = 10.0
+_EXPORT_SECONDS = 18.0
 
 
 def run(workdir: Workdir, settings: Settings, allowance: Allowance) -> ExportResult:
@@ -69,6 +69,8 @@ def _check_settings(settings: Settings) -> None:
         settings.select(BudgetConfig).require_any()
     elif settings.select(BudgetConfig).has_limit:
         raise InputError("--arch skips the search, so a budget would not be kept. Give one or the other.")
+    if settings.word_bits and settings.max_size:
+        raise InputError("--max-size chooses the word embeddings' bits. Leave out --word-bits.")
     if settings.score_on and settings.objective == "task":
         raise InputError("--score-on is for --objective mlm or kd. Leave it out.")
     if absent := [path for path in settings.score_on if not path.exists()]:
@@ -99,7 +101,7 @@ def _check_before_training(workdir: Workdir, job: Job, settings: Settings, allow
         budgets = read_budgets(settings.select(BudgetConfig), job.student.teacher_shape, fleet)
         fleet.cover(spec, largest, settings.probes, allowance)
         space = searched_space(space_named(settings.space_name, spec, largest), settings.strategy)
-        Timer(priced := PricedSpace(spec, space, fleet)).require_possible(budgets)
+        Timer(priced := PricedSpace(spec, space, fleet, settings.max_size)).require_possible(budgets)
         return 1 / max(priced.use(largest, priced.roomiest_precision(each), each) for each in budgets)
 
 

@@ -94,7 +94,7 @@ def _search(supernet: Supernet, settings: Settings, allowance: Allowance, reuse:
         scorer = _scorer(loaded, fleet, settings)
         budgets = read_budgets(config.budget, supernet.student.teacher_shape, fleet)
         fleet.cover(space.spec, space.largest, settings.probes, studying.share(_PROFILE_SHARE))
-        timer = Timer(PricedSpace(space.spec, space, fleet))
+        timer = Timer(PricedSpace(space.spec, space, fleet, settings.max_size))
         timer.require_possible(budgets)
         study = Study(
             timer.priced,
@@ -173,7 +173,9 @@ def _what_fits(workdir: Workdir, settings: Settings) -> list[SearchResult]:
         spec = spec.with_vocabulary(settings.vocab_size) if settings.vocab_size else spec
         budgets = read_budgets(limits, Shape(spec, BERT_BASE), fleet)
         fleet.cover(spec, BERT_BASE, settings.probes, Allowance())
-        timer = Timer(PricedSpace(spec, space_named(settings.space or "full", spec, BERT_BASE), fleet))
+        timer = Timer(
+            PricedSpace(spec, space_named(settings.space or "full", spec, BERT_BASE), fleet, settings.max_size)
+        )
         results = [search_result(each, *what_fits(timer, each), timer.priced, workdir) for each in budgets]
     say(f"To score these on your data, run `{TRAIN_COMMAND}` and search again.")
     return [replace(each, max_drop=settings.max_drop, vocab_size=settings.vocab_size) for each in results]

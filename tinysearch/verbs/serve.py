@@ -1,54 +1,14 @@
 """`tinysearch serve`: answer HTTP requests with an export."""
 
-import ipaddress
-import os
-import socket
-from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
-import uvicorn
-from pydantic import SecretStr
-
 from tinysearch.config.settings import Settings
-from tinysearch.errors import InputError
-from tinysearch.progress import say, warn
 from tinysearch.results import ServeResult
-from tinysearch.server.app import Server, ServerConfig
+from tinysearch.runtime.server import listening
+from tinysearch.runtime.server.app import ServerConfig
 from tinysearch.serving.folder import Export
 from tinysearch.serving.model import Model
 
-_KEY_VARIABLE = "TINYSEARCH_API_KEY"
-
 
 def serve(folder: Path, settings: Settings) -> ServeResult:
-    """Until SIGTERM or Ctrl-C, after which the requests in hand are finished."""
-    config = settings.select(ServerConfig)
-    if config.api_key is None and _KEY_VARIABLE in os.environ:
-        config = replace(config, api_key=SecretStr(os.environ[_KEY_VARIABLE]))
-    if config.api_key is not None and not config.api_key.get_secret_value().strip():
-        raise InputError(f"The key is empty. Give one with --api-key or {_KEY_VARIABLE}, or leave out both.")
-    server = Server(Model(Export(folder)), config)
-    with _listening(config) as listener:
-        host, port = listener.getsockname()[:2]
-        if not (config.api_key or ipaddress.ip_address(host).is_loopback):
-            warn(f"Anyone who can reach this port may use the model. To ask for a key, set {_KEY_VARIABLE}.")
-        say(f"Serving {folder} at http://{f'[{host}]' if ':' in host else host}:{port}")
-        options = uvicorn.Config(server.app, log_config=None, access_log=False, lifespan="off", proxy_headers=False)
-        # uvicorn raises the signal again once it has stopped.
-        with suppress(KeyboardInterrupt):
-            uvicorn.Server(options).run([listener])
-    return ServeResult(server.answered)
-
-
-def _listening(config: ServerConfig) -> socket.socket:
-    family = socket.AF_INET6 if ":" in config.host else socket.AF_INET
-    try:
-        listener = socket.create_server((config.host, config.port), family=family, backlog=2048)
-    except (OSError, TypeError, UnicodeError) as error:
-        raise InputError(
-            f"Cannot listen at {config.host}:{config.port}: {error}. Give another --port or --host."
-        ) from None
-    # Connections inherit it. Without it, a reply's body waits for its header to be acknowledged.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
+    return ServeResult(listening.serve(Model(Export(folder)), settings.select(ServerConfig)))

@@ -1,6 +1,6 @@
 """The arrays that pass between the parts."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,6 +14,8 @@ Floats: TypeAlias = NDArray[np.float32]
 Outputs: TypeAlias = NDArray[Any]
 # One entry for each row, of whatever its task scores against.
 Targets: TypeAlias = NDArray[Any]
+# One text or a pair for each row.
+Texts: TypeAlias = Sequence[tuple[str, ...]]
 
 
 def ragged(entries: Iterable[object]) -> NDArray[Any]:

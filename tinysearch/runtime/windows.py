@@ -4,33 +4,36 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
+from typing import Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from tokenizers import Encoding, Tokenizer
 
-from tinysearch.tasks import Floats, Indices, Outputs, Task, Texts, TokenTask, ragged
-from tinysearch.tokenization.batches import Tokens, leading
-from tinysearch.tokenization.tokens import CHUNK_ROWS, cutting_at, second_start, tokenize
+from .arrays import Floats, Indices, Outputs, Texts, ragged
+from .batches import Tokens, leading
+from .decoders import Decoder
+from .tokenizer import Splitter, Uncut
+
+D = TypeVar("D", bound=Decoder)
 
 _OVERLAP = 1 / 3
 
 
 @dataclass(frozen=True)
-class Encoded:
+class Encoded(Generic[D]):
     """Row r has the windows from `bounds[r]` up to `bounds[r + 1]`.
 
     For a head that reads every token, `spans` has each window's tokens as lines of: place in the window, start and
     end in the row's last text, and number within that text from 1. The first line is the window's first token.
     """
 
-    task: Task
+    task: D
     windows: Tokens
     bounds: Indices
     spans: NDArray[np.object_] | None = None
 
     @classmethod
-    def whole(cls, task: Task, tokens: Tokens) -> "Encoded":
+    def whole(cls, task: D, tokens: Tokens) -> "Encoded[D]":
         return cls(task, tokens, np.arange(len(tokens) + 1))
 
     def __len__(self) -> int:
@@ -43,12 +46,12 @@ class Encoded:
     def leading(self, tokens: int, fewest_rows: int = 1) -> Indices:
         return leading(np.add.reduceat(self.windows.lengths, self.bounds[:-1]), tokens, fewest_rows)
 
-    def take(self, rows: Indices) -> "Encoded":
+    def take(self, rows: Indices) -> "Encoded[D]":
         bounds = np.concatenate([[0], np.cumsum(self.counts[rows])])
         kept = np.repeat(self.bounds[rows] - bounds[:-1], self.counts[rows]) + np.arange(bounds[-1])
         return Encoded(self.task, self.windows.take(kept), bounds, None if self.spans is None else self.spans[kept])
 
-    def by_window(self) -> "Encoded":
+    def by_window(self) -> "Encoded[D]":
         return replace(self, bounds=np.arange(len(self.windows) + 1))
 
     def deciding(self, outputs: Floats) -> Indices:
@@ -64,35 +67,25 @@ class Encoded:
         return outputs if len(outputs) == len(self) else np.take_along_axis(outputs, self.deciding(outputs), 0)
 
 
-def encode(tokenizer: Tokenizer, task: Task, texts: Texts) -> Encoded:
-    """The tokenizer's limit is where text is cut, or else the size of a window."""
+def encode(splitter: Splitter, task: D, texts: Texts) -> Encoded[D]:
+    """The splitter's limit is where text is cut, or else the size of a window."""
     if not task.spec.windows:
-        return Encoded.whole(task, tokenize(tokenizer, texts))
-    assert tokenizer.truncation
-    limit, uncut = tokenizer.truncation["max_length"], cutting_at(tokenizer, None)
+        return Encoded.whole(task, splitter.tokens(texts))
+    assert splitter.limit
     ids, second_starts, spans, bounds, rows_cut = [], [], [], [0], 0
-    for start in range(0, len(texts), CHUNK_ROWS):
-        chunk = texts[start : start + CHUNK_ROWS]
-        encodings = uncut.encode_batch([row if row[1:] else row[0] for row in chunk])
-        for row, encoding in zip(chunk, encodings, strict=True):
-            whole, second, owners = np.array(encoding.ids, np.int32), second_start(encoding), _owners(encoding)
-            places, is_cut = _places(owners, len(row) - 1, limit)
-            lines = _lines(encoding, owners, row) if isinstance(task, TokenTask) else None
-            for kept in places:
-                ids.append(whole[kept])
-                second_starts.append(np.searchsorted(kept, second))
-                if lines is not None:
-                    inside = np.flatnonzero(lines[kept, 2])
-                    spans.append(np.vstack([[0] * 4, np.column_stack([inside, lines[kept[inside]]])]).astype(np.int32))
-            bounds.append(len(ids))
-            rows_cut += is_cut
+    for row, whole in zip(texts, splitter.uncut(texts, with_offsets=task.reads_tokens), strict=True):
+        places, is_cut = _places(whole.owners, len(row) - 1, splitter.limit)
+        lines = _lines(whole, row) if task.reads_tokens else None
+        for kept in places:
+            is_whole = len(kept) == len(whole.ids)
+            ids.append(whole.ids if is_whole else whole.ids[kept])
+            second_starts.append(whole.second_start if is_whole else np.searchsorted(kept, whole.second_start))
+            if lines is not None:
+                spans.append(lines if is_whole else _lines_within(lines, kept))
+        bounds.append(len(ids))
+        rows_cut += is_cut
     windows = Tokens(ids, np.array(second_starts, np.int64), rows_cut)
-    return Encoded(task, windows, np.array(bounds), ragged(spans) if isinstance(task, TokenTask) else None)
-
-
-def _owners(encoding: Encoding) -> Indices:
-    """Which text each token is from, or -1 for a special one."""
-    return np.array([-1 if owner is None else owner for owner in encoding.sequence_ids], np.int64)
+    return Encoded(task, windows, np.array(bounds), ragged(spans) if task.reads_tokens else None)
 
 
 def _places(owners: Indices, last: int, limit: int) -> tuple[list[Indices], bool]:
@@ -113,15 +106,20 @@ def _places(owners: Indices, last: int, limit: int) -> tuple[list[Indices], bool
     return windows, len(fixed) < len(special) + len(first)
 
 
-def _lines(encoding: Encoding, owners: Indices, row: tuple[str, ...]) -> Indices:
-    """Each token's start, end and number, which is 0 unless it holds visible characters of the last text."""
-    text, lines, number = row[-1], np.zeros((len(owners), 3), np.int64), 0
-    for place, (start, end) in enumerate(encoding.offsets):
+def _lines(whole: Uncut, row: tuple[str, ...]) -> NDArray[np.int32]:
+    """The row's `spans` as one window. Only tokens that hold visible characters count."""
+    text, values = row[-1], [0] * 4
+    for place, (start, end) in zip(np.flatnonzero(whole.owners == len(row) - 1).tolist(), whole.offsets, strict=True):
         # Some tokenizers count the space before a word as part of it.
-        if owners[place] == len(row) - 1 and (visible := text[start:end].lstrip()):
-            number += 1
-            lines[place] = end - len(visible), end, number
-    return lines
+        if visible := text[start:end].lstrip():
+            values += place, end - len(visible), end, len(values) // 4
+    return np.array(values, np.int32).reshape(-1, 4)
+
+
+def _lines_within(lines: NDArray[np.int32], kept: Indices) -> NDArray[np.int32]:
+    inside: NDArray[np.int32] = lines[np.isin(lines[:, 0], kept) | (lines[:, 3] == 0)]
+    inside[:, 0] = np.searchsorted(kept, inside[:, 0])
+    return inside
 
 
 def _merge(spans: NDArray[np.object_], outputs: Outputs) -> Floats:
@@ -132,6 +130,8 @@ def _merge(spans: NDArray[np.object_], outputs: Outputs) -> Floats:
     lines = np.concatenate(
         [np.hstack([each[:, 1:3], out[each[:, 0]]]) for each, out in zip(spans, outputs, strict=True)]
     )
+    if len(spans) == 1:
+        return lines.astype(np.float32)
     numbers = np.concatenate([each[:, 3] for each in spans])
     context = np.concatenate([np.minimum(np.arange(len(each)), np.arange(len(each), 0, -1)) for each in spans])
     order = np.lexsort((np.where(numbers == 0, lines[:, 2:].sum(1), -context), numbers))

@@ -2,17 +2,16 @@
 
 import base64
 from dataclasses import dataclass
-from importlib import metadata
 from typing import Any
 
 import numpy as np
 
-from tinysearch.errors import InputError, first_few
-from tinysearch.server.requests import Body, Embed, OpenAIEmbed, Predict, Rerank, Vectors
-from tinysearch.serving.model import Model
-from tinysearch.tasks import AnyPrediction, Floats, Outputs, Texts
-from tinysearch.tasks.arrays import sigmoid
-from tinysearch.tasks.predictions import Answer, Labels, Prediction, Score, Spans
+from ..arrays import Floats, Outputs, Texts, sigmoid
+from ..decoders import ScoreDecoder, VectorDecoder
+from ..errors import InputError, first_few
+from ..model import Model
+from ..predictions import Answer, AnyPrediction, Labels, Prediction, Score, Spans
+from .requests import Body, Embed, OpenAIEmbed, Predict, Rerank, Vectors
 
 _PAIR_KEYS = (("question", "context"), ("text", "text_pair"))
 
@@ -30,12 +29,11 @@ class Endpoints:
 
     @property
     def embeds(self) -> bool:
-        return self.model.task.output == "embedding"
+        return isinstance(self.model.decoder, VectorDecoder)
 
     @property
     def reranks(self) -> bool:
-        manifest = self.model.export.manifest
-        return len(manifest.columns.text) == 2 and self.model.task.problem_type == "regression"
+        return len(self.model.folder.text_columns) == 2 and isinstance(self.model.decoder, ScoreDecoder)
 
     def predict(self, body: bytes, *, as_pipeline: bool = False) -> Any:
         """A pipeline gives a list of classes for each row, even for one."""
@@ -43,7 +41,7 @@ class Endpoints:
         request = Predict.model_validate_json(body)
         rows, is_batch = self._rows(request.inputs)
         outputs, top = self._run(rows, request)[0], request.parameters.top_k if request.parameters else None
-        decoded = self.model.task.decode(rows, outputs)
+        decoded = self.model.decoder.decode(rows, outputs)
         answers = [
             self._shaped(each, logits if request.raw_scores else None, top)
             for each, logits in zip(decoded, outputs, strict=True)
@@ -78,38 +76,38 @@ class Endpoints:
         return {
             "object": "list",
             "data": [{"object": "embedding", "index": at, "embedding": each} for at, each in enumerate(written)],
-            "model": self.model.export.folder.absolute().name,
+            "model": self.model.folder.path.absolute().name,
             "usage": {"prompt_tokens": tokens, "total_tokens": tokens},
         }
 
     def info(self) -> dict[str, Any]:
-        manifest = self.model.export.manifest
-        names = manifest.goal.classes or ("score",)
+        folder = self.model.folder
+        names = folder.goal.classes or ("score",)
         labels = {"id2label": dict(enumerate(names)), "label2id": {name: at for at, name in enumerate(names)}}
-        pooling = {"pooling": {"first": "cls"}.get(manifest.spec.head.pooling, manifest.spec.head.pooling)}
+        pooling = {"pooling": {"first": "cls"}.get(folder.pooling, folder.pooling)}
         return {
-            "model_id": self.model.export.folder.absolute().name,
-            "model_sha": manifest.identity,
-            "model_dtype": {"fp32": "float32"}.get(manifest.precision, manifest.precision),
+            "model_id": self.model.folder.path.absolute().name,
+            "model_sha": folder.identity,
+            "model_dtype": {"fp32": "float32"}.get(folder.precision, folder.precision),
             "model_type": {"embedding": pooling}
             if self.embeds
             else {"reranker" if self.reranks else "classifier": labels},
-            "task": manifest.goal.task,
-            "max_input_length": manifest.max_length,
-            "max_batch_tokens": manifest.max_length * manifest.serving.batch,
+            "task": folder.goal.task,
+            "max_input_length": folder.max_length,
+            "max_batch_tokens": folder.max_length * folder.batch,
             "max_batch_requests": 1,
             "max_client_batch_size": self.max_rows,
             "auto_truncate": True,
-            "version": metadata.version("tinysearch-nas"),
+            "version": folder.version,
         }
 
     def _require(self, suits: bool, other_path: str) -> None:
         if not suits:
-            raise RequestError(424, f"This model is for {self.model.task.name}. Use {other_path}.")
+            raise RequestError(424, f"This model is for {self.model.folder.goal.task}. Use {other_path}.")
 
     def _rows(self, inputs: Any) -> tuple[Texts, bool]:
         """And whether they came as a batch. To a model of pairs, a list of two texts is one row."""
-        is_pair = len(self.model.export.manifest.columns.text) == 2
+        is_pair = len(self.model.folder.text_columns) == 2
         if inputs == []:
             raise InputError("`inputs` is empty. Give at least one text.")
         is_row = (
@@ -129,19 +127,19 @@ class Endpoints:
             raise RequestError(
                 413, f"There are {len(rows):,} rows, and the limit is {self.max_rows:,}. Send fewer at a time."
             )
-        if (request.truncation_direction or self.model.cut_end).lower() != self.model.cut_end:
+        if (request.truncation_direction or self.model.splitter.cut_end).lower() != self.model.splitter.cut_end:
             raise InputError(
-                f"This model cuts long text on the {self.model.cut_end}. Leave out `truncation_direction`."
+                f"This model cuts long text on the {self.model.splitter.cut_end}. Leave out `truncation_direction`."
             )
         outputs, windows = self.model.run(rows)
         if windows.rows_cut and request.truncate is False:
-            limit = self.model.export.manifest.max_length
+            limit = self.model.folder.max_length
             raise RequestError(413, f"A text has more than {limit} tokens. Shorten it, or leave out `truncate`.")
         return outputs, int(windows.lengths.sum())
 
     def _vectors(self, texts: str | list[str], request: Vectors) -> tuple[Floats, int]:
         """Clients of these protocols add their own prefixes, so only one that is named or the default is added."""
-        spec = self.model.task.spec
+        spec = self.model.folder.goal
         prompts = spec.embedder_settings.get("prompts", {}) | spec.prefixes
         prompts |= {"document": prompts["passage"]} if "passage" in prompts else {}
         if request.prompt_name not in (None, *prompts):
@@ -157,7 +155,7 @@ class Endpoints:
         return np.asarray(vectors / lengths), tokens
 
     def _shaped(self, answer: AnyPrediction, logits: Floats | None, top: int | None) -> Any:
-        spec = self.model.task.spec
+        spec = self.model.folder.goal
         match answer:
             case Spans(spans):
                 return [

@@ -8,7 +8,7 @@ from itertools import repeat
 import numpy as np
 from numpy.typing import NDArray
 
-from tinysearch.tasks import Floats, Indices, Outputs, ragged
+from .arrays import Floats, Indices, Outputs, ragged
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,8 @@ class Tokens:
         return leading(self.lengths, tokens, fewest_rows)
 
     def batch(self, rows: Indices) -> Batch:
+        if len(rows) == 1:
+            return Batch(rows, self.alone(rows[0]))
         lengths = self.lengths[rows]
         positions = np.arange(lengths.max())
         mask = positions < lengths[:, None]
@@ -49,6 +51,12 @@ class Tokens:
         segments = mask & (positions >= self.second_starts[rows, None])
         inputs = {"input_ids": ids, "attention_mask": mask, "token_type_ids": segments}
         return Batch(rows, {name: values.astype(np.int64) for name, values in inputs.items()})
+
+    def alone(self, row: int) -> dict[str, Indices]:
+        """One row's inputs, in few steps, since a small model takes little longer than they do."""
+        inputs = np.zeros((3, 1, len(self.ids[row])), np.int64)
+        inputs[0], inputs[1], inputs[2, 0, self.second_starts[row] :] = self.ids[row], 1, 1
+        return {"input_ids": inputs[0], "attention_mask": inputs[1], "token_type_ids": inputs[2]}
 
     def batches(self, token_budget: int) -> Iterator[Batch]:
         """Every row once, shortest first."""
@@ -70,14 +78,6 @@ def group_by_length(rows: Indices, lengths: Indices, token_budget: int) -> list[
             groups.append(ordered[start:end])
             start = end
     return [*groups, ordered[start:]] if len(ordered) else []
-
-
-def shuffled_batches(tokens: Tokens, token_budget: int, rng: np.random.Generator) -> Iterator[Batch]:
-    """Endless epochs of batches, regrouped and shuffled each time."""
-    while True:
-        groups = group_by_length(rng.permutation(len(tokens)), tokens.lengths, token_budget)
-        for index in rng.permutation(len(groups)):
-            yield tokens.batch(groups[index])
 
 
 def in_row_order(parts: Iterable[tuple[Batch, Floats]]) -> Outputs:

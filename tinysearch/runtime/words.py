@@ -6,12 +6,16 @@ from functools import cache
 
 import numpy as np
 
-from tinysearch.tasks.arrays import Floats, Indices
-from tinysearch.tasks.task import covering
+from .arrays import Floats, Indices
 
 # Thai, Lao, Tibetan, Myanmar, Khmer, kana and Han.
 _UNSPACED = "\u0e00-\u109f\u1780-\u17ff\u3040-\u9fff\uf900-\ufaff\uff66-\uff9f\U00020000-\U0003ffff"
 UNSPACED = re.compile(f"[{_UNSPACED}]")
+
+
+def covering(spans: Floats | Indices, places: Floats | Indices) -> Indices:
+    """For each place, the first span that ends after it, or else the last."""
+    return np.minimum(np.searchsorted(spans[:, 1], places, side="right"), len(spans) - 1)
 
 
 def given_words(text: str) -> Indices:

@@ -17,10 +17,10 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from tinysearch.errors import InputError
-from tinysearch.server.endpoints import Endpoints, RequestError
-from tinysearch.serving.model import Model
-from tinysearch_latency.worker import usable_cores
+from ..errors import InputError
+from ..model import Model
+from ..session import usable_cores
+from .endpoints import Endpoints, RequestError
 
 _BODY_SECONDS = 30
 _BUCKETS = tuple(0.0005 * 2**power for power in range(16))
@@ -42,7 +42,7 @@ class Server:
 
     def __init__(self, model: Model, config: ServerConfig) -> None:
         self._config, self._endpoints = config, Endpoints(model, config.max_rows)
-        self._workers = max(1, usable_cores() // model.export.manifest.serving.threads)
+        self._workers = max(1, usable_cores() // model.folder.threads)
         self._pool = ThreadPoolExecutor(self._workers)
         self._in_hand = self.answered = 0
         self._registry = registry = prometheus.CollectorRegistry()

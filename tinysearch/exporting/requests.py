@@ -1,0 +1,102 @@
+"""The latency that a request sees: `predict` on one of the user's own texts, with tokenising and decoding."""
+
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from tinysearch.errors import InputError
+from tinysearch.graph.builder import build_graph, fits_in_a_file
+from tinysearch.problem.networks import OwnNetwork
+from tinysearch.results import RequestLatency
+from tinysearch.runtime.folder import Folder
+from tinysearch.runtime.model import Model
+from tinysearch.runtime.session import Runner, usable_cores
+from tinysearch.runtime.tokenizer import SplitterV0
+from tinysearch.supernet.loaded import TaskSupernet
+from tinysearch.tasks import Texts
+from tinysearch.tokenization import Tokens
+from tinysearch.units import format_ms
+
+_SECONDS, _MOST_ROWS, _FEWEST_ROWS = 1.5, 400, 3
+# The timed length is far from the user's if it is this many times as long as 95% of them.
+_FAR = 2
+
+
+def _sample(loaded: TaskSupernet) -> Texts:
+    """Shuffled, since a slow model has time for only the first."""
+    rows = loaded.rows.test.texts
+    return [rows[at] for at in np.random.default_rng(0).permutation(len(rows))[:_MOST_ROWS]]
+
+
+def time_export(loaded: TaskSupernet, folder: Folder, runner: Runner) -> RequestLatency:
+    model = Model(folder, SplitterV0(loaded.tokenizer), runner)
+    return _timed(lambda rows: model.decoder.decode(rows, model.run(rows)[0]), _sample(loaded), runner.threads)
+
+
+def time_teachers_requests(loaded: TaskSupernet, threads: int) -> RequestLatency | None:
+    """As an fp32 graph if tinysearch can write one, or else in its own library. None if it cannot run on this CPU."""
+    other, threads = loaded.supernet.student.other_teacher, min(threads, usable_cores())
+    # Such a teacher reads each text once for every class.
+    if other and other.hypotheses:
+        return None
+    try:
+        teacher = loaded.teacher()
+    except InputError:
+        return None
+    own = teacher.network.encoder if isinstance(teacher.network, OwnNetwork) else None
+    if own and fits_in_a_file(own.spec, own.architecture, "fp32"):
+        runner = Runner(build_graph(own.spec, own.architecture, own.arrays(), "fp32").model, threads)
+        teacher = replace(teacher, network=runner)
+    elif loaded.accelerator.device.type != "cpu":
+        return None
+    with _torch_threads(threads):
+        return _timed(lambda rows: teacher.task.decode(rows, teacher.answer(rows)), _sample(loaded), threads)
+
+
+def length_advice(runner: Runner, seq_len: int, usual_length: int, budget_ms: float | None) -> str | None:
+    """What timing the length that `--seq-len auto` takes would buy, if that is far shorter."""
+    if seq_len < _FAR * usual_length:
+        return None
+    long, short = (Tokens([np.zeros(each, np.int32)], np.array([each])) for each in (seq_len, usual_length))
+    turns = ([_ms(runner.run_all, each, 1) for each in (long, short)] for _ in range(5))
+    gain = statistics.median(long_ms / short_ms for long_ms, short_ms in turns)
+    if gain < (1 + _FAR) / 2:
+        return None
+    larger = budget_ms and f", so with --seq-len auto, {format_ms(budget_ms)} would hold about that much more model"
+    return (
+        f"Latency is held at {seq_len} tokens, but 95% of your rows have at most {usual_length}. At that length this "
+        f"model is {gain:.1f} times as fast{larger or ', which --seq-len auto would show'}."
+    )
+
+
+def _timed(answer: Callable[[Texts], object], texts: Texts, threads: int) -> RequestLatency:
+    # The longest also sets up whatever long texts need.
+    answer([max(texts, key=lambda row: sum(map(len, row)))])
+    times, end = list[float](), time.perf_counter() + _SECONDS
+    for row in texts:
+        if len(times) >= _FEWEST_ROWS and time.perf_counter() > end:
+            break
+        times.append(_ms(answer, [row]))
+    median, high = np.percentile(times, (50, 95)).tolist()
+    return RequestLatency(median, high, 1000 / statistics.fmean(times) / threads, len(times))
+
+
+def _ms(call: Callable[..., object], *arguments: object) -> float:
+    started = time.perf_counter()
+    call(*arguments)
+    return 1000 * (time.perf_counter() - started)
+
+
+@contextmanager
+def _torch_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

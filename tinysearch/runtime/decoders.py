@@ -1,0 +1,112 @@
+"""A model's outputs as answers, for the tasks whose head reads a whole text."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .arrays import Floats, Indices, Outputs, Texts, sigmoid, softmax
+from .errors import InputError
+from .predictions import AnyPrediction, Embedding, Labels, Prediction, Score
+from .spec import TaskSpec
+
+
+@dataclass(frozen=True)
+class Decoder(ABC):
+    """The part of a task that serving needs."""
+
+    spec: TaskSpec
+
+    # Then a row's outputs have a line for the sequence's first token and one for each token of its last text. A line
+    # holds the token's start and end in that text, then its logits. So different tokenizers' outputs can be compared.
+    reads_tokens: ClassVar[bool] = False
+
+    @abstractmethod
+    def decode(self, texts: Texts, outputs: Outputs) -> Sequence[AnyPrediction]:
+        """Outputs as answers for people."""
+
+    def salience(self, outputs: Floats) -> Floats:
+        """How strongly each window speaks for its row: for each output, or in one column for all."""
+        return outputs
+
+
+class ThresholdDecoder(Decoder):
+    @abstractmethod
+    def chances(self, outputs: Floats) -> Floats:
+        """(rows, things): the probability that each thing is there."""
+
+    @property
+    def temperature(self) -> float:
+        return self.spec.cutoff.temperature if self.spec.cutoff else 1.0
+
+    def found(self, outputs: Floats) -> NDArray[np.bool_]:
+        return self.chances(outputs) >= (self.spec.cutoff.thresholds if self.spec.cutoff else 0.5)
+
+
+class ClassDecoder(ThresholdDecoder):
+    def decode(self, texts: Texts, outputs: Outputs) -> list[Prediction]:
+        spec, predictions = self.spec, []
+        chosen = self._choose(outputs) if spec.cutoff else None
+        # For a few rows, plain Python is quicker than the calls into numpy.
+        for at, logits in enumerate((outputs / self.temperature if spec.cutoff else outputs).tolist()):
+            highest = max(logits)
+            raised = [math.exp(each - highest) for each in logits]
+            total, order = sum(raised), sorted(range(len(raised)), key=raised.__getitem__, reverse=True)
+            best = order[0] if chosen is None else chosen[at]
+            score, chances = raised[best] / total, {spec.classes[each]: raised[each] / total for each in order}
+            predictions.append(Prediction(spec.classes[best] if score >= self._least_score else None, score, chances))
+        return predictions
+
+    @property
+    def _least_score(self) -> float:
+        """The threshold is a validation row's own score, which rounding must not turn away."""
+        return (self.spec.reject_below or 0) * (1 - 1e-6)
+
+    def chances(self, outputs: Floats) -> Floats:
+        others = np.delete(softmax(outputs / self.temperature), self.spec.negative, 1)
+        return np.asarray(others.sum(1, keepdims=True))
+
+    def salience(self, outputs: Floats) -> Floats:
+        return self.chances(outputs)
+
+    def _choose(self, outputs: Floats) -> Indices:
+        if self.spec.cutoff is None:
+            return np.asarray(outputs.argmax(-1))
+        others = np.where(np.arange(outputs.shape[1]) == self.spec.negative, -np.inf, outputs)
+        return np.where(self.found(outputs)[:, 0], others.argmax(-1), self.spec.negative)
+
+
+class LabelsDecoder(ThresholdDecoder):
+    def decode(self, texts: Texts, outputs: Outputs) -> list[Labels]:
+        classes = self.spec.classes
+        return [
+            Labels(tuple(classes[index] for index in np.flatnonzero(found)), dict(zip(classes, chances, strict=True)))
+            for found, chances in zip(self.found(outputs), self.chances(outputs).tolist(), strict=True)
+        ]
+
+    def chances(self, outputs: Floats) -> Floats:
+        return sigmoid((outputs / self.temperature).astype(np.float64))
+
+
+class ScoreDecoder(Decoder):
+    def scores(self, outputs: Outputs) -> Floats:
+        return sigmoid(outputs[:, 0]) if self.spec.sigmoid else outputs[:, 0]
+
+    def decode(self, texts: Texts, outputs: Outputs) -> list[Score]:
+        return list(map(Score, self.scores(outputs).tolist()))
+
+
+class VectorDecoder(Decoder):
+    def decode(self, texts: Texts, outputs: Outputs) -> list[Embedding]:
+        return [Embedding(tuple(vector)) for vector in outputs.tolist()]
+
+
+class NoDecoder(Decoder):
+    """A general model's outputs are its tokens' hidden states."""
+
+    def decode(self, texts: Texts, outputs: Outputs) -> list[AnyPrediction]:
+        raise InputError("This is a general model, with no task yet. `outputs` gives its hidden states.")

@@ -1,0 +1,121 @@
+"""An export, loaded once and kept ready to predict."""
+
+import logging
+from collections.abc import Iterable, Mapping, Sequence, Set
+from typing import Any, Protocol, TypeAlias
+
+from .answers import AnswerDecoder
+from .arrays import Outputs, Texts
+from .batches import Tokens
+from .decoders import ClassDecoder, Decoder, LabelsDecoder, NoDecoder, ScoreDecoder, VectorDecoder
+from .entities import EntityDecoder
+from .errors import InputError
+from .folder import Folder
+from .predictions import AnyPrediction
+from .session import Progress, Runner
+from .tokenizer import Splitter
+from .windows import encode
+
+Input: TypeAlias = str | Mapping[str, Any] | Sequence[str | Sequence[str] | Mapping[str, Any]]
+
+DECODERS: dict[str, type[Decoder]] = {
+    "classification": ClassDecoder,
+    "multilabel": LabelsDecoder,
+    "regression": ScoreDecoder,
+    "ranking": ScoreDecoder,
+    "qa": AnswerDecoder,
+    "tagging": EntityDecoder,
+    "embedding": VectorDecoder,
+    "mlm": NoDecoder,
+    "kd": NoDecoder,
+}
+
+
+class Engine(Protocol):
+    def run_all(self, tokens: Tokens, batch_size: int, progress: Progress | None = None) -> Outputs: ...
+
+
+class Model:
+    """It reads long text, applies thresholds and adds prefixes as the export says."""
+
+    READ_MORE = "To read more, train with a higher --max-length, or with --long-text max."
+
+    def __init__(self, folder: Folder, splitter: Splitter, engine: Engine) -> None:
+        if folder.goal.task not in DECODERS:
+            raise InputError(f"The task {folder.goal.task!r} is not one that this tinysearch knows. Upgrade it.")
+        self.folder, self.splitter, self.engine = folder, splitter, engine
+        self.decoder = DECODERS[folder.goal.task](folder.goal)
+
+    @staticmethod
+    def of(folder: Folder, device: str = "cpu") -> "Model":
+        return Model(folder, folder.read_splitter(), open_session(folder, device))
+
+    def predict(self, texts: Input, *, role: str = "query") -> list[AnyPrediction]:
+        """One prediction for each text or pair. An embedder with prefixes reads them as a query or a passage."""
+        rows = self.as_rows(texts)
+        if not rows:
+            return []
+        outputs, rows_cut = self.outputs(rows, role)
+        if rows_cut:
+            fact = f"The ends of {rows_cut:,} rows lie past {self.folder.max_length} tokens."
+            logging.getLogger("tinysearch").warning(f"{fact} {self.READ_MORE}")
+        return list(self.decoder.decode(rows, outputs))
+
+    def outputs(self, rows: Texts, role: str = "query", progress: Progress | None = None) -> tuple[Outputs, int]:
+        """The model's outputs for each row, and how many rows were cut."""
+        if role not in ("query", "passage"):
+            raise InputError(f"The role is query or passage, not {role!r}.")
+        prefix = self.folder.goal.prefixes.get(role)
+        outputs, windows = self.run([(prefix + row[0],) for row in rows] if prefix else rows, progress)
+        return outputs, windows.rows_cut
+
+    def run(self, rows: Texts, progress: Progress | None = None) -> tuple[Outputs, Tokens]:
+        """With no prefix added. It also gives the tokens that were read."""
+        if not self.folder.goal.windows:
+            tokens = self.splitter.tokens(rows)
+            return self.engine.run_all(tokens, self.folder.batch, progress), tokens
+        encoded = encode(self.splitter, self.decoder, rows)
+        return encoded.gather(self.engine.run_all(encoded.windows, self.folder.batch, progress)), encoded.windows
+
+    def as_rows(self, texts: Input) -> list[tuple[str, ...]]:
+        """A model of pairs takes tuples, or plain texts two at a time. A dict is a row, with the training columns."""
+        columns, width = self.folder.text_columns, len(self.folder.text_columns)
+        listed = [texts] if type(texts) is str else texts
+        # The usual case is spared the checks below, which take as long as a small layer.
+        if width == 1 and type(listed) is list and all(type(each) is str and each.isascii() for each in listed):
+            return [(each,) for each in listed]
+        if isinstance(texts, bytes | Set) or hasattr(texts, "columns") or not isinstance(texts, Iterable):
+            raise InputError(
+                f"Cannot predict on {'None' if texts is None else f'a {type(texts).__name__}'}. Give a text or a list "
+                "of them. For a table, give its text column, or call tinysearch.predict(folder, data=table)."
+            )
+
+        def from_dict(row: Mapping[str, Any]) -> tuple[str, ...]:
+            if lacking := [name for name in columns if name not in row]:
+                raise InputError(
+                    f"The row {row!r:.80} has no {lacking[0]!r}. Give it that key, or give the text itself."
+                )
+            return tuple(row[name] for name in columns)
+
+        given: list[Any] = [
+            from_dict(each) if isinstance(each, Mapping) else each
+            for each in ([texts] if isinstance(texts, str | Mapping) else texts)
+        ]
+        plain = [text for text in given if isinstance(text, str)]
+        if len(plain) == len(given):
+            rows = [tuple(plain[start : start + width]) for start in range(0, len(plain), width)]
+        else:
+            rows = [tuple(text) if isinstance(text, tuple | list) else (text,) for text in given]
+        for row in rows:
+            if len(row) != width or not all(isinstance(text, str) for text in row):
+                kind = "pairs of texts" if width == 2 else "single texts"
+                raise InputError(f'This model reads {kind}, not {row!r:.80}. Give "" for a text that is missing.')
+            try:
+                "".join(row).encode()
+            except UnicodeEncodeError:
+                raise InputError(f"{row!r:.80} is not valid Unicode. Give the text as UTF-8.") from None
+        return rows
+
+
+def open_session(folder: Folder, device: str = "cpu") -> Runner:
+    return Runner(folder.read_model(), folder.threads, device, flushes=True)

@@ -1,0 +1,50 @@
+"""Running the server on a port."""
+
+import ipaddress
+import logging
+import os
+import socket
+from contextlib import suppress
+from dataclasses import replace
+
+import uvicorn
+from pydantic import SecretStr
+
+from ..errors import InputError
+from ..model import Model
+from .app import Server, ServerConfig
+
+_KEY_VARIABLE = "TINYSEARCH_API_KEY"
+_LOGGER = logging.getLogger("tinysearch")
+
+
+def serve(model: Model, config: ServerConfig) -> int:
+    """Until SIGTERM or Ctrl-C, after which the requests in hand are finished. Gives how many were answered."""
+    if config.api_key is None and _KEY_VARIABLE in os.environ:
+        config = replace(config, api_key=SecretStr(os.environ[_KEY_VARIABLE]))
+    if config.api_key is not None and not config.api_key.get_secret_value().strip():
+        raise InputError(f"The key is empty. Give one with --api-key or {_KEY_VARIABLE}, or leave out both.")
+    server = Server(model, config)
+    with _listening(config) as listener:
+        host, port = listener.getsockname()[:2]
+        if not (config.api_key or ipaddress.ip_address(host).is_loopback):
+            _LOGGER.warning(f"Anyone who can reach this port may use the model. To ask for a key, set {_KEY_VARIABLE}.")
+        _LOGGER.info(f"Serving {str(model.folder.path)!r} at http://{f'[{host}]' if ':' in host else host}:{port}")
+        options = uvicorn.Config(server.app, log_config=None, access_log=False, lifespan="off", proxy_headers=False)
+        # uvicorn raises the signal again once it has stopped.
+        with suppress(KeyboardInterrupt):
+            uvicorn.Server(options).run([listener])
+    return server.answered
+
+
+def _listening(config: ServerConfig) -> socket.socket:
+    family = socket.AF_INET6 if ":" in config.host else socket.AF_INET
+    try:
+        listener = socket.create_server((config.host, config.port), family=family, backlog=2048)
+    except (OSError, TypeError, UnicodeError, OverflowError) as error:
+        raise InputError(
+            f"Cannot listen at {config.host}:{config.port}: {error}. Give another --port or --host."
+        ) from None
+    # Connections inherit it. Without it, a reply's body waits for its header to be acknowledged.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

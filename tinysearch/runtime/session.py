@@ -1,0 +1,101 @@
+"""Running a graph in this process, for scores and predictions."""
+
+import os
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+import onnxruntime
+
+from .arrays import Floats, Indices, Outputs, ragged
+from .batches import Batch, Tokens, group_by_length, in_row_order
+from .errors import InputError
+
+_CHUNK_BATCHES = 256
+_TOKENS = 256
+
+
+class Progress(Protocol):
+    def update(self, fraction: float) -> None: ...
+
+
+class Runner:
+    """An ONNX Runtime session. If it `flushes`, subnormal numbers, which padding makes and are slow, count as 0."""
+
+    def __init__(self, model: bytes, threads: int = 1, device: str = "cpu", *, flushes: bool = False) -> None:
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 3
+        # Small batches share cores better than they split across them, and no pool is left spinning beside torch.
+        options.intra_op_num_threads = threads
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        # Without this, 8-bit weights that were chosen for another CPU could saturate on this one.
+        options.add_session_config_entry("session.x64quantprecision", "1")
+        options.add_session_config_entry("session.set_denormal_as_zero", str(int(flushes)))
+        self.threads, self._runs_at_once = threads, max(1, usable_cores() // threads) if device == "cpu" else 1
+        self._session = _session(model, options, device)
+        self._input_names = [value.name for value in self._session.get_inputs()]
+        names = [value.name for value in self._session.get_outputs()]
+        self._output_names = names if names[0] == "start_logits" else names[:1]
+
+    def run(self, batch: Batch) -> Floats:
+        """As the torch model gives them: a span's starts and ends are side by side."""
+        return self._run(batch.inputs)
+
+    def run_all(self, tokens: Tokens, batch_size: int, progress: Progress | None = None) -> Outputs:
+        """Outputs for every row, at the serving batch size: in int8 a row's neighbours affect it a little."""
+        if len(tokens) == 1:
+            outputs = self._run(tokens.alone(0))
+            return outputs if outputs.ndim == 2 else ragged(outputs)
+        rows = np.arange(len(tokens))
+        groups = [rows[start : start + batch_size] for start in range(0, len(rows), batch_size)]
+        return in_row_order(self._outputs(tokens, groups, progress))
+
+    def run_by_length(self, tokens: Tokens, progress: Progress | None = None) -> Outputs:
+        """Outputs for every row, in the batches that run fastest."""
+        groups = group_by_length(np.arange(len(tokens)), tokens.lengths, _TOKENS)
+        return in_row_order(self._outputs(tokens, groups, progress))
+
+    def _run(self, inputs: dict[str, Indices]) -> Floats:
+        outputs: list[Floats] = self._session.run(
+            self._output_names, {name: inputs[name] for name in self._input_names}
+        )
+        return np.stack(outputs, axis=-1) if len(outputs) > 1 else outputs[0]
+
+    def _outputs(
+        self, tokens: Tokens, groups: list[Indices], progress: Progress | None
+    ) -> Iterator[tuple[Batch, Floats]]:
+        with ThreadPoolExecutor(self._runs_at_once) as pool:
+            for start in range(0, len(groups), _CHUNK_BATCHES):
+                chunk = list(map(tokens.batch, groups[start : start + _CHUNK_BATCHES]))
+                is_shared = len(chunk) > 1 and self._runs_at_once > 1
+                yield from zip(chunk, (pool.map if is_shared else map)(self.run, chunk), strict=True)
+                if progress:
+                    progress.update((start + len(chunk)) / len(groups))
+
+
+def _session(model: bytes, options: onnxruntime.SessionOptions, device: str) -> onnxruntime.InferenceSession:
+    known = {each.lower().removesuffix("executionprovider"): each for each in onnxruntime.get_available_providers()}
+    if device not in known:
+        raise InputError(f"This onnxruntime has no {device!r}. Use {', '.join(known)}, or install a build with it.")
+    if device in ("cuda", "tensorrt"):
+        # CUDA and cuDNN that came from pip are not on the library path.
+        onnxruntime.preload_dlls()
+    # Core ML's older format lacks most of our operators.
+    settings = {"ModelFormat": "MLProgram"} if device == "coreml" else {}
+    session = onnxruntime.InferenceSession(model, options, [(known[device], settings)])
+    if known[device] not in session.get_providers():
+        raise InputError(f"{known[device]} did not start. Install its libraries, or use the device cpu.")
+    return session
+
+
+def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+    """As in the timing worker, which must stand alone too."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with suppress(OSError, ValueError):
+            quota, period = (int(each) for file in files for each in (cgroup / file).read_text().split())
+            cores = min(cores, -(-quota // period)) if quota > 0 else cores
+    return cores
