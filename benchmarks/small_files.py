@@ -1,4 +1,4 @@
-"""What fewer bits for the word embeddings save and cost: SST-2 in 5 MB, and any finished workdirs with no size limit."""
+"""What fewer bits for the word embeddings save and cost: SST-2 in 5 MB, and finished workdirs with no size limit."""
 
 import shutil
 from pathlib import Path

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file, save_file
 
 import tinysearch
 from support import make_rows, save_checkpoint
@@ -39,8 +40,12 @@ def test_words_are_small_whatever_the_layers_are_and_a_repeat_keeps_them(wordy, 
     assert again.score > 0.9
 
 
-def test_words_that_rounding_would_harm_keep_8_bits(tmp_path, reviews):
+def test_words_that_rounding_would_harm_keep_8_bits(tmp_path):
     model = save_checkpoint(tmp_path / "model", "bert", head="TokenClassification", randomise=True, vocab_size=WORDS)
+    weights = load_file(model / "model.safetensors")
+    # One number in each word lies far beyond the few levels.
+    weights["bert.embeddings.word_embeddings.weight"][np.arange(WORDS), np.arange(WORDS) % WIDTH] += 3
+    save_file(weights, model / "model.safetensors", {"format": "pt"})
     Path("texts.txt").write_text("\n".join(text for text, _ in make_rows(200, 3)))
     options = {"arch": "3-32-64-4-32", "steps": 1, "augment": False}
     with pytest.MonkeyPatch.context() as patch:
