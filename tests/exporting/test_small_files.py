@@ -47,7 +47,7 @@ def test_words_that_rounding_would_harm_keep_8_bits(tmp_path):
     weights["bert.embeddings.word_embeddings.weight"][np.arange(WORDS), np.arange(WORDS) % WIDTH] += 3
     save_file(weights, model / "model.safetensors", {"format": "pt"})
     Path("texts.txt").write_text("\n".join(text for text, _ in make_rows(200, 3)))
-    options = {"arch": "3-32-64-4-32", "steps": 1, "augment": False}
+    options = {"arch": "2-32-64-4-32", "steps": 1, "augment": False}
     with pytest.MonkeyPatch.context() as patch:
         # These texts have only a few dozen words.
         patch.setattr("tinysearch.supernet.word_storage._ALWAYS_KNOWN", 2)
@@ -59,6 +59,8 @@ def test_a_size_limit_below_the_words_in_int8_is_met_with_every_word(wordy, revi
     assert (result.word_bits, result.size_bytes <= 300_000 < WORDS * WIDTH) == (1, True)
     assert json.loads(Path("out/config.json").read_text())["vocab_size"] == WORDS
     labels = [each.label for each in tinysearch.load("out").predict([text for text, _ in ROWS])]
+    tinysearch.export(arch=result.arch, out="exact", word_bits=32, precision="fp32", format="hf")
+    assert len(set(load_file("exact/subnet.safetensors")["embeddings/words"][-1].round(5))) > WIDTH / 3
     assert np.mean([ours == label for ours, (_, label) in zip(labels, ROWS, strict=True)]) > 0.9
 
 
@@ -68,10 +70,19 @@ def test_stated_bits_and_a_size_limit_are_refused_together(wordy, reviews, refus
     refused([*flags, "--latency", "9ms", "--word-bits", "5"], "--word-bits", "4")
 
 
-def test_the_users_own_requirements_stay(workdir, capsys):
+def test_the_users_own_page_is_found_before_training(wordy, reviews, refused):
+    Path("index.html").write_text("mine")
+    refused(
+        ["run", "--model", wordy, "--data", reviews, "--latency", "9ms", "--format", "web", "--out", "."], "index.html"
+    )
+
+
+def test_the_users_own_requirements_stay(workdir):
     Path("out").mkdir()
     Path("out/requirements.txt").write_text("flask\n")
     for overwrite in (False, True):
         tinysearch.export(workdir=workdir, out="out", overwrite=overwrite)
         assert Path("out/requirements.txt").read_text() == "flask\n"
-        assert "The export needs numpy" in capsys.readouterr().err
+        assert "onnxruntime" in Path("out/requirements-model.txt").read_text()
+        for name in ("README.md", "requirements-server.txt"):
+            assert "-r requirements-model.txt" in Path("out", name).read_text()

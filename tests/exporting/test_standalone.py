@@ -15,6 +15,7 @@ import pytest
 import task_data
 import tinysearch
 from support import make_rows, save_embedder
+from tokenizer_kinds import KINDS, awkward_texts, trained, visible
 
 pytestmark = pytest.mark.system
 
@@ -87,6 +88,20 @@ def test_its_first_block_gives_exactly_what_load_gives(job, export_of, python_fo
     assert versions == ({"0", "1"} if job in ("tagging", "qa") else {"1"})
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_tokenizers_1_finds_the_same_tokens_in_the_same_places(kind, export_of, python_for):
+    code = """import json, sys; from tinysearch_runtime.tokenizer import splitter_of
+splitter, texts = splitter_of((given := json.load(sys.stdin))[0], 9), given[1]
+rows = splitter.uncut([(each,) for each in texts], with_offsets=True)
+print(json.dumps([type(splitter).__name__, [(each.ids.tolist(), each.offsets) for each in rows]]))"""
+    folder, tokenizer, texts = export_of("classification"), trained(kind), awkward_texts(kind)
+    given = json.dumps([tokenizer.to_str(), texts]).encode()
+    name, rows = json.loads(subprocess.check_output([python_for(folder), "-c", code], cwd=folder, input=given))
+    assert name == "SplitterV1"
+    for text, (ids, offsets), wanted in zip(texts, rows, tokenizer.encode_batch(texts), strict=True):
+        assert (ids, visible(text, offsets)) == (wanted.ids, visible(text, wanted.offsets)), text
+
+
 @pytest.mark.parametrize("source", ["card", "container"])
 def test_the_server_runs_as_written(source, export_of, python_for):
     python = python_for(folder := export_of("classification"))
@@ -104,6 +119,7 @@ def test_the_server_runs_as_written(source, export_of, python_for):
             best = json.load(urlopen(f"{address}/predict", json.dumps({"inputs": TEXTS[0]}).encode()))[0]
         finally:
             server.terminate()
+    assert server.returncode == 0
     assert best["score"] == tinysearch.load(folder).predict(TEXTS[0])[0].score
 
 

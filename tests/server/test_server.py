@@ -1,11 +1,13 @@
 """A real server on loopback, with the clients that people use."""
 
+import asyncio
 import json
 import re
 import signal
 import socket
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from http.client import HTTPConnection
@@ -15,9 +17,11 @@ import openai
 import pytest
 from huggingface_hub import InferenceClient
 from prometheus_client.parser import text_string_to_metric_families
+from starlette.requests import Request
 
 import tinysearch
 from support import make_rows, save_checkpoint, save_embedder, write_csv
+from tinysearch.runtime.server.app import Server, ServerConfig
 
 TEXTS = ["a great film", "the plot was quite dull and so boring"]
 # What docs/server.md says that serving can do without.
@@ -128,6 +132,7 @@ def test_bad_requests_are_told_why(exported):
             ("/predict", {"inputs": "a " * 99, "truncate": False}, 413, "more than 40 tokens"),
             ("/predict", {"inputs": ["a"] * 4}, 413, "the limit is 3"),
             ("/predict", {"inputs": "a" * 10_000}, 413, "10,000 bytes"),
+            ("/predict", b" " * 20_000_000, 413, "10,000 bytes"),
             ("/embed", {"inputs": "a"}, 424, "Use /predict"),
             ("/rerank", {"query": "a", "texts": ["b"]}, 424, "Use /predict"),
             ("/predict", None, 405, "POST to"),
@@ -164,6 +169,28 @@ def test_a_full_queue_is_refused_and_sigterm_finishes_what_is_in_hand(exported):
         assert [json.load(each.getresponse())[0]["label"] for each in held] == ["1", "1"]
         assert server.process.wait(30) == 0
         assert "answered: 2" in server.process.stdout.read()
+
+
+def test_waiting_work_is_dropped_when_its_client_leaves(exported):
+    model, release, ran = tinysearch.load(exported.path), threading.Event(), []
+    server = Server(model, ServerConfig("127.0.0.1", 0, None, 1000, 9, 9))
+
+    async def ask():
+        messages = iter([{"type": "http.request", "body": b"{}"}])
+
+        async def receive():
+            return next(messages, {"type": "http.disconnect"})
+
+        await server._answer(Request({"type": "http", "headers": []}, receive), ran.append)
+
+    busy = [server._pool.submit(release.wait) for _ in range(server._workers)]
+    try:
+        with pytest.raises(tinysearch.InputError, match="client left"):
+            asyncio.run(ask())
+    finally:
+        release.set()
+    server._pool.shutdown()
+    assert (ran, all(each.done() for each in busy)) == ([], True)
 
 
 def test_a_port_in_use_or_an_empty_key_is_refused(exported, refused):
@@ -205,6 +232,7 @@ def test_a_reranker_sorts_its_texts(tmp_path):
     wanted = [{"index": at, "score": pytest.approx(scores[at]), "text": texts[at]} for at in np.argsort(scores)[::-1]]
     with serving(folder) as server:
         assert server.ask("/rerank", {"query": "the film", "texts": texts, "return_text": True}) == (200, wanted)
+        assert server.ask("/", {"query": "the film", "texts": texts, "return_text": True}) == (200, wanted)
         assert server.ask("/predict", {"inputs": ["the film", texts[0]]})[1] == [{"label": "score", "score": scores[0]}]
 
 
@@ -224,6 +252,9 @@ def test_spans_and_answers_come_as_the_pipelines_give_them(tmp_path):
             for each in (tagger, answerer)
         )
         spans, answer = tagging.token_classification(TEXTS[1]), answering.question_answering(*TEXTS)
+    with serving(tagger, "--max-rows", "1") as server:
+        assert server.ask("/predict", {"inputs": "a " * 400})[0] == 413
+        assert "`raw_scores`" in server.ask("/predict", {"inputs": "a", "raw_scores": True})[1]["error"]
     wanted = [tuple(vars(each).values()) for each in tinysearch.load(tagger).predict(TEXTS[1])[0].spans]
     assert [(each.entity_group, each.score, each.start, each.end, each.word) for each in spans] == wanted != []
     assert (

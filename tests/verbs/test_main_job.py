@@ -60,8 +60,8 @@ def test_each_verb_in_turn_gives_the_promised_keys(capsys, tuned_distilbert, rev
 def test_load_runs_no_code_from_the_folder(exported):
     for each in shutil.copytree(exported.path, Path("copy")).rglob("*.py"):
         each.write_text("raise SystemExit('it ran')")
-    code = "import tinysearch; print(tinysearch.load('.').predict('so great and fine')[0].label)"
-    assert subprocess.check_output([sys.executable, "-c", code], cwd="copy", text=True) == "1\n"
+    code = "import tinysearch; print(tinysearch.load('.').predict('so great and fine')[0].label, float('1e-310') * 2)"
+    assert subprocess.check_output([sys.executable, "-c", code], cwd="copy", text=True) == "1 2e-310\n"
 
 
 def test_the_export_folder_serves_without_tinysearch(exported):

@@ -113,10 +113,12 @@ def check_latency(
 
 
 def has_room(choice: Choice, graph: Graph, fleet: Fleet) -> bool:
-    """Whether a brief timing leaves some of each budget unused. The search timed its words as plain look-ups."""
+    """Whether a brief timing leaves some of each budget unused. No profile has a price for unpacking words."""
     for target in fleet:
-        searched = _as_searched(choice.search.devices, target) if choice.search else None
-        if searched and searched.budget_ms and (profiler := target.profiler):
+        searched, profiler = _as_searched(choice.search.devices, target) if choice.search else None, target.profiler
+        if searched and searched.budget_ms:
+            if profiler is None:
+                return False
             timing = profiler.time(graph, TIMING_SECONDS / 4, min_runs=5)
             if profiler.ms(timing) > _ROOMY * searched.budget_ms and not profiler.is_busy(timing):
                 return False

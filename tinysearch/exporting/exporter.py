@@ -17,12 +17,12 @@ from tinysearch.exporting.checks import (
 )
 from tinysearch.exporting.files import export_files
 from tinysearch.exporting.records import ExportRecord
-from tinysearch.exporting.requests import length_advice, time_export
+from tinysearch.exporting.requests import length_advice, lone_runner, time_export
 from tinysearch.exporting.scoring import plan_scoring
 from tinysearch.exporting.temperature import likeliest_temperature
 from tinysearch.exporting.thresholds import ThresholdConfig
-from tinysearch.graph.builder import build_graph, estimate_file_bytes, fits_in_a_file
-from tinysearch.graph.dialect import Dialect
+from tinysearch.graph.builder import build_graph, fits_in_a_file
+from tinysearch.graph.dialect import CPU_PROVIDERS, Dialect
 from tinysearch.graph.words import WordStorage
 from tinysearch.model.encoder import Encoder
 from tinysearch.profiling.benchmark import percentiles
@@ -31,14 +31,17 @@ from tinysearch.profiling.shares import time_shares
 from tinysearch.profiling.targets import Fleet, Target
 from tinysearch.progress import say, warn
 from tinysearch.results import ExportResult, RequestLatency
-from tinysearch.runtime.session import Runner, usable_cores
+from tinysearch.runtime.session import Runner
 from tinysearch.serving.folder import (
     BATCH_NOTE,
     MANIFEST,
+    PAGE,
+    SERVER_REQUIREMENTS,
     Manifest,
     different_export,
     existing_manifest,
     identity_of,
+    require_free,
     write_export,
 )
 from tinysearch.study.scoring import assess_graph
@@ -79,6 +82,7 @@ def export_folders(config: ExportConfig, budget_names: list[str]) -> list[Path]:
         raise different_export(out)
     for folder in folders:
         existing_manifest(folder, overwrite=config.overwrite)
+        require_free(folder, [SERVER_REQUIREMENTS, *[PAGE] * ("web" in config.format)])
     return folders
 
 
@@ -103,13 +107,15 @@ def export_choice(
     weights = "trained further" if is_finetuned and record and record.result.steps else weights
     say(f"Exporting {choice.architecture} in {precision}, {weights}.")
     existing = existing_manifest(folder, overwrite=config.overwrite)
+    if existing and PAGE in existing.files:
+        config = replace(config, format=(*config.format, "web"))
     is_users_own = student.is_teacher and choice.architecture == student.shape.architecture and not is_finetuned
     # An older release's export is repeated as it was, and the user's own model keeps its outputs.
     is_calibrated = not (is_users_own or (existing and existing.temperature is None))
     temperature = likeliest_temperature(loaded, subnet) if is_calibrated else None
     subnet = subnet.rescaled(1 / temperature, 0.0) if temperature and temperature != 1 else subnet
     shipped = loaded.judge.shipped(subnet)
-    words, graph, dialect = _build(loaded, choice, subnet, precision, fleet, existing, config.word_bits)
+    words, graph, dialect = _build(loaded, choice, subnet, precision, fleet, existing, config, is_users_own)
     spec, score = plan_scoring(loaded, subnet, Runner(graph.model), fleet.first.serving.batch, config.thresholds)
     identity = identity_of(graph.model, loaded.tokenizer, spec)
     if existing and existing.identity != identity:
@@ -169,17 +175,18 @@ def export_choice(
     )
     advice = None
     if isinstance(loaded, TaskSupernet):
-        runner = Runner(graph.model, min(first.serving.threads, usable_cores()))
+        runner = lone_runner(graph, first.serving.threads)
         manifest = replace(manifest, requests=time_export(loaded, manifest.for_serving(folder), runner))
-        advice = length_advice(runner, first.serving.seq_len, loaded.text_lengths.seq_len("auto", ()), first.budget_ms)
+        # Other providers' time grows with the length in other ways.
+        if first.serving.device in CPU_PROVIDERS:
+            usual_length = loaded.text_lengths.seq_len("auto", ())
+            advice = length_advice(runner, first.serving.seq_len, usual_length, first.budget_ms)
     write_export(
         folder,
         manifest,
         export_files(loaded, manifest, graph.model, subnet, card(manifest, config.format), config.format),
         overwrite=config.overwrite,
     )
-    shape, other = lead.student.shape, lead.student.other_teacher
-    teacher_bytes = other.size_bytes if other else estimate_file_bytes(shape.spec, shape.architecture, "fp32")
     shared = {name: value for name, value in vars(manifest).items() if name in ExportResult.__dataclass_fields__}
     shared |= {
         "task": spec.task,
@@ -191,7 +198,9 @@ def export_choice(
         "to_label": lead.rows_to_label if lead.rows_to_label.exists() else None,
         "confirm": confirming_commands([folder], devices),
     }
-    result = ExportResult(path=folder, teacher_ms=teacher.graph_ms, teacher_size_bytes=teacher_bytes, **shared)
+    result = ExportResult(
+        path=folder, teacher_ms=teacher.graph_ms, teacher_size_bytes=lead.student.teacher_bytes, **shared
+    )
     shares = time_shares(fleet.first.profile, shipped.spec, choice.architecture, precision)
     ExportRecord(result, choice.search, loaded.vocab_size, scores.evidence, shares).save(lead)
     return result
@@ -210,7 +219,8 @@ def _build(
     precision: Precision,
     fleet: Fleet,
     existing: Manifest | None,
-    stated_bits: int | None,
+    config: ExportConfig,
+    is_users_own: bool,
 ) -> tuple[WordStorage, Graph, Dialect]:
     """With its words as stated, as in the export that it repeats, or else as small as does no harm."""
     shipped = loaded.judge.shipped(subnet)
@@ -218,12 +228,15 @@ def _build(
     def storing(words: WordStorage) -> tuple[WordStorage, Graph, Dialect]:
         return words, *graph_that_agrees(loaded, shipped, precision, words, fleet.dialect, fleet)
 
-    if stated_bits or existing:
-        return storing(stored_in(loaded, stated_bits or (existing.word_bits if existing else None)))
+    if config.word_bits or existing:
+        return storing(stored_in(loaded, config.word_bits or (existing.word_bits if existing else None)))
     most = bits_that_fit(shipped, precision, choice.search.max_size_bytes if choice.search else None)
+    # The user's own model keeps its outputs, and --max-drop was checked with exact words.
+    if is_users_own or config.max_drop is not None or (choice.search and choice.search.max_drop is not None):
+        return storing(stored_in(loaded, most))
     words, graph, dialect = storing(smallest_harmless(loaded, subnet, most))
     if words.is_packed and not WordStorage(most).is_packed and not has_room(choice, graph, fleet):
-        say(f"The budget leaves no time to unpack {words.bits}-bit word embeddings, so they keep {most} bits.")
+        say(f"The budget may leave no time to unpack {words.bits}-bit word embeddings, so they keep {most} bits.")
         return storing(WordStorage(most))
     return words, graph, dialect
 

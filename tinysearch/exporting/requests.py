@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from tinysearch.errors import InputError
-from tinysearch.graph.builder import build_graph, fits_in_a_file
+from tinysearch.graph.builder import build_graph
 from tinysearch.problem.networks import OwnNetwork
 from tinysearch.results import RequestLatency
 from tinysearch.runtime.folder import Folder
@@ -21,16 +21,26 @@ from tinysearch.supernet.loaded import TaskSupernet
 from tinysearch.tasks import Texts
 from tinysearch.tokenization import Tokens
 from tinysearch.units import format_ms
+from tinysearch_latency import Graph
 
 _SECONDS, _MOST_ROWS, _FEWEST_ROWS = 1.5, 400, 3
 # The timed length is far from the user's if it is this many times as long as 95% of them.
 _FAR = 2
+_LONGEST_WAIT = 3.0
+# A larger teacher is slow to load, and is timed only for show.
+_MOST_TEACHER_BYTES = 600e6
+_WARMING_CHARACTERS = 3000
 
 
 def _sample(loaded: TaskSupernet) -> Texts:
     """Shuffled, since a slow model has time for only the first."""
     rows = loaded.rows.test.texts
     return [rows[at] for at in np.random.default_rng(0).permutation(len(rows))[:_MOST_ROWS]]
+
+
+def lone_runner(graph: Graph, threads: int) -> Runner:
+    """It keeps to its threads even for a text of many windows, or a rate for each core would be flattered."""
+    return Runner(graph.model, threads := min(threads, usable_cores()), cores=threads)
 
 
 def time_export(loaded: TaskSupernet, folder: Folder, runner: Runner) -> RequestLatency:
@@ -41,17 +51,18 @@ def time_export(loaded: TaskSupernet, folder: Folder, runner: Runner) -> Request
 def time_teachers_requests(loaded: TaskSupernet, threads: int) -> RequestLatency | None:
     """As an fp32 graph if tinysearch can write one, or else in its own library. None if it cannot run on this CPU."""
     other, threads = loaded.supernet.student.other_teacher, min(threads, usable_cores())
-    # Such a teacher reads each text once for every class.
-    if other and other.hypotheses:
+    # One with hypotheses reads each text once for every class.
+    if loaded.supernet.student.teacher_bytes > _MOST_TEACHER_BYTES or (other and other.hypotheses):
         return None
     try:
         teacher = loaded.teacher()
     except InputError:
         return None
     own = teacher.network.encoder if isinstance(teacher.network, OwnNetwork) else None
-    if own and fits_in_a_file(own.spec, own.architecture, "fp32"):
-        runner = Runner(build_graph(own.spec, own.architecture, own.arrays(), "fp32").model, threads)
-        teacher = replace(teacher, network=runner)
+    if own:
+        teacher = replace(
+            teacher, network=lone_runner(build_graph(own.spec, own.architecture, own.arrays(), "fp32"), threads)
+        )
     elif loaded.accelerator.device.type != "cpu":
         return None
     with _torch_threads(threads):
@@ -76,10 +87,10 @@ def length_advice(runner: Runner, seq_len: int, usual_length: int, budget_ms: fl
 
 def _timed(answer: Callable[[Texts], object], texts: Texts, threads: int) -> RequestLatency:
     # The longest also sets up whatever long texts need.
-    answer([max(texts, key=lambda row: sum(map(len, row)))])
+    answer([tuple(text[:_WARMING_CHARACTERS] for text in max(texts, key=lambda row: sum(map(len, row))))])
     times, end = list[float](), time.perf_counter() + _SECONDS
     for row in texts:
-        if len(times) >= _FEWEST_ROWS and time.perf_counter() > end:
+        if times and time.perf_counter() > end + _LONGEST_WAIT * (len(times) < _FEWEST_ROWS):
             break
         times.append(_ms(answer, [row]))
     median, high = np.percentile(times, (50, 95)).tolist()

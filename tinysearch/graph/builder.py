@@ -45,7 +45,11 @@ def build_graph(
 
 
 def build_probe(
-    spec: ModelSpec, architecture: Architecture, precision: Precision, dialect: Dialect = SAFE_DIALECT
+    spec: ModelSpec,
+    architecture: Architecture,
+    precision: Precision,
+    dialect: Dialect = SAFE_DIALECT,
+    word_bits: int | None = None,
 ) -> Graph:
     """The same graph without its matrices, and with a token vocabulary: neither changes its speed."""
     spec = spec.with_vocabulary(_PROBE_VOCABULARY)
@@ -53,7 +57,9 @@ def build_probe(
         name: np.broadcast_to(np.float32(name.endswith("norm_gain")), shape)
         for name, shape in weight_shapes(spec, architecture).items()
     }
-    return _Builder(GraphWriter(precision, dialect, hollow=True), spec, weights, _AS_THE_LAYERS).build(architecture)
+    return _Builder(GraphWriter(precision, dialect, hollow=True), spec, weights, WordStorage(word_bits)).build(
+        architecture
+    )
 
 
 def fits_in_a_file(spec: ModelSpec, architecture: Architecture, precision: Precision) -> bool:

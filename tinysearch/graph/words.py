@@ -79,7 +79,9 @@ def pack(table: Floats, storage: WordStorage) -> Packed:
 def look_up(graph: GraphWriter, packed: Packed, ids: str) -> str:
     """By float arithmetic alone, which every provider has."""
     outer, graph.scope = graph.scope, SCOPE
-    codes, powers, steps, mean, places, corrections, scales = (graph.constant(np.asarray(each)) for each in packed)
+    codes, powers, steps, mean, places, corrections, scales = (
+        graph.constant(np.asarray(each), whole=True) for each in packed
+    )
 
     def rows(table: str, indices: str, kind: Any = TensorProto.FLOAT) -> str:
         return graph.op("Cast", graph.op("Gather", table, indices), to=kind)

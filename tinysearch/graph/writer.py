@@ -42,9 +42,10 @@ class GraphWriter:
         self._nodes.append(helper.make_node(kind, inputs, outputs, name, **attributes))
         return outputs
 
-    def constant(self, value: NDArray[Any] | np.generic) -> str:
+    def constant(self, value: NDArray[Any] | np.generic, *, whole: bool = False) -> str:
+        """A `whole` one is written even in a hollow graph."""
         name = f"{self.scope}/constant_{len(self._initializers)}"
-        if self._hollow and value.ndim > 1 and value.shape[-1] > 1:
+        if self._hollow and not whole and value.ndim > 1 and value.shape[-1] > 1:
             tensor = TensorProto(name=name, dims=value.shape, data_type=helper.np_dtype_to_tensor_dtype(value.dtype))
             tensor.data_location = TensorProto.EXTERNAL
             tensor.external_data.add(key="location", value="missing")

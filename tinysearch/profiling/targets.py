@@ -35,13 +35,19 @@ class Target:
         return self.profile.predict(spec, architecture, precision) * self.margin(precision, architecture.is_evolved)
 
     def measure(
-        self, spec: ModelSpec, architecture: Architecture, precision: Precision, dialect: Dialect, seconds: float
+        self,
+        spec: ModelSpec,
+        architecture: Architecture,
+        precision: Precision,
+        dialect: Dialect,
+        seconds: float,
+        word_bits: int | None = None,
     ) -> tuple[float | None, float]:
         """The measured latency, if the device is here, and the latency that we could promise."""
         if self.profiler is None:
             self.require_prices(spec, architecture, precision)
             return None, self.promise(spec, architecture, precision)
-        timed = self.profiler.measure(build_probe(spec, architecture, precision, dialect), seconds)
+        timed = self.profiler.measure(build_probe(spec, architecture, precision, dialect, word_bits), seconds)
         return timed.ms, timed.promised_ms
 
     def require_prices(self, spec: ModelSpec, architecture: Architecture, precision: Precision) -> None:

@@ -72,7 +72,7 @@ def model_card(manifest: Manifest, formats: Collection[str] = ()) -> str:
             "",
             "## Serving",
             "",
-            f"Run `pip install -r {REQUIREMENTS}`, which needs no torch, then this in the folder:",
+            f"With Python 3.11 or later, run `pip install -r {REQUIREMENTS}`, then this, both in the folder:",
             "",
             f"```python\n{snippet}```",
             *(["", note] if note else []),

@@ -1,6 +1,7 @@
 """An export, loaded once and kept ready to predict."""
 
 import logging
+import math
 from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any, Protocol, TypeAlias
 
@@ -29,6 +30,10 @@ DECODERS: dict[str, type[Decoder]] = {
     "mlm": NoDecoder,
     "kd": NoDecoder,
 }
+
+
+class TooLongError(InputError):
+    pass
 
 
 class Engine(Protocol):
@@ -69,12 +74,18 @@ class Model:
         outputs, windows = self.run([(prefix + row[0],) for row in rows] if prefix else rows, progress)
         return outputs, windows.rows_cut
 
-    def run(self, rows: Texts, progress: Progress | None = None) -> tuple[Outputs, Tokens]:
+    def run(
+        self, rows: Texts, progress: Progress | None = None, most_windows: float = math.inf
+    ) -> tuple[Outputs, Tokens]:
         """With no prefix added. It also gives the tokens that were read."""
         if not self.folder.goal.windows:
             tokens = self.splitter.tokens(rows)
             return self.engine.run_all(tokens, self.folder.batch, progress), tokens
         encoded = encode(self.splitter, self.decoder, rows)
+        if len(encoded.windows) > most_windows:
+            raise TooLongError(
+                f"That is {len(encoded.windows):,} windows, and the limit is {most_windows:,}. Send less at a time."
+            )
         return encoded.gather(self.engine.run_all(encoded.windows, self.folder.batch, progress)), encoded.windows
 
     def as_rows(self, texts: Input) -> list[tuple[str, ...]]:
@@ -118,4 +129,5 @@ class Model:
 
 
 def open_session(folder: Folder, device: str = "cpu") -> Runner:
-    return Runner(folder.read_model(), folder.threads, device, flushes=True)
+    # Only batches are padded, and the mode also changes the arithmetic of the thread that asks for it.
+    return Runner(folder.read_model(), folder.threads, device, flushes=folder.batch > 1)

@@ -11,7 +11,7 @@ import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 Offsets: TypeAlias = list[tuple[int, int]]
 
@@ -39,24 +39,24 @@ class Aligner:
     @classmethod
     def of(cls, tokenizer_json: str) -> "Aligner":
         written = json.loads(tokenizer_json)
-        model, steps = written["model"], json.dumps([written.get("normalizer"), written.get("pre_tokenizer")])
-        has_id = model.get("unk_id") is not None
-        strips = re.search(r'"StripAccents"|"strip_accents": (true|null, "lowercase": true)', steps)
+        model, steps = written["model"], _steps([written.get("normalizer"), written.get("pre_tokenizer")])
+        bert = steps.get("BertNormalizer", {})
+        strips = bert.get("lowercase") if bert.get("strip_accents") is None else bert["strip_accents"]
         return cls(
             model.get("continuing_subword_prefix") or "",
-            model["vocab"][model["unk_id"]][0] if has_id else model.get("unk_token"),
+            model.get("unk_token") if model.get("unk_id") is None else model["vocab"][model["unk_id"]][0],
             frozenset(each["content"] for each in written["added_tokens"]),
-            '"ByteLevel"' in steps,
-            '"WhitespaceSplit"' in steps,
-            '"handle_chinese_chars": true' in steps,
-            ("Mn",) * bool(strips) + ("Cc", "Cf", "Co") * ('"clean_text": true' in steps),
+            "ByteLevel" in steps,
+            "WhitespaceSplit" in steps,
+            bert.get("handle_chinese_chars", False),
+            ("Mn",) * bool(strips or "StripAccents" in steps) + ("Cc", "Cf", "Co") * bert.get("clean_text", False),
         )
 
     def offsets(self, text: str, tokens: list[str]) -> Offsets:
         """A token with no visible character gets an empty span."""
         folded = [_fold(each, self.dropped) for each in text]
         letters, places = "".join(folded), [at for at, each in enumerate(folded) for _ in each] + [len(text)]
-        spelt, spans, at = [*self._spellings(tokens), ("", False)], [], 0
+        spelt, spans, at = [*self._spellings(tokens), ("", False)], Offsets(), 0
         for number, token in enumerate(tokens):
             (spelling, is_continued), before = spelt[number], places[at - 1]
             if token == self.unknown and not text.startswith(token, places[at]):
@@ -66,8 +66,8 @@ class Aligner:
             start, end = (places[first], places[at - 1] + 1) if at > first else (places[at], places[at])
             if is_continued:
                 start, end = before, places[at - 1] + 1
-            elif token == _WORD_START and (self.drops_spaces or not text[start - 1 : start].isspace()):
-                end = min(start + 1, len(text))
+            elif spans and tokens[number - 1] == _WORD_START and at > first and (self.drops_spaces or not start):
+                spans[-1] = start, start + 1
             spans.append((start, end))
         return spans
 
@@ -113,6 +113,14 @@ class Aligner:
     def _stands_alone(self, character: str) -> bool:
         is_sign = character in string.punctuation or unicodedata.category(character)[0] == "P"
         return is_sign or bool(self.splits_han and _HAN.match(character))
+
+
+def _steps(written: list[Any]) -> dict[str, dict[str, Any]]:
+    """By type, with those inside sequences."""
+    steps: dict[str, dict[str, Any]] = {}
+    for each in filter(None, written):
+        steps |= {each["type"]: each} | _steps(each.get("normalizers") or each.get("pretokenizers") or [])
+    return steps
 
 
 def _match(letters: str, spelling: str, at: int) -> tuple[int, int]:

@@ -23,9 +23,14 @@ class Progress(Protocol):
 
 
 class Runner:
-    """An ONNX Runtime session. If it `flushes`, subnormal numbers, which padding makes and are slow, count as 0."""
+    """An ONNX Runtime session. If it `flushes`, subnormal numbers, which padding makes and are slow, count as 0.
 
-    def __init__(self, model: bytes, threads: int = 1, device: str = "cpu", *, flushes: bool = False) -> None:
+    Batches are shared among the `cores`, or all that there are.
+    """
+
+    def __init__(
+        self, model: bytes, threads: int = 1, device: str = "cpu", *, flushes: bool = False, cores: int | None = None
+    ) -> None:
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 3
         # Small batches share cores better than they split across them, and no pool is left spinning beside torch.
@@ -34,7 +39,10 @@ class Runner:
         # Without this, 8-bit weights that were chosen for another CPU could saturate on this one.
         options.add_session_config_entry("session.x64quantprecision", "1")
         options.add_session_config_entry("session.set_denormal_as_zero", str(int(flushes)))
-        self.threads, self._runs_at_once = threads, max(1, usable_cores() // threads) if device == "cpu" else 1
+        self.threads, self._runs_at_once = (
+            threads,
+            max(1, (cores or usable_cores()) // threads) if device == "cpu" else 1,
+        )
         self._session = _session(model, options, device)
         self._input_names = [value.name for value in self._session.get_inputs()]
         names = [value.name for value in self._session.get_outputs()]

@@ -102,10 +102,11 @@ class SplitterV0(Splitter):
 class SplitterV1(Splitter):
     """From 1.0 an encoding says neither which text a token is from nor where in it, so both are worked out here."""
 
-    def __init__(self, tokenizer: Any, limit: int) -> None:
+    def __init__(self, tokenizer: Any, limit: int, written: str) -> None:
         self.limit, self.cut_end = limit, tokenizer.truncation.direction if tokenizer.truncation else "right"
         tokenizer.padding = tokenizer.truncation = None
-        self._tokenizer, self._compiled = tokenizer, tokenizer.compile()
+        # The aligner reads the file's own text, since 1.x writes a tokenizer's steps in other terms.
+        self._written, self._compiled = written, tokenizer.compile()
 
     def _encode(self, rows: list[Row], limit: int | None) -> list[Any]:
         import tokenizers
@@ -139,13 +140,15 @@ class SplitterV1(Splitter):
 
     @cached_property
     def _aligner(self) -> Aligner:
-        return Aligner.of(self._tokenizer.to_str())
+        return Aligner.of(self._written)
 
 
 def splitter_of(text: str, limit: int) -> Splitter:
     """From the text of a `tokenizer.json`."""
     tokenizer = Tokenizer.from_str(text)
-    return SplitterV1(tokenizer, limit) if hasattr(tokenizer, "compile") else SplitterV0(_cut_at(tokenizer, limit))
+    if hasattr(tokenizer, "compile"):
+        return SplitterV1(tokenizer, limit, text)
+    return SplitterV0(_cut_at(tokenizer, limit))
 
 
 def cutting_at(tokenizer: Tokenizer, max_length: int | None) -> Tokenizer:

@@ -27,8 +27,9 @@ from tinysearch_latency import DeviceInfo, Serving
 
 CARD = "README.md"
 SUBNET = "subnet.safetensors"
-PACKAGE = "tinysearch_runtime"
+PACKAGE, PAGE = "tinysearch_runtime", "index.html"
 REQUIREMENTS, SERVER_REQUIREMENTS = "requirements.txt", "requirements-server.txt"
+_OUR_REQUIREMENTS = "requirements-model.txt"
 BATCH_NOTE = "In int8, a row's score depends on the other rows in its batch, since they are rounded together."
 # Where transformers.js and sentence-transformers look for the graph.
 _LINKED_MODEL = "onnx/model.onnx"
@@ -43,7 +44,7 @@ _ALWAYS = (
 )
 _OWN_NAME = re.compile(
     r"(hf/)?(onnx/|\d_(Pooling|Dense)/)?\w+\.(json|onnx|safetensors|md)"
-    r"|index\.html|requirements(-server)?\.txt|web/\w[\w.-]*|tinysearch_runtime/(server/)?\w+\.py"
+    r"|index\.html|requirements(-server|-model)?\.txt|web/\w[\w.-]*|tinysearch_runtime/(server/)?\w+\.py"
 )
 
 
@@ -146,9 +147,8 @@ def write_export(folder: Path, manifest: Manifest, files: Mapping[str, bytes], *
     """Without `overwrite` it is the same model again, so a card that was edited stays in place."""
     old, edited = _own_files(folder), _maybe_edited(folder, files)
     if REQUIREMENTS in files and REQUIREMENTS not in old and os.path.lexists(folder / REQUIREMENTS):
-        needs = ", ".join(line.split()[0] for line in files[REQUIREMENTS].decode().splitlines())
-        warn(f"{folder / REQUIREMENTS} is yours, so it is left as it is. The export needs {needs}.")
-        files = {name: content for name, content in files.items() if name != REQUIREMENTS}
+        say(f"{folder / REQUIREMENTS} is yours, so the export's are in {_OUR_REQUIREMENTS}.")
+        files = _with_requirements_apart(files)
     names = (*files, _LINKED_MODEL, MANIFEST)
     digests = {name: digest(content) for name, content in files.items()}
     digests[_LINKED_MODEL] = digests[MODEL]
@@ -156,7 +156,7 @@ def write_export(folder: Path, manifest: Manifest, files: Mapping[str, bytes], *
         say(f"{folder / CARD} may hold edits, so it is left as it is. --overwrite writes a new one.")
         files, edited = {**files, CARD: (folder / CARD).read_bytes()}, [name for name in edited if name != CARD]
         digests[CARD] = Export(folder).manifest.digests.get(CARD, digests[CARD])
-    _require_none_of(folder, [name for name in names if name not in old])
+    require_free(folder, names)
     set_aside(folder, edited)
     for inner in {Path(name).parent for name in names}:
         tidy(folder / inner, "")
@@ -172,6 +172,18 @@ def write_export(folder: Path, manifest: Manifest, files: Mapping[str, bytes], *
         digests[MANIFEST] = manifest_digest(record_text(manifest := replace(manifest, files=names)))
         write_record(staged[MANIFEST], replace(manifest, digests=digests))
     _remove(folder, [name for name in old if name not in names])
+
+
+def _with_requirements_apart(files: Mapping[str, bytes]) -> dict[str, bytes]:
+    old, new = (f"-r {each}".encode() for each in (REQUIREMENTS, _OUR_REQUIREMENTS))
+    renamed = {_OUR_REQUIREMENTS if name == REQUIREMENTS else name: content for name, content in files.items()}
+    return renamed | {name: files[name].replace(old, new) for name in (CARD, SERVER_REQUIREMENTS)}
+
+
+def require_free(folder: Path, names: Sequence[str]) -> None:
+    """Refuse if someone else's file has one of these names."""
+    own = _own_files(folder)
+    _require_none_of(folder, [name for name in names if name not in own])
 
 
 def _own_files(folder: Path) -> Sequence[str]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from tinysearch.architectures import Architecture, Precision, Recipe
 from tinysearch.errors import BudgetError
+from tinysearch.graph.builder import planned_word_bits
 from tinysearch.results import Candidate
 from tinysearch.study.budget import Budget, PricedSpace
 from tinysearch.units import format_bytes, format_ms
@@ -25,7 +26,8 @@ class Timer:
     def measure(self, architecture: Architecture, precision: Precision) -> tuple[Candidate, tuple[float, ...]]:
         """The candidate with its measured latency, and the latency that we could promise on each device."""
         spec, fleet = self.priced.spec, self.priced.fleet
-        timed = (each.measure(spec, architecture, precision, fleet.dialect, _TIMING_SECONDS) for each in fleet)
+        bits = planned_word_bits(spec, architecture, self.priced.max_bytes)
+        timed = (each.measure(spec, architecture, precision, fleet.dialect, _TIMING_SECONDS, bits) for each in fleet)
         measured, promised = zip(*timed, strict=True)
         candidate = self.priced.price(architecture, precision)
         return replace(candidate, measured_ms=measured[0], each_measured_ms=measured), promised

@@ -5,6 +5,7 @@ How well a start will learn cannot be read from its first weights. So each entra
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -124,8 +125,7 @@ class Race:
     def _prepare(self, entrant: Contender) -> None:
         """Solving and tokenising come before the rounds, so that they take no entrant's time from another."""
         if not (path := self.unfinished.checkpoint(f"{entrant.name}-after-0")).exists():
-            subnet, max_bytes = entrant.loaded.best_weights(entrant.timed.arch)[0], self.others.config.budget.max_size
-            rounded_to_fit(entrant.loaded, subnet, entrant.timed.precision, max_bytes).save(path)
+            entrant.loaded.best_weights(entrant.timed.arch)[0].save(path)
         _ = entrant.loaded.trainer
 
     def _train(self, entrant: Contender, number: int, seconds: float | None) -> tuple[float, float, int]:
@@ -135,13 +135,13 @@ class Race:
         allowance = Allowance.starting_now(seconds).or_else(
             usual_steps=steps, most_steps=max(trainer.steps_in(_MOST_EPOCHS), steps)
         )
-        history = trainer.with_seed(trainer.config.seed + 1 + number).fit(
+        title, rate = (
             f"Racing {loaded.supernet.student.model} at depth {len(shape.layers)}",
-            subnet,
-            allowance,
-            rate=further_rate(loaded, shape),
-            watched=None,
+            further_rate(loaded, shape),
         )
+        with self._rounded(entrant, subnet):
+            trainer = trainer.with_seed(trainer.config.seed + 1 + number)
+            history = trainer.fit(title, subnet, allowance, rate=rate, watched=None)
         subnet = subnet if history.stayed_finite else self._weights(entrant, number)
         subnet.save(self.unfinished.checkpoint(f"{entrant.name}-after-{number + 1}"))
         return *self._judged(entrant, subnet), history.steps
@@ -152,7 +152,11 @@ class Race:
 
     def _as_shipped(self, entrant: Contender, subnet: Encoder, judge: Trainer) -> Assessment:
         fleet = self.others.fleet
-        return assess_graph(subnet, entrant.timed.precision, fleet.dialect, judge, fleet.first.serving.batch)
+        with self._rounded(entrant, subnet):
+            return assess_graph(subnet, entrant.timed.precision, fleet.dialect, judge, fleet.first.serving.batch)
+
+    def _rounded(self, entrant: Contender, subnet: Encoder) -> AbstractContextManager[None]:
+        return rounded_to_fit(entrant.loaded, subnet, entrant.timed.precision, self.others.config.budget.max_size)
 
     def _weights(self, entrant: Contender, rounds_done: int) -> Encoder:
         loaded, shape = entrant.loaded, entrant.timed.arch

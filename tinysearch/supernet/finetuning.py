@@ -46,8 +46,6 @@ def train_further(
     supernet, trainer = loaded.supernet, loaded.trainer_of(architecture)
     loaded.calibrating = allowance.share(_CALIBRATING_SHARE)
     start, subnet = _first_weights(loaded, architecture, wanted_start)
-    if search and search.max_size_bytes:
-        subnet = rounded_to_fit(loaded, subnet, search.precision, search.max_size_bytes)
     started = time.monotonic()
     inherited = trainer.assess(subnet if loaded.solves else loaded.inherited(architecture), architecture)
     # Scoring the result takes as long again.
@@ -58,8 +56,9 @@ def train_further(
     rate = further_rate(loaded, architecture)
 
     checkpoint = unfinished.checkpoint(f"{architecture.key}-{start}" + supernet.key * bool(supernet.record.lead_key))
-    history = trainer.fit("Training the subnet", subnet, allowance, rate=rate, checkpoint=checkpoint)
-    final = trainer.assess(subnet, architecture)
+    with rounded_to_fit(loaded, subnet, *(search.precision, search.max_size_bytes) if search else ("int8", None)):
+        history = trainer.fit("Training the subnet", subnet, allowance, rate=rate, checkpoint=checkpoint)
+        final = trainer.assess(subnet, architecture)
     if start == REFIT and not loaded.solves and final.merit < inherited.merit:
         say(f"The refitted slice ended at {final.score:.3f}, so the inherited weights stand.")
         start, subnet, final = "supernet", loaded.inherited(architecture).extract(architecture), inherited

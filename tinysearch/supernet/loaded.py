@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 from tokenizers import Tokenizer
 
 from tinysearch.architectures import Architecture, ModelSpec
@@ -39,6 +40,7 @@ from tinysearch.training.text_trainers import TextTrainer
 from tinysearch.workdir import WEIGHTS, read_record, retrain_cure
 
 _MEMORISED = 0.97
+_COUNTED_ROWS = 20_000
 
 
 @dataclass
@@ -174,6 +176,13 @@ class TaskSupernet(LoadedSupernet):
     def text_lengths(self) -> TextLengths:
         lengths = self.supernet.student.text_lengths
         return lengths.reading(tokenize(self.tokenizer, self.rows.real_texts)) if self._trimmed else lengths
+
+    @cached_property
+    def common_tokens(self) -> Indices:
+        """Those that the leading texts use, commonest first."""
+        texts = self.validation.task.training_texts(self.rows.real_texts[:_COUNTED_ROWS])
+        uses = np.bincount(np.concatenate(tokenize(self.tokenizer, texts).ids))
+        return np.argsort(-uses, kind="stable")[: np.count_nonzero(uses)]
 
     @cached_property
     def validation(self) -> LabelledRows:

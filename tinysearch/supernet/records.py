@@ -10,6 +10,7 @@ from pydantic import Field, PlainSerializer
 from tinysearch.architectures import NO_HEAD, Architecture, ModelSpec, Space
 from tinysearch.architectures.grid import space_named
 from tinysearch.errors import InputError
+from tinysearch.graph.builder import estimate_file_bytes
 from tinysearch.problem.records import Problem, Shape, TeacherRecord
 from tinysearch.profiling.lengths import TextLengths
 from tinysearch.results import FinetuneResult, SearchResult
@@ -54,6 +55,11 @@ class Student:
     @property
     def is_general(self) -> bool:
         return self.problem.task_spec.is_general
+
+    @property
+    def teacher_bytes(self) -> int:
+        other = self.other_teacher
+        return other.size_bytes if other else estimate_file_bytes(self.shape.spec, self.shape.architecture, "fp32")
 
     @property
     def can_be_refitted(self) -> bool:

@@ -1,5 +1,7 @@
 """How few bits a subnet's word embeddings can be stored in."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -11,9 +13,7 @@ from tinysearch.graph.words import WORD_BITS, WordStorage
 from tinysearch.model.encoder import Encoder
 from tinysearch.supernet.loaded import LoadedSupernet, TaskSupernet
 from tinysearch.tasks import Outputs
-from tinysearch.tokenization import tokenize
 
-_COUNTED_ROWS = 20_000
 # Only a size limit gives fewer.
 _FEWEST_UNASKED = 2
 # Signs and function words, which any text has.
@@ -26,9 +26,7 @@ _JUDGING_WORK, _FEWEST_TOKENS, _MOST_TOKENS = 6e10, 1500, 8000
 def stored_in(loaded: LoadedSupernet, bits: int | None) -> WordStorage:
     if not (WordStorage(bits).is_packed and isinstance(loaded, TaskSupernet)):
         return WordStorage(bits)
-    texts = loaded.validation.task.training_texts(loaded.rows.real_texts[:_COUNTED_ROWS])
-    uses = np.bincount(np.concatenate(tokenize(loaded.tokenizer, texts).ids))
-    return WordStorage(bits, np.argsort(-uses, kind="stable")[: np.count_nonzero(uses)])
+    return WordStorage(bits, loaded.common_tokens)
 
 
 def bits_that_fit(subnet: Encoder, precision: Precision, max_bytes: int | None) -> int | None:
@@ -40,16 +38,31 @@ def bits_that_fit(subnet: Encoder, precision: Precision, max_bytes: int | None) 
     return planned_word_bits(*shape, max_bytes) and next(fitting, WORD_BITS[-1])
 
 
-def rounded_to_fit(loaded: LoadedSupernet, subnet: Encoder, precision: Precision, max_bytes: int | None) -> Encoder:
-    """With the words as a size limit will leave them, so that training makes up for it."""
-    storage = stored_in(loaded, bits_that_fit(loaded.judge.shipped(subnet), precision, max_bytes))
-    return _rounded(subnet, storage) if storage.is_packed else subnet
+@contextmanager
+def rounded_to_fit(
+    loaded: LoadedSupernet, subnet: Encoder, precision: Precision, max_bytes: int | None
+) -> Iterator[None]:
+    """Meanwhile the words are as a size limit will leave them, so that training makes up for it.
+
+    Afterwards they are exact again, with whatever they have learnt, so the subnet still suits any other limit.
+    """
+    storage, words = (
+        stored_in(loaded, bits_that_fit(loaded.judge.shipped(subnet), precision, max_bytes)),
+        subnet.weights[WORDS],
+    )
+    if not storage.is_packed:
+        yield
+        return
+    words += (error := _rounded(subnet, storage).weights[WORDS] - words)
+    yield
+    words -= error
 
 
 def smallest_harmless(loaded: LoadedSupernet, subnet: Encoder, most_bits: int | None) -> WordStorage:
     """Validation rows are mostly of known words, so they are judged as if nearly all their words were new."""
     fewer = [bits for bits in WORD_BITS if _FEWEST_UNASKED <= bits < (most_bits or 0)]
-    if not (fewer and isinstance(loaded, TaskSupernet)):
+    # An embedder's vectors are put to uses, and to texts, of which its validation rows say little.
+    if not (fewer and isinstance(loaded, TaskSupernet)) or subnet.spec.head.output == "embedding":
         return stored_in(loaded, most_bits)
     tokens = np.clip(_JUDGING_WORK / max(subnet.architecture.matrix_weights, 1), _FEWEST_TOKENS, _MOST_TOKENS)
     rows, counted = loaded.validation.leading(int(tokens)), stored_in(loaded, fewer[0])

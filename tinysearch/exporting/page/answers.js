@@ -34,7 +34,7 @@ function classification({ goal, outputs }) {
     chosen = found(chances) >= goal.cutoff.thresholds[0] ? other : goal.negative;
   }
   return {
-    label: chances[chosen] >= (goal.reject_below ?? 0) ? goal.classes[chosen] : null,
+    label: chances[chosen] >= (goal.reject_below ?? 0) * (1 - 1e-6) ? goal.classes[chosen] : null,
     score: chances[chosen],
     probabilities: Object.fromEntries(goal.classes.map((name, at) => [name, chances[at]]).sort((a, b) => b[1] - a[1])),
   };

@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import signal
 from pathlib import Path
 
 from pydantic import ByteSize, SecretStr, TypeAdapter
@@ -26,6 +27,7 @@ def main() -> None:
     flags = vars(parser.parse_args())
     logging.basicConfig(format="%(message)s")
     logging.getLogger("tinysearch").setLevel(logging.INFO)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         serve(load(flags.pop("folder"), device=flags.pop("device")), ServerConfig(**flags))
     except InputError as error:

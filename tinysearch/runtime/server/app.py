@@ -22,7 +22,8 @@ from ..model import Model
 from ..session import usable_cores
 from .endpoints import Endpoints, RequestError
 
-_BODY_SECONDS = 30
+_BODY_SECONDS, _PATIENCE_SECONDS = 30, 0.5
+_MOST_DRAINED = 10**8
 _BUCKETS = tuple(0.0005 * 2**power for power in range(16))
 _ERROR_TYPES = {424: "Backend", 429: "Overloaded"}
 
@@ -88,24 +89,28 @@ class Server:
         self._in_hand += 1
         try:
             body = await self._body(request)
-            return await asyncio.get_running_loop().run_in_executor(
-                self._pool, lambda: to_json(answer(body), inf_nan_mode="null")
-            )
+            work = asyncio.wrap_future(queued := self._pool.submit(_written, answer, body))
+            # Work that still waits is dropped once its client has gone, or clients that retry would jam the queue.
+            while not (await asyncio.wait([work], timeout=_PATIENCE_SECONDS))[0]:
+                if await request.is_disconnected() and queued.cancel():
+                    raise RequestError(408, "The client left before its turn.")
+            return work.result()
         finally:
             self._in_hand -= 1
 
     async def _body(self, request: Request) -> bytes:
-        body, limit = bytearray(), self._config.max_body
+        body, size, limit = bytearray(), 0, self._config.max_body
         try:
             async with asyncio.timeout(_BODY_SECONDS):
                 async for chunk in request.stream():
-                    if len(body) + len(chunk) > limit:
-                        raise RequestError(
-                            413, f"The body is over {limit:,} bytes, which is the limit. Send less at a time."
-                        )
-                    body += chunk
+                    # Some clients read no answer until they have sent everything.
+                    if (size := size + len(chunk)) > limit + _MOST_DRAINED:
+                        break
+                    body += chunk if size <= limit else b""
         except (TimeoutError, ClientDisconnect):
             raise RequestError(408, f"The body did not arrive within {_BODY_SECONDS} seconds. Send it again.") from None
+        if size > limit:
+            raise RequestError(413, f"The body is over {limit:,} bytes, which is the limit. Send less at a time.")
         return bytes(body)
 
     def _require_key(self, request: Request) -> None:
@@ -128,6 +133,10 @@ class Server:
 
     async def _metrics(self, _: Request) -> Response:
         return Response(prometheus.generate_latest(self._registry), media_type=prometheus.CONTENT_TYPE_LATEST)
+
+
+def _written(answer: Callable[[bytes], Any], body: bytes) -> bytes:
+    return to_json(answer(body), inf_nan_mode="null")
 
 
 def _invalid(error: ValidationError) -> tuple[int, str]:

@@ -9,10 +9,11 @@ import numpy as np
 from ..arrays import Floats, Outputs, Texts, sigmoid
 from ..decoders import ScoreDecoder, VectorDecoder
 from ..errors import InputError, first_few
-from ..model import Model
+from ..model import Model, TooLongError
 from ..predictions import Answer, AnyPrediction, Labels, Prediction, Score, Spans
-from .requests import Body, Embed, OpenAIEmbed, Predict, Rerank, Vectors
+from .requests import Body, Embed, OpenAIEmbed, Predict, Query, Rerank, Vectors
 
+_WINDOWS_FOR_EACH_ROW = 4
 _PAIR_KEYS = (("question", "context"), ("text", "text_pair"))
 
 
@@ -40,7 +41,10 @@ class Endpoints:
         self._require(not self.embeds, "/embed")
         request = Predict.model_validate_json(body)
         rows, is_batch = self._rows(request.inputs)
-        outputs, top = self._run(rows, request)[0], request.parameters.top_k if request.parameters else None
+        top = request.parameters.top_k if request.parameters else None
+        if self.model.decoder.reads_tokens and (request.raw_scores or (top or 1) > 1):
+            raise InputError("This model gives its best spans, with probabilities. Leave out `top_k` and `raw_scores`.")
+        outputs = self._run(rows, request)[0]
         decoded = self.model.decoder.decode(rows, outputs)
         answers = [
             self._shaped(each, logits if request.raw_scores else None, top)
@@ -50,6 +54,8 @@ class Endpoints:
         return answers if is_nested else answers[0]
 
     def root(self, body: bytes) -> Any:
+        if self.reranks and Query.model_validate_json(body).query is not None:
+            return self.rerank(body)
         return self.embed(body) if self.embeds else self.predict(body, as_pipeline=True)
 
     def rerank(self, body: bytes) -> Any:
@@ -131,7 +137,10 @@ class Endpoints:
             raise InputError(
                 f"This model cuts long text on the {self.model.splitter.cut_end}. Leave out `truncation_direction`."
             )
-        outputs, windows = self.model.run(rows)
+        try:
+            outputs, windows = self.model.run(rows, most_windows=_WINDOWS_FOR_EACH_ROW * self.max_rows)
+        except TooLongError as error:
+            raise RequestError(413, str(error)) from None
         if windows.rows_cut and request.truncate is False:
             limit = self.model.folder.max_length
             raise RequestError(413, f"A text has more than {limit} tokens. Shorten it, or leave out `truncate`.")

@@ -32,6 +32,10 @@ class Predict(Body):
     parameters: Parameters | None = None
 
 
+class Query(BaseModel):
+    query: Any = None
+
+
 class Rerank(Body):
     query: str
     texts: Annotated[list[str], Field(min_length=1)]
