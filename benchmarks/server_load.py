@@ -28,7 +28,7 @@ from tinysearch.tokenization import tokenize
 from tinysearch_latency.worker import usable_cores
 
 SENTENCE = "a quietly wonderful film, though its last hour drags and the cast deserves a better script. "
-ROUNDS, OVERLOAD = 3, 10
+ROUNDS, TURNS, OVERLOAD = 3, 25, 10
 
 
 def rival(model: str, port: int) -> None:
@@ -131,15 +131,17 @@ def main() -> None:
     figures: dict[str, list[Any]] = {"the bare graph": [], "`predict`": [], "`serve`": []}
     with started(text, "-m", "tinysearch", "serve", str(arguments.export)) as (port, cold):
         # They take turns, so that a slow spell of the machine falls on all.
-        for _ in range(ROUNDS):
+        for _ in range(TURNS):
             for name, call in (
                 ("the bare graph", lambda: runner.run(batch)),
                 ("`predict`", lambda: model.predict(text)),
             ):
                 figures[name].append(
-                    (in_process(call, 1, seconds / 2)[0], in_process(call, usable_cores(), seconds)[1])
+                    (in_process(call, 1, seconds / 30)[0], in_process(call, usable_cores(), seconds / 10)[1])
                 )
-            figures["`serve`"].append((over_http(port, text, 1, seconds / 2)[0], over_http(port, text, 64, seconds)[1]))
+            figures["`serve`"].append(
+                (over_http(port, text, 1, seconds / 30)[0], over_http(port, text, 64, seconds / 5)[1])
+            )
         with urlopen(f"http://127.0.0.1:{port}/info") as answer:
             clients = OVERLOAD * json.load(answer)["max_concurrent_requests"]
         memory, flood = [metric(port, "process_resident_memory_bytes")], []
@@ -153,6 +155,10 @@ def main() -> None:
     print_table(
         ["", "Median, one client", "A second, under load"], [[a, f"{b:.2f} ms", f"{c:,.0f}"] for a, b, c in table]
     )
+    turns = list(zip(*figures.values(), strict=True))
+    added = statistics.median(served[0] - predicted[0] for _, predicted, served in turns)
+    share = statistics.median(served[1] / bare[1] for bare, _, served in turns)
+    print(f"Turn by turn, HTTP adds {added:.2f} ms to `predict`, and gives {share:.0%} of the bare graph's rate.")
     print(f"From a cold process to the first answer: {cold:.2f} s, and {rivals_cold:.1f} s for the pipeline.")
     for status, count in sorted(Counter(status for status, _ in flood).items()):
         median = statistics.median(ms for each, ms in flood if each == status)

@@ -175,7 +175,7 @@ def export_choice(
     )
     advice = None
     if isinstance(loaded, TaskSupernet):
-        runner = lone_runner(graph, first.serving.threads)
+        runner = lone_runner(graph, first.serving.threads, manifest.weight_bits)
         manifest = replace(manifest, requests=time_export(loaded, manifest.for_serving(folder), runner))
         # Other providers' time grows with the length in other ways.
         if first.serving.device in CPU_PROVIDERS:

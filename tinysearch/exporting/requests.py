@@ -38,9 +38,9 @@ def _sample(loaded: TaskSupernet) -> Texts:
     return [rows[at] for at in np.random.default_rng(0).permutation(len(rows))[:_MOST_ROWS]]
 
 
-def lone_runner(graph: Graph, threads: int) -> Runner:
+def lone_runner(graph: Graph, threads: int, weight_bits: int | None = None) -> Runner:
     """It keeps to its threads even for a text of many windows, or a rate for each core would be flattered."""
-    return Runner(graph.model, threads := min(threads, usable_cores()), cores=threads)
+    return Runner(graph.model, threads := min(threads, usable_cores()), weight_bits=weight_bits, cores=threads)
 
 
 def time_export(loaded: TaskSupernet, folder: Folder, runner: Runner) -> RequestLatency:

@@ -11,6 +11,7 @@ from tokenizers import Tokenizer
 from tinysearch.config.clock import Allowance
 from tinysearch.errors import InputError
 from tinysearch.graph.builder import build_graph
+from tinysearch.graph.dialect import SAFE_DIALECT
 from tinysearch.model import hub
 from tinysearch.problem.networks import Network, OwnNetwork, TextNetwork, TransformersNetwork, run_cut
 from tinysearch.problem.records import Shape, TeacherRecord
@@ -55,7 +56,7 @@ class Teacher:
             return self
         encoder = self.network.encoder
         graph = build_graph(encoder.spec, encoder.architecture, encoder.arrays(), "int8")
-        quick = replace(self, network=Runner(graph.model))
+        quick = replace(self, network=Runner(graph.model, weight_bits=SAFE_DIALECT.weight_bits))
         return quick if self.task.shift(quick.answer(texts), exact) < most_shift else self
 
 

@@ -30,6 +30,7 @@ class Folder:
     threads: int
     batch: int
     precision: str
+    weight_bits: int | None
     pooling: str
     size_bytes: int
     digests: dict[str, str]
@@ -60,6 +61,7 @@ class Folder:
             manifest["serving"]["threads"],
             manifest["serving"]["batch"],
             manifest["precision"],
+            manifest["weight_bits"],
             manifest["spec"]["head"]["pooling"],
             manifest["size_bytes"],
             manifest.get("digests", {}),

@@ -130,4 +130,4 @@ class Model:
 
 def open_session(folder: Folder, device: str = "cpu") -> Runner:
     # Only batches are padded, and the mode also changes the arithmetic of the thread that asks for it.
-    return Runner(folder.read_model(), folder.threads, device, flushes=folder.batch > 1)
+    return Runner(folder.read_model(), folder.threads, device, weight_bits=folder.weight_bits, flushes=folder.batch > 1)

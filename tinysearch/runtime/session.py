@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Protocol
 
@@ -16,6 +17,11 @@ from .errors import InputError
 
 _CHUNK_BATCHES = 256
 _TOKENS = 256
+# The ONNX model c = MatMulInteger(uint8 a, int8 b), since the runtime has no library to write one.
+_PRODUCT = bytes.fromhex(
+    "08083a3e0a180a01610a0162120163220d4d61744d756c496e74656765721201675a090a016112040a0208025a090a016212"
+    "040a02080362090a016312040a02080642040a001011"
+)
 
 
 class Progress(Protocol):
@@ -29,15 +35,22 @@ class Runner:
     """
 
     def __init__(
-        self, model: bytes, threads: int = 1, device: str = "cpu", *, flushes: bool = False, cores: int | None = None
+        self,
+        model: bytes,
+        threads: int = 1,
+        device: str = "cpu",
+        *,
+        weight_bits: int | None = 8,
+        flushes: bool = False,
+        cores: int | None = None,
     ) -> None:
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 3
         # Small batches share cores better than they split across them, and no pool is left spinning beside torch.
         options.intra_op_num_threads = threads
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        # Without this, 8-bit weights that were chosen for another CPU could saturate on this one.
-        options.add_session_config_entry("session.x64quantprecision", "1")
+        # It keeps 8-bit weights exact, but makes int8 half as slow again even on a CPU that has no need of it.
+        options.add_session_config_entry("session.x64quantprecision", str(int(weight_bits == 8 and saturates(flushes))))
         options.add_session_config_entry("session.set_denormal_as_zero", str(int(flushes)))
         self.threads, self._runs_at_once = (
             threads,
@@ -97,6 +110,18 @@ def _session(model: bytes, options: onnxruntime.SessionOptions, device: str) -> 
     if known[device] not in session.get_providers():
         raise InputError(f"{known[device]} did not start. Install its libraries, or use the device cpu.")
     return session
+
+
+@cache
+def saturates(flushes: bool = False) -> bool:
+    """Whether sums of full 8-bit products overflow here, as they do on x86 CPUs without VNNI."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    # A process's first session decides this for its thread.
+    options.add_session_config_entry("session.set_denormal_as_zero", str(int(flushes)))
+    session = onnxruntime.InferenceSession(_PRODUCT, options, ["CPUExecutionProvider"])
+    (product,) = session.run(None, {"a": np.full((32, 32), 255, np.uint8), "b": np.full((32, 32), 127, np.int8)})
+    return bool((product != 32 * 255 * 127).any())
 
 
 def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:

@@ -67,4 +67,4 @@ def assess_graph(
 ) -> Assessment:
     shipped = judge.shipped(subnet)
     graph = build_graph(shipped.spec, shipped.architecture, shipped.arrays(), precision, dialect)
-    return judge.assess_graph(subnet, Runner(graph.model), batch_size)
+    return judge.assess_graph(subnet, Runner(graph.model, weight_bits=dialect.weight_bits), batch_size)

@@ -1,6 +1,7 @@
 """The HTTP application: routes, the key, the limits and the metrics."""
 
 import asyncio
+import math
 import secrets
 import time
 from collections.abc import Awaitable, Callable
@@ -23,6 +24,8 @@ from ..session import usable_cores
 from .endpoints import Endpoints, RequestError
 
 _BODY_SECONDS, _PATIENCE_SECONDS = 30, 0.5
+# Waking another thread takes a large part of a request this brief, so one that is alone runs where it is.
+_BRIEF_SECONDS, _BRIEF_BYTES = 0.02, 4096
 _MOST_DRAINED = 10**8
 _BUCKETS = tuple(0.0005 * 2**power for power in range(16))
 _ERROR_TYPES = {424: "Backend", 429: "Overloaded"}
@@ -46,6 +49,7 @@ class Server:
         self._workers = max(1, usable_cores() // model.folder.threads)
         self._pool = ThreadPoolExecutor(self._workers)
         self._in_hand = self.answered = 0
+        self._seconds_a_byte = math.inf
         self._registry = registry = prometheus.CollectorRegistry()
         prometheus.ProcessCollector(registry=registry)
         self._statuses = prometheus.Counter("tinysearch_requests", "Requests.", ["path", "status"], registry=registry)
@@ -89,7 +93,10 @@ class Server:
         self._in_hand += 1
         try:
             body = await self._body(request)
-            work = asyncio.wrap_future(queued := self._pool.submit(_written, answer, body))
+            is_brief = len(body) < _BRIEF_BYTES and len(body) * self._seconds_a_byte < _BRIEF_SECONDS
+            if is_brief and await self._is_alone():
+                return self._written(answer, body)
+            work = asyncio.wrap_future(queued := self._pool.submit(self._written, answer, body))
             # Work that still waits is dropped once its client has gone, or clients that retry would jam the queue.
             while not (await asyncio.wait([work], timeout=_PATIENCE_SECONDS))[0]:
                 if await request.is_disconnected() and queued.cancel():
@@ -97,6 +104,17 @@ class Server:
             return work.result()
         finally:
             self._in_hand -= 1
+
+    async def _is_alone(self) -> bool:
+        """Requests that arrived with this one get their turn to be counted."""
+        await asyncio.sleep(0)
+        return self._in_hand == 1
+
+    def _written(self, answer: Callable[[bytes], Any], body: bytes) -> bytes:
+        started = time.perf_counter()
+        written = to_json(answer(body), inf_nan_mode="null")
+        self._seconds_a_byte = (time.perf_counter() - started) / len(body)
+        return written
 
     async def _body(self, request: Request) -> bytes:
         body, size, limit = bytearray(), 0, self._config.max_body
@@ -133,10 +151,6 @@ class Server:
 
     async def _metrics(self, _: Request) -> Response:
         return Response(prometheus.generate_latest(self._registry), media_type=prometheus.CONTENT_TYPE_LATEST)
-
-
-def _written(answer: Callable[[bytes], Any], body: bytes) -> bytes:
-    return to_json(answer(body), inf_nan_mode="null")
 
 
 def _invalid(error: ValidationError) -> tuple[int, str]:
