@@ -1,6 +1,6 @@
 """AutoTinyBERT's central claim: one set of weights orders shapes as training each alone, for equal steps, does.
 
-It takes about an hour on one core. Several processes can share the work.
+It takes about two hours on one core. Several processes can share the work.
 """
 
 import itertools
@@ -16,6 +16,7 @@ from harness import BERT_TINY, MINILM, Store, command, make_parser, print_table,
 from tinysearch.architectures import Architecture
 from tinysearch.architectures.grid import space_named
 from tinysearch.config.clock import Allowance
+from tinysearch.model.encoder import Encoder
 from tinysearch.supernet.finetuning import further_rate
 from tinysearch.supernet.loaded import LoadedSupernet, load_supernet
 from tinysearch.supernet.records import Supernet
@@ -38,7 +39,7 @@ JOBS = {
 }
 # The first few train twice, which gives the noise.
 SHAPES, REPEATED = 12, 4
-STEP_TOKENS = 512
+STEP_TOKENS, ADAPTING_STEPS = 512, 25
 
 
 @dataclass
@@ -81,6 +82,14 @@ class Job:
 
         return float(self.store.once(f"{self.name} {number} inherited", lambda: loss(self.shape(number))))
 
+    def adapted(self, number: int) -> float:
+        """The inherited weights after a few steps of their own."""
+
+        def loss(shape: Architecture) -> float:
+            return self._trained(self.loaded.inherited(shape).extract(shape), ADAPTING_STEPS, seed=9)
+
+        return float(self.store.once(f"{self.name} {number} adapted", lambda: loss(self.shape(number))))
+
     def alone(self, number: int, seed: int = 0) -> float:
         return float(self.store.once(f"{self.name} {number} alone {seed}", self._train_alone, number, seed))
 
@@ -90,8 +99,11 @@ class Job:
         subnet = (
             loaded.pretrained.randomised(shape, seed) if self.name == "random" else loaded.pretrained.extract(shape)
         )
-        trainer, steps = loaded.trainer.with_seed(1 + seed), Allowance(steps=JOBS[self.name].steps_alone)
-        trainer.fit(str(shape), subnet, steps, rate=further_rate(loaded, shape), watched=None)
+        return self._trained(subnet, JOBS[self.name].steps_alone, 1 + seed)
+
+    def _trained(self, subnet: Encoder, steps: int, seed: int) -> float:
+        trainer, shape = self.loaded.trainer.with_seed(seed), subnet.architecture
+        trainer.fit(str(shape), subnet, Allowance(steps=steps), rate=further_rate(self.loaded, shape), watched=None)
         return trainer.assess(subnet, shape).loss
 
 
@@ -100,9 +112,9 @@ def summary(job: Job) -> tuple[object, ...]:
     noise = 2 * math.sqrt(statistics.fmean((job.alone(at) - job.alone(at, 1)) ** 2 for at in range(REPEATED)))
     pairs = [sorted(pair, key=job.alone) for pair in itertools.combinations(range(SHAPES), 2)]
     distinct = [(better, worse) for better, worse in pairs if job.alone(worse) - job.alone(better) > noise]
-    by_loss = sum(job.inherited(better) < job.inherited(worse) for better, worse in distinct)
-    by_size = sum(job.shape(better).matrix_weights > job.shape(worse).matrix_weights for better, worse in distinct)
-    return job.name, JOBS[job.name].steps_alone, f"{noise:.3f}", f"{len(distinct)} of {len(pairs)}", by_loss, by_size
+    guesses = job.inherited, job.adapted, lambda at: -job.shape(at).matrix_weights
+    right = (sum(guess(better) < guess(worse) for better, worse in distinct) for guess in guesses)
+    return job.name, f"{noise:.3f}", len(distinct), *(f"{each} ({each / max(len(distinct), 1):.0%})" for each in right)
 
 
 def main() -> None:
@@ -114,12 +126,14 @@ def main() -> None:
     runs = [*((at, 0) for at in range(SHAPES)), *((at, 1) for at in range(REPEATED))]
     for job in jobs:
         work_through([job.train])
-        work_through([*(partial(job.inherited, at) for at in range(SHAPES)), *(partial(job.alone, *r) for r in runs)])
-        rows = sorted((job.inherited(at), job.alone(at), str(job.shape(at))) for at in range(SHAPES))
-        print_table((job.name, "Inherited loss", "Alone"), ((shape, f"{a:.3f}", f"{b:.3f}") for a, b, shape in rows))
-    print_table(
-        ("Job", "Steps", "Noise", "Pairs that differ", "Ordered by inherited loss", "By size"), map(summary, jobs)
-    )
+        scorings = [partial(score, at) for score in (job.inherited, job.adapted) for at in range(SHAPES)]
+        work_through([*scorings, *(partial(job.alone, *each) for each in runs)])
+        rows = sorted((job.inherited(at), job.adapted(at), job.alone(at), str(job.shape(at))) for at in range(SHAPES))
+        print_table(
+            (job.name, "Inherited loss", "Adapted", "Alone"), ((row[3], *(f"{x:.3f}" for x in row[:3])) for row in rows)
+        )
+    headers = ("Job", "Noise", "Pairs that differ", "Ordered by inherited loss", "Once adapted", "By size")
+    print_table(headers, map(summary, jobs))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
-"""AutoTinyBERT's three claims and the four strategies, on WikiText-2 from random weights. It takes an hour."""
+"""Extracting a subnet against training it afresh, and the search strategies, on WikiText-2. It takes 40 minutes."""
 
 import itertools
-import random
 import statistics
 from dataclasses import replace
 from pathlib import Path
@@ -23,7 +22,7 @@ from tinysearch.training.loop import TrainerConfig, usual_rate
 from tinysearch.workdir import Workdir
 
 SUPERNET, CONVENTIONAL = "6-256-1024-4-256", Architecture.uniform(3, 128, 512, 2, 128)
-SUPERNET_MINUTES, SHAPE_MINUTES, ORDERED_SHAPES = 20, 3, 8
+SUPERNET_MINUTES, SHAPE_MINUTES = 20, 3
 STRATEGIES, SEEDS, TRIALS = ("refine", "evolution", "fast", "random"), 20, 24
 GRID_SHAPES, GRID_TOKENS = 300, 2000
 
@@ -97,7 +96,6 @@ def main() -> None:
     runs = {
         "searched, extracted": (searched, True),
         "searched, from scratch": (searched, False),
-        "conventional, extracted": (CONVENTIONAL, True),
     }
     print_table(
         ("Model", "Shape", "ms", "Steps", "Test loss"),
@@ -114,16 +112,6 @@ def main() -> None:
     )
 
     space = supernet.space_for(None, loaded.spec)
-    shapes = [space.draw(random.Random(index)) for index in range(ORDERED_SHAPES)]
-    losses = {each: (loaded.trainer.assess(loaded.shared, each).loss, result(each, False)["loss"]) for each in shapes}
-    sorted_losses = sorted(losses.items(), key=lambda each: each[1])
-    print_table(
-        ("Shape", "Inherited loss", "Loss trained alone", "Steps alone"),
-        ((each, f"{a:.3f}", f"{b:.3f}", result(each, False)["steps"]) for each, (a, b) in sorted_losses),
-    )
-    agreements = [(one[0] < two[0]) == (one[1] < two[1]) for one, two in itertools.combinations(losses.values(), 2)]
-    print(f"\nThe supernet orders {sum(agreements)} of {len(agreements)} pairs as training alone does.")
-
     with open_fleet(settings.select(DeviceConfig), loaded.text_lengths) as fleet:
         priced = PricedSpace(loaded.spec, space, fleet)
     grid, count = coarse_grid(priced, budget)

@@ -32,6 +32,7 @@ _WATCHED_SIZES, _WATCHED_TOKENS = (0.05, 0.15, 0.4), 3000
 _CALIBRATING_SHARE, _TRIAL_SHARE = 0.35, 0.1
 # With time for fewer steps than this, it is better spent on the winners themselves.
 _FEWEST_STEPS = 5000
+_DISTILLING_RATE_FACTOR = 3.0
 
 
 def train_or_reuse(workdir: Workdir, job: Job, allowance: Allowance, *, any_length: bool) -> tuple[Supernet, bool]:
@@ -106,7 +107,7 @@ def _train(supernet: Supernet, job: Job, allowance: Allowance, *, shares: bool) 
     if space:
         fit = partial(
             trainer.fit,
-            rate=trainer.config.learning_rate or usual_rate(largest.hidden),
+            rate=trainer.config.learning_rate or _rate_factor(job) * usual_rate(largest.hidden),
             draw=space.draw,
             watched=_watched(space),
         )
@@ -130,6 +131,11 @@ def _train(supernet: Supernet, job: Job, allowance: Allowance, *, shares: bool) 
         write_record(staging / RECORD, replace(prepared.record, seconds=seconds, history=history, races=solves))
         if space:
             save_checkpoint(staging, job.student, job.tokenizer, encoder, is_supernet=True)
+
+
+def _rate_factor(job: Job) -> float:
+    """In distillation, any layer may have to become the last, which is far from what it was pretrained to be."""
+    return _DISTILLING_RATE_FACTOR if job.problem.task_spec.task == "kd" and not job.student.from_random else 1.0
 
 
 def _refit_history(prepared: Prepared, samples: Sequence[Sample], space: Space) -> History:

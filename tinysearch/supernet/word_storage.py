@@ -14,8 +14,8 @@ from tinysearch.model.encoder import Encoder
 from tinysearch.supernet.loaded import LoadedSupernet, TaskSupernet
 from tinysearch.tasks import Outputs
 
-# Only a size limit gives fewer.
-_FEWEST_UNASKED = 2
+# Fewer can pass validation and still harm the words that it lacks, so only a size limit gives them.
+_FEWEST_UNASKED = 3
 # Signs and function words, which any text has.
 _ALWAYS_KNOWN = 64
 _MOST_SHIFT, _MOST_DROP = 0.02, 0.003
