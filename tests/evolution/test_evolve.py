@@ -13,10 +13,10 @@ from support import call, make_rows
 from tinysearch import Architecture, Attention, GraphAttention, Layer, parse_formula
 from tinysearch.architectures.mutation import places
 from tinysearch.config.clock import Allowance
+from tinysearch.evolution.fitting import MixerFitter
 from tinysearch.evolution.op_nas import Draw, Evolution, Priorities, Scored
 from tinysearch.evolution.pacing import Pacer
 from tinysearch.evolution.rounds import ChildTrainer
-from tinysearch.model.branches import Branches
 
 START = Architecture.uniform(2, 32, 32, 2, 16)
 
@@ -128,7 +128,7 @@ def test_training_that_harms_cannot_leave_a_winner_worse_than_the_start(workdir)
 
 
 def test_a_child_that_is_not_finite_costs_one_trial(plain_bert, corpus, tmp_path, monkeypatch):
-    usual, made = Branches.child, []
+    usual, made = MixerFitter.child, []
 
     def second_is_broken(store, architecture):
         made.append(child := usual(store, architecture))
@@ -136,7 +136,7 @@ def test_a_child_that_is_not_finite_costs_one_trial(plain_bert, corpus, tmp_path
             child.weights["0/ffn/in"].fill_(float("inf"))
         return child
 
-    monkeypatch.setattr(Branches, "child", second_is_broken)
+    monkeypatch.setattr(MixerFitter, "child", second_is_broken)
     options = {"objective": "mlm", "init": "random", "max_length": 16, "token_budget": 128}
     result = tinysearch.evolve(model=plain_bert, data=corpus, arch=START, trials=9, steps=2, **options)
     assert [trial.user_attrs["finite"] for trial in trials_in(tmp_path)] == [True, False, *[True] * 7]

@@ -234,6 +234,8 @@ def test_an_int8_export_works_and_says_what_is_wrong(browser, workdir, tmp_path)
         assert "model.onnx is not the file that was exported" in page.inner_text(".failed")
 
     tinysearch.export(**options)
+    assert (folder / "index.html").exists()
+    tinysearch.export(**options, overwrite=True)
     assert not (folder / "web").exists()
     assert not (folder / "index.html").exists()
 

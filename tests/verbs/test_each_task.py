@@ -262,7 +262,7 @@ def test_weights_of_another_shape_are_never_offered_to_transformers(workdir, cap
         (["--group", "author"], "no column 'author'"),
         (["--task", "regression", "--max-fpr", "1%"], "not regression"),
         (["--max-fpr", "1%", "--min-recall", "0.9"], "only one"),
-        (["--format", "tflite"], "'onnx' or 'hf'"),
+        (["--format", "tflite"], "'onnx', 'web' or 'hf'"),
     ],
 )
 def test_flags_that_do_not_suit_the_task_are_refused(refused, plain_bert, reviews, flags, phrase):

@@ -8,12 +8,12 @@ from itertools import islice
 from tinysearch.architectures import Architecture
 from tinysearch.config.clock import Allowance
 from tinysearch.errors import BudgetError, TinysearchError
+from tinysearch.evolution.fitting import MixerFitter
 from tinysearch.evolution.op_nas import Scored, attention_like
 from tinysearch.evolution.pacing import Pacer
 from tinysearch.evolution.resizing import Resizer
 from tinysearch.evolution.rounds import ChildTrainer
 from tinysearch.evolution.start import RESTART_CURE
-from tinysearch.model.branches import Branches
 from tinysearch.model.encoder import Encoder
 from tinysearch.progress import say
 from tinysearch.results import Candidate, Evolved, EvolveResult
@@ -58,7 +58,7 @@ class FinalRound:
 
 def hold_final(
     children: ChildTrainer,
-    store: Branches,
+    fitter: MixerFitter,
     history: Sequence[Scored],
     start: Architecture,
     resizer: Resizer | None,
@@ -69,7 +69,7 @@ def hold_final(
     shapes = unfinished.once("finalists", lambda: [each.written for each in _finalists(history, start, resizer)])
     steps = unfinished.once("final-steps", partial(pacer.steps_each, _FINAL_TRAININGS, allowance, _FINAL_FACTOR))
     # Later children inherit more, so the finalists all start again from the first store.
-    compete = partial(_compete, children, store, steps)
+    compete = partial(_compete, children, fitter, steps)
     finalists = sorted(map(compete, map(Architecture.from_written, shapes)), key=_merit, reverse=True)
     baseline = compete(_with_attention(finalists[0].arch if finalists else start))
     if baseline.score is None:
@@ -118,12 +118,12 @@ def _finalists(history: Sequence[Scored], start: Architecture, resizer: Resizer 
     return list(dict.fromkeys(filter(None, (*best, fitted(start)))))
 
 
-def _compete(children: ChildTrainer, store: Branches, steps: int, architecture: Architecture) -> Evolved:
+def _compete(children: ChildTrainer, fitter: MixerFitter, steps: int, architecture: Architecture) -> Evolved:
     def train() -> list[float] | None:
-        if (child := children.train_child(store, architecture, steps, "a finalist")) is None:
+        if (child := children.train_child(fitter, architecture, steps, "a finalist")) is None:
             return None
         # More training can harm a start that is well trained, which would let a worse model beat it.
-        both = ((children.trainer.assess(each, architecture), each) for each in (child, store.child(architecture)))
+        both = ((children.trainer.assess(each, architecture), each) for each in (child, fitter.child(architecture)))
         assessment, better = max(both, key=lambda each: each[0].merit)
         better.save(children.unfinished.checkpoint(f"finalist-{architecture.key}-done"))
         return list(assessment)

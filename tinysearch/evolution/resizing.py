@@ -27,6 +27,11 @@ class Resizer:
         shapes = [widened(child, widest, share) for share in _WIDER_SHARES]
         return self.predicted_to_fit(shapes[max(bisect_right(shapes, use(start), key=use) - 1, 0)])
 
+    def cost_of_mixers(self, start: Architecture, child: Architecture) -> float:
+        """The share of the budget that the child would take with the start's FFNs."""
+        layers = (replace(old, mixer=new.mixer) for old, new in zip(start.layers, child.layers, strict=True))
+        return self.timer.priced.use(replace(start, layers=tuple(layers)), self.precision, self.budget)
+
     def predicted_to_fit(self, architecture: Architecture, budget: Budget | None = None) -> Architecture | None:
         priced, shapes = self.timer.priced, [_thinned(architecture, share) for share in _SHARES]
         first = bisect_left(

@@ -1,21 +1,25 @@
 """Rounds of children that start from a shared store of weights, recorded in an Optuna study."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 import optuna
 import torch
+from pydantic import TypeAdapter
 
 from tinysearch.architectures import Architecture
 from tinysearch.config.clock import Allowance
-from tinysearch.evolution.op_nas import Child, Draw, Evolution, Scored
+from tinysearch.evolution.fitting import MixerFitter
+from tinysearch.evolution.op_nas import Child, Draw, Scored
 from tinysearch.evolution.pacing import Pacer
+from tinysearch.evolution.screening import Screen
 from tinysearch.model.branches import Branches
 from tinysearch.model.encoder import Encoder
 from tinysearch.progress import Progress, say
+from tinysearch.results import Arch
 from tinysearch.study.scoring import TRIAL_ROWS, TRIAL_TOKENS
 from tinysearch.training.history import Assessment
 from tinysearch.training.loop import Trainer
@@ -25,6 +29,9 @@ from tinysearch.workdir.tensor_files import load_arrays, save_arrays
 ROUND = 8
 
 _WORST_MERIT = -1e6
+# Of a round's time.
+_SCREENING_SHARE = 0.2
+_CHILDREN = TypeAdapter(list[tuple[Arch, tuple[Draw, ...], float | None]])
 
 
 @dataclass(frozen=True)
@@ -35,9 +42,9 @@ class ChildTrainer:
     rate: Callable[[Architecture], float]
     unfinished: Unfinished
 
-    def train_child(self, store: Branches, architecture: Architecture, steps: int, name: str) -> Encoder | None:
+    def train_child(self, fitter: MixerFitter, architecture: Architecture, steps: int, name: str) -> Encoder | None:
         """None if its loss does not stay finite."""
-        child, checkpoint = store.child(architecture), self.unfinished.checkpoint(f"{name}-{architecture.key}")
+        child, checkpoint = fitter.child(architecture), self.unfinished.checkpoint(f"{name}-{architecture.key}")
         allowance, rate = Allowance(steps=steps), self.rate(architecture)
         history = self.trainer.fit(f"Training {name}", child, allowance, rate=rate, watched=None, checkpoint=checkpoint)
         checkpoint.unlink(missing_ok=True)
@@ -47,7 +54,7 @@ class ChildTrainer:
         return self.trainer.assess(child, child.architecture, TRIAL_TOKENS, TRIAL_ROWS)
 
     def evolve(
-        self, study: optuna.Study, evolution: Evolution, store: Branches, pacer: Pacer, count: int, allowance: Allowance
+        self, study: optuna.Study, screen: Screen, store: Branches, pacer: Pacer, count: int, allowance: Allowance
     ) -> list[Scored]:
         """Until there are `count`. A round's children share a snapshot and a length, and its best is written back."""
         history = [_scored(trial) for trial in study.trials]
@@ -55,29 +62,40 @@ class ChildTrainer:
         if history:
             say(f"Evolving: carrying on from candidate {len(history)}.")
         with Progress("Evolving") as progress:
-            while (number := len(history)) < count and not (history and allowance.expired):
-                rounds = number // ROUND
+            for rounds in range(len(history) // ROUND, -(-count // ROUND)):
+                if len(history) < rounds * ROUND or (history and allowance.expired):
+                    break
                 if rounds > stored_rounds:
                     store, stored_rounds = self._written_back(store, history, rounds), rounds
-                seen = {evolution.start, *(each.architecture for each in history)}
-                if (born := evolution.child(number, history[: rounds * ROUND], seen)) is None:
-                    break
                 # Each round has new batches.
                 children = replace(self, trainer=self.trainer.with_seed(self.trainer.config.seed + 1 + rounds))
-                steps = self.unfinished.once(f"steps-{rounds}", partial(pacer.steps_each, count - number, allowance))
-                started = time.monotonic()
-                child = children.train_child(store, born.architecture, steps, f"candidate {number}")
-                assessed = self.assess(child) if child else None
-                if child:
-                    pacer.record(steps, time.monotonic() - started)
-                merit = assessed.merit if assessed and assessed.merit > _WORST_MERIT else None
-                others = [each.score for each in history[rounds * ROUND :] if each.score is not None]
-                if child and merit is not None and all(merit > other for other in others):
-                    child.save(self._child_path(number))
-                study.add_trial(_trial(born, assessed, merit))
-                history.append(Scored(*born, merit))
-                progress.update(len(history) / count, f"{len(history)} candidates")
+                earlier, left = history[: rounds * ROUND], count - rounds * ROUND
+                fitter = MixerFitter(store, _last_written(earlier) or screen.evolution.start, children.trainer)
+                screening = allowance.share(_SCREENING_SHARE * min(ROUND / left, 1))
+                choose = partial(_screened, screen, min(ROUND, left), earlier, fitter, screening)
+                chosen = _CHILDREN.validate_python(self.unfinished.once(f"children-{rounds}", choose))
+                steps = self.unfinished.once(f"steps-{rounds}", partial(pacer.steps_each, left, allowance))
+                for born in map(Child._make, chosen[len(history) - len(earlier) :]):
+                    if history and allowance.expired:
+                        break
+                    history.append(children._tried(study, born, fitter, steps, pacer, history))
+                    progress.update(len(history) / count, f"{len(history)} candidates")
         return history
+
+    def _tried(
+        self, study: optuna.Study, born: Child, fitter: MixerFitter, steps: int, pacer: Pacer, history: list[Scored]
+    ) -> Scored:
+        number, started = len(history), time.monotonic()
+        child = self.train_child(fitter, born.architecture, steps, f"candidate {number}")
+        assessed = self.assess(child) if child else None
+        if child:
+            pacer.record(steps, time.monotonic() - started)
+        merit = assessed.merit if assessed and assessed.merit > _WORST_MERIT else None
+        others = [each.score for each in history[number // ROUND * ROUND :] if each.score is not None]
+        if child and merit is not None and all(merit > other for other in others):
+            child.save(self._child_path(number))
+        study.add_trial(_trial(born, assessed, merit))
+        return Scored(*born, merit)
 
     def _stored(self, first: Branches) -> tuple[Branches, int]:
         if not (path := self.unfinished.checkpoint("store")).exists():
@@ -88,8 +106,7 @@ class ChildTrainer:
 
     def _written_back(self, store: Branches, history: list[Scored], rounds: int) -> Branches:
         numbers = range((rounds - 1) * ROUND, rounds * ROUND)
-        if finite := [(merit, -number) for number in numbers if (merit := history[number].score) is not None]:
-            best = -max(finite)[1]
+        if (best := _best_of_round(history, rounds - 1)) is not None:
             child = Encoder.load(self._child_path(best), store.spec, history[best].architecture, self._cure)
             store = store.with_child(child.to(self.trainer.accelerator.device))
         arrays = {name: weight.cpu().numpy() for name, weight in store.weights.items()}
@@ -104,6 +121,22 @@ class ChildTrainer:
     @property
     def _cure(self) -> str:
         return f"Delete {self.unfinished.folder} and repeat the command, which starts the evolution again."
+
+
+def _best_of_round(history: Sequence[Scored], number: int) -> int | None:
+    places = range(number * ROUND, (number + 1) * ROUND)
+    finite = [(merit, -place) for place in places if (merit := history[place].score) is not None]
+    return -max(finite)[1] if finite else None
+
+
+def _last_written(history: Sequence[Scored]) -> Architecture | None:
+    """The one whose weights the store holds after these rounds."""
+    winners = (_best_of_round(history, number) for number in reversed(range(len(history) // ROUND)))
+    return next((history[place].architecture for place in winners if place is not None), None)
+
+
+def _screened(screen: Screen, count: int, history: list[Scored], fitter: MixerFitter, allowance: Allowance) -> object:
+    return _CHILDREN.dump_python([(*each,) for each in screen.best(count, history, fitter, allowance)], mode="json")
 
 
 def _trial(child: Child, assessed: Assessment | None, merit: float | None) -> optuna.trial.FrozenTrial:

@@ -8,18 +8,18 @@ import torch
 from tinysearch.architectures import Architecture
 from tinysearch.config.clock import Allowance
 from tinysearch.errors import BudgetError, InputError
+from tinysearch.evolution.fitting import MixerFitter
 from tinysearch.evolution.pacing import FEWEST_STEPS
 from tinysearch.evolution.resizing import Resizer, widened
 from tinysearch.evolution.rounds import ChildTrainer
-from tinysearch.model.branches import Branches
 from tinysearch.model.encoder import Encoder, corner
 from tinysearch.results import SearchResult
 from tinysearch.supernet.loaded import LoadedSupernet, holding
 from tinysearch.workdir import Unfinished
 
 _USUAL_STEPS = 40
-# Evolved layers train more slowly than the start, by which the steps are planned.
-_PLANNED_SHARE = 0.8
+# Evolved layers train more slowly than the start, by which the steps are planned, and screening takes time too.
+_PLANNED_SHARE = 0.7
 _TIMED_STEPS = 4
 RESTART_CURE = "Delete its folder and repeat the command."
 
@@ -68,7 +68,7 @@ def first_weights(loaded: LoadedSupernet, start: Architecture, unfinished: Unfin
 
 
 def affordable_steps(
-    children: ChildTrainer, store: Branches, start: Architecture, count: int, allowance: Allowance
+    children: ChildTrainer, fitter: MixerFitter, start: Architecture, count: int, allowance: Allowance
 ) -> int:
     """For each candidate, so that all of them fit the time."""
     if allowance.deadline is None:
@@ -76,7 +76,7 @@ def affordable_steps(
     seconds = []
     for steps in (1, 1, 1 + _TIMED_STEPS):
         started = time.monotonic()
-        children.assess(children.train_child(store, start, steps, "the start") or store.child(start))
+        children.assess(children.train_child(fitter, start, steps, "the start") or fitter.child(start))
         seconds.append(time.monotonic() - started)
     each_step, each_child = (
         max(seconds[2] - seconds[1], 1e-3) / _TIMED_STEPS,

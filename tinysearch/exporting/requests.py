@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from tinysearch.errors import InputError
-from tinysearch.graph.builder import build_graph
+from tinysearch.graph.builder import build_graph, fits_in_a_file
 from tinysearch.problem.networks import OwnNetwork
 from tinysearch.results import RequestLatency
 from tinysearch.runtime.folder import Folder
@@ -59,7 +59,7 @@ def time_teachers_requests(loaded: TaskSupernet, threads: int) -> RequestLatency
     except InputError:
         return None
     own = teacher.network.encoder if isinstance(teacher.network, OwnNetwork) else None
-    if own:
+    if own and fits_in_a_file(own.spec, own.architecture, "fp32"):
         teacher = replace(
             teacher, network=lone_runner(build_graph(own.spec, own.architecture, own.arrays(), "fp32"), threads)
         )

@@ -35,12 +35,17 @@ class Branches:
 
     def child(self, architecture: Architecture) -> Encoder:
         """A subnet that owns its weights."""
+        return Encoder(self.spec, architecture, self.cut(architecture))
+
+    def cut(self, architecture: Architecture, prefix: str = "") -> dict[str, Tensor]:
+        """Copies of a subnet's weights whose names begin so."""
         weights = {}
         for name, shape in weight_shapes(self.spec, architecture).items():
-            block, is_joined, end = name.partition("/qkv")
-            whole = torch.stack([self.weights[f"{block}/{each}{end}"] for each in "QKV"], 1) if is_joined else None
-            weights[name] = corner(self.weights[name] if whole is None else whole, shape).contiguous().clone()
-        return Encoder(self.spec, architecture, weights)
+            if name.startswith(prefix):
+                block, is_joined, end = name.partition("/qkv")
+                whole = torch.stack([self.weights[f"{block}/{each}{end}"] for each in "QKV"], 1) if is_joined else None
+                weights[name] = corner(self.weights[name] if whole is None else whole, shape).contiguous().clone()
+        return weights
 
     def with_child(self, child: Encoder) -> "Branches":
         """The store with this child's weights written back."""

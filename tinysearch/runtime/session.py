@@ -50,7 +50,8 @@ class Runner:
         options.intra_op_num_threads = threads
         options.add_session_config_entry("session.force_spinning_stop", "1")
         # It keeps 8-bit weights exact, but makes int8 half as slow again even on a CPU that has no need of it.
-        options.add_session_config_entry("session.x64quantprecision", str(int(weight_bits == 8 and saturates(flushes))))
+        is_needed = device == "cpu" and weight_bits == 8 and saturates(flushes)
+        options.add_session_config_entry("session.x64quantprecision", str(int(is_needed)))
         options.add_session_config_entry("session.set_denormal_as_zero", str(int(flushes)))
         self.threads, self._runs_at_once = (
             threads,

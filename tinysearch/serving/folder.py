@@ -271,7 +271,5 @@ class Export:
 
 def _is_sound_text(path: Path) -> bool:
     with suppress(ValueError):
-        return path.suffix in (".md", ".txt", ".html") or (
-            path.suffix == ".json" and json.loads(path.read_bytes()) is not None
-        )
+        return path.suffix == ".md" or (path.suffix == ".json" and json.loads(path.read_bytes()) is not None)
     return False

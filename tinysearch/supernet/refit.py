@@ -132,14 +132,18 @@ class _Solver:
 
     def _stakes(self, block: str) -> Tensor:
         stakes = self._real([each.stakes[block] for each in self._samples])
-        tempered = (stakes / stakes.mean().clamp_min(1e-30) + _LEAST_STAKE).sqrt()
-        return tempered / tempered.sum()
+        shares = tempered(stakes, stakes.mean().clamp_min(1e-30))
+        return shares / shares.sum()
 
     def _real(self, batches: Iterable[Tensor]) -> Tensor:
         """The tokens that are no padding, and that the subnet's stream still holds."""
         length = (stream.shape[1] for stream in self._streams)
         each = zip(batches, self._samples, length, strict=True)
         return torch.cat([batch[:, :count][sample.mask[:, :count]] for batch, sample, count in each]).float()
+
+
+def tempered(stakes: Tensor, mean: Tensor) -> Tensor:
+    return (stakes / mean + _LEAST_STAKE).sqrt()
 
 
 def regress(given: Tensor, wanted: Tensor, stakes: Tensor, prior: Tensor) -> tuple[Tensor, Tensor]:

@@ -12,10 +12,12 @@ from tinysearch.config.clock import Allowance
 from tinysearch.config.settings import SERVING_SETTINGS, WINNER_SETTINGS, Settings
 from tinysearch.errors import InputError
 from tinysearch.evolution.final import FINAL_COST, FinalRound, hold_final, keep_weights
+from tinysearch.evolution.fitting import MixerFitter
 from tinysearch.evolution.op_nas import Evolution
 from tinysearch.evolution.pacing import Pacer
 from tinysearch.evolution.resizing import Resizer
 from tinysearch.evolution.rounds import ChildTrainer
+from tinysearch.evolution.screening import Screen
 from tinysearch.evolution.start import affordable_steps, choose_start, first_weights
 from tinysearch.model.branches import Branches
 from tinysearch.profiling.devices import DeviceConfig, open_fleet, shape_of
@@ -47,24 +49,28 @@ def evolve(workdir: Workdir, settings: Settings, allowance: Allowance) -> Evolve
         allowance.share(_PREPARING_SHARE).deadline, settings.steps and _USUAL_CANDIDATES * settings.steps // 4
     )
     supernet = supernet_or_model(workdir, settings, preparing, may_skip=True)
-    loaded = load_supernet(supernet, settings.select(TrainerConfig), settings.stated)
     searched = _searched(supernet, settings)
-    with _limits(loaded, searched, settings, allowance.share(_PROFILE_SHARE)) as resizer:
+    loaded = load_supernet(supernet, settings.select(TrainerConfig), settings.stated).of_winner(searched)
+    with _limits(supernet, loaded, searched, settings, allowance.share(_PROFILE_SHARE)) as resizer:
         unfinished = _unfinished(supernet, searched, resizer, settings)
         written = unfinished.once("start", lambda: choose_start(loaded, settings.arch, searched, resizer).written)
         say(f"Evolving the mixers of {(start := Architecture.from_written(written))}, on {loaded.accelerator}.")
         widest = first_weights(loaded, start, unfinished, may_widen=resizer is not None)
         store, children = Branches.of(widest), ChildTrainer(loaded.trainer, partial(further_rate, loaded), unfinished)
+        first = MixerFitter(store, start, loaded.trainer)
         count = settings.trials if "trials" in settings.stated else _USUAL_CANDIDATES
         evolving = allowance.share(count / (count + FINAL_COST))
         study = _open_study(supernet, unfinished)
         steps = unfinished.once(
-            "steps", lambda: settings.steps or affordable_steps(children, store, start, count, evolving)
+            "steps", lambda: settings.steps or affordable_steps(children, first, start, count, evolving)
         )
         admit = partial(resizer.in_place_of, start, widest.architecture) if resizer else lambda each: each
         pacer = Pacer(steps, are_fixed=bool(settings.steps))
-        history = children.evolve(study, Evolution(start, settings.seed, admit), store, pacer, count, evolving)
-        final = hold_final(children, store, history, start, resizer, pacer, allowance)
+        cost = partial(resizer.cost_of_mixers, start) if resizer else lambda _: 0.0
+        history = children.evolve(
+            study, Screen(Evolution(start, settings.seed, admit), cost), store, pacer, count, evolving
+        )
+        final = hold_final(children, first, history, start, resizer, pacer, allowance)
         keep_weights(loaded, final.winner, unfinished)
         _winners(loaded, final, searched, resizer, settings).save(supernet)
     unfinished.end()
@@ -74,18 +80,13 @@ def evolve(workdir: Workdir, settings: Settings, allowance: Allowance) -> Evolve
 def _searched(supernet: Supernet, settings: Settings) -> SearchResult | None:
     """The last search's winner, unless another start or another budget is asked for."""
     winners, limits = None if settings.arch else Winners.of(supernet), settings.select(BudgetConfig)
-    # Another start's winner cannot be cut from this supernet.
-    results = (
-        [each for each in winners.results if each.arch.layers and supernet.of_winner(each) == supernet]
-        if winners
-        else []
-    )
+    results = [each for each in winners.results if each.arch.layers] if winners else []
     return next((each for each in results if not limits.has_limit or each.budget == limits.names[0]), None)
 
 
 @contextmanager
 def _limits(
-    loaded: LoadedSupernet, searched: SearchResult | None, settings: Settings, allowance: Allowance
+    lead: Supernet, loaded: LoadedSupernet, searched: SearchResult | None, settings: Settings, allowance: Allowance
 ) -> Iterator[Resizer | None]:
     """The budget that is given, or else the search's, with its devices ready to time."""
     supernet, limits = loaded.supernet, settings.select(BudgetConfig)
@@ -100,7 +101,7 @@ def _limits(
     with open_fleet(settings.select(DeviceConfig), loaded.text_lengths) as fleet:
         settings.remember(SERVING_SETTINGS)
         if limits.has_limit or not searched:
-            budget = read_budgets(limits, supernet.student.teacher_shape, fleet)[0]
+            budget = read_budgets(limits, lead.student.teacher_shape, fleet)[0]
         elif len(searched.devices) == len(fleet):
             multiples = tuple((each.budget_ms or 1) / (searched.budget_ms or 1) for each in searched.devices)
             budget = Budget(searched.budget, searched.budget_ms, searched.max_size_bytes, multiples)
@@ -146,7 +147,6 @@ def _winners(
     result = search_result(resizer.budget, [finalist], [], resizer.timer.priced, loaded.supernet.workdir)
     result = replace(result, metric=loaded.supernet.record.metric, teacher_score=loaded.teacher_score("valid"))
     if searched:
-        result = replace(
-            result, vocab_size=searched.vocab_size, max_drop=searched.max_drop if searched.budget_ms else None
-        )
+        same = named(searched, "vocab_size student supernet")
+        result = replace(result, **same, max_drop=searched.max_drop if searched.budget_ms else None)
     return Winners((result,), settings.remembered(WINNER_SETTINGS))
