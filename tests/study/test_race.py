@@ -194,3 +194,13 @@ def test_a_worker_of_a_shared_study_races_in_a_folder_of_its_own(lead, plain_ber
     monkeypatch.setattr(Race, "_train", lambda self, *rest: folders.add(self.unfinished.folder) or real(self, *rest))
     assert tinysearch.search(students=str(plain_bert), storage="sqlite:///study.db", **QUICK).race
     assert [each.absolute().is_relative_to(lead.supernet.workdir.root) for each in folders] == [False]
+
+
+def test_evolve_starts_from_another_starts_winner(lead, plain_bert, monkeypatch, capsys):
+    favouring(monkeypatch, lambda each: each.loaded.supernet.record.lead_key and each.timed.arch.layers)
+    found = tinysearch.search(students=str(plain_bert), **QUICK)
+    evolved = tinysearch.evolve(trials=2, steps=2, probes=12)
+    assert f"Evolving the mixers of {found.arch}" in capsys.readouterr().err
+    assert evolved.score >= found.score - 0.02
+    result = tinysearch.export()
+    assert (result.student, result.arch) == (plain_bert.name, evolved.arch)
