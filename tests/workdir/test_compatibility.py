@@ -12,8 +12,8 @@ import tinysearch
 from support import call
 from tinysearch import InputError
 from tinysearch.profiling.pricing import Profile
+from tinysearch.runtime.formats import FORMAT_VERSION
 from tinysearch.workdir import Workdir
-from tinysearch.workdir.records import FORMAT_VERSION
 from tinysearch_latency import LookupTable
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"

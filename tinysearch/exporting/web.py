@@ -10,11 +10,10 @@ from tinysearch.errors import InputError
 from tinysearch.exporting.web_tokenizer import character_classes, require_web_tokenizer, template
 from tinysearch.profiling.npm import RUNTIME, TOKENIZERS, installed
 from tinysearch.runtime.session import Runner
-from tinysearch.serving.folder import Manifest
+from tinysearch.serving.folder import PAGE, Manifest
 from tinysearch.tasks import TaskSpec, task_for
 from tinysearch.tokenization import cutting_at, encode
 
-_PAGE = "index.html"
 _NOTICE = "NOTICE.txt"
 # In the order of each package's files. Not every server knows that .mjs is JavaScript.
 _BORROWED = {
@@ -50,7 +49,7 @@ def web_files(manifest: Manifest, model: bytes, tokenizer: Tokenizer) -> dict[st
         "checks": _checks(manifest, model, tokenizer),
     }
     files["settings.json"] = f"{json.dumps(settings)}\n".encode()
-    return {name if name == _PAGE else f"web/{name}": files[name] for name in sorted(files)}
+    return {name if name == PAGE else f"web/{name}": files[name] for name in sorted(files)}
 
 
 def _checks(manifest: Manifest, model: bytes, tokenizer: Tokenizer) -> dict[str, object]:

@@ -13,6 +13,7 @@ from typing import Any
 from tokenizers import Tokenizer, normalizers, pre_tokenizers
 
 from tinysearch.errors import InputError
+from tinysearch.runtime.tokenizer import second_start
 from tinysearch.tokenization import cutting_at
 
 # Those that page/normalizers.js and page/tokens.js apply.
@@ -46,7 +47,7 @@ def require_web_tokenizer(tokenizer: Tokenizer) -> None:
 def template(tokenizer: Tokenizer, text_count: int) -> list[dict[str, int | None]]:
     """The special tokens of a row, and where each of its texts goes, as the post-processor is seen to put them."""
     row = cutting_at(tokenizer, None).encode(string.printable, string.printable if text_count == 2 else None)
-    second = row.type_ids.index(1) if 1 in row.type_ids else len(row)
+    second = second_start(row)
     parts: list[dict[str, int | None]] = []
     for place, (token, text) in enumerate(zip(row.ids, row.sequence_ids, strict=True)):
         if text is None or not parts or parts[-1]["text"] != text:

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Collection
 
+from tinysearch.graph.dialect import CPU_PROVIDERS
 from tinysearch.profiling.latencies import describe_latency, describe_requests
 from tinysearch.serving.folder import BATCH_NOTE, PACKAGE, REQUIREMENTS, SERVER_REQUIREMENTS, Manifest
 from tinysearch.tasks import task_for
@@ -35,7 +36,7 @@ def model_card(manifest: Manifest, formats: Collection[str] = ()) -> str:
     spec, example = manifest.goal, '("the first text", "the second text")' if is_pair else '"your text here"'
     task = None if spec.is_general else task_for(spec)
     # Python has no provider for WebAssembly.
-    device = "" if manifest.serving.device in ("cpu", "wasm") else manifest.serving.device
+    device = "" if manifest.serving.device in CPU_PROVIDERS else manifest.serving.device
     snippet = _SNIPPET.format(
         package=PACKAGE,
         device=device and f", device={json.dumps(device)}",

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from .errors import InputError
+from .formats import FORMAT_VERSION
 from .spec import Cutoff, TaskSpec
 from .tokenizer import Splitter, splitter_of
 
@@ -16,8 +17,6 @@ MODEL = "model.onnx"
 TOKENIZER = "tokenizer.json"
 MANIFEST = "tinysearch.json"
 CURE = "Write it again with `tinysearch export --overwrite`."
-# The newest that can be read. A file states the oldest that describes it, so that older versions still open an export.
-FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -81,11 +80,14 @@ class Folder:
             splitter = splitter_of((content := path.read_bytes()).decode(), self.max_length)
         except Exception as error:  # tokenizers raises nothing narrower
             raise InputError(f"{path} is missing or damaged. {CURE}") from error
+        self.check_tokenizer(content)
+        return splitter
+
+    def check_tokenizer(self, content: bytes) -> None:
         if self._has_changed(TOKENIZER, content):
             logging.getLogger("tinysearch").warning(
-                "%s has changed since the export, so its scores may not hold. %s", path, CURE
+                "%s has changed since the export, so its scores may not hold. %s", self.path / TOKENIZER, CURE
             )
-        return splitter
 
     def _has_changed(self, name: str, content: bytes) -> bool:
         return name in self.digests and self.digests[name] != hashlib.sha256(content).hexdigest()

@@ -53,10 +53,8 @@ class Runner:
         is_needed = device == "cpu" and weight_bits == 8 and saturates(flushes)
         options.add_session_config_entry("session.x64quantprecision", str(int(is_needed)))
         options.add_session_config_entry("session.set_denormal_as_zero", str(int(flushes)))
-        self.threads, self._runs_at_once = (
-            threads,
-            max(1, (cores or usable_cores()) // threads) if device == "cpu" else 1,
-        )
+        self.threads = threads
+        self._runs_at_once = max(1, (cores or usable_cores()) // threads) if device == "cpu" else 1
         self._session = _session(model, options, device)
         self._input_names = [value.name for value in self._session.get_inputs()]
         names = [value.name for value in self._session.get_outputs()]
@@ -75,10 +73,10 @@ class Runner:
         groups = [rows[start : start + batch_size] for start in range(0, len(rows), batch_size)]
         return in_row_order(self._outputs(tokens, groups, progress))
 
-    def run_by_length(self, tokens: Tokens, progress: Progress | None = None) -> Outputs:
+    def run_by_length(self, tokens: Tokens) -> Outputs:
         """Outputs for every row, in the batches that run fastest."""
         groups = group_by_length(np.arange(len(tokens)), tokens.lengths, _TOKENS)
-        return in_row_order(self._outputs(tokens, groups, progress))
+        return in_row_order(self._outputs(tokens, groups, None))
 
     def _run(self, inputs: dict[str, Indices]) -> Floats:
         outputs: list[Floats] = self._session.run(

@@ -42,7 +42,7 @@ class Splitter(ABC):
             rows, at_limit = [self._as_read(row) for row in texts[start : start + _CHUNK_ROWS]], []
             for row, encoding in zip(rows, self._encode(rows, limit), strict=True):
                 ids.append(np.array(encoding.ids, np.int32))
-                second_starts.append(_second_start(encoding))
+                second_starts.append(second_start(encoding))
                 if len(encoding) == limit:
                     at_limit.append(row)
             if limit and at_limit:
@@ -91,7 +91,7 @@ class SplitterV0(Splitter):
             owners, last = [-1 if each is None else each for each in encoding.sequence_ids], len(row) - 1
             pairs = zip(encoding.offsets, owners, strict=True) if with_offsets else ()
             offsets = [each for each, owner in pairs if owner == last]
-            yield Uncut(np.array(encoding.ids, np.int32), _second_start(encoding), np.array(owners, np.int64), offsets)
+            yield Uncut(np.array(encoding.ids, np.int32), second_start(encoding), np.array(owners, np.int64), offsets)
 
     def _cutting_at(self, limit: int | None) -> Tokenizer:
         if limit not in self._by_limit:
@@ -123,7 +123,7 @@ class SplitterV1(Splitter):
             counts = {-1: 1, 0: len(whole) - len(last) - template.count(-1), len(row) - 1: len(last)}
             owners = np.repeat(template, [counts[each] for each in template])
             offsets = self._aligner.offsets(row[-1], self._compiled.decode_tokens(last)) if with_offsets else []
-            yield Uncut(np.array(whole.ids, np.int32), _second_start(whole), owners, offsets)
+            yield Uncut(np.array(whole.ids, np.int32), second_start(whole), owners, offsets)
 
     @cached_property
     def _templates(self) -> list[list[int]]:
@@ -163,6 +163,6 @@ def _cut_at(tokenizer: Tokenizer, max_length: int | None) -> Tokenizer:
     return tokenizer
 
 
-def _second_start(encoding: Any) -> int:
+def second_start(encoding: Any) -> int:
     types: list[int] = encoding.type_ids
     return types.index(1) if 1 in types else len(types)

@@ -14,7 +14,7 @@ from tokenizers import Tokenizer
 from tinysearch.architectures import ModelSpec, Precision
 from tinysearch.dataset.columns import Columns
 from tinysearch.errors import InputError
-from tinysearch.progress import say, warn
+from tinysearch.progress import say
 from tinysearch.results import Arch, Baseline, Latency, RequestLatency
 from tinysearch.runtime.folder import CURE, TOKENIZER, Folder, require_manifest
 from tinysearch.runtime.folder import MANIFEST as MANIFEST
@@ -264,8 +264,7 @@ class Export:
     @property
     def tokenizer(self) -> Tokenizer:
         tokenizer = read_tokenizer(path := self.folder / TOKENIZER, CURE)
-        if self.manifest.digests.get(path.name, found := digest(path.read_bytes())) != found:
-            warn(f"{path} has changed since the export, so its scores may not hold. {CURE}")
+        self.for_serving.check_tokenizer(path.read_bytes())
         return cutting_at(tokenizer, self.manifest.max_length)
 
 

@@ -135,13 +135,10 @@ class Race:
         allowance = Allowance.starting_now(seconds).or_else(
             usual_steps=steps, most_steps=max(trainer.steps_in(_MOST_EPOCHS), steps)
         )
-        title, rate = (
-            f"Racing {loaded.supernet.student.model} at depth {len(shape.layers)}",
-            further_rate(loaded, shape),
-        )
+        title = f"Racing {loaded.supernet.student.model} at depth {len(shape.layers)}"
         with self._rounded(entrant, subnet):
             trainer = trainer.with_seed(trainer.config.seed + 1 + number)
-            history = trainer.fit(title, subnet, allowance, rate=rate, watched=None)
+            history = trainer.fit(title, subnet, allowance, rate=further_rate(loaded, shape), watched=None)
         subnet = subnet if history.stayed_finite else self._weights(entrant, number)
         subnet.save(self.unfinished.checkpoint(f"{entrant.name}-after-{number + 1}"))
         return *self._judged(entrant, subnet), history.steps

@@ -7,10 +7,9 @@ from typing import TypeVar
 from pydantic import TypeAdapter, ValidationError
 
 from tinysearch.errors import InputError
+from tinysearch.runtime.formats import FORMAT_VERSION
 from tinysearch.workdir.writing import atomic
 
-# The newest that can be read. A file states the oldest that describes it, so that older versions still open an export.
-FORMAT_VERSION = 2
 T = TypeVar("T")
 
 
