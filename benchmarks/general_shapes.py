@@ -1,9 +1,11 @@
 """AutoTinyBERT's promise: at one latency, a searched general model fine-tunes better than one of the usual shape.
 
-It reuses the `kd` supernet of ordering.py. The search needs a quiet machine; processes can share what follows it.
+It reuses the `kd-refit` job of ordering.py. The search needs a quiet machine; processes can share what follows it.
 """
 
+import math
 import statistics
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -17,16 +19,26 @@ from tinysearch.graph.builder import build_probe
 
 CONVENTIONAL = Architecture.uniform(4, 192, 768, 12, 192)
 TASKS, SEEDS = ("sst2", "mrpc", "stsb"), 3
+TIMINGS, LEVEL = 7, 1.02
+SCORED_ON, SCORED_TRIALS = ("sst2", "stsb"), 16
 FURTHER_STEPS, TUNING_STEPS = 800, 500
 
 
-def search(job: Job) -> dict[str, Any]:
+def search(job: Job, *fitness: object) -> dict[str, Any]:
     """With no headroom, so that the budget is the conventional shape's own latency."""
-    budget = tinysearch.bench(arch=CONVENTIONAL, precision="fp32", workdir=job.workdir).measured_ms
-    flags = ("--latency", f"{budget:.3f}ms", "--headroom", "0%", "--precision", "fp32")
+    timings = (tinysearch.bench(arch=CONVENTIONAL, precision="fp32", workdir=job.workdir) for _ in range(TIMINGS))
+    budget = min(each.measured_ms or math.inf for each in timings)
+    flags = ("--latency", f"{budget:.3f}ms", "--headroom", "0%", "--precision", "fp32", *fitness)
     found = Architecture.from_json(command("search", "--workdir", job.workdir, *flags)["arch"])
-    graphs = [build_probe(job.loaded.spec, each, "fp32") for each in (found, CONVENTIONAL)]
-    return {"arch": found.written, "ms": time_in_turns(graphs)}
+    # The machine's speed drifts, so the FFNs are thinned until the two are level when timed in turns.
+    while (latency := relative_latency(job, found)) > LEVEL:
+        found = replace(found, layers=tuple(replace(each, ffn=int(0.95 * each.ffn) // 4 * 4) for each in found.layers))
+    return {"arch": found.written, "latency": latency}
+
+
+def relative_latency(job: Job, shape: Architecture) -> float:
+    ours, theirs = time_in_turns([build_probe(job.loaded.spec, each, "fp32") for each in (shape, CONVENTIONAL)])
+    return ours / theirs
 
 
 def glue(model: str, data_dir: Path, seed: int) -> dict[str, float]:
@@ -41,10 +53,16 @@ def main() -> None:
     parser = make_parser(__doc__, "ordering")
     parser.add_argument("--search-only", action="store_true", help="stop before the trainings that can be shared")
     arguments = parser.parse_args()
-    job = Job("kd", store := Store(arguments.out), arguments.data_dir)
+    job = Job("kd-refit", store := Store(arguments.out), arguments.data_dir)
     job.train()
-    found = store.once("kd search", search, job)
-    shapes = {"searched": Architecture.from_written(found["arch"]), "conventional": CONVENTIONAL}
+    files = ",".join(str(arguments.data_dir / task / "train.tsv") for task in SCORED_ON)
+    searches = {
+        "by loss": ("--trials", 2 * SCORED_TRIALS),
+        "by tasks": ("--score-on", files, "--trials", SCORED_TRIALS),
+    }
+    found = {"conventional": {"arch": CONVENTIONAL.written, "latency": 1.0}}
+    found |= {name: store.once(f"kd search {name}", search, job, *flags) for name, flags in searches.items()}
+    shapes = {name: Architecture.from_written(str(each["arch"])) for name, each in found.items()}
     if arguments.search_only:
         return
 
@@ -58,11 +76,13 @@ def main() -> None:
 
     work_through([partial(scores, name, seed) for seed in range(SEEDS) for name in shapes])
     rows = []
-    for (name, shape), ms in zip(shapes.items(), found["ms"], strict=True):
+    for name, shape in shapes.items():
         runs = [scores(name, seed) for seed in range(SEEDS)]
         by_task = (f"{statistics.fmean(run[task] for run in runs):.3f}" for task in TASKS)
         by_seed = ", ".join(f"{statistics.fmean(run.values()):.3f}" for run in runs)
-        rows.append((name, shape, f"{ms:.2f} ms", f"{-general(name)['score']:.3f}", *by_task, by_seed))
+        rows.append(
+            (name, shape, f"{found[name]['latency']:.2f}x", f"{-general(name)['score']:.3f}", *by_task, by_seed)
+        )
     print_table(("Shape", "", "Latency", "Distillation loss", *TASKS, "Their mean, by seed"), rows)
 
 

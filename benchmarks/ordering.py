@@ -30,6 +30,7 @@ class Rules(NamedTuple):
 
 
 JOBS = {
+    "kd-refit": Rules(("--model", MINILM, "--objective", "kd"), 250),
     "kd": Rules(("--model", MINILM, "--objective", "kd", "--steps", 3000), 250),
     "random": Rules(
         ("--model", BERT_TINY, "--objective", "mlm", "--init", "random", "--arch", "6-256-1024-4-256", "--steps", 3000),
@@ -52,6 +53,11 @@ class Job:
     def workdir(self) -> Path:
         return self.store.folder / self.name
 
+    @property
+    def start(self) -> str:
+        """Jobs with one start share their trainings alone."""
+        return self.name.partition("-")[0]
+
     def train(self) -> None:
         text = self.data_dir / "wikitext2"
         flags: tuple[object, ...] = (
@@ -73,7 +79,7 @@ class Job:
     def shape(self, number: int) -> Architecture:
         """A random one of the paper's space."""
         supernet, rng = self.loaded.supernet, random.Random(number)
-        name = "kd" if self.name == "kd" else "mlm"
+        name = "kd" if self.start == "kd" else "mlm"
         return space_named(name, self.loaded.spec, supernet.space.largest, trained_in=supernet.record.space).draw(rng)
 
     def inherited(self, number: int) -> float:
@@ -91,14 +97,13 @@ class Job:
         return float(self.store.once(f"{self.name} {number} adapted", lambda: loss(self.shape(number))))
 
     def alone(self, number: int, seed: int = 0) -> float:
-        return float(self.store.once(f"{self.name} {number} alone {seed}", self._train_alone, number, seed))
+        return float(self.store.once(f"{self.start} {number} alone {seed}", self._train_alone, number, seed))
 
     def _train_alone(self, number: int, seed: int) -> float:
         """From the weights that the supernet began with, so nothing that it learnt or solved is shared."""
         loaded, shape = self.loaded, self.shape(number)
-        subnet = (
-            loaded.pretrained.randomised(shape, seed) if self.name == "random" else loaded.pretrained.extract(shape)
-        )
+        whole = loaded.pretrained
+        subnet = whole.randomised(shape, seed) if self.name == "random" else loaded.sliced(whole, shape)
         return self._trained(subnet, JOBS[self.name].steps_alone, 1 + seed)
 
     def _trained(self, subnet: Encoder, steps: int, seed: int) -> float:

@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,7 @@ from tinysearch.model.heads import HEAD_KINDS
 from tinysearch.model.pretrained import load_pretrained
 from tinysearch.problem.records import Rows
 from tinysearch.supernet import calibration
-from tinysearch.supernet.calibration import calibrate, error_curves
+from tinysearch.supernet.calibration import calibrate, error_curves, task_rows
 from tinysearch.supernet.job import JobConfig
 from tinysearch.supernet.probe import fit_probe, read_frozen, tune_last_layer
 from tinysearch.supernet.refit import refit, regress
@@ -39,7 +40,7 @@ def texts(count, seed):
 
 def samples_of(whole, folder="states", rows=400):
     given = Rows(Examples(texts(rows, 0), None), NONE, NONE, [], 0)
-    return calibrate(Path(folder), whole, given, (TOKENIZER, TWO_CLASSES), CPU, Allowance())
+    return calibrate(Path(folder), whole, partial(task_rows, given, TOKENIZER, TWO_CLASSES), CPU, Allowance())
 
 
 def random_model(family="bert", head="SequenceClassification"):

@@ -65,6 +65,11 @@ class Head:
     scale: float = 1.0
     unit_length: bool = False
 
+    @property
+    def gives_states(self) -> bool:
+        """Whether it gives a vector for each token, as a general model does while it is distilled."""
+        return self.output == "embedding" and self.pooling == "none"
+
 
 NO_HEAD = Head(0, "none", None, output="hidden")
 

@@ -41,13 +41,15 @@ class SubnetScorer:
 class TuningScorer:
     """AutoTinyBERT's fitness: the mean score over some tasks. Each has the supernet under a new head, and a trainer."""
 
+    inherited: Callable[[Architecture], Encoder]
     tasks: Sequence[tuple[Encoder, Trainer]]
     steps: int
     _known: dict[Architecture, Assessment] = field(default_factory=dict)
 
     def quickly(self, architecture: Architecture) -> Assessment:
         if architecture not in self._known:
-            each = [self._tuned(encoder.extract(architecture), trainer) for encoder, trainer in self.tasks]
+            body = self.inherited(architecture).headless()
+            each = [self._tuned(_with_body(model, body, architecture), trainer) for model, trainer in self.tasks]
             mean = Assessment(*map(statistics.fmean, zip(*each, strict=True)))
             self._known[architecture] = Assessment(mean.score, 1 - mean.merit)
         return self._known[architecture]
@@ -60,6 +62,10 @@ class TuningScorer:
         rate, allowance = usual_rate(subnet.architecture.hidden), Allowance(steps=self.steps)
         trainer.fit("Fine-tuning a candidate", subnet, allowance, rate=rate, watched=None, new_head=True)
         return trainer.assess(subnet, subnet.architecture)
+
+
+def _with_body(model: Encoder, body: Encoder, architecture: Architecture) -> Encoder:
+    return Encoder(model.spec, architecture, model.weights | body.weights).extract(architecture)
 
 
 def assess_graph(

@@ -6,7 +6,7 @@ Each batch is stored as it is made, so a pass that broke off carries on. The sam
 import itertools
 import random
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
@@ -25,7 +25,8 @@ from tinysearch.problem.records import Rows
 from tinysearch.progress import Progress
 from tinysearch.tasks import Task
 from tinysearch.tasks.losses import TEMPERATURE
-from tinysearch.tokenization import Batch, encode
+from tinysearch.tokenization import Batch, Tokens, encode
+from tinysearch.tokenization.corpus import Corpus
 from tinysearch.training.accelerator import Accelerator, return_freed_memory
 from tinysearch.workdir import RECORD, read_record, write_record
 from tinysearch.workdir.tensor_files import load_arrays, save_arrays
@@ -77,14 +78,16 @@ class _Finished:
 def calibrate(
     folder: Path,
     whole: Encoder,
-    rows: Rows,
-    reading: tuple[Tokenizer, Task],
+    read: Callable[[int], Tokens],
     accelerator: Accelerator,
     allowance: Allowance,
     *,
     adds: bool = False,
 ) -> list[Sample]:
-    """The samples in this folder, made first if need be. If it `adds`, a pass that ran out of time carries on."""
+    """The samples in this folder, made first if need be. If it `adds`, a pass that ran out of time carries on.
+
+    `read` gives rows that hold at least so many tokens, or all that there are.
+    """
     record, paths = folder / RECORD, (folder / f"{number}.safetensors" for number in itertools.count())
     if record.exists() and not adds:
         count = read_record(record, _Finished, f"Delete {folder} and repeat the command.").batches
@@ -93,7 +96,7 @@ def calibrate(
     shape = whole.architecture
     enough = max(_TOKENS_FOR_EACH_UNIT * max(each.ffn for each in shape.layers), 2 * _FEWEST_TOKENS)
     most = min(enough, int(_MOST_BYTES / (4 * len(shape.layers) * shape.hidden)))
-    tokens = encode(*reading, (rows.train.texts + rows.unlabeled)[: most // _SHORT_ROW]).windows
+    tokens = read(most)
     tokens = tokens.take(tokens.leading(most))
     batches, samples, done = list(tokens.batches(_BATCH_TOKENS)), [], 0
     # Any leading batches must be a fair sample of the lengths.
@@ -110,6 +113,15 @@ def calibrate(
             progress.update((number + 1) / len(batches))
     write_record(record, _Finished(len(samples)))
     return samples
+
+
+def task_rows(rows: Rows, tokenizer: Tokenizer, task: Task, tokens: int) -> Tokens:
+    return encode(tokenizer, task, (rows.train.texts + rows.unlabeled)[: tokens // _SHORT_ROW]).windows
+
+
+def corpus_rows(corpus: Corpus, tokens: int) -> Tokens:
+    # Packed rows are at least half full.
+    return corpus.shuffled(0, min(2 * tokens // corpus.length + 1, corpus.training_rows), seed=0)
 
 
 def error_curves(samples: Sequence[Sample]) -> dict[str, list[float]]:

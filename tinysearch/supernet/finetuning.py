@@ -10,7 +10,7 @@ from tinysearch.model.encoder import Encoder
 from tinysearch.progress import say
 from tinysearch.results import FinetuneResult, SearchResult
 from tinysearch.supernet.checkpoints import save_checkpoint
-from tinysearch.supernet.loaded import LoadedSupernet, holding
+from tinysearch.supernet.loaded import LoadedSupernet
 from tinysearch.supernet.records import SubnetRecord
 from tinysearch.supernet.refit import REFIT
 from tinysearch.supernet.word_storage import rounded_to_fit
@@ -102,14 +102,14 @@ def _first_weights(loaded: LoadedSupernet, architecture: Architecture, wanted: s
     """Sharing weights with small subnets can harm a large one, so then a refit competes with the supernet's."""
     supernet, is_evolved = loaded.supernet, loaded.supernet.own_weights(architecture).exists()
     is_shared = supernet.record.history.steps or is_evolved
-    shared = loaded.inherited(architecture) if is_evolved else holding(loaded.shared, architecture)
-    is_large = _kept(architecture, supernet.space.largest) >= _LARGE_SHARE
+    shared = loaded.inherited(architecture) if is_evolved else loaded.sliced(loaded.shared, architecture)
+    is_large = _kept(architecture, supernet.space.largest) >= _LARGE_SHARE or supernet.student.is_general
     if wanted == "best" and loaded.can_refit(architecture) and (is_large or not is_shared):
         refitted, check = loaded.refitted(architecture), partial(loaded.trainer.check, watched=[architecture])
         if not is_shared or check(refitted).merit > check(shared).merit:
             return REFIT, refitted
     if wanted == "pretrained" or not is_shared:
-        return "pretrained", holding(loaded.pretrained, architecture).extract(architecture)
+        return "pretrained", loaded.sliced(loaded.pretrained, architecture)
     return "supernet", shared.extract(architecture)
 
 

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -26,12 +26,13 @@ from tinysearch.problem.teachers import Teacher
 from tinysearch.profiling.lengths import TextLengths
 from tinysearch.progress import say
 from tinysearch.results import SearchResult
-from tinysearch.supernet.calibration import STATES, Sample, calibrate, error_curves
+from tinysearch.supernet.calibration import STATES, Sample, calibrate, corpus_rows, error_curves, task_rows
 from tinysearch.supernet.records import TOKENIZER, Supernet, refinetune_cure
 from tinysearch.supernet.refit import QUICK_BATCHES, REFIT, refit
 from tinysearch.supernet.text_job import refuse_task_options, text_trainer
+from tinysearch.supernet.top_layer import cut_by
 from tinysearch.tasks import Indices, task_for
-from tinysearch.tokenization import read_tokenizer, tokenize, trim_vocabulary
+from tinysearch.tokenization import Tokens, read_tokenizer, tokenize, trim_vocabulary
 from tinysearch.training.accelerator import Accelerator, return_freed_memory
 from tinysearch.training.loop import Trainer, TrainerConfig
 from tinysearch.training.objectives import LabelledRows
@@ -104,16 +105,28 @@ class LoadedSupernet(ABC):
     @property
     def solves(self) -> bool:
         """Whether subnets get their weights by a refit, there being no trained supernet to inherit from."""
-        return False
+        return not self.supernet.record.history.steps and self.supernet.student.can_be_refitted
 
     def can_refit(self, architecture: Architecture) -> bool:
-        return False
+        is_own = architecture.is_evolved or self.supernet.own_weights(architecture).exists()
+        return self.supernet.student.can_be_refitted and not is_own
+
+    @cached_property
+    def samples(self) -> list[Sample]:
+        folder = self.supernet.student_folder / STATES
+        return calibrate(folder, self._whole, self._calibrating_rows, self.accelerator, self.calibrating)
 
     def block_errors(self) -> dict[str, list[float]] | None:
         return None
 
     def refitted(self, architecture: Architecture, *, quickly: bool = False) -> Encoder:
-        raise NotImplementedError
+        samples = self.samples[:QUICK_BATCHES] if quickly else self.samples
+        solve = partial(refit, self._whole, samples, thorough=not quickly)
+        return self._trim(cut_by(solve, self.supernet.student, architecture))
+
+    def sliced(self, whole: Encoder, architecture: Architecture) -> Encoder:
+        """A subnet by itself, from the shared or the pretrained weights."""
+        return cut_by(lambda shape: holding(whole, shape).extract(shape), self.supernet.student, architecture)
 
     def inherited(self, architecture: Architecture) -> Encoder:
         """Where a subnet's weights come from."""
@@ -125,6 +138,8 @@ class LoadedSupernet(ABC):
             return self._trim(Encoder.load(path, spec, architecture, cure).to(self.accelerator.device))
         if self.solves and self.can_refit(architecture):
             return self.refitted(architecture, quickly=True)
+        if self.supernet.student.is_self_distilled:
+            return self.sliced(self._source(architecture), architecture)
         return holding(self._source(architecture), architecture)
 
     def best_weights(self, architecture: Architecture) -> tuple[Encoder, bool]:
@@ -140,6 +155,13 @@ class LoadedSupernet(ABC):
 
     def _source(self, architecture: Architecture) -> Encoder:
         return self.shared
+
+    @abstractmethod
+    def _calibrating_rows(self, tokens: int) -> Tokens: ...
+
+    @cached_property
+    def _whole(self) -> Encoder:
+        return self._load(self.supernet.student_folder) if self.vocab_size else self.pretrained
 
     @cached_property
     def _full_tokenizer(self) -> Tokenizer:
@@ -212,18 +234,6 @@ class TaskSupernet(LoadedSupernet):
             self._answers.extend(split, self.teacher(), Allowance(), every=self.config.checkpoint_every)
         return self._answers
 
-    @property
-    def solves(self) -> bool:
-        return not self.supernet.record.history.steps and self.supernet.student.can_be_refitted
-
-    def can_refit(self, architecture: Architecture) -> bool:
-        is_own = architecture.is_evolved or self.supernet.own_weights(architecture).exists()
-        return self.supernet.student.can_be_refitted and not is_own
-
-    def refitted(self, architecture: Architecture, *, quickly: bool = False) -> Encoder:
-        samples = self.samples[:QUICK_BATCHES] if quickly else self.samples
-        return self._trim(refit(self._whole, samples, architecture, thorough=not quickly))
-
     def of_winner(self, search: SearchResult | None) -> LoadedSupernet:
         other = self.supernet.of_winner(search)
         return self if other == self.supernet else OtherStart(other, self.config, None, lead=self)
@@ -235,17 +245,8 @@ class TaskSupernet(LoadedSupernet):
     def block_errors(self) -> dict[str, list[float]] | None:
         return error_curves(self.samples) if self.solves else None
 
-    @cached_property
-    def samples(self) -> list[Sample]:
-        folder, reading = (
-            self.supernet.student_folder / STATES,
-            (self._full_tokenizer, task_for(self.supernet.problem.task_spec)),
-        )
-        return calibrate(folder, self._whole, self.rows, reading, self.accelerator, self.calibrating)
-
-    @cached_property
-    def _whole(self) -> Encoder:
-        return self._load(self.supernet.student_folder) if self.vocab_size else self.pretrained
+    def _calibrating_rows(self, tokens: int) -> Tokens:
+        return task_rows(self.rows, self._full_tokenizer, task_for(self.supernet.problem.task_spec), tokens)
 
     def _source(self, architecture: Architecture) -> Encoder:
         """The whole model keeps its own weights, which sharing could only harm."""
@@ -332,6 +333,9 @@ class GeneralSupernet(LoadedSupernet):
     def teacher_score(self, split: str) -> float:
         record = self.supernet.record
         return record.teacher_score if split == "valid" else record.teacher_test_score or 0.0
+
+    def _calibrating_rows(self, tokens: int) -> Tokens:
+        return corpus_rows(self.trainer.corpus, tokens)
 
 
 def load_supernet(

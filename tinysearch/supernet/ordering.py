@@ -35,14 +35,22 @@ class _Moments:
         return self.mean("outer") - self.mean()[..., :, None] * self.mean()[..., None, :]
 
 
-def order_by_importance(encoder: Encoder, batches: Iterable[Inputs], *, bf16: bool = False) -> Encoder:
+def order_by_importance(
+    encoder: Encoder, batches: Iterable[Inputs], *, bf16: bool = False, moves_heads: bool = True
+) -> Encoder:
     """The same function, with heads, the units of each head, FFN units and hidden units sorted."""
     with torch.autocast(encoder.weights["head/out"].device.type, torch.bfloat16, enabled=bf16):
         moments = _measure(encoder, batches)
     weights = {name: weight.cpu().clone() for name, weight in encoder.weights.items()}
     for layer in encoder.architecture.layers:
         if layer.mixer and layer.mixer.is_standard:
-            _order_attention(weights, f"{layer.source}/mixer", moments, rotary=bool(encoder.spec.backbone.rotary_bases))
+            block = f"{layer.source}/mixer"
+            heads = (
+                _descending(moments[f"{block}/context"].sums["effect"])
+                if moves_heads
+                else torch.arange(layer.mixer.heads)
+            )
+            _order_attention(weights, block, moments, heads, rotary=bool(encoder.spec.backbone.rotary_bases))
         if layer.ffn:
             _order_ffn(weights, f"{layer.source}/ffn", moments[f"{layer.source}/ffn/units"])
     if encoder.spec.head.dense:
@@ -83,6 +91,7 @@ def _decision(head: Head, outputs: Tensor, mask: Tensor, generator: torch.Genera
     if head.output == "span":
         return _margin(outputs.masked_fill(~mask[..., None], -torch.inf).mT)
     if head.output == "embedding" or head.outputs == 1:
+        outputs = outputs[mask] if head.gives_states else outputs
         return outputs * torch.randn(outputs.shape, generator=generator).sign().to(outputs.device)
     return _margin(outputs[mask] if head.pooling == "none" else outputs)
 
@@ -112,7 +121,9 @@ def _record(moments: _Moments, activation: Tensor, gradient: Tensor | None, mask
         moments.add(gradient_outer=torch.einsum("ths,thu->hsu", slopes, slopes))
 
 
-def _order_attention(weights: dict[str, Tensor], block: str, moments: dict[str, _Moments], *, rotary: bool) -> None:
+def _order_attention(
+    weights: dict[str, Tensor], block: str, moments: dict[str, _Moments], order: Tensor, *, rotary: bool
+) -> None:
     context = moments[f"{block}/context"]
     covariance = context.covariance()
     qkv, bias, out = (weights[f"{block}/{name}"].double() for name in ("qkv", "qkv_bias", "out"))
@@ -127,7 +138,6 @@ def _order_attention(weights: dict[str, Tensor], block: str, moments: dict[str, 
     # Values keep their scale, which the learning rate and int8 both count on.
     gain = (_mean_variance(covariance) / _mean_variance(to_value @ covariance @ to_value.mT)).sqrt()
     change = torch.stack([to_query, to_key, to_value * gain], dim=1)
-    order = _descending(context.sums["effect"])
     weights[f"{block}/qkv"] = (change @ qkv).float()[order]
     weights[f"{block}/qkv_bias"] = (change @ bias[..., None]).squeeze(-1).float()[order]
     weights[f"{block}/out"] = (to_out / gain @ out).float()[order]

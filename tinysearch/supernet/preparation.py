@@ -19,6 +19,7 @@ from tinysearch.problem.records import ROWS, TEACHER_WEIGHTS, Problem, Rows
 from tinysearch.problem.teacher_outputs import TeacherOutputs
 from tinysearch.problem.teachers import Teacher
 from tinysearch.progress import Progress, say
+from tinysearch.supernet.calibration import corpus_rows
 from tinysearch.supernet.job import Job, TaskJob
 from tinysearch.supernet.ordering import order_by_importance
 from tinysearch.supernet.records import TOKENIZER, Student, Supernet, SupernetRecord
@@ -84,11 +85,19 @@ def prepare_student(supernet: Supernet, job: Job, allowance: Allowance) -> Prepa
 
 def _prepare_for_text(workdir: Workdir, job: TextJob) -> Prepared:
     _save_problem(workdir, job, folder := workdir.student(job.key))
-    if not folder.exists():
-        save_student(folder, job.student, job.encoder, job.tokenizer)
-    # A copy, since the model may be its own teacher.
-    encoder = job.encoder.extract(job.encoder.architecture).to(job.accelerator.device)
     trainer = text_trainer(workdir, job.student, job.tokenizer, job.teacher, job.accelerator, job.config.trainer)
+    if not folder.exists():
+        encoder = job.encoder
+        if job.student.is_self_distilled:
+            tokens = corpus_rows(trainer.corpus, _SORTING_TOKENS)
+            batches = map(job.accelerator.inputs, tokens.batches(job.accelerator.token_budget))
+            # Each head must still match the teacher's of the same number.
+            encoder = order_by_importance(
+                encoder.to(job.accelerator.device), batches, bf16=job.accelerator.bf16, moves_heads=False
+            )
+        save_student(folder, job.student, encoder, job.tokenizer)
+    encoder = Encoder.load(folder / WEIGHTS, job.encoder.spec, job.encoder.architecture, retrain_cure(folder))
+    encoder = encoder.to(job.accelerator.device)
     valid = test = 0.0
     if job.rival:
         judges = trainer, replace(trainer, held_out=held_out_rows(workdir, job.problem, "test"))

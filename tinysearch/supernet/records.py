@@ -49,6 +49,8 @@ class Student:
     from_random: bool = False
     is_teacher: bool = False
     licence: str | None = None
+    # A general model that is distilled from itself, and so is sorted and refitted as a task's is.
+    is_self_distilled: bool = False
 
     FORMAT: ClassVar[int] = 2
 
@@ -63,7 +65,7 @@ class Student:
 
     @property
     def can_be_refitted(self) -> bool:
-        return not (self.is_general or self.from_random or self.shape.architecture.is_evolved)
+        return self.is_self_distilled or not (self.is_general or self.from_random or self.shape.architecture.is_evolved)
 
     @property
     def spec(self) -> ModelSpec:

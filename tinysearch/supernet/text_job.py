@@ -8,12 +8,13 @@ import torch
 from tokenizers import Tokenizer
 
 from tinysearch.architectures import Head
+from tinysearch.architectures.backbone import Output
 from tinysearch.architectures.grid import PAPER_DEPTH, PAPER_SPACES, space_named
 from tinysearch.dataset.columns import Columns
 from tinysearch.errors import InputError, flag
 from tinysearch.model import hub
 from tinysearch.model.encoder import Encoder
-from tinysearch.model.pretrained import cutting_fault, load_pretrained, under_word_head
+from tinysearch.model.pretrained import Pretrained, cutting_fault, load_pretrained, under_word_head
 from tinysearch.model.tokenizer import backend_of, load_tokenizer
 from tinysearch.problem.corpus import held_out_rows, open_corpus, pack_splits
 from tinysearch.problem.records import Problem, Shape, TeacherRecord
@@ -80,10 +81,14 @@ def prepare_text_job(workdir: Workdir, config: JobConfig) -> TextJob:
     )
     problem = replace(problem, key=fingerprint(problem.key_inputs, revisions[1]))
     student = describe_student(problem, model, own_tokenizer, encoder, length, from_random=options.init == "random")
+    key = student.key(revisions, options.seed)
+    # An earlier release did not sort it, and what that finished is reused.
+    if teacher and _is_self_distilled(pretrained, options) and not workdir.student(key).exists():
+        encoder = _as_student(whole, teacher, options, output="embedding")
+        student = replace(student, shape=Shape(encoder.spec, encoder.architecture), is_self_distilled=True)
+        key = student.key(revisions, options.seed)
     accelerator = Accelerator.choose(config.trainer.accelerator, encoder.architecture.hidden)
-    return TextJob(
-        config, student.key(revisions, options.seed), student, encoder, tokenizer, accelerator, teacher, rival
-    )
+    return TextJob(config, key, student, encoder, tokenizer, accelerator, teacher, rival)
 
 
 def refuse_task_options(stated: Collection[str]) -> None:
@@ -142,11 +147,18 @@ def _teacher(name: str, tokenizer: Tokenizer) -> Encoder:
     return load_pretrained(name).encoder.headless()
 
 
-def _as_student(encoder: Encoder, teacher: Encoder, config: StudentConfig) -> Encoder:
+def _is_self_distilled(pretrained: Pretrained, config: StudentConfig) -> bool:
+    """A refit moves the last layer down, which needs layers that differ in nothing but their weights."""
+    backbone, shape = pretrained.encoder.spec.backbone, pretrained.encoder.architecture
+    is_plain = not (backbone.pre_norm or backbone.rotary_bases or backbone.windows or shape.is_evolved)
+    return is_plain and not (config.teacher or config.init == "random" or pretrained.is_supernet)
+
+
+def _as_student(encoder: Encoder, teacher: Encoder, config: StudentConfig, output: Output = "logits") -> Encoder:
     """Under the projection to the teacher's width, which all subnets share."""
     if config.space_name != "kd":
         raise InputError("--objective kd matches every head's scores, so its space is kd. Leave out --space.")
     require_heads_like(teacher.architecture, encoder.architecture)
     hidden, wanted = encoder.architecture.hidden, teacher.architecture.hidden
     weights = {"head/out": torch.eye(hidden, wanted), "head/out_bias": torch.zeros(wanted)}
-    return encoder.under(Head(wanted, "none", dense=None), weights)
+    return encoder.under(Head(wanted, "none", dense=None, output=output), weights)

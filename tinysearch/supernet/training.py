@@ -11,7 +11,7 @@ from tinysearch.architectures import Architecture, Space
 from tinysearch.architectures.grid import space_named
 from tinysearch.config.clock import Allowance
 from tinysearch.progress import say
-from tinysearch.supernet.calibration import STATES, Sample, calibrate
+from tinysearch.supernet.calibration import STATES, Sample, calibrate, corpus_rows, task_rows
 from tinysearch.supernet.checkpoints import save_checkpoint
 from tinysearch.supernet.job import Job, TaskJob
 from tinysearch.supernet.preparation import USUAL_STEPS, Prepared, prepare_student
@@ -19,8 +19,10 @@ from tinysearch.supernet.records import UNSHARED, Supernet
 from tinysearch.supernet.refit import QUICK_BATCHES, refit
 from tinysearch.supernet.roles import BRIEF_SHARE
 from tinysearch.tasks import task_for
+from tinysearch.tokenization import Tokens
 from tinysearch.training.history import Check, History
 from tinysearch.training.loop import usual_rate
+from tinysearch.training.text_trainers import TextTrainer
 from tinysearch.workdir import RECORD, Workdir, atomic, fingerprint, write_record
 
 _SAVING_SECONDS = 5.0
@@ -68,7 +70,7 @@ def finished_supernet(workdir: Workdir, job: Job, *, any_length: bool) -> Supern
             record = supernet.record
             is_brief = supernet.is_stand_in or record.seconds < BRIEF_SHARE * (job.config.time or 0)
             fewest_rows = min(_FEWEST_ROWS, job.problem.row_counts["train"])
-            is_brief |= not record.history.steps and record.rows_taught < fewest_rows
+            is_brief |= not (record.history.steps or job.student.is_general) and record.rows_taught < fewest_rows
             if record.space == job.config.student.space_name and (
                 key == exact or key.endswith(_UNLIMITED) or not is_brief
             ):
@@ -99,11 +101,14 @@ def _key(job: Job) -> str:
 def _train(supernet: Supernet, job: Job, allowance: Allowance, *, shares: bool) -> None:
     largest = job.encoder.architecture
     space = space_named(job.config.student.space_name, job.student.spec, largest) if shares else None
+    if space and job.student.is_self_distilled:
+        space = replace(space, keeps_last=True)
     say(f"Training on {job.accelerator}.")
     unfinished = supernet.workdir.unfinished("train", supernet.key)
     began, prepared = unfinished.once("began", time.time), prepare_student(supernet, job, allowance)
     encoder, trainer, history = prepared.encoder, prepared.trainer, prepared.record.history
-    solves = isinstance(job, TaskJob) and job.sorts and job.student.can_be_refitted and not job.config.steps
+    is_sorted = job.sorts if isinstance(job, TaskJob) else job.student.is_self_distilled
+    solves = is_sorted and job.student.can_be_refitted and not job.config.steps
     if space:
         fit = partial(
             trainer.fit,
@@ -114,12 +119,10 @@ def _train(supernet: Supernet, job: Job, allowance: Allowance, *, shares: bool) 
         training = allowance.or_else(
             usual_steps=min(max(trainer.steps_in(3), 200), USUAL_STEPS), most_steps=max(trainer.steps_in(30), 500)
         )
-        if solves and isinstance(job, TaskJob):
+        if solves:
             folder = supernet.workdir.student(prepared.record.student_key) / STATES
-            reading = job.tokenizer, task_for(job.problem.task_spec)
-            samples = calibrate(
-                folder, encoder, job.rows, reading, job.accelerator, allowance.share(_CALIBRATING_SHARE), adds=True
-            )
+            calibrating, rows = allowance.share(_CALIBRATING_SHARE), _calibrating_rows(job, prepared)
+            samples = calibrate(folder, encoder, rows, job.accelerator, calibrating, adds=True)
             history = _refit_history(prepared, samples, space)
             if not unfinished.once("pays", lambda: _training_pays(prepared, fit, history, training)):
                 say("Subnets get their weights by a refit, so the supernet is not trained.")
@@ -129,12 +132,19 @@ def _train(supernet: Supernet, job: Job, allowance: Allowance, *, shares: bool) 
     seconds = min(time.time() - began, job.config.time or math.inf)
     with atomic(supernet.folder) as staging:
         write_record(staging / RECORD, replace(prepared.record, seconds=seconds, history=history, races=solves))
-        if space:
-            save_checkpoint(staging, job.student, job.tokenizer, encoder, is_supernet=True)
+        if space or (shares and job.student.is_general):
+            save_checkpoint(staging, job.student, job.tokenizer, encoder, is_supernet=bool(space))
+
+
+def _calibrating_rows(job: Job, prepared: Prepared) -> Callable[[int], Tokens]:
+    if isinstance(job, TaskJob):
+        return partial(task_rows, job.rows, job.tokenizer, task_for(job.problem.task_spec))
+    assert isinstance(prepared.trainer, TextTrainer)
+    return partial(corpus_rows, prepared.trainer.corpus)
 
 
 def _rate_factor(job: Job) -> float:
-    """In distillation, any layer may have to become the last, which is far from what it was pretrained to be."""
+    """Matching attention scores through a narrower stream is far from what the layers were pretrained to do."""
     return _DISTILLING_RATE_FACTOR if job.problem.task_spec.task == "kd" and not job.student.from_random else 1.0
 
 

@@ -156,11 +156,11 @@ def _scorer(loaded: "LoadedSupernet", fleet: Fleet, settings: Settings) -> "Subn
 
     if not settings.score_on:
         return SubnetScorer(loaded.inherited, loaded.judge, fleet.first.serving.batch, fleet.dialect)
-    if not (loaded.supernet.student.is_general and loaded.supernet.record.history.steps):
+    if not (loaded.supernet.student.is_general and not loaded.supernet.is_stand_in):
         raise InputError("--score-on is for a supernet from `train --objective mlm` or kd. Leave it out.")
     tunings = (settings.for_tuning(model=loaded.supernet.folder, data=path) for path in settings.score_on)
     jobs = (prepare_task_job(each.select(JobConfig)) for each in tunings)
-    return TuningScorer([(job.encoder, job.trainer()) for job in jobs], settings.score_steps)
+    return TuningScorer(loaded.inherited, [(job.encoder, job.trainer()) for job in jobs], settings.score_steps)
 
 
 def _what_fits(workdir: Workdir, settings: Settings) -> list[SearchResult]:

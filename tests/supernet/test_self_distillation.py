@@ -1,0 +1,75 @@
+"""A general model that is distilled from itself: sorted, refitted, and ending in the teacher's last layer."""
+
+import pytest
+import torch
+
+import tinysearch
+from support import save_checkpoint
+from tinysearch import Architecture
+from tinysearch.config.settings import Settings
+from tinysearch.model.pretrained import load_pretrained
+from tinysearch.supernet import text_job
+from tinysearch.supernet.loaded import load_supernet
+from tinysearch.supernet.records import Supernet
+from tinysearch.training.loop import TrainerConfig
+from tinysearch.workdir import Workdir
+
+SHAPE = Architecture.uniform(2, 32, 32, 4, 24)
+
+
+@pytest.fixture
+def options(tmp_path, corpus):
+    model = save_checkpoint(tmp_path / "model", "bert", head=False, randomise=True)
+    return {"model": model, "data": corpus, "objective": "kd", "max_length": 16, "token_budget": 256}
+
+
+def current():
+    return load_supernet(Supernet.required(Workdir(Settings().workdir)), TrainerConfig())
+
+
+def test_it_needs_no_training_and_a_refit_beats_a_slice(options):
+    assert tinysearch.train(**options).steps == 0
+    loaded = current()
+    whole, assess = loaded.pretrained, loaded.trainer.assess
+    assert assess(whole, whole.architecture).loss == pytest.approx(0, abs=1e-6)
+    refitted, sliced, first_layers = (
+        assess(each, SHAPE).loss for each in (loaded.inherited(SHAPE), loaded.sliced(whole, SHAPE), whole)
+    )
+    assert refitted < sliced < first_layers
+    assert tinysearch.train(**options).reused
+
+
+def test_it_goes_on_to_a_search_by_tasks_and_to_a_model_that_starts_a_task(options, reviews, tmp_path):
+    tinysearch.train(**options)
+    found = tinysearch.search(latency="50ms", probes=12, precision="fp32", trials=2, score_on=reviews, score_steps=3)
+    assert found.metric == "mean_task_score"
+    further = tinysearch.finetune(arch=SHAPE, steps=20)
+    assert (further.start, further.arch) == ("refit", SHAPE)
+    assert further.score >= further.inherited_score
+    exported = tinysearch.export(arch=SHAPE, precision="fp32")
+    assert load_pretrained(str(exported.path)).encoder.architecture == SHAPE
+    for number, model in enumerate((further.path, current().supernet.folder)):
+        assert tinysearch.train(model=model, data=reviews, steps=2, workdir=tmp_path / f"task-{number}").steps == 2
+
+
+def test_a_trained_supernets_subnets_end_in_its_last_layer(options):
+    assert tinysearch.train(**options, steps=10).steps == 10
+    loaded = current()
+    inherited, shared = loaded.inherited(SHAPE).weights, loaded.shared.weights
+    for ours, theirs in ((0, 0), (1, 2)):
+        assert torch.equal(inherited[f"{ours}/ffn/in"], shared[f"{theirs}/ffn/in"][:32])
+
+
+def test_a_named_teacher_keeps_the_papers_supernet(options):
+    tinysearch.train(**options, teacher=options["model"], steps=2)
+    original = load_pretrained(str(options["model"])).encoder.weights
+    assert torch.equal(current().pretrained.weights["1/ffn/in"], original["1/ffn/in"])
+    assert torch.equal(current().inherited(SHAPE).weights["1/ffn/in"], current().shared.weights["1/ffn/in"])
+
+
+def test_an_unsorted_supernet_of_an_earlier_release_is_reused(options, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(text_job, "_is_self_distilled", lambda *_: False)
+        tinysearch.train(**options, steps=5)
+    assert tinysearch.train(**options, steps=5).reused
+    assert not current().supernet.student.is_self_distilled
