@@ -54,6 +54,24 @@ def test_batches_hold_every_row_once_within_the_budget(lengths, budget):
     assert all(len(group) == 1 or len(group) * lengths[group].max() <= budget for group in groups)
 
 
+@pytest.mark.parametrize(
+    ("length", "stated", "rows"), [(8, None, 128), (128, None, 16), (512, None, 8), (128, 256, 2), (128, 8192, 64)]
+)
+def test_long_rows_get_larger_batches_unless_a_size_is_stated(length, stated, rows):
+    tokens = random_tokens([length] * 256, 5, 0)
+    labelled = LabelledRows(Encoded.whole(TWO_CLASSES, tokens), np.zeros(256, np.int64), np.zeros((256, 2), np.float32))
+    trainer = replace(make_trainer(), training=labelled, config=TrainerConfig(token_budget=stated))
+    assert len(next(trainer.batches(0)).rows) == rows
+
+
+def test_a_checkpoint_is_judged_on_enough_rows_however_long_they_are():
+    encoder = random_encoder(ModelSpec(Backbone(5, 300, source_head_size=8), Head(2)), LARGEST, 0)
+    tokens, targets = random_tokens([300] * 200, 5, 0), np.arange(200) // 100
+    rows = LabelledRows(Encoded.whole(TWO_CLASSES, tokens), targets, np.full((200, 2), np.nan, np.float32))
+    trainer = replace(make_trainer(), validation=rows)
+    assert trainer.check(encoder, [LARGEST]).loss == pytest.approx(trainer.assess(encoder, LARGEST).loss)
+
+
 def test_pairs_are_tokenised_as_transformers_does_and_cut_rows_are_counted():
     pairs = [("a film", "so dull"), ("the plot was", "very very very fine"), ("a a a", "so so")]
     tokens = tokenize(cutting_at(make_tokenizer().backend_tokenizer, 8), pairs)

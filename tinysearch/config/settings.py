@@ -98,7 +98,7 @@ class Settings(BaseModel):
         None, "RATE", "The peak learning rate. Chosen from the model's width if not given."
     )
     token_budget: Annotated[Count, Field(le=10**7)] | None = _option(
-        None, "N", "Tokens in a batch: 1024 on a CPU and 4096 on a GPU if not given."
+        None, "N", "Tokens in a batch. If not given: 4096 on a GPU; 1024 on a CPU, or up to 4096 for long rows."
     )
     chunks: Annotated[Count, Field(le=10**4)] | None = _option(
         None, "N", "Batches in a step, each with its own subnet. One for each rank if not given."

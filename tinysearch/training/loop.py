@@ -28,7 +28,9 @@ from tinysearch.training.watch import Watch
 Draw: TypeAlias = Callable[[random.Random], Architecture]
 
 _WARM_UP = 0.06
-_CHECK_TOKENS = 12_000
+_CHECK_TOKENS, _CHECK_ROWS = 12_000, 200
+# A model with more weights than this takes a batch that was enlarged for it in pieces, to bound its memory.
+_LARGE_WEIGHTS = 20e6
 _NEW_HEAD_RATE_FACTOR = 20.0
 # The layers' distance biases must stay alike for a stock model to share them.
 _FIXED = ("/centre", "/distance_bias")
@@ -97,8 +99,8 @@ class Trainer(ABC):
 
     def check(self, encoder: Encoder, watched: Sequence[Architecture], step: int = 0) -> Check:
         """The subnets' mean on the leading validation rows, fewer the more subnets there are."""
-        tokens = _CHECK_TOKENS * 2 // (1 + len(watched))
-        score, loss = np.mean([self.assess(encoder, each, tokens) for each in watched], axis=0)
+        tokens, rows = (each * 2 // (1 + len(watched)) for each in (_CHECK_TOKENS, _CHECK_ROWS))
+        score, loss = np.mean([self.assess(encoder, each, tokens, rows) for each in watched], axis=0)
         return Check(step, float(score), float(loss))
 
     def fit(
@@ -162,9 +164,11 @@ class Trainer(ABC):
 
     def _parts(self, batch: Batch, step: int, draw: Draw | None, whole: Architecture) -> list[Part]:
         """Each draw has a seed of its own, so that neither a restart nor the number of ranks changes it."""
-        chunks = in_chunks(batch, self.config.chunk_count)
         if draw is None:
-            return [(chunk, whole) for chunk in chunks]
+            is_split = whole.matrix_weights > _LARGE_WEIGHTS and not self.config.token_budget
+            pieces = round(self.token_budget / self.accelerator.token_budget) if is_split else 1
+            return [(chunk, whole) for chunk in in_chunks(batch, self.config.chunk_count * pieces)]
+        chunks = in_chunks(batch, self.config.chunk_count)
         return [
             (chunk, draw(random.Random(f"{self.config.seed} {step} {at}")))
             for at, chunk in enumerate(chunks * self.config.draws)

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -18,11 +19,22 @@ from tinysearch.training.loop import Trainer
 from tinysearch.training.objectives import LabelledRows
 from tinysearch.training.steps import Objective
 
+# With fewer targets than this in a batch, the gradient is so noisy that training undoes a good start.
+_FEWEST_ROWS, _MOST_TOKENS = 16, 4096
+
 
 @dataclass(frozen=True, kw_only=True)
 class TaskTrainer(Trainer):
     training: LabelledRows
     validation: LabelledRows
+
+    @cached_property
+    def token_budget(self) -> int:
+        usual = super().token_budget
+        if self.config.token_budget or self.training.encoded.spans is not None:
+            return usual
+        wanted = _FEWEST_ROWS * self.training.first_windows.lengths.mean() / self.config.chunk_count
+        return max(usual, min(int(wanted), _MOST_TOKENS))
 
     @property
     def tokens_in_epoch(self) -> int:
