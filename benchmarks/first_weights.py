@@ -8,10 +8,10 @@ from harness import open_supernet, print_table
 from tinysearch.config.clock import Allowance
 from tinysearch.evolution.fitting import MixerFitter
 from tinysearch.evolution.op_nas import Evolution
+from tinysearch.evolution.pacing import child_rate
 from tinysearch.model.branches import Branches
 from tinysearch.model.encoder import Encoder
 from tinysearch.study.winners import read_choices
-from tinysearch.supernet.finetuning import further_rate
 
 CHILDREN, STEPS = 4, 30
 
@@ -28,7 +28,7 @@ def main() -> None:
         """Its validation loss before and after."""
         trainer, watched = loaded.trainer.with_seed(seed), [child.architecture]
         before = trainer.check(child, watched).loss
-        trainer.fit("A child", child, Allowance(steps=STEPS), rate=further_rate(loaded, start), watched=None)
+        trainer.fit("A child", child, Allowance(steps=STEPS), rate=child_rate(loaded, start, STEPS), watched=None)
         return before, trainer.check(child, watched).loss
 
     shapes = [born.architecture for at in range(CHILDREN) if (born := Evolution(start, 0).child(at, (), {start}))]

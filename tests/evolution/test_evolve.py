@@ -2,6 +2,7 @@
 
 import random
 from collections import Counter
+from dataclasses import replace
 
 import optuna
 import pytest
@@ -13,10 +14,18 @@ from support import call, make_rows
 from tinysearch import Architecture, Attention, GraphAttention, Layer, parse_formula
 from tinysearch.architectures.mutation import places
 from tinysearch.config.clock import Allowance
+from tinysearch.evolution.final import choose_winner
 from tinysearch.evolution.fitting import MixerFitter
 from tinysearch.evolution.op_nas import Draw, Evolution, Priorities, Scored
-from tinysearch.evolution.pacing import Pacer
+from tinysearch.evolution.pacing import Pacer, child_rate
 from tinysearch.evolution.rounds import ChildTrainer
+from tinysearch.results import Evolved
+from tinysearch.study.finalists import Timer
+from tinysearch.supernet.finetuning import further_rate
+from tinysearch.supernet.loaded import load_supernet
+from tinysearch.supernet.records import Supernet
+from tinysearch.training.loop import TrainerConfig
+from tinysearch.workdir import Workdir
 
 START = Architecture.uniform(2, 32, 32, 2, 16)
 
@@ -64,6 +73,37 @@ def test_steps_shrink_only_when_children_prove_too_slow_for_the_time():
     assert [pacer.steps_each(children, hour) for children in (10, 50, 5000)] == [100, 32, 3]
     assert pacer.steps_each(5, hour, factor=3) == 300
     assert fixed.steps_each(50, hour) == pacer.steps_each(50, Allowance()) == 100
+
+
+def test_new_mixers_win_only_if_they_beat_attention_in_score_and_in_loss():
+    start, lucky, better, broken = (
+        Evolved(START, 0.88, 0.3),
+        Evolved(single("softsign(Q + K)"), 0.9, 0.31),
+        Evolved(single("logsigmoid(Q + K)"), 0.89, 0.29),
+        Evolved(single("Q + K"), None, None),
+    )
+    assert choose_winner([lucky, start, broken]) == start
+    assert choose_winner([lucky, start, better]) == better
+    assert choose_winner([better, lucky]) == lucky
+    assert choose_winner([broken]) is None
+
+
+def test_a_short_training_takes_a_gentler_rate_unless_one_is_stated(workdir):
+    supernet = Supernet.required(Workdir(workdir))
+    usual, stated = (load_supernet(supernet, TrainerConfig(learning_rate=each)) for each in (None, 0.01))
+    shares = [child_rate(usual, START, steps) / further_rate(usual, START) for steps in (3, 150, 9000)]
+    assert shares == pytest.approx([0.1, 0.5, 1])
+    assert child_rate(stated, START, 3) == 0.01
+
+
+def test_a_slow_timing_does_not_thin_the_searchs_winner(workdir, exported, monkeypatch):
+    usual = Timer.measure
+
+    def barely_within(timer, shape, precision):
+        return replace(usual(timer, shape, precision)[0], measured_ms=49, each_measured_ms=(49,)), (55,)
+
+    monkeypatch.setattr(Timer, "measure", barely_within)
+    assert tinysearch.evolve(workdir=workdir, trials=2, steps=1, probes=12).arch == exported.arch
 
 
 def test_children_are_new_seeded_of_one_size_and_of_every_kind():

@@ -74,3 +74,15 @@ def test_screening_keeps_better_fits_than_the_first_draws(fitter):
 
 def test_a_cheap_child_comes_before_one_that_fits_better_but_is_beaten_in_both():
     assert least_dominated([(2, 5), (1, 5), (9, 1), (3, 6)]) == [1, 2, 0, 3]
+
+
+@pytest.mark.parametrize(("saving", "wanted"), [(0.01, []), (0.1, [2]), (0.3, [1, 2])])
+def test_convolutions_in_the_lower_layers_are_tried_where_they_save_much(fitter, saving, wanted):
+    def cost(shape):
+        return 1 - saving * sum(isinstance(each.mixer, Convolution) for each in shape.layers)
+
+    evolution = Evolution(BASE, seed=0, kind_change_chance=0)
+    children = [each.architecture for each in Screen(evolution, cost).best(3, [], fitter, Allowance())]
+    kinds = [[type(layer.mixer) for layer in each.layers] for each in children if cost(each) < 1]
+    assert kinds == [[Convolution] * count + [Attention] * (3 - count) for count in wanted]
+    assert len(set(children)) == 3

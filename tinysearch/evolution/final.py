@@ -1,6 +1,7 @@
 """The final of an evolution: its best children, its start and standard attention all train again from one store."""
 
-from collections.abc import Sequence
+import time
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
@@ -67,9 +68,12 @@ def hold_final(
 ) -> FinalRound:
     unfinished = children.unfinished
     shapes = unfinished.once("finalists", lambda: [each.written for each in _finalists(history, start, resizer)])
-    steps = unfinished.once("final-steps", partial(pacer.steps_each, _FINAL_TRAININGS, allowance, _FINAL_FACTOR))
+    began = time.monotonic()
+    untrained = unfinished.once("start-assessed", lambda: list(children.trainer.assess(fitter.child(start), start)))
+    training = allowance.reserving(_FINAL_TRAININGS * (time.monotonic() - began))
+    steps = unfinished.once("final-steps", partial(pacer.steps_each, _FINAL_TRAININGS, training, _FINAL_FACTOR))
     # Later children inherit more, so the finalists all start again from the first store.
-    compete = partial(_compete, children, fitter, steps)
+    compete = partial(_compete, children, fitter, steps, {start: Assessment(*untrained)})
     finalists = sorted(map(compete, map(Architecture.from_written, shapes)), key=_merit, reverse=True)
     baseline = compete(_with_attention(finalists[0].arch if finalists else start))
     if baseline.score is None:
@@ -81,12 +85,20 @@ def hold_final(
         fits = resizer.budget.admits(resizer.budget.tightest(promises), timed[baseline.arch].size_bytes)
     if not fits and baseline not in finalists:
         say("At the best finalist's size, standard attention does not keep the budget, so it cannot win.")
-    winner = max([*finalists, *[baseline] * fits], key=_merit, default=None)
-    if winner is None or winner.score is None:
+    winner = choose_winner([*finalists, *[baseline] * fits])
+    if winner is None:
         raise BudgetError("No candidate measured within the budget. Raise it, or start from a smaller --arch.")
     if not winner.arch.is_evolved:
         say("No candidate did better than standard attention, so that stands.")
     return FinalRound(winner, baseline, finalists, timed)
+
+
+def choose_winner(contenders: Sequence[Evolved]) -> Evolved | None:
+    """New mixers must beat standard attention in loss too, since the best of several scores is partly luck."""
+    finite = [each for each in contenders if each.loss is not None]
+    standard = max((each for each in finite if not each.arch.is_evolved), key=_merit, default=None)
+    eligible = (each for each in finite if standard is None or (each.loss or 0) < (standard.loss or 0))
+    return max(filter(None, (standard, *eligible)), key=_merit, default=None)
 
 
 def keep_weights(loaded: LoadedSupernet, winner: Evolved, unfinished: Unfinished) -> None:
@@ -118,13 +130,22 @@ def _finalists(history: Sequence[Scored], start: Architecture, resizer: Resizer 
     return list(dict.fromkeys(filter(None, (*best, fitted(start)))))
 
 
-def _compete(children: ChildTrainer, fitter: MixerFitter, steps: int, architecture: Architecture) -> Evolved:
+def _compete(
+    children: ChildTrainer,
+    fitter: MixerFitter,
+    steps: int,
+    untrained: Mapping[Architecture, Assessment],
+    architecture: Architecture,
+) -> Evolved:
     def train() -> list[float] | None:
-        if (child := children.train_child(fitter, architecture, steps, "a finalist")) is None:
-            return None
+        child = children.train_child(fitter, architecture, steps, "a finalist")
+        options = [(children.trainer.assess(child, architecture), child)] if child else []
         # More training can harm a start that is well trained, which would let a worse model beat it.
-        both = ((children.trainer.assess(each, architecture), each) for each in (child, fitter.child(architecture)))
-        assessment, better = max(both, key=lambda each: each[0].merit)
+        if architecture in untrained:
+            options.append((untrained[architecture], fitter.child(architecture)))
+        if not options:
+            return None
+        assessment, better = max(options, key=lambda each: each[0].merit)
         better.save(children.unfinished.checkpoint(f"finalist-{architecture.key}-done"))
         return list(assessment)
 

@@ -118,7 +118,10 @@ class MixerFitter:
     @torch.enable_grad()
     def _activations(self) -> dict[int, list[Activations]]:
         base, by_layer = self.store.child(self.base), defaultdict(list)
-        for batch in itertools.islice(self.trainer.batches(0), _BATCHES):
+        # Every token is a sample here, so long rows need no larger batches.
+        tokens = min(self.trainer.token_budget, self.trainer.accelerator.token_budget)
+        batches = replace(self.trainer, config=replace(self.trainer.config, token_budget=tokens)).batches(0)
+        for batch in itertools.islice(batches, _BATCHES):
             inputs, loss = self.trainer.objective(base, self.base, batch)
             # Only activations need gradients; one small leaf at the bottom puts them all in the graph.
             leaf, taps = base.weights["embeddings/norm_bias"].clone().requires_grad_(), dict[str, Tensor]()

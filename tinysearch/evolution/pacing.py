@@ -1,12 +1,16 @@
-"""How many steps each child of an evolution gets, so that all of them fit the time."""
+"""How many steps each child of an evolution gets, so that all of them fit the time, and at what rate."""
 
 from dataclasses import dataclass
 
+from tinysearch.architectures import Architecture
 from tinysearch.config.clock import Allowance
+from tinysearch.supernet.finetuning import further_rate
+from tinysearch.supernet.loaded import LoadedSupernet
 
 FEWEST_STEPS = 3
 
 _USED_SHARE = 0.9
+_FULL_RATE_STEPS, _LEAST_RATE_SHARE = 300, 0.1
 
 
 @dataclass
@@ -29,3 +33,10 @@ class Pacer:
             return wanted
         affordable = int(_USED_SHARE * left / children * self._steps_done / self._seconds)
         return min(wanted, max(FEWEST_STEPS, affordable))
+
+
+def child_rate(loaded: LoadedSupernet, architecture: Architecture, steps: int) -> float:
+    """A short training has no time to recover from the usual rate, which would spoil what a child inherits."""
+    is_kept = loaded.config.learning_rate or loaded.supernet.student.from_random
+    share = 1.0 if is_kept else min(max(steps / _FULL_RATE_STEPS, _LEAST_RATE_SHARE), 1.0)
+    return share * further_rate(loaded, architecture)

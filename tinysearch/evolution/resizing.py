@@ -20,6 +20,8 @@ class Resizer:
     timer: Timer
     budget: Budget
     precision: Precision
+    # The search's winner, which has measured within a budget before.
+    proven: Architecture | None = None
 
     def in_place_of(self, start: Architecture, widest: Architecture, child: Architecture) -> Architecture | None:
         """The child within the budget. If it costs less than the start, it spends that on FFNs up to the `widest`."""
@@ -45,6 +47,9 @@ class Resizer:
             if shape is None:
                 break
             candidate, promises = self.timer.measure(shape, self.precision)
+            # A proven shape may use the room that it left for noise, or one slow timing would make it worse.
+            pairs = zip(candidate.each_measured_ms, promises, strict=True)
+            promises = tuple(ms if ms and shape == self.proven else promised for ms, promised in pairs)
             if self.budget.admits(promised_ms := self.budget.tightest(promises), candidate.size_bytes):
                 return candidate
             believed_ms = self.timer.priced.promise(shape, self.precision, self.budget)

@@ -39,13 +39,13 @@ class ChildTrainer:
     """Trains children from a store, all on the same batches."""
 
     trainer: Trainer
-    rate: Callable[[Architecture], float]
+    rate: Callable[[Architecture, int], float]
     unfinished: Unfinished
 
     def train_child(self, fitter: MixerFitter, architecture: Architecture, steps: int, name: str) -> Encoder | None:
         """None if its loss does not stay finite."""
         child, checkpoint = fitter.child(architecture), self.unfinished.checkpoint(f"{name}-{architecture.key}")
-        allowance, rate = Allowance(steps=steps), self.rate(architecture)
+        allowance, rate = Allowance(steps=steps), self.rate(architecture, steps)
         history = self.trainer.fit(f"Training {name}", child, allowance, rate=rate, watched=None, checkpoint=checkpoint)
         checkpoint.unlink(missing_ok=True)
         return child if history.stayed_finite else None
@@ -90,7 +90,8 @@ class ChildTrainer:
         assessed = self.assess(child) if child else None
         if child:
             pacer.record(steps, time.monotonic() - started)
-        merit = assessed.merit if assessed and assessed.merit > _WORST_MERIT else None
+        # On so few rows, the loss is far less noisy than the score.
+        merit = -assessed.loss if assessed and -assessed.loss > _WORST_MERIT else None
         others = [each.score for each in history[number // ROUND * ROUND :] if each.score is not None]
         if child and merit is not None and all(merit > other for other in others):
             child.save(self._child_path(number))
@@ -159,5 +160,5 @@ def _trial(child: Child, assessed: Assessment | None, merit: float | None) -> op
 def _scored(trial: optuna.trial.FrozenTrial) -> Scored:
     shown = trial.user_attrs
     draws = tuple(Draw(source, tuple(place), op) for source, place, op in shown["draws"])
-    score = trial.value if shown["finite"] else None
+    score = -shown["loss"] if shown["finite"] else None
     return Scored(Architecture.from_written(shown["arch"]), draws, shown["parent_score"], score)

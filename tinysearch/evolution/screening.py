@@ -10,6 +10,8 @@ from tinysearch.evolution.op_nas import Child, Evolution, Scored
 
 # For each that is trained.
 SCREENED = 8
+# Convolutions enter unscreened where they bring the cost below this share of the start's, as on long inputs.
+_WORTHWHILE_COST = 0.85
 
 
 @dataclass(frozen=True)
@@ -21,7 +23,10 @@ class Screen:
 
     def best(self, count: int, history: Sequence[Scored], fitter: MixerFitter, allowance: Allowance) -> list[Child]:
         """Unseen children of this history. If time runs out, fewer are screened."""
-        seen, measured = {self.evolution.start, *(each.architecture for each in history)}, {}
+        most_cost = _WORTHWHILE_COST * self.cost(self.evolution.start)
+        sure = [] if history else self.evolution.convolutional()
+        sure = [each for each in sure if self.cost(each.architecture) < most_cost][-count:]
+        seen, measured = {self.evolution.start, *(each[0] for each in (*history, *sure))}, {}
         for number in range(SCREENED * count):
             if number >= count and allowance.expired:
                 break
@@ -30,7 +35,7 @@ class Screen:
             seen.add(born.architecture)
             measured[born] = fitter.error(born.architecture), self.cost(born.architecture)
         children = list(measured)
-        return [children[at] for at in least_dominated(list(measured.values()))[:count]]
+        return [*sure, *(children[at] for at in least_dominated(list(measured.values())))][:count]
 
 
 def least_dominated(points: Sequence[tuple[float, float]]) -> list[int]:

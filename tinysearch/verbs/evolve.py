@@ -14,7 +14,7 @@ from tinysearch.errors import InputError
 from tinysearch.evolution.final import FINAL_COST, FinalRound, hold_final, keep_weights
 from tinysearch.evolution.fitting import MixerFitter
 from tinysearch.evolution.op_nas import Evolution
-from tinysearch.evolution.pacing import Pacer
+from tinysearch.evolution.pacing import Pacer, child_rate
 from tinysearch.evolution.resizing import Resizer
 from tinysearch.evolution.rounds import ChildTrainer
 from tinysearch.evolution.screening import Screen
@@ -29,7 +29,6 @@ from tinysearch.study.finalists import Timer
 from tinysearch.study.searches import search_result
 from tinysearch.study.storage import open_journal
 from tinysearch.study.winners import Winners
-from tinysearch.supernet.finetuning import further_rate
 from tinysearch.supernet.loaded import LoadedSupernet, load_supernet
 from tinysearch.supernet.records import Supernet
 from tinysearch.training.loop import TrainerConfig
@@ -56,7 +55,7 @@ def evolve(workdir: Workdir, settings: Settings, allowance: Allowance) -> Evolve
         written = unfinished.once("start", lambda: choose_start(loaded, settings.arch, searched, resizer).written)
         say(f"Evolving the mixers of {(start := Architecture.from_written(written))}, on {loaded.accelerator}.")
         widest = first_weights(loaded, start, unfinished, may_widen=resizer is not None)
-        store, children = Branches.of(widest), ChildTrainer(loaded.trainer, partial(further_rate, loaded), unfinished)
+        store, children = Branches.of(widest), ChildTrainer(loaded.trainer, partial(child_rate, loaded), unfinished)
         first = MixerFitter(store, start, loaded.trainer)
         count = settings.trials if "trials" in settings.stated else _USUAL_CANDIDATES
         evolving = allowance.share(count / (count + FINAL_COST))
@@ -113,7 +112,7 @@ def _limits(
         is_kept = searched and searched.precision in fleet.precisions
         precision = searched.precision if searched and is_kept else priced.roomiest_precision(budget)
         fleet.cover_evolved(space.spec, precision, settings.probes, allowance)
-        yield Resizer(Timer(priced), budget, precision)
+        yield Resizer(Timer(priced), budget, precision, searched.arch if searched else None)
 
 
 def _unfinished(
