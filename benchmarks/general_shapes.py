@@ -19,9 +19,9 @@ from tinysearch.graph.builder import build_probe
 
 CONVENTIONAL = Architecture.uniform(4, 192, 768, 12, 192)
 TASKS, SEEDS = ("sst2", "mrpc", "stsb"), 3
-TIMINGS, LEVEL = 7, 1.02
+TIMINGS, LEVEL = 7, (0.96, 1.02)
 SCORED_ON, SCORED_TRIALS = ("sst2", "stsb"), 16
-FURTHER_STEPS, TUNING_STEPS = 800, 500
+FURTHER_STEPS, TUNING_STEPS = 800, 300
 
 
 def search(job: Job, *fitness: object) -> dict[str, Any]:
@@ -29,11 +29,16 @@ def search(job: Job, *fitness: object) -> dict[str, Any]:
     timings = (tinysearch.bench(arch=CONVENTIONAL, precision="fp32", workdir=job.workdir) for _ in range(TIMINGS))
     budget = min(each.measured_ms or math.inf for each in timings)
     flags = ("--latency", f"{budget:.3f}ms", "--headroom", "0%", "--precision", "fp32", *fitness)
-    found = Architecture.from_json(command("search", "--workdir", job.workdir, *flags)["arch"])
-    # The machine's speed drifts, so the FFNs are thinned until the two are level when timed in turns.
-    while (latency := relative_latency(job, found)) > LEVEL:
-        found = replace(found, layers=tuple(replace(each, ffn=int(0.95 * each.ffn) // 4 * 4) for each in found.layers))
-    return {"arch": found.written, "latency": latency}
+    return {"arch": Architecture.from_json(command("search", "--workdir", job.workdir, *flags)["arch"]).written}
+
+
+def levelled(job: Job, written: str) -> dict[str, Any]:
+    """The machine's speed drifts, so the FFNs are resized until the two shapes are level when timed in turns."""
+    shape = Architecture.from_written(written)
+    while not LEVEL[0] <= (latency := relative_latency(job, shape)) <= LEVEL[1]:
+        ffn = max(round(shape.layers[0].ffn / latency / 4), 1) * 4
+        shape = replace(shape, layers=tuple(replace(each, ffn=ffn) for each in shape.layers))
+    return {"arch": shape.written, "latency": latency}
 
 
 def relative_latency(job: Job, shape: Architecture) -> float:
@@ -58,10 +63,13 @@ def main() -> None:
     files = ",".join(str(arguments.data_dir / task / "train.tsv") for task in SCORED_ON)
     searches = {
         "by loss": ("--trials", 2 * SCORED_TRIALS),
+        "by the paper's rule": ("--strategy", "fast"),
         "by tasks": ("--score-on", files, "--trials", SCORED_TRIALS),
     }
     found = {"conventional": {"arch": CONVENTIONAL.written, "latency": 1.0}}
-    found |= {name: store.once(f"kd search {name}", search, job, *flags) for name, flags in searches.items()}
+    for name, flags in searches.items():
+        written = store.once(f"kd search {name}", search, job, *flags)["arch"]
+        found[name] = store.once(f"kd levelled {name}", levelled, job, written)
     shapes = {name: Architecture.from_written(str(each["arch"])) for name, each in found.items()}
     if arguments.search_only:
         return

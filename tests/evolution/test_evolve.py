@@ -10,7 +10,7 @@ from optuna.storages import JournalStorage
 from optuna.storages.journal import JournalFileBackend
 
 import tinysearch
-from support import call, make_rows
+from support import VOCABULARY, call, make_rows
 from tinysearch import Architecture, Attention, GraphAttention, Layer, parse_formula
 from tinysearch.architectures.mutation import places
 from tinysearch.config.clock import Allowance
@@ -19,13 +19,15 @@ from tinysearch.evolution.fitting import MixerFitter
 from tinysearch.evolution.op_nas import Draw, Evolution, Priorities, Scored
 from tinysearch.evolution.pacing import Pacer, child_rate
 from tinysearch.evolution.rounds import ChildTrainer
+from tinysearch.evolution.start import first_weights
 from tinysearch.results import Evolved
 from tinysearch.study.finalists import Timer
+from tinysearch.study.winners import Winners
 from tinysearch.supernet.finetuning import further_rate
 from tinysearch.supernet.loaded import load_supernet
 from tinysearch.supernet.records import Supernet
 from tinysearch.training.loop import TrainerConfig
-from tinysearch.workdir import Workdir
+from tinysearch.workdir import Unfinished, Workdir
 
 START = Architecture.uniform(2, 32, 32, 2, 16)
 
@@ -82,10 +84,11 @@ def test_new_mixers_win_only_if_they_beat_attention_in_score_and_in_loss():
         Evolved(single("logsigmoid(Q + K)"), 0.89, 0.29),
         Evolved(single("Q + K"), None, None),
     )
-    assert choose_winner([lucky, start, broken]) == start
-    assert choose_winner([lucky, start, better]) == better
-    assert choose_winner([better, lucky]) == lucky
-    assert choose_winner([broken]) is None
+    assert choose_winner([lucky, start, broken], START) == start
+    assert choose_winner([lucky, start, better], START) == better
+    assert choose_winner([better, lucky], START) == lucky
+    assert choose_winner([lucky, start], lucky.arch) == lucky
+    assert choose_winner([broken], START) is None
 
 
 def test_a_short_training_takes_a_gentler_rate_unless_one_is_stated(workdir):
@@ -165,6 +168,38 @@ def test_training_that_harms_cannot_leave_a_winner_worse_than_the_start(workdir)
     before = tinysearch.finetune(workdir=workdir, steps=3)
     result = tinysearch.evolve(workdir=workdir, trials=2, steps=5, probes=12, learning_rate=0.1)
     assert next(each.score for each in result.finalists if each.arch == before.arch) == pytest.approx(before.score)
+    assert result.score >= before.score
+    assert tinysearch.export(workdir=workdir).arch == result.arch == before.arch
+    assert before.path.exists()
+
+
+def test_it_starts_from_weights_that_were_trained_with_a_trimmed_vocabulary(workdir):
+    supernet, words = Supernet.required(Workdir(workdir)), len(VOCABULARY) - 2
+    tinysearch.finetune(workdir=workdir, arch=START, vocab_size=words, steps=30)
+    trained, _ = load_supernet(supernet, TrainerConfig(), vocab_size=words).best_weights(START)
+    loaded = load_supernet(supernet, TrainerConfig())
+    first = first_weights(loaded, START, words, Unfinished(workdir / "scratch"), may_widen=False)
+    assert first.spec == loaded.spec
+    assert first.weights["head/out"].equal(trained.weights["head/out"])
+    assert not first.weights["head/out"].equal(loaded.best_weights(START)[0].weights["head/out"])
+
+
+def test_a_winner_with_no_layers_is_refused_and_keeps_its_budget(workdir, refused):
+    supernet = Supernet.required(Workdir(workdir))
+    winners = Winners.of(supernet)
+    winners = replace(winners, results=(replace(winners.results[0], arch=Architecture(32, ())),))
+    winners.save(supernet)
+    refused(["evolve", "--workdir", workdir], "no layers", "--students same")
+    assert Winners.of(supernet) == winners
+
+
+def test_a_final_that_broke_off_does_not_reopen_the_rounds(workdir, monkeypatch):
+    usual, options = ChildTrainer.evolve, {"workdir": workdir, "trials": 6, "steps": 1, "probes": 12}
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(ChildTrainer, "evolve", lambda *given: usual(*given[:-1], Allowance.starting_now(0)))
+        patch.setattr("tinysearch.verbs.evolve.keep_weights", lambda *_: 1 / 0)
+        tinysearch.evolve(**options)
+    assert tinysearch.evolve(**options).candidates == 1
 
 
 def test_a_child_that_is_not_finite_costs_one_trial(plain_bert, corpus, tmp_path, monkeypatch):

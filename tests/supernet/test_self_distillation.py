@@ -60,6 +60,25 @@ def test_a_trained_supernets_subnets_end_in_its_last_layer(options):
         assert torch.equal(inherited[f"{ours}/ffn/in"], shared[f"{theirs}/ffn/in"][:32])
 
 
+def test_a_task_cuts_the_same_layers_from_the_supernets_folder(options, reviews, tmp_path):
+    tinysearch.train(**options, steps=3)
+    tinysearch.train(model=current().supernet.folder, data=reviews, steps=1, workdir=tmp_path / "task")
+    task = load_supernet(Supernet.required(Workdir(tmp_path / "task")), TrainerConfig())
+    assert torch.equal(task.inherited(SHAPE).weights["1/ffn/in"], task.shared.weights["2/ffn/in"][:32])
+
+
+def test_a_model_whose_layers_differ_is_cut_as_written(options, tmp_path):
+    layers = [{"source": at, "heads": 4, "head_size": 8, "ffn": ffn} for at, ffn in enumerate((64, 64, 16))]
+    uneven = tinysearch.finetune(**options | {"objective": "mlm"}, arch={"hidden": 32, "layers": layers}, steps=1).path
+    assert tinysearch.finetune(**options | {"model": uneven}, arch=SHAPE, steps=1, workdir=tmp_path / "b").arch == SHAPE
+
+
+def test_a_supernet_that_needed_training_and_had_no_time_is_not_reused(options):
+    options |= {"objective": "mlm"}
+    assert tinysearch.train(**options, time="0.01s").steps == 0
+    assert tinysearch.train(**options).steps
+
+
 def test_a_named_teacher_keeps_the_papers_supernet(options):
     tinysearch.train(**options, teacher=options["model"], steps=2)
     original = load_pretrained(str(options["model"])).encoder.weights

@@ -64,9 +64,9 @@ def test_long_rows_get_larger_batches_unless_a_size_is_stated(length, stated, ro
     assert len(next(trainer.batches(0)).rows) == rows
 
 
-def test_a_checkpoint_is_judged_on_enough_rows_however_long_they_are():
+def test_a_checkpoint_is_judged_on_enough_rows_though_they_are_long():
     encoder = random_encoder(ModelSpec(Backbone(5, 300, source_head_size=8), Head(2)), LARGEST, 0)
-    tokens, targets = random_tokens([300] * 200, 5, 0), np.arange(200) // 100
+    tokens, targets = random_tokens([240] * 200, 5, 0), np.arange(200) // 100
     rows = LabelledRows(Encoded.whole(TWO_CLASSES, tokens), targets, np.full((200, 2), np.nan, np.float32))
     trainer = replace(make_trainer(), validation=rows)
     assert trainer.check(encoder, [LARGEST]).loss == pytest.approx(trainer.assess(encoder, LARGEST).loss)

@@ -25,6 +25,7 @@ from tinysearch.workdir import Unfinished, discard
 _FINALISTS, _FINAL_FACTOR = 3, 3
 # With the start and the baseline.
 _FINAL_TRAININGS = _FINALISTS + 2
+_TIMING_SECONDS, _TIE = 1.5, 1e-6
 # The final's steps, in those of one child.
 FINAL_COST = _FINAL_FACTOR * _FINAL_TRAININGS
 
@@ -70,7 +71,7 @@ def hold_final(
     shapes = unfinished.once("finalists", lambda: [each.written for each in _finalists(history, start, resizer)])
     began = time.monotonic()
     untrained = unfinished.once("start-assessed", lambda: list(children.trainer.assess(fitter.child(start), start)))
-    training = allowance.reserving(_FINAL_TRAININGS * (time.monotonic() - began))
+    training = allowance.reserving(_FINAL_TRAININGS * (time.monotonic() - began + _TIMING_SECONDS * bool(resizer)))
     steps = unfinished.once("final-steps", partial(pacer.steps_each, _FINAL_TRAININGS, training, _FINAL_FACTOR))
     # Later children inherit more, so the finalists all start again from the first store.
     compete = partial(_compete, children, fitter, steps, {start: Assessment(*untrained)})
@@ -85,7 +86,7 @@ def hold_final(
         fits = resizer.budget.admits(resizer.budget.tightest(promises), timed[baseline.arch].size_bytes)
     if not fits and baseline not in finalists:
         say("At the best finalist's size, standard attention does not keep the budget, so it cannot win.")
-    winner = choose_winner([*finalists, *[baseline] * fits])
+    winner = choose_winner([*finalists, *[baseline] * fits], start)
     if winner is None:
         raise BudgetError("No candidate measured within the budget. Raise it, or start from a smaller --arch.")
     if not winner.arch.is_evolved:
@@ -93,22 +94,24 @@ def hold_final(
     return FinalRound(winner, baseline, finalists, timed)
 
 
-def choose_winner(contenders: Sequence[Evolved]) -> Evolved | None:
-    """New mixers must beat standard attention in loss too, since the best of several scores is partly luck."""
+def choose_winner(contenders: Sequence[Evolved], start: Architecture) -> Evolved | None:
+    """New mixers must beat the start and standard attention in loss too: the best of several scores is partly luck."""
     finite = [each for each in contenders if each.loss is not None]
-    standard = max((each for each in finite if not each.arch.is_evolved), key=_merit, default=None)
-    eligible = (each for each in finite if standard is None or (each.loss or 0) < (standard.loss or 0))
-    return max(filter(None, (standard, *eligible)), key=_merit, default=None)
+    known = max((each for each in finite if each.arch == start or not each.arch.is_evolved), key=_merit, default=None)
+    eligible = (each for each in finite if known is None or (each.loss or 0) < (known.loss or 0))
+    return max(filter(None, (known, *eligible)), key=_merit, default=None)
 
 
 def keep_weights(loaded: LoadedSupernet, winner: Evolved, unfinished: Unfinished) -> None:
     """As in `finetune`, an architecture's weights are replaced only by ones that validate better."""
     supernet, shape, merit = loaded.supernet, winner.arch, _merit(winner)
     subnet = Encoder.load(unfinished.checkpoint(f"finalist-{shape.key}-done"), loaded.shared.spec, shape, RESTART_CURE)
-    earlier, was_trained = loaded.best_weights(shape)
-    if (was_trained or supernet.own_weights(shape).exists()) and loaded.judge.assess(earlier, shape).merit > merit:
-        say("Earlier weights of this architecture validate better, so they are kept.")
-        return
+    was_trained = False
+    if supernet.subnet(shape, None) or supernet.own_weights(shape).exists():
+        earlier, was_trained = loaded.best_weights(shape)
+        if loaded.judge.assess(earlier, shape).merit >= merit - _TIE:
+            say("Earlier weights of this architecture validate no worse, so they are kept.")
+            return
     subnet.save(supernet.own_weights(shape))
     if was_trained:
         say("These weights validate better than those from `finetune`, and replace them.")

@@ -55,9 +55,9 @@ class ChildTrainer:
 
     def evolve(
         self, study: optuna.Study, screen: Screen, store: Branches, pacer: Pacer, count: int, allowance: Allowance
-    ) -> list[Scored]:
+    ) -> None:
         """Until there are `count`. A round's children share a snapshot and a length, and its best is written back."""
-        history = [_scored(trial) for trial in study.trials]
+        history = read_history(study)
         store, stored_rounds = self._stored(store)
         if history:
             say(f"Evolving: carrying on from candidate {len(history)}.")
@@ -80,7 +80,6 @@ class ChildTrainer:
                         break
                     history.append(children._tried(study, born, fitter, steps, pacer, history))
                     progress.update(len(history) / count, f"{len(history)} candidates")
-        return history
 
     def _tried(
         self, study: optuna.Study, born: Child, fitter: MixerFitter, steps: int, pacer: Pacer, history: list[Scored]
@@ -124,6 +123,10 @@ class ChildTrainer:
         return f"Delete {self.unfinished.folder} and repeat the command, which starts the evolution again."
 
 
+def read_history(study: optuna.Study) -> list[Scored]:
+    return [_scored(trial) for trial in study.trials]
+
+
 def _best_of_round(history: Sequence[Scored], number: int) -> int | None:
     places = range(number * ROUND, (number + 1) * ROUND)
     finite = [(merit, -place) for place in places if (merit := history[place].score) is not None]
@@ -160,5 +163,5 @@ def _trial(child: Child, assessed: Assessment | None, merit: float | None) -> op
 def _scored(trial: optuna.trial.FrozenTrial) -> Scored:
     shown = trial.user_attrs
     draws = tuple(Draw(source, tuple(place), op) for source, place, op in shown["draws"])
-    score = -shown["loss"] if shown["finite"] else None
+    score = trial.value if shown["finite"] else None
     return Scored(Architecture.from_written(shown["arch"]), draws, shown["parent_score"], score)

@@ -26,7 +26,8 @@ class Screen:
         most_cost = _WORTHWHILE_COST * self.cost(self.evolution.start)
         sure = [] if history else self.evolution.convolutional()
         sure = [each for each in sure if self.cost(each.architecture) < most_cost][-count:]
-        seen, measured = {self.evolution.start, *(each[0] for each in (*history, *sure))}, {}
+        seen, measured = {self.evolution.start, *(each.architecture for each in history)}, {}
+        seen |= {each.architecture for each in sure}
         for number in range(SCREENED * count):
             if number >= count and allowance.expired:
                 break

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import torch
 
-from tinysearch.architectures import Architecture
+from tinysearch.architectures import WORDS, Architecture
 from tinysearch.config.clock import Allowance
 from tinysearch.errors import BudgetError, InputError
 from tinysearch.evolution.fitting import MixerFitter
@@ -14,7 +14,7 @@ from tinysearch.evolution.resizing import Resizer, widened
 from tinysearch.evolution.rounds import ChildTrainer
 from tinysearch.model.encoder import Encoder, corner
 from tinysearch.results import SearchResult
-from tinysearch.supernet.loaded import LoadedSupernet, holding
+from tinysearch.supernet.loaded import LoadedSupernet
 from tinysearch.workdir import Unfinished
 
 _USUAL_STEPS = 40
@@ -48,21 +48,26 @@ def choose_start(
     return next((each for each in whole if priced.fits(each, resizer.budget)), smallest).arch
 
 
-def first_weights(loaded: LoadedSupernet, start: Architecture, unfinished: Unfinished, *, may_widen: bool) -> Encoder:
-    """The start's best weights, with the supernet's FFN units that a child may add.
+def first_weights(
+    loaded: LoadedSupernet, start: Architecture, vocab_size: int | None, unfinished: Unfinished, *, may_widen: bool
+) -> Encoder:
+    """The start's best weights, with the supernet's FFN units that a child may add, and all of its words.
 
     They are saved, since other commands may change either before an interrupted evolution carries on.
     """
     shape, path = widened(start, loaded.shared.architecture) if may_widen else start, unfinished.checkpoint("first")
     if path.exists():
         return Encoder.load(path, loaded.shared.spec, shape, RESTART_CURE).to(loaded.accelerator.device)
-    widest = holding(loaded.shared, shape).extract(shape)
+    widest = loaded.sliced(loaded.shared, shape)
     if loaded.solves:
         # A refit has already made up for the units that were cut, so any that come back start silent.
         for layer in shape.layers:
             widest.weights.get(f"{layer.source}/ffn/out", torch.empty(0)).zero_()
-    for name, weight in loaded.best_weights(start)[0].weights.items():
-        corner(widest.weights[name], tuple(weight.shape)).copy_(weight)
+    is_trimmed = loaded.supernet.subnet(start, vocab_size) and vocab_size
+    best = (replace(loaded, vocab_size=vocab_size) if is_trimmed else loaded).best_weights(start)[0]
+    for name, weight in best.weights.items():
+        if not (is_trimmed and name == WORDS):
+            corner(widest.weights[name], tuple(weight.shape)).copy_(weight)
     widest.save(path)
     return widest
 

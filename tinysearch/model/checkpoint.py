@@ -22,6 +22,8 @@ class Description:
     model_settings: dict[str, Any]
     # Its subnets were trained as they lie, so sorting would undo that.
     is_supernet: bool
+    # Whether the top layer of each of its subnets is cut from its last.
+    ends_in_last_layer: bool = False
 
 
 def read_description(name: str) -> Description | None:

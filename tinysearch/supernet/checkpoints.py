@@ -16,7 +16,8 @@ def checkpoint_files(
     student: Student, tokenizer: Tokenizer, encoder: Encoder, *, is_supernet: bool = False
 ) -> dict[str, bytes]:
     """What must lie beside a general model's weights."""
-    description = Description(encoder.spec, encoder.architecture, student.model_settings, is_supernet)
+    ends_in_last = student.ends_in_last_layer and encoder.architecture == student.shape.architecture
+    description = Description(encoder.spec, encoder.architecture, student.model_settings, is_supernet, ends_in_last)
     return {
         DESCRIPTION: record_text(description).encode(),
         TOKENIZER: tokenizer.to_str().encode(),

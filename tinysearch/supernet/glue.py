@@ -8,7 +8,7 @@ from tinysearch.config.clock import Allowance
 from tinysearch.errors import InputError
 from tinysearch.results import GlueScore
 from tinysearch.supernet.job import TaskJob
-from tinysearch.supernet.loaded import holding
+from tinysearch.supernet.top_layer import sliced
 from tinysearch.tasks import task_for
 from tinysearch.tokenization import encode
 from tinysearch.training.loop import usual_rate
@@ -54,7 +54,7 @@ def tune_and_score(
 ) -> GlueScore:
     """The checkpoint is chosen on rows held out of the training file, so the development rows only report."""
     job.student.check(shape)
-    trainer, encoder = job.trainer(), holding(job.encoder, shape).extract(shape)
+    trainer, encoder = job.trainer(), sliced(job.encoder, job.student, shape)
     steps, rate = max(trainer.steps_in(_EPOCHS), _FEWEST_STEPS), rate or _RATE_FACTOR * usual_rate(shape.hidden)
     allowance, checkpoint = allowance.or_else(usual_steps=steps, most_steps=steps), unfinished.checkpoint("tuning")
     history = trainer.fit(f"Fine-tuning on {name}", encoder, allowance, rate=rate, new_head=True, checkpoint=checkpoint)

@@ -10,6 +10,7 @@ from tinysearch.architectures import Architecture, Pooling
 from tinysearch.architectures.grid import PAPER_SPACES
 from tinysearch.errors import InputError
 from tinysearch.model import hub
+from tinysearch.model.checkpoint import read_description
 from tinysearch.model.encoder import Encoder
 from tinysearch.model.pretrained import Pretrained, load_pretrained
 from tinysearch.model.repository import public_name
@@ -133,4 +134,6 @@ def describe_student(
 ) -> Student:
     described = public_name(name), hub.model_settings(hub.load_config(name)), tokenizer_settings(tokenizer)
     shape = Shape(encoder.spec, encoder.architecture)
-    return Student(problem, *described, shape, max_length, from_random=from_random)
+    own = read_description(name)
+    ends_in_last = bool(own and own.ends_in_last_layer and own.arch == encoder.architecture and not from_random)
+    return Student(problem, *described, shape, max_length, from_random=from_random, ends_in_last_layer=ends_in_last)

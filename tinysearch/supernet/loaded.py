@@ -13,7 +13,7 @@ from tinysearch.architectures import Architecture, ModelSpec
 from tinysearch.config.clock import Allowance
 from tinysearch.errors import InputError
 from tinysearch.model import hub
-from tinysearch.model.branches import Branches
+from tinysearch.model.branches import holding
 from tinysearch.model.encoder import Encoder
 from tinysearch.problem.corpus import held_out_rows
 from tinysearch.problem.entailment import ZeroShot
@@ -30,7 +30,7 @@ from tinysearch.supernet.calibration import STATES, Sample, calibrate, corpus_ro
 from tinysearch.supernet.records import TOKENIZER, Supernet, refinetune_cure
 from tinysearch.supernet.refit import QUICK_BATCHES, REFIT, refit
 from tinysearch.supernet.text_job import refuse_task_options, text_trainer
-from tinysearch.supernet.top_layer import cut_by
+from tinysearch.supernet.top_layer import cut_by, sliced
 from tinysearch.tasks import Indices, task_for
 from tinysearch.tokenization import Tokens, read_tokenizer, tokenize, trim_vocabulary
 from tinysearch.training.accelerator import Accelerator, return_freed_memory
@@ -126,7 +126,7 @@ class LoadedSupernet(ABC):
 
     def sliced(self, whole: Encoder, architecture: Architecture) -> Encoder:
         """A subnet by itself, from the shared or the pretrained weights."""
-        return cut_by(lambda shape: holding(whole, shape).extract(shape), self.supernet.student, architecture)
+        return sliced(whole, self.supernet.student, architecture)
 
     def inherited(self, architecture: Architecture) -> Encoder:
         """Where a subnet's weights come from."""
@@ -138,7 +138,7 @@ class LoadedSupernet(ABC):
             return self._trim(Encoder.load(path, spec, architecture, cure).to(self.accelerator.device))
         if self.solves and self.can_refit(architecture):
             return self.refitted(architecture, quickly=True)
-        if self.supernet.student.is_self_distilled:
+        if self.supernet.student.ends_in_last_layer:
             return self.sliced(self._source(architecture), architecture)
         return holding(self._source(architecture), architecture)
 
@@ -347,8 +347,3 @@ def load_supernet(
         return TaskSupernet(supernet, config, vocab_size)
     refuse_task_options(stated)
     return GeneralSupernet(supernet, config, None)
-
-
-def holding(encoder: Encoder, architecture: Architecture) -> Encoder:
-    """The encoder, or if it lacks the architecture's kinds of mixer, that subnet with new ones."""
-    return encoder if encoder.holds(architecture) else Branches.of(encoder).child(architecture)

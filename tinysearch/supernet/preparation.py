@@ -28,6 +28,7 @@ from tinysearch.supernet.tuning import tune
 from tinysearch.tokenization import shuffled_batches, tokenize
 from tinysearch.training.history import Check, History
 from tinysearch.training.loop import Trainer
+from tinysearch.training.task_trainer import batch_tokens
 from tinysearch.workdir import RECORD, WEIGHTS, Workdir, atomic, read_record, retrain_cure, write_record
 
 # Shares of the time that is left when each step begins.
@@ -165,11 +166,13 @@ def _has_outputs_for(job: TaskJob, workdir: Workdir, folder: Path) -> bool:
 def _answer(job: TaskJob, teacher: Teacher, answers: TeacherOutputs, allowance: Allowance) -> int:
     """As many training rows as there is time for, or as the steps will read."""
     config = job.config.trainer
-    tokens_in_step = (config.token_budget or job.accelerator.token_budget) * config.chunk_count
-    tokens_wanted = None if allowance.deadline else (allowance.steps or USUAL_STEPS) * tokens_in_step
     for split in ("valid", "test"):
         answers.extend(split, teacher, allowance.share(_HELD_OUT_SHARE), every=config.checkpoint_every)
-    wanted = len(tokenize(job.tokenizer, answers.texts("train")).leading(tokens_wanted)) if tokens_wanted else None
+    wanted = None
+    if not allowance.deadline:
+        tokens = tokenize(job.tokenizer, answers.texts("train"))
+        tokens_in_step = batch_tokens(config, job.accelerator, answers.task("valid"), tokens) * config.chunk_count
+        wanted = len(tokens.leading((allowance.steps or USUAL_STEPS) * tokens_in_step))
     answerer, total = teacher, len(answers.texts("train")[:wanted])
     if total > max(_MANY_ROWS, len(answers.outputs["train"])) and not allowance.expired:
         exact = answers.outputs["valid"][

@@ -51,6 +51,8 @@ class Student:
     licence: str | None = None
     # A general model that is distilled from itself, and so is sorted and refitted as a task's is.
     is_self_distilled: bool = False
+    # Of such a model and of those made from it: the top layer of any subnet is cut from the last.
+    ends_in_last_layer: bool = False
 
     FORMAT: ClassVar[int] = 2
 

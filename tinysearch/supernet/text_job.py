@@ -85,7 +85,9 @@ def prepare_text_job(workdir: Workdir, config: JobConfig) -> TextJob:
     # An earlier release did not sort it, and what that finished is reused.
     if teacher and _is_self_distilled(pretrained, options) and not workdir.student(key).exists():
         encoder = _as_student(whole, teacher, options, output="embedding")
-        student = replace(student, shape=Shape(encoder.spec, encoder.architecture), is_self_distilled=True)
+        student = replace(
+            student, shape=Shape(encoder.spec, encoder.architecture), is_self_distilled=True, ends_in_last_layer=True
+        )
         key = student.key(revisions, options.seed)
     accelerator = Accelerator.choose(config.trainer.accelerator, encoder.architecture.hidden)
     return TextJob(config, key, student, encoder, tokenizer, accelerator, teacher, rival)
@@ -150,7 +152,8 @@ def _teacher(name: str, tokenizer: Tokenizer) -> Encoder:
 def _is_self_distilled(pretrained: Pretrained, config: StudentConfig) -> bool:
     """A refit moves the last layer down, which needs layers that differ in nothing but their weights."""
     backbone, shape = pretrained.encoder.spec.backbone, pretrained.encoder.architecture
-    is_plain = not (backbone.pre_norm or backbone.rotary_bases or backbone.windows or shape.is_evolved)
+    are_alike = len({(layer.mixer, layer.ffn) for layer in shape.layers}) == 1
+    is_plain = are_alike and not (backbone.pre_norm or backbone.rotary_bases or backbone.windows or shape.is_evolved)
     return is_plain and not (config.teacher or config.init == "random" or pretrained.is_supernet)
 
 

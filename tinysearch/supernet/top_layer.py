@@ -8,13 +8,14 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from tinysearch.architectures import Architecture
+from tinysearch.model.branches import holding
 from tinysearch.model.encoder import Encoder
 from tinysearch.supernet.records import Student
 
 
 def _as_cut(student: Student, architecture: Architecture) -> Architecture:
     """The shape with the source layers that its weights come from."""
-    if not student.is_self_distilled:
+    if not (student.ends_in_last_layer and architecture.layers):
         return architecture
     *lower, top = architecture.layers
     return replace(architecture, layers=(*lower, replace(top, source=student.shape.architecture.layers[-1].source)))
@@ -27,3 +28,8 @@ def cut_by(cut: Callable[[Architecture], Encoder], student: Student, architectur
         return subnet
     theirs, ours = (f"{each.layers[-1].source}/" for each in (source, architecture))
     return Encoder(subnet.spec, architecture, {re.sub(f"^{theirs}", ours, k): v for k, v in subnet.weights.items()})
+
+
+def sliced(whole: Encoder, student: Student, architecture: Architecture) -> Encoder:
+    """A subnet by itself, from weights of the student's shape."""
+    return cut_by(lambda shape: holding(whole, shape).extract(shape), student, architecture)

@@ -70,7 +70,7 @@ def finished_supernet(workdir: Workdir, job: Job, *, any_length: bool) -> Supern
             record = supernet.record
             is_brief = supernet.is_stand_in or record.seconds < BRIEF_SHARE * (job.config.time or 0)
             fewest_rows = min(_FEWEST_ROWS, job.problem.row_counts["train"])
-            is_brief |= not (record.history.steps or job.student.is_general) and record.rows_taught < fewest_rows
+            is_brief |= not (record.history.steps or job.student.is_self_distilled) and record.rows_taught < fewest_rows
             if record.space == job.config.student.space_name and (
                 key == exact or key.endswith(_UNLIMITED) or not is_brief
             ):
@@ -101,7 +101,7 @@ def _key(job: Job) -> str:
 def _train(supernet: Supernet, job: Job, allowance: Allowance, *, shares: bool) -> None:
     largest = job.encoder.architecture
     space = space_named(job.config.student.space_name, job.student.spec, largest) if shares else None
-    if space and job.student.is_self_distilled:
+    if space and job.student.ends_in_last_layer:
         space = replace(space, keeps_last=True)
     say(f"Training on {job.accelerator}.")
     unfinished = supernet.workdir.unfinished("train", supernet.key)

@@ -28,9 +28,9 @@ from tinysearch.training.watch import Watch
 Draw: TypeAlias = Callable[[random.Random], Architecture]
 
 _WARM_UP = 0.06
-_CHECK_TOKENS, _CHECK_ROWS = 12_000, 200
-# A model with more weights than this takes a batch that was enlarged for it in pieces, to bound its memory.
-_LARGE_WEIGHTS = 20e6
+CHECK_TOKENS = 12_000
+# Above this, long rows get no longer checks, for time, and their larger batches come in pieces, for memory.
+LARGE_WEIGHTS = 20e6
 _NEW_HEAD_RATE_FACTOR = 20.0
 # The layers' distance biases must stay alike for a stock model to share them.
 _FIXED = ("/centre", "/distance_bias")
@@ -99,8 +99,8 @@ class Trainer(ABC):
 
     def check(self, encoder: Encoder, watched: Sequence[Architecture], step: int = 0) -> Check:
         """The subnets' mean on the leading validation rows, fewer the more subnets there are."""
-        tokens, rows = (each * 2 // (1 + len(watched)) for each in (_CHECK_TOKENS, _CHECK_ROWS))
-        score, loss = np.mean([self.assess(encoder, each, tokens, rows) for each in watched], axis=0)
+        tokens = self._check_tokens(encoder.architecture) * 2 // (1 + len(watched))
+        score, loss = np.mean([self.assess(encoder, each, tokens) for each in watched], axis=0)
         return Check(step, float(score), float(loss))
 
     def fit(
@@ -162,10 +162,13 @@ class Trainer(ABC):
         watch.restore_best()
         return History(tuple(watch.checks), step, is_finite)
 
+    def _check_tokens(self, whole: Architecture) -> int:
+        return CHECK_TOKENS
+
     def _parts(self, batch: Batch, step: int, draw: Draw | None, whole: Architecture) -> list[Part]:
         """Each draw has a seed of its own, so that neither a restart nor the number of ranks changes it."""
         if draw is None:
-            is_split = whole.matrix_weights > _LARGE_WEIGHTS and not self.config.token_budget
+            is_split = whole.matrix_weights > LARGE_WEIGHTS and not self.config.token_budget
             pieces = round(self.token_budget / self.accelerator.token_budget) if is_split else 1
             return [(chunk, whole) for chunk in in_chunks(batch, self.config.chunk_count * pieces)]
         chunks = in_chunks(batch, self.config.chunk_count)

@@ -13,14 +13,27 @@ from tinysearch.architectures import Architecture
 from tinysearch.model.encoder import Encoder
 from tinysearch.model.forward import Forward, Inputs
 from tinysearch.runtime.session import Runner
+from tinysearch.tasks import Task, TokenTask
 from tinysearch.tokenization import Batch, Tokens, shuffled_batches
+from tinysearch.training.accelerator import Accelerator
 from tinysearch.training.history import Assessment
-from tinysearch.training.loop import Trainer
+from tinysearch.training.loop import CHECK_TOKENS, LARGE_WEIGHTS, Trainer, TrainerConfig
 from tinysearch.training.objectives import LabelledRows
 from tinysearch.training.steps import Objective
 
-# With fewer targets than this in a batch, the gradient is so noisy that training undoes a good start.
-_FEWEST_ROWS, _MOST_TOKENS = 16, 4096
+# With fewer targets than these, a batch's gradient undoes a good start, and a check picks a checkpoint by luck.
+_BATCH_ROWS, _CHECK_ROWS = 16, 200
+_MOST_BATCH_TOKENS, _MOST_CHECK_TOKENS = 4096, 48_000
+
+
+def batch_tokens(config: TrainerConfig, accelerator: Accelerator, task: Task, tokens: Tokens) -> int:
+    """Unless it is stated, it grows for long rows that have one target each."""
+    wanted = 0 if isinstance(task, TokenTask) else _BATCH_ROWS * _mean_length(tokens) // config.chunk_count
+    return config.token_budget or max(accelerator.token_budget, min(wanted, _MOST_BATCH_TOKENS))
+
+
+def _mean_length(tokens: Tokens) -> int:
+    return int(tokens.lengths.sum()) // max(len(tokens), 1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,11 +43,7 @@ class TaskTrainer(Trainer):
 
     @cached_property
     def token_budget(self) -> int:
-        usual = super().token_budget
-        if self.config.token_budget or self.training.encoded.spans is not None:
-            return usual
-        wanted = _FEWEST_ROWS * self.training.first_windows.lengths.mean() / self.config.chunk_count
-        return max(usual, min(int(wanted), _MOST_TOKENS))
+        return batch_tokens(self.config, self.accelerator, self.training.task, self.training.first_windows)
 
     @property
     def tokens_in_epoch(self) -> int:
@@ -67,6 +76,11 @@ class TaskTrainer(Trainer):
 
     def assess_graph(self, subnet: Encoder, runner: Runner, batch_size: int) -> Assessment:
         return self.validation.assess(runner.run_all(self.validation.tokens, batch_size))
+
+    def _check_tokens(self, whole: Architecture) -> int:
+        if isinstance(self.validation.task, TokenTask) or whole.matrix_weights > LARGE_WEIGHTS:
+            return CHECK_TOKENS
+        return max(CHECK_TOKENS, min(_CHECK_ROWS * _mean_length(self.validation.tokens), _MOST_CHECK_TOKENS))
 
     def _deciding_windows(
         self, encoder: Encoder, architecture: Architecture, batch: Batch

@@ -16,7 +16,7 @@ from tinysearch.evolution.fitting import MixerFitter
 from tinysearch.evolution.op_nas import Evolution
 from tinysearch.evolution.pacing import Pacer, child_rate
 from tinysearch.evolution.resizing import Resizer
-from tinysearch.evolution.rounds import ChildTrainer
+from tinysearch.evolution.rounds import ChildTrainer, read_history
 from tinysearch.evolution.screening import Screen
 from tinysearch.evolution.start import affordable_steps, choose_start, first_weights
 from tinysearch.model.branches import Branches
@@ -50,11 +50,14 @@ def evolve(workdir: Workdir, settings: Settings, allowance: Allowance) -> Evolve
     supernet = supernet_or_model(workdir, settings, preparing, may_skip=True)
     searched = _searched(supernet, settings)
     loaded = load_supernet(supernet, settings.select(TrainerConfig), settings.stated).of_winner(searched)
+    loaded.calibrating = allowance.share(_PREPARING_SHARE)
     with _limits(supernet, loaded, searched, settings, allowance.share(_PROFILE_SHARE)) as resizer:
         unfinished = _unfinished(supernet, searched, resizer, settings)
         written = unfinished.once("start", lambda: choose_start(loaded, settings.arch, searched, resizer).written)
         say(f"Evolving the mixers of {(start := Architecture.from_written(written))}, on {loaded.accelerator}.")
-        widest = first_weights(loaded, start, unfinished, may_widen=resizer is not None)
+        widest = first_weights(
+            loaded, start, searched.vocab_size if searched else None, unfinished, may_widen=resizer is not None
+        )
         store, children = Branches.of(widest), ChildTrainer(loaded.trainer, partial(child_rate, loaded), unfinished)
         first = MixerFitter(store, start, loaded.trainer)
         count = settings.trials if "trials" in settings.stated else _USUAL_CANDIDATES
@@ -66,9 +69,9 @@ def evolve(workdir: Workdir, settings: Settings, allowance: Allowance) -> Evolve
         admit = partial(resizer.in_place_of, start, widest.architecture) if resizer else lambda each: each
         pacer = Pacer(steps, are_fixed=bool(settings.steps))
         cost = partial(resizer.cost_of_mixers, start) if resizer else lambda _: 0.0
-        history = children.evolve(
-            study, Screen(Evolution(start, settings.seed, admit), cost), store, pacer, count, evolving
-        )
+        screen = Screen(Evolution(start, settings.seed, admit), cost)
+        unfinished.once("scored", lambda: children.evolve(study, screen, store, pacer, count, evolving))
+        history = read_history(study)
         final = hold_final(children, first, history, start, resizer, pacer, allowance)
         keep_weights(loaded, final.winner, unfinished)
         _winners(loaded, final, searched, resizer, settings).save(supernet)
@@ -79,8 +82,14 @@ def evolve(workdir: Workdir, settings: Settings, allowance: Allowance) -> Evolve
 def _searched(supernet: Supernet, settings: Settings) -> SearchResult | None:
     """The last search's winner, unless another start or another budget is asked for."""
     winners, limits = None if settings.arch else Winners.of(supernet), settings.select(BudgetConfig)
-    results = [each for each in winners.results if each.arch.layers] if winners else []
-    return next((each for each in results if not limits.has_limit or each.budget == limits.names[0]), None)
+    results = winners.results if winners else ()
+    results = tuple(each for each in results if not limits.has_limit or each.budget == limits.names[0])
+    if results and not any(each.arch.layers for each in results):
+        raise InputError(
+            f"The winner for {results[0].budget} has no layers, so it has no mixers to evolve. "
+            "Search with --students same first, or give --arch and --latency."
+        )
+    return next((each for each in results if each.arch.layers), None)
 
 
 @contextmanager
@@ -112,7 +121,8 @@ def _limits(
         is_kept = searched and searched.precision in fleet.precisions
         precision = searched.precision if searched and is_kept else priced.roomiest_precision(budget)
         fleet.cover_evolved(space.spec, precision, settings.probes, allowance)
-        yield Resizer(Timer(priced), budget, precision, searched.arch if searched else None)
+        proven = searched.arch if searched and settings.headroom is None else None
+        yield Resizer(Timer(priced), budget, precision, proven)
 
 
 def _unfinished(

@@ -156,7 +156,8 @@ def _scorer(loaded: "LoadedSupernet", fleet: Fleet, settings: Settings) -> "Subn
 
     if not settings.score_on:
         return SubnetScorer(loaded.inherited, loaded.judge, fleet.first.serving.batch, fleet.dialect)
-    if not (loaded.supernet.student.is_general and not loaded.supernet.is_stand_in):
+    is_ready = loaded.supernet.record.history.steps or (loaded.solves and not loaded.supernet.is_stand_in)
+    if not (loaded.supernet.student.is_general and is_ready):
         raise InputError("--score-on is for a supernet from `train --objective mlm` or kd. Leave it out.")
     tunings = (settings.for_tuning(model=loaded.supernet.folder, data=path) for path in settings.score_on)
     jobs = (prepare_task_job(each.select(JobConfig)) for each in tunings)
