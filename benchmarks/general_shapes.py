@@ -20,7 +20,7 @@ from tinysearch.graph.builder import build_probe
 CONVENTIONAL = Architecture.uniform(4, 192, 768, 12, 192)
 TASKS, SEEDS = ("sst2", "mrpc", "stsb"), 3
 TIMINGS, LEVEL = 7, (0.96, 1.02)
-SCORED_ON, SCORED_TRIALS = ("sst2", "stsb"), 16
+SCORED_TRIALS = 16
 FURTHER_STEPS, TUNING_STEPS = 800, 300
 
 
@@ -60,11 +60,11 @@ def main() -> None:
     arguments = parser.parse_args()
     job = Job("kd-refit", store := Store(arguments.out), arguments.data_dir)
     job.train()
-    files = ",".join(str(arguments.data_dir / task / "train.tsv") for task in SCORED_ON)
+    tuning = ("--score-on", arguments.data_dir / "stsb" / "train.tsv", "--score-steps", TUNING_STEPS)
     searches = {
         "by loss": ("--trials", 2 * SCORED_TRIALS),
         "by the paper's rule": ("--strategy", "fast"),
-        "by tasks": ("--score-on", files, "--trials", SCORED_TRIALS),
+        "by a task": ("--strategy", "evolution", "--trials", SCORED_TRIALS, *tuning),
     }
     found = {"conventional": {"arch": CONVENTIONAL.written, "latency": 1.0}}
     for name, flags in searches.items():
