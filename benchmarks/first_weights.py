@@ -1,10 +1,11 @@
-"""What a child's first weights are worth in `evolve`: from the store, fitted, and after the best is written back."""
+"""What a child's first weights are worth in `evolve`: random, from the store, fitted, and after a write-back."""
 
 import argparse
 import statistics
 from pathlib import Path
 
 from harness import open_supernet, print_table
+from tinysearch.architectures import Architecture
 from tinysearch.config.clock import Allowance
 from tinysearch.evolution.fitting import MixerFitter
 from tinysearch.evolution.op_nas import Evolution
@@ -31,9 +32,17 @@ def main() -> None:
         trainer.fit("A child", child, Allowance(steps=STEPS), rate=child_rate(loaded, start, STEPS), watched=None)
         return before, trainer.check(child, watched).loss
 
+    def with_random_mixers(shape: Architecture) -> Encoder:
+        child = first.store.child(shape)
+        changed = tuple(f"{each.source}/mixer/" for each in shape.layers if each not in start.layers)
+        drawn = child.randomised(shape, seed=0).weights.items()
+        child.weights.update({name: each for name, each in drawn if name.startswith(changed) and "/norm_" not in name})
+        return child
+
     shapes = [born.architecture for at in range(CHILDREN) if (born := Evolution(start, 0).child(at, (), {start}))]
     fitted = list(map(first.child, shapes))
     losses = {
+        "random": [trained(with_random_mixers(each)) for each in shapes],
         "from the store": [trained(first.store.child(each)) for each in shapes],
         "fitted": [*map(trained, fitted)],
     }

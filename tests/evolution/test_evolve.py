@@ -4,6 +4,7 @@ import random
 from collections import Counter
 from dataclasses import replace
 
+import numpy as np
 import optuna
 import pytest
 from optuna.storages import JournalStorage
@@ -19,7 +20,7 @@ from tinysearch.evolution.fitting import MixerFitter
 from tinysearch.evolution.op_nas import Draw, Evolution, Priorities, Scored
 from tinysearch.evolution.pacing import Pacer, child_rate
 from tinysearch.evolution.rounds import ChildTrainer
-from tinysearch.evolution.start import first_weights
+from tinysearch.evolution.start import first_weights, judging_by_labels
 from tinysearch.results import Evolved
 from tinysearch.study.finalists import Timer
 from tinysearch.study.winners import Winners
@@ -74,6 +75,9 @@ def test_steps_shrink_only_when_children_prove_too_slow_for_the_time():
         each.record(100, seconds=200)
     assert [pacer.steps_each(children, hour) for children in (10, 50, 5000)] == [100, 32, 3]
     assert pacer.steps_each(5, hour, factor=3) == 300
+    assert pacer.steps_each(5, hour, or_up_to=200) == 200
+    pacer.record(100, seconds=200, other_seconds=40)
+    assert pacer.steps_each(50, hour) == 22
     assert fixed.steps_each(50, hour) == pacer.steps_each(50, Allowance()) == 100
 
 
@@ -97,6 +101,14 @@ def test_a_short_training_takes_a_gentler_rate_unless_one_is_stated(workdir):
     shares = [child_rate(usual, START, steps) / further_rate(usual, START) for steps in (3, 150, 9000)]
     assert shares == pytest.approx([0.1, 0.5, 1])
     assert child_rate(stated, START, 3) == 0.01
+
+
+def test_labels_judge_the_children_unless_the_teacher_has_memorised_them(workdir, monkeypatch):
+    loaded = load_supernet(Supernet.required(Workdir(workdir)), TrainerConfig())
+    for knows in (True, False):
+        monkeypatch.setattr(type(loaded), "teacher_knows_validation", knows)
+        judged = judging_by_labels(loaded).validation
+        assert (len(judged), np.isfinite(judged.taught).any()) == (len(loaded.rows.valid), knows)
 
 
 def test_a_slow_timing_does_not_thin_the_searchs_winner(workdir, exported, monkeypatch):

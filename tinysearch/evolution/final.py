@@ -11,7 +11,7 @@ from tinysearch.config.clock import Allowance
 from tinysearch.errors import BudgetError, TinysearchError
 from tinysearch.evolution.fitting import MixerFitter
 from tinysearch.evolution.op_nas import Scored, attention_like
-from tinysearch.evolution.pacing import Pacer
+from tinysearch.evolution.pacing import USUAL_STEPS, Pacer
 from tinysearch.evolution.resizing import Resizer
 from tinysearch.evolution.rounds import ChildTrainer
 from tinysearch.evolution.start import RESTART_CURE
@@ -20,6 +20,7 @@ from tinysearch.progress import say
 from tinysearch.results import Candidate, Evolved, EvolveResult
 from tinysearch.supernet.loaded import LoadedSupernet
 from tinysearch.training.history import Assessment
+from tinysearch.training.loop import Trainer
 from tinysearch.workdir import Unfinished, discard
 
 _FINALISTS, _FINAL_FACTOR = 3, 3
@@ -72,7 +73,8 @@ def hold_final(
     began = time.monotonic()
     untrained = unfinished.once("start-assessed", lambda: list(children.trainer.assess(fitter.child(start), start)))
     training = allowance.reserving(_FINAL_TRAININGS * (time.monotonic() - began + _TIMING_SECONDS * bool(resizer)))
-    steps = unfinished.once("final-steps", partial(pacer.steps_each, _FINAL_TRAININGS, training, _FINAL_FACTOR))
+    plan = partial(pacer.steps_each, _FINAL_TRAININGS, training, _FINAL_FACTOR, or_up_to=_FINAL_FACTOR * USUAL_STEPS)
+    steps = unfinished.once("final-steps", plan)
     # Later children inherit more, so the finalists all start again from the first store.
     compete = partial(_compete, children, fitter, steps, {start: Assessment(*untrained)})
     finalists = sorted(map(compete, map(Architecture.from_written, shapes)), key=_merit, reverse=True)
@@ -102,14 +104,14 @@ def choose_winner(contenders: Sequence[Evolved], start: Architecture) -> Evolved
     return max(filter(None, (known, *eligible)), key=_merit, default=None)
 
 
-def keep_weights(loaded: LoadedSupernet, winner: Evolved, unfinished: Unfinished) -> None:
+def keep_weights(loaded: LoadedSupernet, winner: Evolved, judge: Trainer, unfinished: Unfinished) -> None:
     """As in `finetune`, an architecture's weights are replaced only by ones that validate better."""
     supernet, shape, merit = loaded.supernet, winner.arch, _merit(winner)
     subnet = Encoder.load(unfinished.checkpoint(f"finalist-{shape.key}-done"), loaded.shared.spec, shape, RESTART_CURE)
     was_trained = False
     if supernet.subnet(shape, None) or supernet.own_weights(shape).exists():
         earlier, was_trained = loaded.best_weights(shape)
-        if loaded.judge.assess(earlier, shape).merit >= merit - _TIE:
+        if judge.assess(earlier, shape).merit >= merit - _TIE:
             say("Earlier weights of this architecture validate no worse, so they are kept.")
             return
     subnet.save(supernet.own_weights(shape))

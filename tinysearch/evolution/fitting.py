@@ -56,12 +56,18 @@ class MixerFitter:
         """What its new mixers fail to give once their output projections are solved for, weighted by the stakes."""
         return sum(self._solve(*each).error for each in self._new_mixers(architecture))
 
-    def child(self, architecture: Architecture) -> Encoder:
-        child = self.store.child(architecture)
+    def fit(self, architecture: Architecture) -> dict[str, Tensor]:
+        """The weights of its new mixers, each fitted only once."""
+        weights: dict[str, Tensor] = {}
         for source, mixer in self._new_mixers(architecture):
             if (source, mixer) not in self._trained:
                 self._trained[source, mixer] = self._train(source, mixer)
-            child.weights.update({name: each.clone() for name, each in self._trained[source, mixer].weights.items()})
+            weights |= self._trained[source, mixer].weights
+        return weights
+
+    def child(self, architecture: Architecture) -> Encoder:
+        child = self.store.child(architecture)
+        child.weights.update({name: each.clone() for name, each in self.fit(architecture).items()})
         return child
 
     def _new_mixers(self, architecture: Architecture) -> Iterator[tuple[int, Mixer]]:

@@ -85,10 +85,13 @@ class ChildTrainer:
         self, study: optuna.Study, born: Child, fitter: MixerFitter, steps: int, pacer: Pacer, history: list[Scored]
     ) -> Scored:
         number, started = len(history), time.monotonic()
+        fitter.fit(born.architecture)
+        fitted = time.monotonic()
         child = self.train_child(fitter, born.architecture, steps, f"candidate {number}")
+        training = time.monotonic() - fitted
         assessed = self.assess(child) if child else None
         if child:
-            pacer.record(steps, time.monotonic() - started)
+            pacer.record(steps, training, time.monotonic() - started - training)
         # On so few rows, the loss is far less noisy than the score.
         merit = -assessed.loss if assessed and -assessed.loss > _WORST_MERIT else None
         others = [each.score for each in history[number // ROUND * ROUND :] if each.score is not None]

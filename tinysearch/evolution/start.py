@@ -9,15 +9,15 @@ from tinysearch.architectures import WORDS, Architecture
 from tinysearch.config.clock import Allowance
 from tinysearch.errors import BudgetError, InputError
 from tinysearch.evolution.fitting import MixerFitter
-from tinysearch.evolution.pacing import FEWEST_STEPS
+from tinysearch.evolution.pacing import FEWEST_STEPS, USUAL_STEPS
 from tinysearch.evolution.resizing import Resizer, widened
 from tinysearch.evolution.rounds import ChildTrainer
 from tinysearch.model.encoder import Encoder, corner
 from tinysearch.results import SearchResult
-from tinysearch.supernet.loaded import LoadedSupernet
+from tinysearch.supernet.loaded import LoadedSupernet, TaskSupernet
+from tinysearch.training.loop import Trainer
 from tinysearch.workdir import Unfinished
 
-_USUAL_STEPS = 40
 # Evolved layers train more slowly than the start, by which the steps are planned, and screening takes time too.
 _PLANNED_SHARE = 0.7
 _TIMED_STEPS = 4
@@ -72,12 +72,21 @@ def first_weights(
     return widest
 
 
+def judging_by_labels(loaded: LoadedSupernet) -> Trainer:
+    """Where labels can judge, its validation ignores the teacher, from which a child that does better must stray."""
+    if not isinstance(loaded, TaskSupernet) or not loaded.rows.valid.labels or loaded.teacher_knows_validation:
+        return loaded.trainer
+    answers = replace(loaded.answered("valid"), path=None)
+    answers = replace(answers, outputs={"valid": answers.held_out("valid")[:0]})
+    return replace(loaded.trainer, validation=answers.validation(loaded.tokenizer))
+
+
 def affordable_steps(
     children: ChildTrainer, fitter: MixerFitter, start: Architecture, count: int, allowance: Allowance
 ) -> int:
     """For each candidate, so that all of them fit the time."""
     if allowance.deadline is None:
-        return _USUAL_STEPS
+        return USUAL_STEPS
     seconds = []
     for steps in (1, 1, 1 + _TIMED_STEPS):
         started = time.monotonic()
@@ -89,5 +98,5 @@ def affordable_steps(
     )
     return max(
         FEWEST_STEPS,
-        min(1 + int((each_child - seconds[1]) / each_step), max(_USUAL_STEPS, children.trainer.steps_in(2))),
+        min(1 + int((each_child - seconds[1]) / each_step), max(USUAL_STEPS, children.trainer.steps_in(2))),
     )

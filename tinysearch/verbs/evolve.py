@@ -18,7 +18,7 @@ from tinysearch.evolution.pacing import Pacer, child_rate
 from tinysearch.evolution.resizing import Resizer
 from tinysearch.evolution.rounds import ChildTrainer, read_history
 from tinysearch.evolution.screening import Screen
-from tinysearch.evolution.start import affordable_steps, choose_start, first_weights
+from tinysearch.evolution.start import affordable_steps, choose_start, first_weights, judging_by_labels
 from tinysearch.model.branches import Branches
 from tinysearch.profiling.devices import DeviceConfig, open_fleet, shape_of
 from tinysearch.profiling.pricing import profile_key
@@ -58,7 +58,8 @@ def evolve(workdir: Workdir, settings: Settings, allowance: Allowance) -> Evolve
         widest = first_weights(
             loaded, start, searched.vocab_size if searched else None, unfinished, may_widen=resizer is not None
         )
-        store, children = Branches.of(widest), ChildTrainer(loaded.trainer, partial(child_rate, loaded), unfinished)
+        store, trainer = Branches.of(widest), judging_by_labels(loaded)
+        children = ChildTrainer(trainer, partial(child_rate, loaded), unfinished)
         first = MixerFitter(store, start, loaded.trainer)
         count = settings.trials if "trials" in settings.stated else _USUAL_CANDIDATES
         evolving = allowance.share(count / (count + FINAL_COST))
@@ -73,7 +74,7 @@ def evolve(workdir: Workdir, settings: Settings, allowance: Allowance) -> Evolve
         unfinished.once("scored", lambda: children.evolve(study, screen, store, pacer, count, evolving))
         history = read_history(study)
         final = hold_final(children, first, history, start, resizer, pacer, allowance)
-        keep_weights(loaded, final.winner, unfinished)
+        keep_weights(loaded, final.winner, trainer, unfinished)
         _winners(loaded, final, searched, resizer, settings).save(supernet)
     unfinished.end()
     return final.result(supernet.record.metric, len(history), steps, resizer)
