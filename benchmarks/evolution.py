@@ -48,6 +48,7 @@ class Contest:
 
     name: ClassVar[str]
     tokens: ClassVar[int]
+    export_flags: ClassVar[tuple[object, ...]] = ()
 
     @property
     def sides(self) -> dict[str, Callable[[int], Any]]:
@@ -68,7 +69,9 @@ class Contest:
                 shutil.copytree(self.workdir, folder / "copy", dirs_exist_ok=True).rename(folder / "work")
             flags = ("--workdir", folder / "work")
             done = [self.once(f"{side} {seed} {each[0]}", *each, *flags, "--seed", seed) for each in commands]
-            export = self.once(f"{side} {seed} export", "export", *flags, "--out", folder / "export")
+            export = self.once(
+                f"{side} {seed} export", "export", *flags, *self.export_flags, "--out", folder / "export"
+            )
         return {"path": export["path"], "seconds": sum(each["seconds"] for each in done)}
 
     def judge(self, seed: int) -> list[dict[str, Any]]:
@@ -137,15 +140,21 @@ class Imdb(Contest):
 
 class Sst2(Contest):
     name, tokens = "sst2", 128
+    # Otherwise a timing decides whether the words are packed, and equal weights can score differently.
+    export_flags = ("--word-bits", 8)
 
     @property
     def sides(self) -> dict[str, Callable[[int], Any]]:
-        return {"the start": self.start, "evolve": self.evolved}
+        return {"the start": self.unchanged, "evolve": self.evolved}
 
-    def start(self, _seed: int = 0) -> Any:
+    def start(self) -> Any:
         flags = ("--model", SST2_TEACHER, *data_flags(self.data_dir, self.name), "--latency", "5ms")
         places = ("--workdir", self.workdir, "--out", self.store.folder / "sst2-start")
         return self.once("run", "run", *flags, *places, "--time", f"{TRAIN_SECONDS + EVOLVE_SECONDS}s")
+
+    def unchanged(self, _seed: int) -> Any:
+        self.start()
+        return self.steps("start", 0)
 
     def evolved(self, seed: int) -> Any:
         self.start()
