@@ -114,11 +114,13 @@ def test_labels_judge_the_children_unless_the_teacher_has_memorised_them(workdir
 def test_a_slow_timing_does_not_thin_the_searchs_winner(workdir, exported, monkeypatch):
     usual = Timer.measure
 
-    def barely_within(timer, shape, precision):
-        return replace(usual(timer, shape, precision)[0], measured_ms=49, each_measured_ms=(49,)), (55,)
+    def slow(timer, shape, precision):
+        return replace(usual(timer, shape, precision)[0], measured_ms=60, each_measured_ms=(60,)), (66,)
 
-    monkeypatch.setattr(Timer, "measure", barely_within)
+    monkeypatch.setattr(Timer, "measure", slow)
     assert tinysearch.evolve(workdir=workdir, trials=2, steps=1, probes=12).arch == exported.arch
+    with pytest.raises(tinysearch.BudgetError):
+        tinysearch.evolve(workdir=workdir, trials=2, steps=1, probes=12, headroom="50%")
 
 
 def test_children_are_new_seeded_of_one_size_and_of_every_kind():

@@ -26,7 +26,8 @@ from tinysearch.workdir import Unfinished, discard
 _FINALISTS, _FINAL_FACTOR = 3, 3
 # With the start and the baseline.
 _FINAL_TRAININGS = _FINALISTS + 2
-_TIMING_SECONDS, _TIE = 1.5, 1e-6
+_TIMING_SECONDS = 1.5
+_TIE, _CLEAR_GAIN = 1e-6, 0.005
 # The final's steps, in those of one child.
 FINAL_COST = _FINAL_FACTOR * _FINAL_TRAININGS
 
@@ -144,13 +145,13 @@ def _compete(
 ) -> Evolved:
     def train() -> list[float] | None:
         child = children.train_child(fitter, architecture, steps, "a finalist")
-        options = [(children.trainer.assess(child, architecture), child)] if child else []
-        # More training can harm a start that is well trained, which would let a worse model beat it.
-        if architecture in untrained:
-            options.append((untrained[architecture], fitter.child(architecture)))
-        if not options:
+        trained = (children.trainer.assess(child, architecture), child) if child else None
+        # More training can harm a start that is well trained, even where validation shows a slight gain.
+        if (first := untrained.get(architecture)) and not (trained and trained[0].merit > first.merit + _CLEAR_GAIN):
+            trained = first, fitter.child(architecture)
+        if trained is None:
             return None
-        assessment, better = max(options, key=lambda each: each[0].merit)
+        assessment, better = trained
         better.save(children.unfinished.checkpoint(f"finalist-{architecture.key}-done"))
         return list(assessment)
 

@@ -20,7 +20,7 @@ class Resizer:
     timer: Timer
     budget: Budget
     precision: Precision
-    # The search's winner, which has measured within a budget before.
+    # The search's winner under these same limits. A slow spell must not thin it, and `export` times it again.
     proven: Architecture | None = None
 
     def in_place_of(self, start: Architecture, widest: Architecture, child: Architecture) -> Architecture | None:
@@ -47,10 +47,8 @@ class Resizer:
             if shape is None:
                 break
             candidate, promises = self.timer.measure(shape, self.precision)
-            # A proven shape may use the room that it left for noise, or one slow timing would make it worse.
-            pairs = zip(candidate.each_measured_ms, promises, strict=True)
-            promises = tuple(ms if ms and shape == self.proven else promised for ms, promised in pairs)
-            if self.budget.admits(promised_ms := self.budget.tightest(promises), candidate.size_bytes):
+            promised_ms = self.budget.tightest(promises)
+            if shape == self.proven or self.budget.admits(promised_ms, candidate.size_bytes):
                 return candidate
             believed_ms = self.timer.priced.promise(shape, self.precision, self.budget)
             target = self.budget.ms and 0.98 * believed_ms * self.budget.ms / promised_ms

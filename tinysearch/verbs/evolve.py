@@ -106,6 +106,7 @@ def _limits(
         raise InputError(
             "`evolve` cannot keep a size limit that needs --vocab-size. Search without it, or give --arch."
         )
+    has_new_limits = settings.stated.intersection((*SERVING_SETTINGS, "max_size"))
     settings = settings.defaulting_to(shape_of(searched.serving) if searched else {})
     with open_fleet(settings.select(DeviceConfig), loaded.text_lengths) as fleet:
         settings.remember(SERVING_SETTINGS)
@@ -122,7 +123,7 @@ def _limits(
         is_kept = searched and searched.precision in fleet.precisions
         precision = searched.precision if searched and is_kept else priced.roomiest_precision(budget)
         fleet.cover_evolved(space.spec, precision, settings.probes, allowance)
-        proven = searched.arch if searched and settings.headroom is None else None
+        proven = searched.arch if searched and not has_new_limits else None
         yield Resizer(Timer(priced), budget, precision, proven)
 
 
