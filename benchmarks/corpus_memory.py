@@ -37,8 +37,8 @@ def preset_cost(objective: str, corpus: Path, out: Path) -> dict[str, float]:
     from tinysearch.architectures.grid import space_named
     from tinysearch.config.clock import Allowance
     from tinysearch.config.resolve import resolve_settings
+    from tinysearch.papers.text_job import prepare_text_job, text_trainer
     from tinysearch.supernet.job import JobConfig
-    from tinysearch.supernet.text_job import prepare_text_job, text_trainer
     from tinysearch.workdir import Workdir
 
     settings = resolve_settings(

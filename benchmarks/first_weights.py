@@ -7,11 +7,11 @@ from pathlib import Path
 from harness import open_supernet, print_table
 from tinysearch.architectures import Architecture
 from tinysearch.config.clock import Allowance
-from tinysearch.evolution.fitting import MixerFitter
-from tinysearch.evolution.op_nas import Evolution
-from tinysearch.evolution.pacing import child_rate
 from tinysearch.model.branches import Branches
 from tinysearch.model.encoder import Encoder
+from tinysearch.papers.evolution.fitting import MixerFitter
+from tinysearch.papers.evolution.op_nas import Evolution
+from tinysearch.papers.evolution.pacing import child_rate
 from tinysearch.study.winners import read_choices
 
 CHILDREN, STEPS = 4, 30

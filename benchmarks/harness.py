@@ -1,6 +1,7 @@
 """What the benchmarks share: their flags, a store that makes them resumable, and timed commands."""
 
 import argparse
+import hashlib
 import json
 import statistics
 import subprocess
@@ -13,8 +14,6 @@ from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock, Timeout
 
-from tinysearch.supernet.records import Supernet
-from tinysearch.workdir import Workdir, atomic, fingerprint
 from tinysearch_latency import Device, Graph, Serving
 
 if TYPE_CHECKING:
@@ -55,7 +54,17 @@ class Store:
             machine = f"{device.info}, {device.cores} cores"
         if (first := self._keep("machine", machine)) != machine:
             sys.exit(f"{folder} was begun on {first}, not {machine}. Give another --out.")
+        self.machine = machine
         print(machine)
+
+    def get(self, name: str) -> Any:
+        """Return a finished step's result, or None if it has not been taken."""
+        return self._read().get(name)
+
+    def forget(self, *names: str) -> None:
+        """Drop these steps' results, so that they are taken again."""
+        with FileLock(self.folder / "locks" / "results"):
+            self._write({name: result for name, result in self._read().items() if name not in names})
 
     def once(self, name: str, step: Callable[..., Any], *arguments: Any) -> Any:
         if name not in (results := self._read()):
@@ -68,7 +77,7 @@ class Store:
     @contextmanager
     def claim(self, name: str) -> Iterator[None]:
         try:
-            held = FileLock(self.folder / "locks" / fingerprint(name)).acquire(blocking=False)
+            held = FileLock(self.folder / "locks" / hashlib.sha256(name.encode()).hexdigest()).acquire(blocking=False)
         except Timeout:
             raise BusyError(name) from None
         with held:
@@ -78,10 +87,15 @@ class Store:
         return json.loads(self._path.read_text()) if self._path.exists() else {}
 
     def _keep(self, name: str, result: Any) -> Any:
-        with FileLock(self.folder / "locks" / "results"), atomic(self._path) as staging:
+        with FileLock(self.folder / "locks" / "results"):
             results = {name: result} | self._read()
-            staging.write_text(json.dumps(results))
+            self._write(results)
         return results[name]
+
+    def _write(self, results: dict[str, Any]) -> None:
+        # Readers take no lock, so the file is replaced whole.
+        (staging := self._path.with_suffix(".partial")).write_text(json.dumps(results))
+        staging.replace(self._path)
 
 
 def work_through(tasks: Sequence[Callable[[], object]]) -> None:
@@ -116,11 +130,6 @@ def command(*arguments: object) -> dict[str, Any]:
     return {**json.loads(output), "seconds": time.monotonic() - started, "peak_bytes": peak_bytes}
 
 
-def time_separately(folder: Path, seconds: float = 10) -> float:
-    script = Path(__file__).with_name("time_export.py")
-    return float(json.loads(subprocess.check_output([sys.executable, script, folder, str(seconds)]))["median_ms"])
-
-
 def time_in_turns(graphs: Sequence[Graph], seq_len: int = 128, turns: int = 9) -> list[float]:
     """Each one's median. The turns are short, so that the machine's drift reaches all alike."""
     with Device(Serving(seq_len=seq_len)) as device:
@@ -135,7 +144,9 @@ def data_flags(data_dir: Path, name: str) -> list[object]:
 def open_supernet(workdir: Path) -> "TaskSupernet":
     # Imported here: a child process's peak memory starts from its parent's, and this loads torch.
     from tinysearch.supernet.loaded import TaskSupernet
+    from tinysearch.supernet.records import Supernet
     from tinysearch.training.loop import TrainerConfig
+    from tinysearch.workdir import Workdir
 
     return TaskSupernet(Supernet.required(Workdir(workdir)), TrainerConfig(accelerator="cpu"), vocab_size=None)
 

@@ -14,8 +14,8 @@ from intervals import paired_difference
 from tinysearch.architectures import Architecture, Formula, parse_formula
 from tinysearch.architectures.formula import STANDARD
 from tinysearch.architectures.mutation import Place, places, random_formula
-from tinysearch.evolution.op_nas import Evolution, Scored
-from tinysearch.evolution.rounds import ROUND
+from tinysearch.papers.evolution.op_nas import Evolution, Scored
+from tinysearch.papers.evolution.rounds import ROUND
 
 # Three changes from standard attention, layer 12 of AutoBERT-Zero's backbone, and another graph for each seed.
 TARGETS = ("softsign(P @ logsigmoid(K).T / s) @ V", "softmax(Q @ (K / s + V).T / s) @ V", "drawn")

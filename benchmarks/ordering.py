@@ -18,9 +18,10 @@ from tinysearch.architectures.grid import space_named
 from tinysearch.config.clock import Allowance
 from tinysearch.model.encoder import Encoder
 from tinysearch.supernet.finetuning import further_rate
-from tinysearch.supernet.loaded import LoadedSupernet, load_supernet
+from tinysearch.supernet.loaded import LoadedSupernet
 from tinysearch.supernet.records import Supernet
 from tinysearch.training.loop import TrainerConfig
+from tinysearch.verbs.loading import load_supernet
 from tinysearch.workdir import Workdir
 
 

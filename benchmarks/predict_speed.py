@@ -7,11 +7,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+# This turns off onnxruntime's telemetry, which has to come before its import.
+import tinysearch
+
+# isort: split
 import numpy as np
 import onnxruntime
 from tokenizers import Tokenizer
 
-import tinysearch
 from harness import print_table
 from tinysearch.dataset.reading import ReadOptions, read_rows
 

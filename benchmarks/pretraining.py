@@ -13,10 +13,10 @@ from tinysearch.architectures import Architecture
 from tinysearch.architectures.grid import Grid, Point
 from tinysearch.config.clock import Allowance
 from tinysearch.config.settings import Settings
+from tinysearch.papers.general import GeneralSupernet
 from tinysearch.profiling.devices import DeviceConfig, open_fleet
 from tinysearch.study.budget import Budget, PricedSpace
 from tinysearch.study.trials import Study
-from tinysearch.supernet.loaded import GeneralSupernet
 from tinysearch.supernet.records import Supernet
 from tinysearch.training.loop import TrainerConfig, usual_rate
 from tinysearch.workdir import Workdir

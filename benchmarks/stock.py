@@ -6,6 +6,10 @@ import warnings
 from dataclasses import replace
 from pathlib import Path
 
+# This turns off onnxruntime's telemetry, which has to come before its import.
+import tinysearch  # noqa: F401
+
+# isort: split
 import torch
 import transformers
 from onnx import TensorProto
