@@ -65,9 +65,10 @@ $(VENV)/loaders/%/.done: | $(VENV)/.torch
 	$(PIP) --no-compile --no-deps --target $(@D) $(LOADERS_$*) requests certifi idna urllib3
 	touch $@
 
-# Its install scripts only fetch GPU libraries.
+# Its install scripts only fetch GPU libraries. With --prefix, npm would not read the global npmrc.
 $(VENV)/loaders/node_modules:
-	npm install --prefix $(@D) --ignore-scripts --no-audit --no-fund @huggingface/transformers@4.3.2
+	mkdir -p $(@D) && echo '{}' > $(@D)/package.json
+	cd $(@D) && npm install --ignore-scripts --no-audit --no-fund @huggingface/transformers@4.3.2
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

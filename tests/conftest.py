@@ -7,7 +7,9 @@ os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ["HF_HUB_CACHE"] = f"{__file__}.no-cache"
 os.environ["OMP_NUM_THREADS"] = "1"
 
+import itertools
 import shutil
+import time
 
 import pytest
 import transformers
@@ -90,7 +92,36 @@ def _empty_folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture(scope="session", autouse=True)
+def _fixtures_cache(tmp_path_factory):
+    """Fixtures that outlive a test cache no profile, since a file stands where that folder would be."""
+    folder = tmp_path_factory.mktemp("cache") / "tinysearch"
+    (folder / "npm").mkdir(parents=True)
+    (folder / "profiles").touch()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(folder.parent))
+        yield folder
+
+
+@pytest.fixture(autouse=True)
+def user_cache(_fixtures_cache, tmp_path_factory, monkeypatch):
+    """Each test has an empty cache. Only npm's packages are fetched once for all, and their digests are checked."""
+    folder = tmp_path_factory.mktemp("cache") / "tinysearch"
+    folder.mkdir()
+    (folder / "npm").symlink_to(_fixtures_cache / "npm")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(folder.parent))
+    return folder
+
+
+@pytest.fixture(scope="session", autouse=True)
 def _brief_timings():
     with pytest.MonkeyPatch.context() as patch:
         shorten_timings(patch)
         yield
+
+
+@pytest.fixture
+def steady_clock(monkeypatch):
+    """Each look at this clock takes as long, so that --time allows the same work on any machine."""
+    ticks = itertools.count(step=0.01)
+    for name in ("monotonic", "perf_counter"):
+        monkeypatch.setattr(time, name, ticks.__next__)

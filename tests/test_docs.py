@@ -32,7 +32,9 @@ SMALLER = {
     r"^(tinysearch (run|search|evolve))": r"\1 --trials 2 --probes 12",
     r"^(tinysearch profile)": r"\1 --probes 12",
     r"^(tinysearch (train|finetune|glue|evolve))(?!.*--steps)": r"\1 --steps 6",
-    r"--score-steps \d+": "--score-steps 2",
+    # Six steps teach these tiny models nothing.
+    r"^(tinysearch (run|export))": r"\1 --allow-no-gain",
+    r"tinysearch\.(run|export)\(": r"\g<0>allow_no_gain=True, ",
 }
 
 

@@ -20,10 +20,10 @@ from tinysearch.graph.dialect import Dialect
 from tinysearch.model.mixers import TorchAttention
 from tinysearch.reporting.card import model_card
 from tinysearch.runtime import session
-from tinysearch.serving.folder import Export
 from tinysearch.study.storage import open_journal
 from tinysearch.training.accelerator import Accelerator
 from tinysearch.training.distributed import backend_for
+from tinysearch.workdir.export_folder import Export
 from tinysearch_latency import Device, Serving
 from tinysearch_latency.worker import usable_cores
 
@@ -69,8 +69,9 @@ options.optimized_model_filepath = "optimised.onnx"
 onnxruntime.InferenceSession("model.onnx", options)
 """
     python, types = required(Path(sys.prefix, "runtimes/oldest/bin/python"), "run `make runtimes`"), []
-    for states_zero in (True, False):
-        graph = builder.build_graph(model.spec, SHAPE, model.arrays(), "int8", Dialect(False, 8, states_zero))
+    # Only 8-bit weights state their zero point.
+    for bits in (8, 7):
+        graph = builder.build_graph(model.spec, SHAPE, model.arrays(), "int8", Dialect(weight_bits=bits))
         Path("model.onnx").write_bytes(graph.model)
         subprocess.run([python, "-c", code], check=True)
         optimised = onnx.load("optimised.onnx").graph
@@ -85,16 +86,12 @@ onnxruntime.InferenceSession("model.onnx", options)
     assert types == [{onnx.TensorProto.UINT8}, {onnx.TensorProto.INT8}]
 
 
-def test_an_export_without_zero_points_is_mended_when_repeated(workdir, reviews, monkeypatch):
-    def zero_points():
-        nodes = onnx.load("out/model.onnx").graph.node
-        return {bool(node.input[3]) for node in nodes if node.op_type == "DynamicQuantizeMatMul"}
-
+def test_an_export_with_8_bit_weights_states_their_zero_points_and_can_be_retrained(workdir, reviews, monkeypatch):
     monkeypatch.setattr("tinysearch.exporting.checks.disagreement", lambda *_: None)
-    for states_zero in (False, True):
-        monkeypatch.setattr(Dialect, "suiting", lambda *_, stated=states_zero, **__: Dialect(False, 8, stated))
-        tinysearch.export(workdir=workdir, precision="int8", out="out")
-        assert zero_points() == {states_zero}
+    monkeypatch.setattr(Dialect, "suiting", lambda *_, **__: Dialect(weight_bits=8))
+    tinysearch.export(workdir=workdir, precision="int8", out="out")
+    nodes = onnx.load("out/model.onnx").graph.node
+    assert {bool(node.input[3]) for node in nodes if node.op_type == "DynamicQuantizeMatMul"} == {True}
     assert tinysearch.train(model="out", data=reviews, steps=1).score > 0.8
 
 

@@ -1,7 +1,16 @@
 """The most accurate Hugging Face encoder that fits your latency budget, as ONNX."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
+
+# The libraries read most of these only once, as they are imported. A user's own value stands.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+# datasets reports the name of each dataset that it loads.
+os.environ.setdefault("HF_UPDATE_DOWNLOAD_COUNTS", "0")
+# transformers asks a service to open a pull request on any model that has only pytorch_model.bin.
+os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
 
 if TYPE_CHECKING:
     from tinysearch.api import (
@@ -26,6 +35,7 @@ if TYPE_CHECKING:
     from tinysearch.architectures.formula import Formula, parse_formula
     from tinysearch.architectures.mixers import Attention, Convolution, GraphAttention
     from tinysearch.errors import BudgetError, InputError, TinysearchError
+    from tinysearch.exporting.model import Model
     from tinysearch.results import (
         BenchResult,
         Candidate,
@@ -45,7 +55,6 @@ if TYPE_CHECKING:
         TrainResult,
     )
     from tinysearch.runtime.predictions import Answer, Embedding, Labels, Prediction, Score, Span, Spans
-    from tinysearch.serving.model import Model
 
 __all__ = [
     "Answer", "Architecture", "Attention", "BenchResult", "BudgetError", "Candidate", "Convolution", "DataResult",
@@ -69,6 +78,6 @@ if not TYPE_CHECKING:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         modules = (
             import_module(f"{__name__}.{each}")
-            for each in ("errors", "architectures", "runtime.predictions", "results", "api", "serving.model")
+            for each in ("errors", "architectures", "runtime.predictions", "results", "api", "exporting.model")
         )
         return next(getattr(module, name) for module in modules if hasattr(module, name))

@@ -17,11 +17,13 @@ from tinysearch.config.ranks import world_size
 from tinysearch.config.repeating import note_command
 from tinysearch.config.resolve import resolve_settings
 from tinysearch.config.settings import DEVICE_SETTINGS, SERVING_SETTINGS, Settings
+from tinysearch.errors import InputError
+from tinysearch.progress import warn
 from tinysearch.workdir import Workdir
-from tinysearch.workdir.data_files import warn_of_changed_data
+from tinysearch.workdir.data_files import changed_data
 
 if TYPE_CHECKING:
-    from tinysearch.serving.model import Input, Model
+    from tinysearch.exporting.model import Input, Model
 
 _LATER_VERBS = ("search", "evolve", "finetune", "export")
 _SPLITS = {"valid": "validation", "test": "test"}
@@ -69,12 +71,13 @@ def glue(**options: Unpack[opt.GlueOptions]) -> results.GlueResult:
     return _work(glue, options, remember=False)
 
 
-def report(**options: Unpack[opt.OutOptions]) -> results.ReportResult:
+def report(**options: Unpack[opt.ReportOptions]) -> results.ReportResult:
     """Write one HTML page on the workdir's model, which needs no network."""
-    settings = _settings(options, opt.OutOptions, superseded=("out", "overwrite"))
+    settings = _settings(options, opt.ReportOptions, superseded=("out", "overwrite"))
     from tinysearch.verbs.report import report
 
-    warn_of_changed_data(Workdir(settings.workdir))
+    if fault := changed_data(Workdir(settings.workdir)):
+        warn(fault)
     return report(Workdir(settings.workdir), settings)
 
 
@@ -181,8 +184,8 @@ def _work(
         workdir = Workdir(settings.workdir)
         with workdir.locked(shared=name == "search" and settings.storage is not None):
             allowance = Allowance.starting_now(settings.time, settings.steps)
-            if name in _LATER_VERBS and "data" not in settings.stated:
-                warn_of_changed_data(workdir)
+            if name in _LATER_VERBS and "data" not in settings.stated and (fault := changed_data(workdir)):
+                raise InputError(fault)
             with workdir.forgetting_on_error(SERVING_SETTINGS, (*DEVICE_SETTINGS, "timeout")):
                 result: R = getattr(import_module(f"tinysearch.verbs.{name}"), name)(workdir, settings, allowance)
             if remember:

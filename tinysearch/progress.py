@@ -2,7 +2,10 @@
 
 import logging
 import sys
+import threading
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Self
 
 from tinysearch.units import format_seconds
@@ -11,7 +14,8 @@ if TYPE_CHECKING:
     import rich.progress
 
 _FIRST_LINE_SECONDS = 5.0
-_LINE_SECONDS = 30.0
+_LINE_SECONDS = 10.0
+_LONGEST_SILENCE = 11.0
 # Less of the work than this says nothing about how long the rest will take.
 _TELLING_SHARE = 0.01
 _CONTROL_CHARACTERS = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160)) if chr(code) not in "\n\t"}
@@ -43,6 +47,33 @@ def say(message: str) -> None:
 
 def warn(message: str) -> None:
     LOGGER.warning(printable(message))
+
+
+@contextmanager
+def breaking_silence(describe: Callable[[], str]) -> Iterator[None]:
+    """Meanwhile say what `describe` gives whenever nothing else has been said for a while."""
+    spoken, has_ended = threading.Event(), False
+
+    def hear(_: logging.LogRecord) -> bool:
+        spoken.set()
+        return True
+
+    def watch() -> None:
+        while not has_ended:
+            if not spoken.wait(_LONGEST_SILENCE):
+                say(describe())
+            # The end is announced after `has_ended` is set, so clearing here cannot lose it.
+            spoken.clear()
+
+    LOGGER.addFilter(hear)
+    (watcher := threading.Thread(target=watch, daemon=True)).start()
+    try:
+        yield
+    finally:
+        has_ended = True
+        spoken.set()
+        watcher.join()
+        LOGGER.removeFilter(hear)
 
 
 class Progress:

@@ -341,6 +341,7 @@ class GlueResult(Result):
 @dataclass(frozen=True)
 class ReportResult(Result):
     path: Path
+    quotes_rows: bool
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,9 @@ import time
 from pathlib import Path
 from typing import Any
 
+# onnxruntime reports to Microsoft unless this is set before it is imported. The device's own value stands.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
 import numpy as np
 import onnxruntime
 

@@ -12,11 +12,11 @@ from tinysearch import Architecture, Attention, InputError, Layer
 from tinysearch.architectures import Backbone, Head, ModelSpec
 from tinysearch.architectures.mixers import EVOLVED_MIXERS, MIXERS
 from tinysearch.architectures.notation import read_architecture
-from tinysearch.evolution.op_nas import Evolution
 from tinysearch.graph.builder import build_graph, build_probe, estimate_file_bytes
 from tinysearch.graph.costs import cost_terms, is_evolved, multiply_adds
 from tinysearch.graph.dialect import Dialect
 from tinysearch.model.branches import Branches
+from tinysearch.papers.evolution.op_nas import Evolution
 from tinysearch.profiling.probes import evolved_probe
 from tinysearch.reporting import charts
 from tinysearch.runtime.session import Runner

@@ -13,7 +13,7 @@ from tinysearch import Architecture, Attention, InputError, Layer, units
 from tinysearch.architectures import Backbone
 from tinysearch.architectures.notation import read_architecture
 from tinysearch.architectures.weights import count_parameters
-from tinysearch.config.keywords import RunOptions, SearchOptions, ServeOptions
+from tinysearch.config.keywords import ReportOptions, RunOptions, SearchOptions, ServeOptions
 from tinysearch.config.resolve import resolve_settings
 from tinysearch.config.settings import Settings
 from tinysearch.workdir import Workdir
@@ -28,6 +28,7 @@ def resolve(kind=RunOptions, **options):
 def test_every_setting_is_an_option_of_some_verb():
     assert set(Settings.model_fields) == {
         *RunOptions.__annotations__,
+        *ReportOptions.__annotations__,
         *ServeOptions.__annotations__,
         "role",
         "top",

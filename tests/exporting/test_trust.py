@@ -1,8 +1,11 @@
 """Probabilities, rejection, baselines and rare classes: what makes an answer one to trust."""
 
+import itertools
 import json
 import random
 import re
+import shlex
+import statistics
 import subprocess
 import sys
 from dataclasses import replace
@@ -13,14 +16,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import task_data
 import tinysearch
 from support import BAD, FILLER, GOOD, TWO_CLASSES, UNUSED, call, make_rows, write_csv
 from tinysearch import BudgetError, InputError
 from tinysearch.exporting.thresholds import ThresholdConfig, wanted_detector
-from tinysearch.problem.records import Rows
+from tinysearch.problem.records import ROWS, Rows
 from tinysearch.runtime.arrays import softmax
-from tinysearch.serving.intervals import estimate
+from tinysearch.supernet.records import Supernet
 from tinysearch.tasks import Examples, TaskSpec, task_for
+from tinysearch.workdir import Workdir, read_record
 
 QUICK = {"arch": "2-32-64-4-32", "precision": "fp32", "out": "out", "augment": False, "token_budget": 256}
 
@@ -95,22 +100,48 @@ def test_a_false_positive_rate_needs_a_class_that_stands_out():
     assert wanted_detector(task, replace(rows, train=Examples(rows.train.texts, labels[:200] + ["0"] * 200)), config)
 
 
-def test_baselines_stand_beside_the_result(exported):
+def test_baselines_stand_beside_the_result(exported, workdir):
+    rows = read_record(Supernet.required(Workdir(workdir)).problem_folder / ROWS, Rows, "")
+    share = rows.test.labels.count(statistics.mode(rows.train.labels)) / len(rows.test)
     guess, words = exported.baselines
-    assert (guess.name, guess.score, words.name) == ("majority class", 0.5, "TF-IDF")
-    assert guess.interval[0] < 0.5 < guess.interval[1] < exported.interval[0] < exported.score
+    assert (guess.name, guess.score, words.name) == ("majority class", pytest.approx(share), "TF-IDF")
+    assert guess.interval[0] < share < guess.interval[1] < exported.interval[0] < exported.score
     assert words.score > 0.95
     assert "Baseline, TF-IDF" in (exported.path / "README.md").read_text()
 
 
-def test_an_interval_covers_the_truth_about_as_often_as_it_says():
-    rng, task, covered = np.random.default_rng(0), TWO_CLASSES, 0
-    for rows in (200, 5000) * 30:
-        outputs = np.eye(2)[(rng.random(rows) < 0.8).astype(int)]
-        low, high = estimate([(task, outputs, np.ones(rows, int))])[0].interval
-        covered += low <= 0.8 <= high
-        assert high - low == pytest.approx(2 * 1.96 * 0.4 / rows**0.5, rel=0.3)
-    assert covered >= 52
+@pytest.mark.parametrize("task", ["classification", "tagging"])
+def test_a_searched_model_with_no_gain_is_exported_only_by_the_command_in_its_error(task, plain_bert, tmp_path, capsys):
+    if task == "tagging":
+        data, test = task_data.write(task, tmp_path), Path("test.conll")
+        # With no entity to find, no tagger can beat the empty answer.
+        test.write_text("\n\n".join(f"{first}\tO\n{second}\tO" for first, second in itertools.pairwise(FILLER)))
+    else:
+        # Each text has both labels, so every model is right on exactly half of the rows.
+        rows = [(f"{text} {word}", label) for text, _ in make_rows(10, 1) for word, label in (("a", "0"), ("A", "1"))]
+        data, test = write_csv(Path("rows.csv"), make_rows(100, 0)), write_csv(Path("test.csv"), rows)
+    flags = ["--model", plain_bert, "--data", data, "--test", test, "--latency", "500ms", "--precision", "fp32"]
+    flags += ["--steps", 1, "--trials", 1, "--probes", 12, "--workdir", "my work", "--out", "my model", "--json"]
+    flags += ["--headroom", "10%", "--format", "onnx", "--portable", "--timeout", "2m", "--max-drop", "99%"]
+    status, result, _ = call(capsys, "run", *flags, *(["--via", "env A=1"] if task == "tagging" else []))
+    assert (status, "no better than always guessing" in result["error"], Path("my model").exists()) == (3, True, False)
+    status, result, err = call(capsys, *shlex.split(result["error"].partition("run: tinysearch")[2]), "--json")
+    assert (status, result["path"], result["portable"], "Training" in err) == (0, "my model", True, False)
+    assert "no better than always guessing" in result["warnings"][0]
+
+
+def test_a_lead_over_guessing_that_may_be_chance_is_exported_with_a_warning(workdir, tuned_distilbert, reviews):
+    test = write_csv(Path("test.csv"), make_rows(4, 77))
+    options = {"latency": "500ms", "steps": 20, "trials": 1, "probes": 12, "workdir": workdir, "out": "out"}
+    result = tinysearch.run(model=tuned_distilbert, data=reviews, test=test, **options)
+    assert result.score > result.baselines[0].score
+    assert "as far as 4 rows can tell" in result.warnings[0]
+
+
+def test_eval_names_the_class_that_no_row_has(exported, capsys):
+    data = write_csv(Path("one.csv"), [("so great and superb", "1"), ("a lovely and fine film", "1")])
+    _, result, err = call(capsys, "eval", exported.path, "--data", data, "--metric", "macro_f1", "--json")
+    assert (result["score"], "No test row has '0'" in err) == (0.5, True)
 
 
 def test_a_model_no_better_than_guessing_is_called_that_and_fails_min_score(plain_bert, capsys):
@@ -141,11 +172,19 @@ def test_a_loss_to_tf_idf_names_its_cause(tuned_distilbert, reviews, workdir):
     assert tinysearch.export(workdir=workdir, out="fine", min_score="90%").warnings == ()
 
 
-@pytest.mark.parametrize("length", [{"steps": 100}, {"time": "20s"}])
-def test_one_row_in_a_hundred_is_still_found_and_its_thin_evidence_is_said(plain_bert, length):
+@pytest.mark.parametrize("length", [{"steps": 250}, {"time": "40s"}])
+def test_one_row_in_a_hundred_is_still_found_and_its_thin_evidence_is_said(plain_bert, length, steady_clock):
     rows = make_rows(4400, 0, ("ham", "spam"))
     data = write_csv(Path("rows.csv"), [row for at, row in enumerate(rows) if row[1] == "ham" or at % 200 == 1])
     result = tinysearch.run(model=plain_bert, data=data, **length, **QUICK)
     found = tinysearch.load("out").predict([text for text, label in make_rows(200, 9) if label == "1"])
     assert np.mean([each.label == "spam" for each in found]) > 0.15
     assert re.search(r"For 'spam', the score rests on only [12] test rows?\.", " ".join(result.warnings))
+
+
+def test_stored_test_rows_that_were_also_trained_on_are_not_scored(workdir, exported):
+    path = Supernet.required(Workdir(workdir)).problem_folder / ROWS
+    stored = json.loads(path.read_text())
+    stored["train"]["texts"][:7] = stored["test"]["texts"][:7]
+    path.write_text(json.dumps(stored))
+    assert tinysearch.export(workdir=workdir).rows == exported.rows - 7

@@ -1,5 +1,6 @@
 """`--format web`: the page in a real browser, served as `python -m http.server` serves it, against `predict`."""
 
+import hashlib
 import json
 import random
 import shutil
@@ -216,19 +217,26 @@ def test_an_int8_export_works_and_says_what_is_wrong(browser, workdir, tmp_path)
     required(shutil.which("npm"), "Install Node.js and npm.")
     options = {"workdir": workdir, "precision": "int8", "out": tmp_path / "out"}
     folder = tinysearch.export(format="onnx,web,hf", **options).path
-    assert "Copyright (c) Microsoft" in (folder / "web/NOTICE.txt").read_text()
+    assert "Copyright (c) Microsoft" in (folder / "licences/onnxruntime-web.txt").read_text()
+    assert "Apache License" in (folder / "licences/huggingface-tokenizers.txt").read_text()
     with opened(browser, folder) as page:
         assert_answers_as_python(page, folder, tolerance=0.02, rows=[[text] for text, _ in make_rows(30, 5)])
         assert typed(page, "a great and lovely film").startswith("1\n")
     with browser.new_page() as page:
         page.goto((folder / "index.html").as_uri())
-        assert "python -m http.server" in page.inner_text("#status")
+        assert "python -m http.server --bind 127.0.0.1" in page.inner_text("#status")
 
     damaged = shutil.copytree(folder, tmp_path / "damaged")
     tokenizer = json.loads((damaged / "tokenizer.json").read_text())
     edit_json(damaged / "tokenizer.json", normalizer=tokenizer["normalizer"] | {"lowercase": False})
+    digests = json.loads((damaged / "tinysearch.json").read_text())["digests"]
+    digests["tokenizer.json"] = hashlib.sha256((damaged / "tokenizer.json").read_bytes()).hexdigest()
+    edit_json(damaged / "tinysearch.json", digests=digests)
     with opened(browser, damaged) as page:
         assert "differently from Python" in page.inner_text("#warnings")
+        shutil.copy(folder / "tokenizer.json", damaged)
+        page.reload()
+        assert "tokenizer.json is not the file that was exported" in page.inner_text(".failed")
         (damaged / "model.onnx").write_bytes(bytes((damaged / "model.onnx").stat().st_size))
         page.reload()
         assert "model.onnx is not the file that was exported" in page.inner_text(".failed")

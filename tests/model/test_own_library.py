@@ -102,7 +102,7 @@ def test_a_classifier_that_cannot_be_cut_teaches(family, settings, tmp_path):
 
 
 def test_such_a_model_given_as_the_one_to_cut_is_told_to_teach(plain_bert, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("tinysearch.supernet.roles.STUDENT", str(plain_bert))
+    monkeypatch.setattr("tinysearch.teacher.roles.STUDENT", str(plain_bert))
     folder = save_checkpoint(tmp_path / "model", "bert", hidden_act="silu", train_on=make_rows(400, 1))
     data = write_csv(tmp_path / "rows.csv", make_rows(200, 0))
     assert tinysearch.train(model=folder, data=data, steps=2).teacher_score > 0.9
@@ -381,7 +381,7 @@ def static_model(folder):
 
 @pytest.mark.parametrize("family", ["bert", "qwen3"])
 def test_a_last_token_embedder_is_distilled_into_its_space(family, plain_bert, tmp_path, monkeypatch):
-    monkeypatch.setattr("tinysearch.supernet.roles.STUDENT", str(plain_bert))
+    monkeypatch.setattr("tinysearch.teacher.roles.STUDENT", str(plain_bert))
     folder = sentence_model(
         tmp_path,
         pooled("lasttoken"),

@@ -9,11 +9,12 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import huggingface_hub
 import pytest
 
-from support import save_embedder
+from support import edit_json, save_embedder
 from tinysearch import InputError
 from tinysearch.model import hub, repository
 from tinysearch.model.pretrained import load_pretrained, trained_tasks
 from tinysearch.model.sentence import read_embedder
+from tinysearch.model.tokenizer import load_tokenizer
 
 FIRST, SECOND, NAME = "a" * 40, "b" * 40, "some/model"
 
@@ -105,3 +106,10 @@ def test_an_adapter_on_the_hub_is_found(server):
     (server.commits[FIRST] / "adapter_config.json").write_text(json.dumps({"peft_type": "LORA"}))
     with pytest.raises(InputError, match=r"no adapter_model\.safetensors"):
         load_pretrained(NAME)
+
+
+def test_a_cache_that_lacks_the_tokenizers_settings_fetches_them(server):
+    edit_json(server.commits[FIRST] / "tokenizer_config.json", do_lower_case=False)
+    for file in ("config.json", "tokenizer.json"):
+        huggingface_hub.hf_hub_download(NAME, file)
+    assert load_tokenizer(NAME).tokenize("GREAT great") == ["[UNK]", "great"]

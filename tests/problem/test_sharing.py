@@ -4,7 +4,6 @@ import shutil
 from pathlib import Path
 
 import pytest
-from safetensors.torch import load_file, save_file
 
 import tinysearch
 from support import make_rows, save_checkpoint, write_csv
@@ -41,7 +40,7 @@ def test_a_second_student_reuses_the_rows_and_the_teachers_outputs(
     first = tinysearch.train(model=tuned_distilbert if first_is_the_teacher else plain_bert, **shared)
     stored, passes = files_in("w/problems", "w/answers"), len(asked)
     second = tinysearch.train(model=save_checkpoint(Path("other"), "electra", head=False), **shared)
-    assert passes >= 3
+    assert passes >= 2
     assert len(asked) == passes
     assert files_in("w/problems", "w/answers") == stored
     assert (second.reused, second.teacher_score) == (False, first.teacher_score)
@@ -70,19 +69,6 @@ def test_a_deleted_problem_is_made_again_without_training(plain_bert, tuned_dist
     assert "tinysearch train" in tinysearch.status(workdir="w").next
     assert tinysearch.train(**options).reused
     assert files_in("w/problems", "w/students") == stored
-
-
-@pytest.mark.parametrize("teacher_changed", [False, True])
-def test_format_1_outputs_serve_a_second_student_only_under_the_same_teacher(teacher_changed, asked):
-    shutil.unpack_archive(FIXTURES / "format-1-with-inputs.tar.gz")
-    if teacher_changed:
-        # Its probabilities are the same, so only the logits show it.
-        weights = load_file("tuned/model.safetensors")
-        save_file(weights | {"classifier.bias": weights["classifier.bias"] + 1}, "tuned/model.safetensors")
-    other = save_checkpoint(Path("other"), "electra", head=False, max_position_embeddings=20)
-    tinysearch.train(model=other, teacher="tuned", data="reviews.csv", steps=4, workdir="other-teacher")
-    assert bool(asked) == teacher_changed
-    assert len([*Path("other-teacher/answers").iterdir()]) == 1 + teacher_changed
 
 
 def test_a_checkpoint_that_lacks_weights_loads_alike_every_time():

@@ -84,7 +84,7 @@ def test_one_model_meets_a_budget_on_each_of_several_devices(capsys, refused, wo
 
 
 def test_a_profile_of_a_device_that_is_here_is_not_timed_again(capsys, workdir, tmp_path, monkeypatch):
-    monkeypatch.setattr("tinysearch.profiling.devices._SAME_SPEED", 100)
+    monkeypatch.setattr("tinysearch.profiling.profiler._SAME_SPEED", 100)
     shared = shutil.move(next(workdir.glob("profiles/*")), tmp_path / "mine.json")
     found = tinysearch.search(workdir=workdir, device="cpu", profile=shared, latency="50ms", trials=1)
     assert "Profiling" not in capsys.readouterr().err

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tinysearch.exporting.evidence import gather_evidence
-from tinysearch.serving.intervals import estimate
+from tinysearch.exporting.intervals import estimate
 from tinysearch.tasks import Examples, TaskSpec, ragged, task_for
 
 TAGS = ("O", "B-person", "I-person", "B-place")
@@ -15,7 +15,7 @@ TAGS = ("O", "B-person", "I-person", "B-place")
 
 def evidence_of(task, test, ours, teachers):
     targets = task.targets(test.texts, test.labels)
-    teacher = estimate([(task, ours, targets), (task, teachers, targets)], test.texts)[1]
+    teacher = estimate([(task, ours, targets), (task, teachers, targets)])[1]
     return gather_evidence(test, targets, (task, ours), (task, teachers), teacher)
 
 
@@ -64,7 +64,7 @@ def test_a_taggers_mistakes_are_of_kind_of_edges_misses_and_false_finds():
         ("person", None): 1,
         (None, "place"): 1,
     }
-    assert astuple(found.disagreements[0])[1:] == ("person: a b", "person: a", "person: a b")
+    assert ("person: a b", "person: a", "person: a b") in [astuple(each)[1:] for each in found.disagreements]
 
 
 def test_the_interval_is_of_the_paired_difference():
@@ -76,27 +76,33 @@ def test_the_interval_is_of_the_paired_difference():
     assert found.lead == pytest.approx((-0.02 - spread, -0.02 + spread), abs=0.003)
 
 
+def test_a_taggers_strongest_disagreements_come_first():
+    teachers = [(1, 0, 3, 0)] * 4
+    ours = tagged([(1, 0, 0, 0), (1, 0, 3, 0), (0, 3, 0, 1), (0, 0, 0, 0)])
+    found = evidence_of(task_for(TaskSpec("tagging", "entity_f1", TAGS)), with_tags(teachers), ours, tagged(teachers))
+    assert [each.ours for each in found.disagreements] == ["place: b; person: d", "", "person: a"]
+
+
+def test_a_multilabel_models_strongest_disagreements_come_first():
+    task, test = (
+        task_for(TaskSpec("multilabel", "micro_f1", ("a", "b"))),
+        Examples([("x",), ("y",), ("z",)], ["[]"] * 3),
+    )
+    found = evidence_of(task, test, np.array([[0.1, -4], [4, -4], [4, 4]]), np.full((3, 2), -4.0))
+    assert [each.texts for each in found.disagreements] == [("z",), ("y",), ("x",)]
+
+
 @pytest.mark.parametrize("metric", ["entity_f1", "macro_f1", "accuracy"])
-def test_a_taggers_quick_interval_is_that_of_scoring_every_draw(metric):
+def test_a_taggers_tally_scores_a_draw_as_the_task_would(metric):
     task, rng = task_for(TaskSpec("tagging", metric, TAGS)), np.random.default_rng(1)
     wanted = rng.choice(4, (150, 4), p=(0.5, 0.3, 0.15, 0.05))
     test, outputs = with_tags(wanted), tagged(np.where(rng.random(wanted.shape) < 0.3, 0, wanted))
-    targets = task.targets(test.texts, test.labels)
-    draws = [
-        task.score(outputs[rows], targets[rows]) for rows in np.random.default_rng(0).integers(150, size=(200, 150))
-    ]
-    low, high = estimate([(task, outputs, targets)])[0].interval
-    # Word accuracy has no shortcut, and draws fewer rows.
-    assert high - low == pytest.approx(
-        np.ptp(np.quantile(draws, (0.025, 0.975))), rel=0.25 if metric == "accuracy" else 1e-4
-    )
+    targets, rows = task.targets(test.texts, test.labels), rng.integers(150, size=150)
+    drawn = task.tally(outputs, targets).score_of_draw(np.bincount(rows, minlength=150))
+    assert drawn == pytest.approx(task.score(outputs[rows], targets[rows]))
 
 
-def test_a_reranker_is_resampled_by_whole_queries_that_have_a_score():
-    task = task_for(TaskSpec("ranking", "mrr@10"))
-    texts = [(f"query {query}", f"passage {place}") for query in range(300) for place in range(4)]
-    labels = [str(int(place == 0 and query < 100)) for query in range(300) for place in range(4)]
-    # Half of the 100 that have a relevant passage put it first, and half put it second.
-    outputs = np.array([[score] for query in range(300) for score in (3, 2 + 2 * (query % 2), 1, 0)], np.float32)
-    (found,) = estimate([(task, outputs, task.targets(texts, labels))], texts)
-    assert (found.score, *found.interval) == pytest.approx((0.75, 0.75 - 0.049, 0.75 + 0.049), abs=0.012)
+def test_a_kind_of_entity_with_no_test_row_counts_as_zero():
+    task, rows = task_for(TaskSpec("tagging", "macro_f1", TAGS)), [(1, 2, 0, 0)]
+    scored = tagged(rows), task.targets(with_tags(rows).texts, with_tags(rows).labels)
+    assert (task.score(*scored), task.untested(*scored)) == (0.5, ["place"])

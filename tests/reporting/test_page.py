@@ -10,7 +10,7 @@ import pytest
 
 import task_data
 import tinysearch
-from support import required
+from support import BAD, GOOD, call, required
 from tinysearch.exporting.evidence import ClassScore, Confusion, Disagreement
 from tinysearch.exporting.records import ExportRecord
 from tinysearch.reporting.seams import with_seams
@@ -73,6 +73,9 @@ def test_cost_comes_from_whole_requests_at_a_stated_price(workdir):
     assert "at the assumed price $0.022 $0.44 Core-hours per million texts 0.56 11 " in cost
     assert "per core 500 25 Whole request median 1.5 ms 30 ms Slow request 95th percentile 4 ms 80 ms" in cost
     assert "Budget 50 ms" in cost
+    rewrite(workdir, {"teacher_requests": replace(teachers, rows=8)})
+    assert "$0.022 other texts" in section(page_of(workdir), "cost")
+    assert "Time for a whole request" not in page_of(workdir)
     rewrite(workdir, {"teacher_requests": None})
     assert "$0.022 not timed" in section(page_of(workdir), "cost")
     rewrite(workdir, {"requests": None})
@@ -89,6 +92,16 @@ def test_the_worst_classes_come_first_and_the_rest_are_folded(workdir):
     assert shown.endswith("class20 9 0.800 0.900 -0.100 ")
     assert "20 mistakes on the test rows. These account for 11 of them. " in section(page, "confusions")
     assert section(page, "confusions").endswith("class29 class3 7 2 class28 nothing 4 5")
+
+
+def test_rows_are_quoted_only_when_asked(workdir, capsys):
+    row = Disagreement(("secret text",), "secret label", "secret entity", "secret answer")
+    rewrite(workdir, evidence={"disagreements": (row,), "differing": 1})
+    for flags, count in (([], 0), (["--quote-rows"], 4), ([], 0)):
+        printed = call(capsys, "report", "--workdir", workdir, *flags)[1]
+        page = (workdir / "report.html").read_text("utf-8")
+        assert (page.count("secret"), "quotes some test rows" in printed) == (count, bool(count))
+        assert "They differ on 1 test row." in page
 
 
 def test_each_of_several_exports_has_its_sentence(workdir, exported):
@@ -133,6 +146,8 @@ def test_every_task_gets_its_sentence_and_an_interval(task, said, plain_bert, tm
     assert result.interval[0] <= result.score <= result.interval[1]
     page = page_of("tinysearch-run")
     assert said in opening(page)
+    # Every row has some of these words, and so has every entity and every answer.
+    assert not {*BAD, *GOOD, "film", "plot"} & {*re.findall(r"\w+", words(page))}
     assert "no interval was kept" not in page
 
 
@@ -163,7 +178,7 @@ def test_labels_break_only_at_their_seams_and_the_page_never_scrolls_sideways(wo
             "disagreements": (Disagreement(("x" * 400,), names[0], *names),),
         }
         rewrite(workdir, {"warnings": (f"For {names}, the score rests on few rows.",)}, evidence)
-        page.goto(tinysearch.report(workdir=workdir).path.absolute().as_uri())
+        page.goto(tinysearch.report(workdir=workdir, quote_rows=True).path.absolute().as_uri())
         assert page.evaluate("document.documentElement.scrollWidth") <= width
         return page.locator(":is(#classes, #confusions, #disagreements) .name").evaluate_all(AS_LAID_OUT)
 

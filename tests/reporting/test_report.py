@@ -78,7 +78,7 @@ def test_the_page_shows_everything_with_no_network_and_users_text_stays_text(tun
     with sync_playwright() as playwright:
         page, asked = playwright.chromium.launch(executable_path=browser_path).new_page(offline=True), []
         page.on("request", lambda request: asked.append(request.url))
-        page.goto(address := tinysearch.report().path.absolute().as_uri())
+        page.goto(address := tinysearch.report(quote_rows=True).path.absolute().as_uri())
         assert [url for url in asked if not url.startswith("data:")] == [address]
         assert page.locator("script, b, table img").count() == 0
         assert page.locator("img").evaluate_all("images => images.map(each => each.naturalWidth > 0)") == [True] * 6

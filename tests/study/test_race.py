@@ -15,9 +15,9 @@ from support import call, make_rows, save_checkpoint, save_embedder
 from tinysearch.architectures import Architecture
 from tinysearch.study import entrants, race
 from tinysearch.study.race import Race, Round, expected_loss, judging_rows, needs_race
-from tinysearch.supernet.catalogue import choose_starts
 from tinysearch.supernet.loaded import TaskSupernet
 from tinysearch.supernet.records import Supernet
+from tinysearch.teacher.catalogue import choose_starts
 from tinysearch.training.loop import TrainerConfig
 from tinysearch.workdir import Workdir
 
@@ -129,7 +129,7 @@ def test_listed_starts_that_are_not_cached_are_left_out_and_named_ones_refused(l
     assert (found.race, found.student) == ((), lead.supernet.student.model)
     assert "all-MiniLM-L6-v2 is left out of the race" in caplog.text
     refused(["search", "--latency", "50ms", "--students", "no/such", "--trials", 2], "--students no/such")
-    refused(["search", "--latency", "50ms", "--students", "a/b", "--space", "stock"], "--space keeps to --model")
+    refused(["search", "--latency", "50ms", "--students", "a/b", "--space", "stock"], "--space and --students")
 
 
 @pytest.mark.parametrize(("seconds_each", "count"), [(1500, 0), (900, 2), (600, 3)])

@@ -16,9 +16,9 @@ from tinysearch import Architecture, BudgetError
 from tinysearch.architectures import Backbone, Head, ModelSpec, Space
 from tinysearch.architectures.grid import space_named
 from tinysearch.config.clock import Allowance
-from tinysearch.evolution.resizing import Resizer
 from tinysearch.exporting.checks import time_within
 from tinysearch.graph.costs import cost_terms, multiply_adds
+from tinysearch.papers.evolution.resizing import Resizer
 from tinysearch.profiling.pricing import Profile
 from tinysearch.profiling.probes import next_probe
 from tinysearch.profiling.profiler import Profiler

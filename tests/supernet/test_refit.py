@@ -17,14 +17,14 @@ from tinysearch.config.resolve import resolve_settings
 from tinysearch.model.families import FAMILIES
 from tinysearch.model.heads import HEAD_KINDS
 from tinysearch.model.pretrained import load_pretrained
+from tinysearch.pipeline.task_job import prepare_task_job
 from tinysearch.problem.records import Rows
 from tinysearch.supernet import calibration
 from tinysearch.supernet.calibration import calibrate, error_curves, task_rows
 from tinysearch.supernet.job import JobConfig
-from tinysearch.supernet.probe import fit_probe, read_frozen, tune_last_layer
 from tinysearch.supernet.refit import refit, regress
-from tinysearch.supernet.task_job import prepare_task_job
 from tinysearch.tasks import Examples
+from tinysearch.teacher.probe import fit_probe, read_frozen, tune_last_layer
 from tinysearch.tokenization import cutting_at, tokenize
 from tinysearch.training.accelerator import Accelerator
 from tinysearch.training.history import Check, History
@@ -120,9 +120,9 @@ def test_without_steps_a_job_refits_and_trains_no_supernet(tuned_distilbert, rev
 def test_with_time_enough_a_supernet_trains_only_if_that_beats_the_refit(
     refit_score, tuned_distilbert, reviews, monkeypatch
 ):
-    monkeypatch.setattr("tinysearch.supernet.training._FEWEST_STEPS", 1)
+    monkeypatch.setattr("tinysearch.pipeline.supernet_training.FEWEST_SHARED_STEPS", 1)
     refitted = History((Check(0, refit_score, 0.0),), 0)
-    monkeypatch.setattr("tinysearch.supernet.training._refit_history", lambda *_: refitted)
+    monkeypatch.setattr("tinysearch.pipeline.supernet_training._refit_history", lambda *_: refitted)
     steps = tinysearch.train(model=tuned_distilbert, data=reviews, token_budget=128).steps
     assert bool(steps) == (refit_score == 0)
 

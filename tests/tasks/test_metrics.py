@@ -46,7 +46,7 @@ def trained_tokenizer(kind):
 def test_any_vocabulary_can_be_trimmed_and_still_spells_every_text(kind):
     tokenizer, used, unused = trained_tokenizer(kind), "the film was great", "a lovely boring story"
     size = tokenizer.get_vocab_size() - 12
-    trimmed, kept = trim_vocabulary(tokenizer, [(used,)], size)
+    trimmed, kept = trim_vocabulary(tokenizer, [(f"{used} {end}",) for end in "abc"], size)
     assert trimmed.get_vocab_size() == len(kept) <= size
     assert kept[trimmed.encode(used).ids].tolist() == tokenizer.encode(used).ids
     assert trimmed.decode(trimmed.encode(unused).ids) == unused

@@ -18,7 +18,7 @@ from tinysearch.problem.loading import load_trained
 from tinysearch.runtime.batches import group_by_length
 from tinysearch.tasks import NO_TARGET, Examples, Fit, TaskConfig, TaskSpec, task_for
 from tinysearch.tasks.class_matching import match_classes
-from tinysearch.tokenization import Encoded, cutting_at, tokenize, trim_vocabulary
+from tinysearch.tokenization import Encoded, cutting_at, encode, tokenize, trim_vocabulary
 from tinysearch.training.accelerator import Accelerator
 from tinysearch.training.loop import TrainerConfig
 from tinysearch.training.objectives import LabelledRows
@@ -74,7 +74,7 @@ def test_a_checkpoint_is_judged_on_enough_rows_though_they_are_long():
 
 def test_pairs_are_tokenised_as_transformers_does_and_cut_rows_are_counted():
     pairs = [("a film", "so dull"), ("the plot was", "very very very fine"), ("a a a", "so so")]
-    tokens = tokenize(cutting_at(make_tokenizer().backend_tokenizer, 8), pairs)
+    tokens = encode(cutting_at(make_tokenizer().backend_tokenizer, 8), TWO_CLASSES, pairs, counts_cut=True).windows
     expected = make_tokenizer()(*map(list, zip(*pairs, strict=True)), padding=True, truncation=True, max_length=8)
     assert {name: values.tolist() for name, values in tokens.batch(np.arange(3)).inputs.items()} == dict(expected)
     assert tokens.rows_cut == 1

@@ -1,6 +1,7 @@
 """An export as the next job's model or teacher, and beside another model."""
 
 import csv
+import random
 from pathlib import Path
 
 import pytest
@@ -26,11 +27,12 @@ def test_an_export_learns_a_new_class(exported, length):
     assert [each.label for each in said] == ["0", "1", "new"]
 
 
-def test_a_class_that_the_rows_lack_or_the_teacher_lacks_is_named(exported, plain_bert, refused, caplog):
+def test_a_class_that_the_rows_lack_or_the_teacher_lacks_is_named(exported, plain_bert, refused):
     data = write_csv(Path("more.csv"), make_rows(60, 3) + make_rows(20, 4, ("new", "1")))
     refused(["train", "--model", plain_bert, "--teacher", exported.path, "--data", data], "no class for new", "--model")
-    tinysearch.train(model=exported.path, data=write_csv(Path("less.csv"), make_rows(40, 4, ("new", "1"))), steps=1)
-    assert "No row has the export's classes '0'" in caplog.text
+    less = write_csv(Path("less.csv"), make_rows(200, 4, ("new", "1")))
+    refused(["train", "--model", exported.path, "--data", less], "the export's classes '0'", "--new-head")
+    assert tinysearch.train(model=exported.path, data=less, new_head=True, steps=1).steps == 1
 
 
 def test_an_int8_export_with_no_layers_teaches_and_restarts_from_its_base(plain_bert, reviews, caplog):
@@ -49,7 +51,8 @@ def test_every_tasks_export_is_a_model_a_teacher_and_a_rival(task, plain_bert, t
     model, data = save_embedder(Path("model")) if task == "embedding" else plain_bert, task_data.write(task, tmp_path)
     shape = {"hidden": 32, "layers": [{"source": 0, "heads": 0, "head_size": 0, "ffn": 32}]}
     shape["layers"].append({"source": 2, "heads": 4, "head_size": 8, "ffn": 0})
-    options = {"data": data, "arch": shape} | QUICK
+    (unseen := tmp_path / "unseen").mkdir()
+    options = {"data": data, "test": getattr(task_data, task)(unseen, random.Random(1)), "arch": shape} | QUICK
     first = tinysearch.run(model=model, steps=150, out="first", **options)
     again = tinysearch.run(model="first", steps=2, out="again", workdir="again-work", **options)
     assert again.score > first.score - 0.05 > 0.5
@@ -57,6 +60,13 @@ def test_every_tasks_export_is_a_model_a_teacher_and_a_rival(task, plain_bert, t
     assert taught.teacher_score == pytest.approx(1 if task == "embedding" else first.score, abs=1e-3)
     assert tinysearch.eval("again", data=data, against="first").agreement > 0.8
     assert tinysearch.eval("first", data=data, against="teacher").agreement > 0.5
+
+
+@pytest.mark.parametrize("task", ["ranking", "qa"])
+def test_an_export_of_grouped_rows_is_retrained_without_a_test_file(task, plain_bert, tmp_path):
+    options = {"data": task_data.write(task, tmp_path), "arch": "2-32-64-4-32", "steps": 1} | QUICK
+    first = tinysearch.run(model=plain_bert, out="first", **options)
+    assert tinysearch.run(model="first", out="again", workdir="again-work", seed=3, **options).rows == first.rows
 
 
 def test_eval_against_another_export_writes_every_disagreement(exported, plain_bert, reviews, capsys):

@@ -39,7 +39,7 @@ def finished(tmp_path_factory, tuned_distilbert):
         root = tmp_path_factory.mktemp(task)
         data, prompts = task_data.write(task, root), {"query": "so ", "document": "this "}
         model = save_embedder(root / "model", prompts=prompts) if task == "embedding" else tuned_distilbert
-        options = {"space": "stock", "format": "onnx,hf", "latency": "50ms", "steps": 100, "augment": False} | QUICK
+        options = {"space": "stock", "format": "onnx,hf", "latency": "50ms", "steps": 200, "augment": False} | QUICK
         return tinysearch.run(workdir=root / "work", model=model, data=data, out=root / "export", **options), data
 
     return run
@@ -160,7 +160,7 @@ def test_a_head_whose_names_match_by_chance_does_not_teach_several_labels(tmp_pa
 
 
 def test_a_model_that_cannot_be_cut_becomes_the_teacher(plain_bert, reviews, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("tinysearch.supernet.roles.STUDENT", str(plain_bert))
+    monkeypatch.setattr("tinysearch.teacher.roles.STUDENT", str(plain_bert))
     guard = save_checkpoint(tmp_path / "guard", "albert", train_on=make_rows(400, seed=1), embedding_size=16)
     result = tinysearch.train(model=guard, data=reviews, steps=3, augment=False)
     assert f"albert model, which cannot be cut, so it becomes the teacher of {plain_bert}" in capsys.readouterr().err

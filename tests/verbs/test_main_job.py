@@ -17,11 +17,11 @@ from safetensors.numpy import load_file, save_file
 import tinysearch
 from support import BAD, GOOD, TWO_CLASSES, VOCABULARY, call, make_rows, save_checkpoint, write_csv
 from tinysearch.problem.loading import load_trained
-from tinysearch.supernet.loaded import load_supernet
 from tinysearch.supernet.records import Supernet
 from tinysearch.tasks import Fit
 from tinysearch.training.accelerator import Accelerator
 from tinysearch.training.loop import TrainerConfig
+from tinysearch.verbs.loading import load_supernet
 from tinysearch.workdir import Workdir
 
 
@@ -125,7 +125,8 @@ def test_a_teacher_of_another_family_labels_unlabeled_text(plain_bert, reviews, 
     )
     result = tinysearch.export(arch="3-32-32-4-32", precision="fp32")
 
-    assert trained.rows_taught == 400 + 70
+    # About a tenth of the unlabelled rows are kept apart by their lot.
+    assert 55 < trained.rows_taught - trained.rows["train"] < 70
     assert min(result.score, result.teacher_score) >= 0.9
     assert result.teacher_ms is None
     with pytest.raises(tinysearch.InputError, match="--latency"):
@@ -166,7 +167,7 @@ def test_with_no_time_the_teacher_labels_few_rows_and_the_export_still_scores_it
 
     result = tinysearch.export(arch="3-32-64-4-32", precision="fp32")
     assert result.teacher_score == result.score
-    assert len(load_file(next(trained.path.parents[1].glob("answers/*")))["test"]) == 50
+    assert len(load_file(next(trained.path.parents[1].glob("answers/*")))["test"]) == trained.rows["test"]
 
 
 def test_a_size_limit_holds_and_a_trimmed_vocabulary_ships(capsys, workdir):
@@ -245,13 +246,14 @@ def test_help_loads_nothing_heavy():
 
 def test_unlabeled_rows_take_turns_with_labelled_ones_when_time_is_short(capsys, tuned_distilbert, reviews, tmp_path):
     extra = write_csv(tmp_path / "extra.csv", [row[:1] for row in make_rows(70, 5)], ("text",))
-    tinysearch.train(model=tuned_distilbert, data=reviews, unlabeled=extra, time="0.01s")
-    assert "16 of 400 training rows, and 16 unlabeled" in capsys.readouterr().err
+    trained = tinysearch.train(model=tuned_distilbert, data=reviews, unlabeled=extra, time="0.01s")
+    assert f"16 of {trained.rows['train']} training rows, and 16 unlabeled" in capsys.readouterr().err
 
     loaded = load_supernet(Supernet.required(Workdir(tmp_path / "tinysearch-run")), TrainerConfig())
     labelled = loaded.trainer.training
     answered = np.isfinite(labelled.taught[:, 0])
-    assert (len(labelled), answered.sum(), (labelled.targets >= 0).sum()) == (416, 32, 400)
+    rows = trained.rows["train"]
+    assert (len(labelled), answered.sum(), (labelled.targets >= 0).sum()) == (rows + 16, 32, rows)
     expected = loaded.accelerator.outputs(loaded.pretrained, loaded.pretrained.architecture, labelled.tokens)
     np.testing.assert_allclose(labelled.taught[answered], expected[answered], atol=1e-4)
     assert np.isfinite(loaded.validation.taught).all()

@@ -19,6 +19,7 @@ from support import edit_json, make_rows, make_tokenizer, worker_with, write_csv
 from tinysearch import InputError, TinysearchError
 from tinysearch.tokenization import cutting_at, tokenize
 from tinysearch.workdir import Workdir
+from tinysearch.workdir.export_folder import remove_export
 
 OTHER = {"arch": "1-16-16-1-8", "overwrite": True}
 
@@ -115,7 +116,7 @@ def test_only_the_start_of_a_huge_text_reaches_the_tokenizer():
             return real.encode_batch_fast(rows)
 
     real, seen = cutting_at(make_tokenizer().backend_tokenizer, 16), []
-    assert tokenize(Watched(), [("great film " * 10**6,)]).rows_cut == 1
+    assert tokenize(Watched(), [("great film " * 10**6,)]).lengths.tolist() == [16]
     assert max(seen) <= 20_000
 
 
@@ -147,20 +148,30 @@ def test_one_changed_byte_in_the_graph_is_noticed(out):
         tinysearch.load(out)
 
 
-def test_a_data_file_that_changed_is_mentioned_until_it_is_trained_on(plain_bert, capsys):
-    def is_mentioned(verb=tinysearch.status, **options):
-        capsys.readouterr()
-        verb(**options)
-        return "rows.csv has changed since training" in capsys.readouterr().err
-
+def test_later_stages_refuse_a_data_file_that_changed_until_it_is_trained_on(plain_bert, refused):
+    changed = "rows.csv has changed since training"
     tinysearch.train(model=plain_bert, data=write_csv(Path("rows.csv"), make_rows(60, 0)), steps=1)
     os.utime("rows.csv", (0, 0))
-    assert not is_mentioned()
+    assert changed not in tinysearch.status().next
     write_csv(Path("rows.csv"), make_rows(60, 0, "ab"))
-    assert is_mentioned()
-    assert is_mentioned(tinysearch.export, arch="1-16-16-1-8")
+    assert changed in tinysearch.status().next
+    for verb in ("search", "evolve", "finetune", "export"):
+        refused([verb], changed, "tinysearch train")
     tinysearch.train(steps=1)
-    assert not is_mentioned()
+    assert tinysearch.finetune(arch="1-16-16-1-8", steps=1).steps == 1
+
+
+@pytest.mark.parametrize("content", ['{"latency": "5ms"}', '{"format": "onnx"}', "latency: 5ms", ""])
+@pytest.mark.parametrize("others", [(), ("README.md", "config.json")])
+def test_a_file_with_the_manifests_name_does_not_make_a_folder_an_export(content, others, workdir, refused):
+    (folder := Path("project")).mkdir()
+    files = {"tinysearch.json": content} | dict.fromkeys(others, "mine")
+    for name, text in files.items():
+        (folder / name).write_text(text)
+    for flags in ([], ["--overwrite"]):
+        refused(["export", "--workdir", workdir, "--out", folder, *flags], "tinysearch.json, which no export wrote")
+    remove_export(folder)
+    assert {path.name: path.read_text() for path in folder.iterdir()} == files
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """What each format version wrote still opens, whole and from another place."""
 
 import json
+import os
 import shlex
 import shutil
 import tarfile
@@ -13,6 +14,7 @@ from support import call
 from tinysearch import InputError
 from tinysearch.profiling.pricing import Profile
 from tinysearch.runtime.formats import FORMAT_VERSION
+from tinysearch.supernet.records import Supernet
 from tinysearch.workdir import Workdir
 from tinysearch_latency import LookupTable
 
@@ -36,6 +38,37 @@ def test_a_tasks_workdir_export_and_profile(stored):
     ]
     assert tinysearch.search(workdir="task", profile="profile.json", latency="90ms", trials=2).measured_ms is None
     assert tinysearch.finetune(workdir="task", steps=2).score > 0.9
+
+
+@pytest.mark.parametrize("name", ["task", "general"])
+def test_status_and_report_write_nothing_in_a_stored_workdir(stored, name):
+    """A folder's time shows even a file that was written there and then deleted."""
+    paths = [Path(name), *Path(name).rglob("*")]
+    for path in paths:
+        os.utime(path, ns=(0, 0))
+    status = tinysearch.status(workdir=name)
+    assert status.stages["train"]
+    assert not status.damaged
+    assert tinysearch.report(workdir=name, out="page.html").path.exists()
+    assert [path for path in paths if path.stat().st_mtime_ns] == []
+
+
+def test_a_stored_problem_is_found_by_its_key_and_kept_out_of_git(stored):
+    workdir = Workdir(Path("task"))
+    (rows,) = workdir.root.glob("*/*/rows.json")
+    assert workdir.problem(Supernet.required(workdir).problem.key) == rows.parent
+    with workdir.locked():
+        assert f"/{rows.parts[1]}" in Path("task/.gitignore").read_text().splitlines()
+
+
+def test_a_stored_winner_is_exported_again_over_its_stored_export(stored):
+    before = json.loads(Path("export/tinysearch.json").read_text())
+    result = tinysearch.export(workdir="task", out="export", profile="profile.json", overwrite=True)
+    after = json.loads(Path("export/tinysearch.json").read_text())
+    kept = ("format", "supernet", "arch", "device", "serving", "score")
+    assert [after[name] for name in kept] == [before[name] for name in kept]
+    assert result.budget_ms == after["devices"][0]["budget_ms"] == 50
+    assert result.predicted_ms == after["devices"][0]["predicted_ms"] > 0
 
 
 def test_a_general_workdir_its_checkpoint_and_an_unfinished_training(stored, reviews, capsys):
@@ -68,16 +101,18 @@ def commands_in(fixture):
     [each for path in sorted(FIXTURES.glob("*-with-inputs.tar.gz")) for each in commands_in(path.name)],
     ids=lambda value: value.partition(" ")[0],
 )
-def test_repeating_a_stored_command_redoes_nothing(fixture, workdir_name, command, capsys):
-    """These fixtures hold the models and the data too, so every key is computed again and must come out the same."""
+def test_repeating_a_stored_command_works_and_keeps_the_earlier_work(fixture, workdir_name, command, capsys):
+    """These fixtures hold the models and the data too. The command may train again, beside what is there."""
     shutil.unpack_archive(FIXTURES / fixture)
     before = stored_work(workdir_name)
     again = ["--overwrite"] * command.startswith("run")
     status, _, err = call(capsys, *shlex.split(command), "--workdir", workdir_name, *again)
     assert status == 0, err
-    assert "Reusing the supernet" in err
-    assert ("Reusing the search" in err) == command.startswith("run")
-    assert stored_work(workdir_name) == before
+    assert before.items() <= stored_work(workdir_name).items()
+
+
+def test_a_stored_export_is_retrained_only_with_test_rows(stored, reviews, refused):
+    refused(["train", "--model", "export", "--data", reviews, "--steps", 1], "may have learnt", "--test")
 
 
 def test_later_stages_reuse_the_stored_teacher_outputs_and_supernet(stored):

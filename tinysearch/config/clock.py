@@ -9,10 +9,14 @@ CHECKPOINT_SECONDS = 45.0
 
 @dataclass(frozen=True)
 class Allowance:
-    """Work stops at the `deadline` (on the monotonic clock) or after `steps`, whichever comes first."""
+    """Work stops at the `deadline` (on the monotonic clock) or after `steps`, whichever comes first.
+
+    Training has `least_seconds` even if its preparations have used up the time.
+    """
 
     deadline: float | None = None
     steps: int | None = None
+    least_seconds: float = 0.0
 
     @classmethod
     def starting_now(cls, seconds: float | None, steps: int | None = None) -> "Allowance":
@@ -30,7 +34,8 @@ class Allowance:
         """This much of the steps, and of the time that is left."""
         left = self.seconds_left
         steps = None if self.steps is None else max(1, round(self.steps * fraction))
-        return Allowance.starting_now(None if left is None else left * fraction, steps)
+        share = Allowance.starting_now(None if left is None else left * fraction, steps)
+        return replace(share, least_seconds=self.least_seconds * fraction)
 
     def share_of_time(self, fraction: float) -> "Allowance":
         return replace(self.share(fraction), steps=self.steps)
@@ -38,6 +43,10 @@ class Allowance:
     def reserving(self, seconds: float) -> "Allowance":
         """End early enough to leave this long for what follows."""
         return self if self.deadline is None else replace(self, deadline=self.deadline - seconds)
+
+    def with_least(self) -> "Allowance":
+        """Move the deadline, if need be, to leave `least_seconds` from now."""
+        return self.reserving(min((self.deadline or 0) - time.monotonic() - self.least_seconds, 0))
 
     def at_most(self, steps: int) -> "Allowance":
         return replace(self, steps=min(steps, self.steps or steps))

@@ -137,9 +137,14 @@ class ExportOptions(ArchOptions, TargetOptions, OutOptions, total=False):
     min_recall: str | float
     reject: str | float
     min_score: str | float
+    allow_no_gain: bool
 
 
 class RunOptions(SearchOptions, FinetuneOptions, ExportOptions, total=False): ...
+
+
+class ReportOptions(OutOptions, total=False):
+    quote_rows: bool
 
 
 class BenchOptions(ArchOptions, TargetOptions, total=False):
@@ -170,6 +175,7 @@ class ServeOptions(CommonOptions, total=False):
     host: str
     port: int
     api_key: str
+    allow_no_key: bool
     max_body: str
     max_queue: int
     max_rows: int

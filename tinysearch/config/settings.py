@@ -1,6 +1,6 @@
 """Every option: its type, default and help."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import is_dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_type_hints
@@ -212,6 +212,8 @@ class Settings(BaseModel):
     min_score: Annotated[float, parsers.checked(parsers.read_rate), Field(ge=-1, le=1)] | None = _option(
         None, "0.9", "Fail if the test score is below this, no better than guessing, or clearly below TF-IDF's."
     )
+    allow_no_gain: bool = _option(False, "", "Export a searched model even if it scores no better than guessing.")
+    quote_rows: bool = _option(False, "", "Quote the test rows on which the model and its teacher differ.")
     top: Count | None = _option(None, "N", "Give the N likeliest classes.")
     against: ModelName | None = _option(None, "OTHER", "Compare with another export, a fine-tuned model, or teacher.")
 
@@ -220,6 +222,7 @@ class Settings(BaseModel):
     )
     port: Annotated[int, Field(ge=0, lt=2**16), Number] = _option(8080, "N", "The port. 0 takes any free one.")
     api_key: SecretStr | None = _option(None, "KEY", "Ask clients for this key. TINYSEARCH_API_KEY gives it unseen.")
+    allow_no_key: bool = _option(False, "", "Listen beyond loopback with no --api-key, open to whoever can reach it.")
     max_body: Annotated[int, parsers.checked(units.parse_size)] = _option(2_000_000, "2MB", "The largest request.")
     max_queue: Count = _option(256, "N", "The most requests in hand at once.")
     max_rows: Count = _option(256, "N", "The most rows in a request.")
@@ -240,11 +243,6 @@ class Settings(BaseModel):
     def defaulting_to(self, values: Mapping[str, Any]) -> "Settings":
         """With these values in place of any that were not stated."""
         return self.model_copy(update={name: value for name, value in values.items() if name not in self._stated})
-
-    def no_longer_stating(self, names: Collection[str]) -> "Settings":
-        copy = self.model_copy()
-        copy._stated = self._stated.difference(names)
-        return copy
 
     def for_tuning(self, **problem: object) -> "Settings":
         """For plain fine-tuning, with no teacher and no altered row. `problem` names the model and the data."""

@@ -1,6 +1,5 @@
 """Groups of rows that share text, and so belong on one side of a split."""
 
-import re
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -12,7 +11,10 @@ from numpy.typing import NDArray
 from scipy.sparse import coo_array, csr_array
 from scipy.sparse.csgraph import connected_components
 
-_WORD = re.compile(r"\w+|[^\w\s]")
+from tinysearch.dataset.lots import ContentOf
+from tinysearch.dataset.lots import content_of as content_of
+from tinysearch.dataset.lots import normalised as normalised
+
 # The automaton costs about 50 bytes a character, so it holds only the opening of each text.
 _OPENING_CHARACTERS = 32
 # Every link is kept unless oversized groups would hold more than this share of the rows.
@@ -29,12 +31,7 @@ class Groups:
     """Whether the row has a text that recurs too widely to link the rows in which it occurs."""
 
 
-def normalised(text: str) -> str:
-    """The text without case or spacing. Spaces around every word make a substring a run of whole words."""
-    return f" {' '.join(_WORD.findall(text.casefold()))} "
-
-
-def group_rows(rows: Sequence[tuple[str, ...]], *, oversized: int) -> Groups:
+def group_rows(rows: Sequence[tuple[str, ...]], *, oversized: int, content: ContentOf = content_of) -> Groups:
     """Link rows where a text of one is, or is contained in, a text of the other.
 
     Phrases such as "good" can chain nearly every row into one group. If groups of more than `oversized`
@@ -44,7 +41,7 @@ def group_rows(rows: Sequence[tuple[str, ...]], *, oversized: int) -> Groups:
     distinct_rows: dict[tuple[int, ...], int] = {}
     distinct_of_row = np.empty(len(rows), dtype=np.intp)
     for index, row in enumerate(rows):
-        key = tuple(text_ids.setdefault(normalised(text), len(text_ids)) for text in row)
+        key = tuple(text_ids.setdefault(text, len(text_ids)) for text in content(row).split("\n"))
         distinct_of_row[index] = distinct_rows.setdefault(key, len(distinct_rows))
     texts_of_distinct = np.array(list(distinct_rows))
     occurs_in = _occurrences(text_ids, texts_of_distinct)
@@ -66,13 +63,13 @@ def group_rows(rows: Sequence[tuple[str, ...]], *, oversized: int) -> Groups:
     return Groups(groups_at(ceiling), is_common[distinct_of_row])
 
 
-def stated_groups(rows: Sequence[tuple[str, ...]], names: Sequence[str]) -> Groups:
+def stated_groups(rows: Sequence[tuple[str, ...]], names: Sequence[str], content: ContentOf) -> Groups:
     """Link rows that name one group or are identical. An empty name links nothing."""
     keys: dict[object, int] = {}
     links = [
         (keys.setdefault(key, len(keys)), index)
-        for index, (row, name) in enumerate(zip(rows, names, strict=True))
-        for key in (row, name or row)
+        for index, (row, name) in enumerate(zip(map(content, rows), names, strict=True))
+        for key in ((row,), name or (row,))
     ]
     of_row = _components(_marks(*np.array(links).T, shape=(len(keys), len(rows))))
     return Groups(of_row, np.zeros(len(rows), dtype=bool))
@@ -81,21 +78,23 @@ def stated_groups(rows: Sequence[tuple[str, ...]], names: Sequence[str]) -> Grou
 def _containments(text_ids: dict[str, int]) -> Iterator[tuple[int, int]]:
     """Every (part, whole) among the texts. A text is a part of itself."""
     lengths: defaultdict[str, set[int]] = defaultdict(set)
-    for text in text_ids:
+    # In sorted order, neighbours take the same paths through the automaton, which the processor has cached.
+    texts = sorted(text_ids)
+    for text in texts:
         lengths[text[:_OPENING_CHARACTERS]].add(len(text))
     openings = ahocorasick.Automaton()
     for opening, its_lengths in lengths.items():
         openings.add_word(opening, (len(opening), tuple(its_lengths)))
     openings.make_automaton()
 
-    for text, whole in text_ids.items():
+    for text in texts:
         for last, (opening_length, its_lengths) in openings.iter(text):
             start = last + 1 - opening_length
             for length in its_lengths:
                 end = start + length
                 ends_a_word = end <= len(text) and text[end - 1] == " "
                 if ends_a_word and (part := text_ids.get(text[start:end])) is not None:
-                    yield part, whole
+                    yield part, text_ids[text]
 
 
 def _occurrences(text_ids: dict[str, int], texts_of_row: NDArray[np.intp]) -> csr_array:

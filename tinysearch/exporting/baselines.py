@@ -10,9 +10,9 @@ from tinysearch.errors import counted, first_few
 from tinysearch.problem.teacher_outputs import TeacherOutputs
 from tinysearch.results import Baseline
 from tinysearch.runtime.batches import leading
-from tinysearch.supernet.catalogue import reading_fault
 from tinysearch.supernet.loaded import TaskSupernet
-from tinysearch.tasks import Outputs, Targets, Texts
+from tinysearch.tasks import Outputs, Targets, Task, Texts
+from tinysearch.teacher.catalogue import reading_fault
 from tinysearch.workdir.tensor_files import load_arrays, save_arrays
 
 GUESS, WORDS = "majority class", "TF-IDF"
@@ -22,7 +22,7 @@ _FEW_TEST_ROWS = 5
 
 
 def baseline_outputs(loaded: TaskSupernet) -> dict[str, Outputs]:
-    """On the test rows. They are fitted once for a supernet."""
+    """Give the outputs of the best constant and of a linear model on the test rows. They are fitted once."""
     if not loaded.validation.task.suits_linear_models:
         return {}
     if not (path := loaded.supernet.lead.folder / "exports" / "baselines.safetensors").exists():
@@ -70,18 +70,18 @@ def _tfidf(seen: Texts, unseen: Texts, most_features: int) -> tuple[Any, Any]:
 
 
 def shortfalls(
-    loaded: TaskSupernet, score: float, teacher_score: float, baselines: tuple[Baseline, ...]
+    loaded: TaskSupernet, score: float, teacher_score: float, baselines: tuple[Baseline, ...], rows: int
 ) -> Iterator[tuple[str, bool]]:
     """Each way in which the model fails to beat them, with its likely cause, and whether it is beyond doubt."""
     if not baselines:
         return
-    (guess, words), rows = baselines, len(loaded.rows.test)
+    guess, words = baselines[0], baselines[-1]
     if guess.lead[0] <= 0:
         fact = f"The model scores {score:.3f}, no better than always guessing the {guess.name} ({guess.score:.3f})"
         is_unsure = score > guess.score and guess.lead[1] > 0
         cure = "Give more test rows." if is_unsure else _cure(loaded, teacher_score, guess)
         yield f"{fact}{f' as far as {rows:,} rows can tell' * is_unsure}. {cure}", True
-    elif round(score, 3) < round(words.score, 3):
+    elif baselines[1:] and round(score, 3) < round(words.score, 3):
         doubt = "" if words.lead[1] < 0 else ", though that may be chance"
         fact = f"The model scores {score:.3f}, below the {words.score:.3f} of a linear model on {words.name}{doubt}"
         yield f"{fact}. {_cure(loaded, teacher_score, words)}", not doubt
@@ -90,6 +90,8 @@ def shortfalls(
 def _cure(loaded: TaskSupernet, teacher_score: float, baseline: Baseline) -> str:
     if fault := reading_fault(loaded.supernet.student.model, loaded.tokenizer, loaded.rows.real_texts):
         return fault
+    if baseline.score == 1 and baseline.name == GUESS:
+        return "Every test row has that answer. Give a --test file with rows of every class."
     if teacher_score > baseline.interval[1]:
         return "Its teacher does better, so too much was cut or too little relearnt. Allow more latency or more --time."
     if loaded.supernet.problem.teacher:
@@ -97,14 +99,13 @@ def _cure(loaded: TaskSupernet, teacher_score: float, baseline: Baseline) -> str
     return "Its teacher does little better. Give more --time or more labelled rows, and check them for wrong labels."
 
 
-def thin_evidence(loaded: TaskSupernet) -> Iterator[str]:
-    """Classes on which the score rests on too few rows."""
-    task, test = loaded.validation.task, loaded.rows.test
-    if not (test.labels and task.suits_linear_models):
+def thin_evidence(task: Task, outputs: Outputs, targets: Targets) -> Iterator[str]:
+    """Name the classes on which the score rests on too few rows."""
+    if not (task.spec.labelled and task.suits_linear_models):
         return
-    targets, outputs = task.targets(test.texts, test.labels), loaded.answered("test").held_out("test")
     counts = Counter(finding[0] for finding in task.findings(outputs, targets)[0])
-    if thin := sorted((name for name in task.spec.classes if counts[name] < _FEW_TEST_ROWS), key=counts.__getitem__):
+    tested = {*task.spec.classes} - {*task.untested(outputs, targets)}
+    if thin := sorted((name for name in sorted(tested) if counts[name] < _FEW_TEST_ROWS), key=counts.__getitem__):
         fewest, most = counts[thin[0]], counts[thin[-1]]
         rows = f"{fewest} to " * (fewest < most) + counted(most, "test row") + " each" * bool(thin[1:])
         yield f"For {first_few(thin)}, the score rests on only {rows}. Give a larger --test file."

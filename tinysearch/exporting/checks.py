@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from tinysearch.architectures import Precision
+from tinysearch.architectures import ModelSpec, Precision
 from tinysearch.errors import BudgetError, TinysearchError
 from tinysearch.exporting.scoring import Scores
-from tinysearch.graph.builder import build_graph, fits_in_a_file
+from tinysearch.graph.builder import MAX_FILE_BYTES, build_graph, estimate_file_bytes, fits_in_a_file, planned_word_bits
 from tinysearch.graph.dialect import SAFE_DIALECT, Dialect
-from tinysearch.graph.words import WordStorage
+from tinysearch.graph.words import WORD_BITS, WordStorage
 from tinysearch.model.encoder import Encoder
 from tinysearch.profiling.agreement import CHECKED_ROWS, disagreement, require_on_provider
 from tinysearch.profiling.benchmark import TIMING_SECONDS
@@ -27,18 +27,20 @@ from tinysearch.units import format_bytes, format_ms
 from tinysearch_latency import Graph, Timing
 
 _TOLERANCE = 1e-3
-_LARGE_DROP = 0.05
-_ROOMY = 0.95
+LARGE_DROP = 0.05
 _MOST_TIMINGS, _MOST_CALM_TIMINGS = 30, 4
+
+
+class NoGainError(BudgetError):
+    """A searched model scores no better than guessing."""
 
 
 def check_against_torch(loaded: LoadedSupernet, subnet: Encoder, dialect: Dialect) -> None:
     """On a padded batch, in fp32. What int8 then costs shows in the score."""
     tokens = loaded.judge.validation_tokens
     batch = tokens.batch(np.arange(min(CHECKED_ROWS, len(tokens))))
-    if not fits_in_a_file(subnet.spec, subnet.architecture, "fp32"):
-        used, renumbered = np.unique(batch.inputs["input_ids"], return_inverse=True)
-        subnet, batch = subnet.keeping_words(used), replace(batch, inputs=batch.inputs | {"input_ids": renumbered})
+    used, renumbered = np.unique(batch.inputs["input_ids"], return_inverse=True)
+    subnet, batch = subnet.keeping_words(used), replace(batch, inputs=batch.inputs | {"input_ids": renumbered})
     for part in _parts_that_fit(subnet):
         _compare_with_torch(part, batch, dialect)
 
@@ -112,15 +114,22 @@ def check_latency(
     return target.latency(*shape, precision, None, budget_ms), None
 
 
-def has_room(choice: Choice, graph: Graph, fleet: Fleet) -> bool:
-    """Whether a brief timing leaves some of each budget unused. No profile has a price for unpacking words."""
+def would_fit(choice: Choice, spec: ModelSpec, precision: Precision, fleet: Fleet, *, packed: bool = False) -> bool:
+    """Say whether the chosen shape keeps to its search's limits in this precision, and perhaps with `packed` words."""
+    if choice.search is None:
+        return True
+    shape, limit = (spec, choice.architecture), choice.search.max_size_bytes
+    bits = WORD_BITS[1] if packed else planned_word_bits(*shape, limit)
+    if estimate_file_bytes(*shape, precision, bits) > (limit or MAX_FILE_BYTES):
+        return False
     for target in fleet:
-        searched, profiler = _as_searched(choice.search.devices, target) if choice.search else None, target.profiler
-        if searched and searched.budget_ms:
-            if profiler is None:
-                return False
-            timing = profiler.time(graph, TIMING_SECONDS / 4, min_runs=5)
-            if profiler.ms(timing) > _ROOMY * searched.budget_ms and not profiler.is_busy(timing):
+        if (searched := _as_searched(choice.search.devices, target)) and searched.budget_ms:
+            # No profile has a price for unpacking words, so an absent device gets none.
+            is_unknown = packed and not target.profiler
+            if (
+                is_unknown
+                or target.measure(*shape, precision, fleet.dialect, TIMING_SECONDS / 4, bits)[1] > searched.budget_ms
+            ):
                 return False
     return True
 
@@ -178,11 +187,11 @@ def check_drop(score: float, teacher_score: float, max_drop: float | None) -> No
     cure = "Allow more latency, or give `train` and `finetune` more time."
     if max_drop is not None and drop > max_drop:
         raise BudgetError(f"{fact} and past --max-drop {max_drop * 100:g}%, so nothing was exported. {cure}")
-    if drop > _LARGE_DROP:
+    if drop > LARGE_DROP:
         warn(f"{fact}. {cure}")
 
 
-def check_score(scores: Scores, min_score: float | None) -> None:
+def check_score(scores: Scores, min_score: float | None, *, needs_gain: bool) -> None:
     if min_score is not None and scores.score < min_score:
         cure = scores.defeat or "Allow more latency or more --time, or give more labelled rows."
         raise BudgetError(
@@ -191,5 +200,7 @@ def check_score(scores: Scores, min_score: float | None) -> None:
         )
     if min_score is not None and scores.defeat:
         raise BudgetError(f"{scores.defeat} Because of --min-score, nothing was exported.")
+    if needs_gain and scores.has_no_gain:
+        raise NoGainError(f"{scores.defeat} Nothing was exported.")
     for each in scores.warnings:
         warn(each)

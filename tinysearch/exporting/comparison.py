@@ -7,16 +7,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tinysearch.errors import InputError, first_few
+from tinysearch.exporting.evaluation import predict_rows, score_rows, scoring_task
+from tinysearch.exporting.intervals import estimate
+from tinysearch.exporting.model import Model
 from tinysearch.progress import warn
 from tinysearch.results import EvalResult
 from tinysearch.runtime.predictions import Embedding, Score
-from tinysearch.serving.evaluation import predict_rows, score_rows, scoring_task
-from tinysearch.serving.folder import MANIFEST, Export
-from tinysearch.serving.intervals import estimate
-from tinysearch.serving.model import Model
 from tinysearch.supernet.records import Supernet
 from tinysearch.tasks import AnyPrediction, Examples, Fit, Outputs, Task, TaskConfig, Texts, task_for, unknown_names
 from tinysearch.workdir import Workdir
+from tinysearch.workdir.export_folder import Export, holds_export
 
 TEACHER = "teacher"
 
@@ -53,7 +53,7 @@ def compare(
             (each, outputs, each.targets(texts, examples.labels))
             for each, outputs in ((task, ours), (their_task, theirs))
         ]
-        lead = estimate(both, texts)[1].lead
+        lead = estimate(both)[1].lead
         result = replace(
             score_rows(task, examples, ours, rows_cut), against_score=their_task.score(*both[1][1:]), lead=lead
         )
@@ -63,7 +63,7 @@ def compare(
 
 
 def _answers(other: str, model: Model, texts: Texts, ours: Outputs, workdir: Workdir) -> tuple[Task, Outputs]:
-    if (Path(other) / MANIFEST).exists():
+    if holds_export(Path(other)):
         rival = Model(Export(Path(other)))
         if rival.task.name != model.task.name or len(rival.export.manifest.columns.text) != len(texts[0]):
             raise InputError(f"{other} is for another task, or another number of texts in a row. Give one like this.")

@@ -4,9 +4,9 @@ from typing import Any
 
 from tokenizers import Tokenizer
 
-from tinysearch.serving.folder import Manifest
 from tinysearch.tasks import task_for
 from tinysearch.tokenization import cutting_at
+from tinysearch.workdir.export_folder import Manifest
 from tinysearch.workdir.records import as_json
 
 _TOKEN_IDS = ("pad", "bos", "eos", "cls", "sep")

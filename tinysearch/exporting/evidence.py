@@ -7,8 +7,8 @@ from typing import TypeAlias
 
 import numpy as np
 
+from tinysearch.exporting.intervals import Estimate
 from tinysearch.runtime.predictions import Embedding, Labels, Prediction, Score, Spans
-from tinysearch.serving.intervals import Estimate
 from tinysearch.tasks import AnyPrediction, Detector, Examples, Outputs, Targets, Task, class_index
 from tinysearch.tasks.confidence import Band, confidence_bands
 from tinysearch.tasks.task import Finding

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from importlib import metadata
 from pathlib import Path
 
-from tinysearch.architectures import Precision
+from tinysearch.architectures import Architecture, Precision
 from tinysearch.exporting.checks import (
     check_against_torch,
     check_drop,
@@ -13,15 +13,16 @@ from tinysearch.exporting.checks import (
     check_score,
     check_size,
     graph_that_agrees,
-    has_room,
+    would_fit,
 )
 from tinysearch.exporting.files import export_files
+from tinysearch.exporting.precision import choose_precision
 from tinysearch.exporting.records import ExportRecord
 from tinysearch.exporting.requests import length_advice, lone_runner, time_export
+from tinysearch.exporting.scored_rows import ScoredRows
 from tinysearch.exporting.scoring import plan_scoring
 from tinysearch.exporting.temperature import likeliest_temperature
 from tinysearch.exporting.thresholds import ThresholdConfig
-from tinysearch.graph.builder import build_graph, fits_in_a_file
 from tinysearch.graph.dialect import CPU_PROVIDERS, Dialect
 from tinysearch.graph.words import WordStorage
 from tinysearch.model.encoder import Encoder
@@ -32,26 +33,25 @@ from tinysearch.profiling.targets import Fleet, Target
 from tinysearch.progress import say, warn
 from tinysearch.results import ExportResult, RequestLatency
 from tinysearch.runtime.session import Runner
-from tinysearch.serving.folder import (
-    BATCH_NOTE,
-    MANIFEST,
-    PAGE,
-    SERVER_REQUIREMENTS,
-    Manifest,
-    different_export,
-    existing_manifest,
-    identity_of,
-    require_free,
-    write_export,
-)
 from tinysearch.study.scoring import assess_graph
 from tinysearch.study.winners import Choice
 from tinysearch.supernet.loaded import LoadedSupernet, TaskSupernet
 from tinysearch.supernet.word_storage import bits_that_fit, smallest_harmless, stored_in
 from tinysearch.workdir import named
+from tinysearch.workdir.export_folder import (
+    BATCH_NOTE,
+    PAGE,
+    SERVER_REQUIREMENTS,
+    Manifest,
+    different_export,
+    existing_manifest,
+    holds_export,
+    identity_of,
+    require_free,
+    write_export,
+)
 from tinysearch_latency import Graph
 
-_MOST_INT8_DROP = 0.01
 _MOST_TEACHER_TOKENS = 6000
 
 
@@ -62,15 +62,20 @@ class ExportConfig:
     format: tuple[str, ...]
     max_drop: float | None
     min_score: float | None
+    allow_no_gain: bool
+    arch: Architecture | None
     seed: int
     word_bits: int | None
     thresholds: ThresholdConfig
 
 
 @dataclass(frozen=True)
-class TeacherTimes:
+class TeacherFigures:
+    """What every budget's export is compared with. A general model has no `rows`."""
+
     graph_ms: float | None
     requests: RequestLatency | None
+    rows: ScoredRows | None
 
 
 def export_folders(config: ExportConfig, budget_names: list[str]) -> list[Path]:
@@ -78,7 +83,7 @@ def export_folders(config: ExportConfig, budget_names: list[str]) -> list[Path]:
     out = config.out
     folders = [out] if len(budget_names) == 1 else [out / name for name in budget_names]
     # A single export left above the new ones would go on being served.
-    if out not in folders and (out / MANIFEST).exists() and not config.overwrite:
+    if out not in folders and holds_export(out) and not config.overwrite:
         raise different_export(out)
     for folder in folders:
         existing_manifest(folder, overwrite=config.overwrite)
@@ -91,16 +96,17 @@ def export_choice(
     choice: Choice,
     folder: Path,
     fleet: Fleet,
-    teacher: TeacherTimes,
+    teacher: TeacherFigures,
     config: ExportConfig,
     card: Callable[[Manifest, Collection[str]], str],
 ) -> ExportResult:
     student, lead = loaded.supernet.student, loaded.supernet.lead
     subnet, is_finetuned = loaded.best_weights(choice.architecture)
-    precision = _choose_precision(loaded, choice, subnet, fleet)
+    precision = choose_precision(loaded, choice, subnet, fleet)
     if is_finetuned and _has_strayed(loaded, choice, subnet, precision, fleet):
         say("Further training left the model past --max-drop on validation rows, so it is not used.")
         subnet, is_finetuned = loaded.inherited(choice.architecture).extract(choice.architecture), False
+        precision = choose_precision(loaded, choice, subnet, fleet)
     record = loaded.supernet.subnet(choice.architecture, loaded.vocab_size)
     is_solved = loaded.solves and loaded.can_refit(choice.architecture)
     weights = f"with {'refitted' if is_solved else 'inherited'} weights"
@@ -110,20 +116,16 @@ def export_choice(
     if existing and PAGE in existing.files:
         config = replace(config, format=(*config.format, "web"))
     is_users_own = student.is_teacher and choice.architecture == student.shape.architecture and not is_finetuned
-    # An older release's export is repeated as it was, and the user's own model keeps its outputs.
-    is_calibrated = not (is_users_own or (existing and existing.temperature is None))
-    temperature = likeliest_temperature(loaded, subnet) if is_calibrated else None
+    # The user's own model keeps its outputs.
+    temperature = None if is_users_own else likeliest_temperature(loaded, subnet)
     subnet = subnet.rescaled(1 / temperature, 0.0) if temperature and temperature != 1 else subnet
     shipped = loaded.judge.shipped(subnet)
     words, graph, dialect = _build(loaded, choice, subnet, precision, fleet, existing, config, is_users_own)
-    spec, score = plan_scoring(loaded, subnet, Runner(graph.model), fleet.first.serving.batch, config.thresholds)
+    runner, batch = Runner(graph.model), fleet.first.serving.batch
+    spec, score = plan_scoring(loaded, subnet, runner, batch, config.thresholds, teacher.rows)
     identity = identity_of(graph.model, loaded.tokenizer, spec)
     if existing and existing.identity != identity:
-        # The same model with no zero points is mended, not refused.
-        older = replace(dialect, states_zero=False)
-        unmended = build_graph(shipped.spec, shipped.architecture, shipped.arrays(), precision, older, words)
-        if existing.identity != identity_of(unmended.model, loaded.tokenizer, spec):
-            raise different_export(folder)
+        raise different_export(folder)
 
     if precision == "int8" and fleet.first.serving.batch > 1:
         warn(f"{BATCH_NOTE} For scores that stand alone, give --batch 1 or --precision fp32.")
@@ -135,7 +137,7 @@ def export_choice(
     if not spec.is_general:
         searched_drop = choice.search.max_drop if choice.search and choice.search.budget_ms else None
         check_drop(scores.score, scores.teacher_score, searched_drop if config.max_drop is None else config.max_drop)
-    check_score(scores, config.min_score)
+    check_score(scores, config.min_score, needs_gain=not (config.arch or config.allow_no_gain))
 
     manifest = Manifest(
         identity=identity,
@@ -154,9 +156,6 @@ def export_choice(
         devices=tuple(replace(each, name=f"device {number}") for number, each in enumerate(devices, 1)),
         device=first.device,
         serving=first.serving,
-        budget_ms=first.budget_ms,
-        predicted_ms=first.predicted_ms,
-        measured_ms=first.measured_ms,
         percentiles_ms=percentiles(timing) if timing else {},
         size_bytes=len(graph.model),
         metric=scores.metric,
@@ -170,13 +169,15 @@ def export_choice(
         teacher_model=lead.student.teacher_name,
         temperature=temperature,
         word_bits=words.bits,
+        kept_apart=student.problem.kept_apart,
         teacher_requests=teacher.requests,
         **named(scores, "calibration_error interval baselines warnings"),
     )
     advice = None
     if isinstance(loaded, TaskSupernet):
         runner = lone_runner(graph, first.serving.threads, manifest.weight_bits)
-        manifest = replace(manifest, requests=time_export(loaded, manifest.for_serving(folder), runner))
+        requests = time_export(loaded, manifest.for_serving(folder), runner, teacher.requests)
+        manifest = replace(manifest, requests=requests)
         # Other providers' time grows with the length in other ways.
         if first.serving.device in CPU_PROVIDERS:
             usual_length = loaded.text_lengths.seq_len("auto", ())
@@ -197,6 +198,7 @@ def export_choice(
         "devices": devices,
         "to_label": lead.rows_to_label if lead.rows_to_label.exists() else None,
         "confirm": confirming_commands([folder], devices),
+        **named(first, "budget_ms predicted_ms measured_ms"),
     }
     result = ExportResult(
         path=folder, teacher_ms=teacher.graph_ms, teacher_size_bytes=lead.student.teacher_bytes, **shared
@@ -234,29 +236,10 @@ def _build(
     # The user's own model keeps its outputs, and --max-drop was checked with exact words.
     if is_users_own or config.max_drop is not None or (choice.search and choice.search.max_drop is not None):
         return storing(stored_in(loaded, most))
-    words, graph, dialect = storing(smallest_harmless(loaded, subnet, most))
-    if words.is_packed and not WordStorage(most).is_packed and not has_room(choice, graph, fleet):
-        say(f"The budget may leave no time to unpack {words.bits}-bit word embeddings, so they keep {most} bits.")
+    if not WordStorage(most).is_packed and not would_fit(choice, shipped.spec, precision, fleet, packed=True):
+        # Unpacking would use up the room that the search kept for the machine's slow spells.
         return storing(WordStorage(most))
-    return words, graph, dialect
-
-
-def _choose_precision(loaded: LoadedSupernet, choice: Choice, subnet: Encoder, fleet: Fleet) -> Precision:
-    """As stated, as the search chose, or else int8 if it is faster everywhere and nearly as accurate."""
-    both = fleet.precisions
-    if len(both) == 1:
-        return both[0]
-    if choice.search:
-        return choice.search.precision
-    if not fits_in_a_file(subnet.spec, subnet.architecture, "fp32"):
-        return "int8"
-    for target in fleet:
-        ms = {each: target.measure(loaded.spec, subnet.architecture, each, fleet.dialect, 0.5)[1] for each in both}
-        if ms["int8"] >= ms["fp32"]:
-            return "fp32"
-    rows, batch = loaded.judge, fleet.first.serving.batch
-    scores = {each: assess_graph(subnet, each, fleet.dialect, rows, batch).score for each in both}
-    return "int8" if scores["int8"] >= scores["fp32"] - _MOST_INT8_DROP else "fp32"
+    return storing(smallest_harmless(loaded, subnet, most))
 
 
 def _has_strayed(loaded: LoadedSupernet, choice: Choice, subnet: Encoder, precision: Precision, fleet: Fleet) -> bool:

@@ -17,10 +17,10 @@ from tinysearch.model.forward import Forward
 from tinysearch.model.stock import stock_model
 from tinysearch.model.tokenizer import settings_that_rebuild
 from tinysearch.progress import say
-from tinysearch.serving.folder import MODEL, SUBNET, Manifest
-from tinysearch.supernet.checkpoints import checkpoint_files
+from tinysearch.supernet.checkpoints import checkpoint_files, licence_files
 from tinysearch.supernet.loaded import LoadedSupernet
 from tinysearch.workdir import WEIGHTS
+from tinysearch.workdir.export_folder import MODEL, SUBNET, Manifest
 from tinysearch.workdir.records import as_json
 
 _TOLERANCE = 2e-3
@@ -36,7 +36,7 @@ def export_files(
     settings = head_settings(manifest, tokenizer, student.tokenizer_settings)
     config = graph_config(manifest, student.model_settings["model_type"]) | settings
     files = {MODEL: model, **described, "config.json": as_json(config), "README.md": card.encode()}
-    files |= runtime_files(manifest)
+    files |= runtime_files(manifest) | licence_files(student)
     files |= embedder_files(manifest, head.outputs, "mean") if head.output == "embedding" else {}
     if manifest.goal.is_general:
         files = checkpoint_files(student, tokenizer, subnet) | files | {WEIGHTS: _saved(subnet.weights)}

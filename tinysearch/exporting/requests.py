@@ -3,16 +3,18 @@
 import statistics
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 import numpy as np
 import torch
 
 from tinysearch.errors import InputError
+from tinysearch.exporting.records import ExportRecord
 from tinysearch.graph.builder import build_graph, fits_in_a_file
+from tinysearch.graph.words import WordStorage
 from tinysearch.problem.networks import OwnNetwork
-from tinysearch.results import RequestLatency
+from tinysearch.results import ExportResult, RequestLatency
 from tinysearch.runtime.folder import Folder
 from tinysearch.runtime.model import Model
 from tinysearch.runtime.session import Runner, usable_cores
@@ -23,7 +25,7 @@ from tinysearch.tokenization import Tokens
 from tinysearch.units import format_ms
 from tinysearch_latency import Graph
 
-_SECONDS, _MOST_ROWS, _FEWEST_ROWS = 1.5, 400, 3
+_SECONDS, _MOST_ROWS, _FEWEST_ROWS = 3.0, 400, 3
 # The timed length is far from the user's if it is this many times as long as 95% of them.
 _FAR = 2
 _LONGEST_WAIT = 3.0
@@ -32,10 +34,12 @@ _MOST_TEACHER_BYTES = 600e6
 _WARMING_CHARACTERS = 3000
 
 
-def _sample(loaded: TaskSupernet) -> Texts:
-    """Shuffled, since a slow model has time for only the first."""
-    rows = loaded.rows.test.texts
-    return [rows[at] for at in np.random.default_rng(0).permutation(len(rows))[:_MOST_ROWS]]
+def _earlier_exports(loaded: TaskSupernet) -> list[ExportResult]:
+    """A report shows these beside the new one, so they settle which texts are timed."""
+    # A damaged record must not stop the export that replaces it.
+    with suppress(InputError):
+        return [each.result for each in ExportRecord.all_of(loaded.supernet.lead)]
+    return []
 
 
 def lone_runner(graph: Graph, threads: int, weight_bits: int | None = None) -> Runner:
@@ -43,9 +47,11 @@ def lone_runner(graph: Graph, threads: int, weight_bits: int | None = None) -> R
     return Runner(graph.model, threads := min(threads, usable_cores()), weight_bits=weight_bits, cores=threads)
 
 
-def time_export(loaded: TaskSupernet, folder: Folder, runner: Runner) -> RequestLatency:
+def time_export(loaded: TaskSupernet, folder: Folder, runner: Runner, teacher: RequestLatency | None) -> RequestLatency:
+    """Time the export on the texts that its teacher was timed on."""
     model = Model(folder, SplitterV0(loaded.tokenizer), runner)
-    return _timed(lambda rows: model.decoder.decode(rows, model.run(rows)[0]), _sample(loaded), runner.threads)
+    others = [teacher, *(each.requests for each in _earlier_exports(loaded))]
+    return _timed(lambda rows: model.decoder.decode(rows, model.run(rows)[0]), loaded, runner.threads, others)
 
 
 def time_teachers_requests(loaded: TaskSupernet, threads: int) -> RequestLatency | None:
@@ -60,13 +66,14 @@ def time_teachers_requests(loaded: TaskSupernet, threads: int) -> RequestLatency
         return None
     own = teacher.network.encoder if isinstance(teacher.network, OwnNetwork) else None
     if own and fits_in_a_file(own.spec, own.architecture, "fp32"):
-        teacher = replace(
-            teacher, network=lone_runner(build_graph(own.spec, own.architecture, own.arrays(), "fp32"), threads)
-        )
+        # How the words are stored hardly changes its speed, and in fp32 they can take a gigabyte to write.
+        graph = build_graph(own.spec, own.architecture, own.arrays(), "fp32", words=WordStorage(8))
+        teacher = replace(teacher, network=lone_runner(graph, threads))
     elif loaded.accelerator.device.type != "cpu":
         return None
+    others = [each.teacher_requests for each in _earlier_exports(loaded)]
     with _torch_threads(threads):
-        return _timed(lambda rows: teacher.task.decode(rows, teacher.answer(rows)), _sample(loaded), threads)
+        return _timed(lambda rows: teacher.task.decode(rows, teacher.answer(rows)), loaded, threads, others)
 
 
 def length_advice(runner: Runner, seq_len: int, usual_length: int, budget_ms: float | None) -> str | None:
@@ -85,12 +92,18 @@ def length_advice(runner: Runner, seq_len: int, usual_length: int, budget_ms: fl
     )
 
 
-def _timed(answer: Callable[[Texts], object], texts: Texts, threads: int) -> RequestLatency:
+def _timed(
+    answer: Callable[[Texts], object], loaded: TaskSupernet, threads: int, others: list[RequestLatency | None]
+) -> RequestLatency:
+    """Time the same test texts as the first of the `others` did, or with no other, as many as there is time for."""
+    rows, count = loaded.rows.test.texts, next((each.rows for each in others if each), None)
+    # They are shuffled, since a slow model has time for only the first.
+    texts = [rows[at] for at in np.random.default_rng(0).permutation(len(rows))[:_MOST_ROWS]]
     # The longest also sets up whatever long texts need.
     answer([tuple(text[:_WARMING_CHARACTERS] for text in max(texts, key=lambda row: sum(map(len, row))))])
     times, end = list[float](), time.perf_counter() + _SECONDS
-    for row in texts:
-        if times and time.perf_counter() > end + _LONGEST_WAIT * (len(times) < _FEWEST_ROWS):
+    for row in texts[:count]:
+        if times and not count and time.perf_counter() > end + _LONGEST_WAIT * (len(times) < _FEWEST_ROWS):
             break
         times.append(_ms(answer, [row]))
     median, high = np.percentile(times, (50, 95)).tolist()

@@ -1,9 +1,10 @@
-"""What lets an export run with no tinysearch: a copy of the runtime, and its requirements."""
+"""What lets an export run with no tinysearch: a copy of the runtime, with its licence and requirements."""
 
 from importlib import resources
 
+from tinysearch.model.licences import standard_text
 from tinysearch.runtime.model import DECODERS
-from tinysearch.serving.folder import PACKAGE, REQUIREMENTS, SERVER_REQUIREMENTS, Manifest
+from tinysearch.workdir.export_folder import PACKAGE, REQUIREMENTS, SERVER_REQUIREMENTS, Manifest
 
 _SERVER_NEEDS = (
     "httptools>=0.6.4,<1",
@@ -29,6 +30,7 @@ def runtime_files(manifest: Manifest) -> dict[str, bytes]:
         for each in folder.iterdir()
         if each.name.endswith(".py")
     }
+    sources["licences/tinysearch.txt"] = standard_text("Apache-2.0").encode()
     lists = {REQUIREMENTS: requirements(manifest), SERVER_REQUIREMENTS: (f"-r {REQUIREMENTS}", *_SERVER_NEEDS)}
     return dict(sorted(sources.items())) | {name: "\n".join([*lines, ""]).encode() for name, lines in lists.items()}
 

@@ -5,15 +5,18 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from tinysearch.exporting.baselines import baseline_outputs, shortfalls, thin_evidence
+from tinysearch.exporting.evaluation import untested_note
 from tinysearch.exporting.evidence import Evidence, gather_evidence
+from tinysearch.exporting.intervals import estimate
+from tinysearch.exporting.scored_rows import ScoredRows
 from tinysearch.exporting.thresholds import ThresholdConfig, with_cutoffs
 from tinysearch.model.encoder import Encoder
+from tinysearch.papers.general import GeneralSupernet
 from tinysearch.progress import Progress
 from tinysearch.results import Baseline
 from tinysearch.runtime.session import Runner
-from tinysearch.serving.intervals import estimate
-from tinysearch.supernet.loaded import GeneralSupernet, LoadedSupernet, TaskSupernet
-from tinysearch.tasks import Outputs, Task, TaskSpec, Texts
+from tinysearch.supernet.loaded import LoadedSupernet, TaskSupernet
+from tinysearch.tasks import Outputs, Task, TaskSpec, Texts, ragged
 from tinysearch.tokenization import encode
 
 
@@ -32,14 +35,24 @@ class Scores:
     # The warning that --min-score makes an error.
     defeat: str | None = None
 
+    @property
+    def has_no_gain(self) -> bool:
+        """Whether the score itself, whatever its interval, is no higher than that of one answer for every row."""
+        return bool(self.baselines) and self.score <= self.baselines[0].score
+
 
 def plan_scoring(
-    loaded: LoadedSupernet, subnet: Encoder, runner: Runner, batch: int, config: ThresholdConfig
+    loaded: LoadedSupernet,
+    subnet: Encoder,
+    runner: Runner,
+    batch: int,
+    config: ThresholdConfig,
+    rows: ScoredRows | None,
 ) -> tuple[TaskSpec, Callable[[], Scores]]:
     """The spec, with any thresholds fitted to this graph, and what scores it once the cheaper checks have passed."""
     if isinstance(loaded, GeneralSupernet):
         return loaded.supernet.problem.task_spec, partial(_on_text, loaded, subnet, runner, batch)
-    assert isinstance(loaded, TaskSupernet)
+    assert isinstance(loaded, TaskSupernet) and rows
 
     def outputs_of(texts: Texts) -> Outputs:
         encoded = encode(loaded.tokenizer, loaded.validation.task, texts)
@@ -47,7 +60,7 @@ def plan_scoring(
             return encoded.gather(runner.run_all(encoded.windows, batch, progress))
 
     task, teachers_task = with_cutoffs(loaded.answered("valid"), outputs_of, config)
-    return task.spec, partial(_on_task, loaded, task, teachers_task, outputs_of)
+    return task.spec, partial(_on_task, loaded, rows, task, teachers_task, outputs_of)
 
 
 def _on_text(loaded: GeneralSupernet, subnet: Encoder, runner: Runner, batch: int) -> Scores:
@@ -57,29 +70,36 @@ def _on_text(loaded: GeneralSupernet, subnet: Encoder, runner: Runner, batch: in
     )
 
 
-def _on_task(loaded: TaskSupernet, task: Task, teachers_task: Task, outputs_of: Callable[[Texts], Outputs]) -> Scores:
-    test, answers = loaded.rows.test, loaded.answered("test")
-    outputs, targets = outputs_of(test.texts), answers.targets("test")
-    score, teacher_score, plain = (
-        task.score(outputs, targets),
-        answers.score("test", teachers_task),
-        baseline_outputs(loaded),
+def _on_task(
+    loaded: TaskSupernet, rows: ScoredRows, task: Task, teachers_task: Task, outputs_of: Callable[[Texts], Outputs]
+) -> Scores:
+    test, plain_task = loaded.rows.test.take(rows.kept.tolist()), loaded.answered("valid").task("test")
+    outputs = outputs_of(test.texts)
+    targets = (
+        plain_task.targets(test.texts, test.labels) if test.labels else plain_task.imitating(test.texts, rows.outputs)
     )
-    ours, teachers = (task, outputs), (teachers_task, answers.held_out("test"))
-    models = [ours, teachers, *((answers.task("test"), each) for each in plain.values())]
-    own, teacher, *others = estimate([(*each, targets) for each in models], test.texts)
+    plain = {name: each[rows.kept] for name, each in baseline_outputs(loaded).items()}
+    if task.reads_tokens:
+        # With no line for any token, a tagger tags every word O, and a question has no answer.
+        plain = {"empty answer": ragged(lines[:1] for lines in outputs)}
+    own, *others = estimate([(task, outputs, targets), *((plain_task, each, targets) for each in plain.values())])
     baselines = tuple(Baseline(name, *each) for name, each in zip(plain, others, strict=True))
-    faults = dict(shortfalls(loaded, score, teacher_score, baselines))
+
+    compared, wanted = test.take(rows.answered.tolist()), targets[rows.answered]
+    ours, teachers = (task, outputs[rows.answered]), (teachers_task, rows.outputs)
+    teacher = estimate([(*ours, wanted), (*teachers, wanted)])[1]
+    faults = dict(shortfalls(loaded, own.score, teacher.score, baselines, len(test)))
+    notes = filter(None, [untested_note(task, outputs, targets), rows.note])
     return Scores(
         task.metric,
-        score,
-        teacher_score,
+        own.score,
+        teacher.score,
         len(test),
         task.reported_rates(outputs, targets),
-        gather_evidence(test, targets, ours, teachers, teacher),
+        gather_evidence(compared, wanted, ours, teachers, teacher),
         task.calibration_error(outputs, targets, test.chances),
         own.interval,
         baselines,
-        (*faults, *thin_evidence(loaded)),
+        (*faults, *notes, *thin_evidence(plain_task, outputs, targets)),
         next((fault for fault, is_certain in faults.items() if is_certain), None),
     )

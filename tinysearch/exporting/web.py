@@ -1,6 +1,7 @@
 """The files of `--format web`: a static page that runs the export in a browser, with no other host."""
 
 import json
+from importlib import resources
 from pathlib import Path
 
 import numpy as np
@@ -10,15 +11,14 @@ from tinysearch.errors import InputError
 from tinysearch.exporting.web_tokenizer import character_classes, require_web_tokenizer, template
 from tinysearch.profiling.npm import RUNTIME, TOKENIZERS, installed
 from tinysearch.runtime.session import Runner
-from tinysearch.serving.folder import PAGE, Manifest
 from tinysearch.tasks import TaskSpec, task_for
 from tinysearch.tokenization import cutting_at, encode
+from tinysearch.workdir.export_folder import PAGE, Manifest
 
-_NOTICE = "NOTICE.txt"
 # In the order of each package's files. Not every server knows that .mjs is JavaScript.
 _BORROWED = {
-    RUNTIME: ("onnxruntime.js", "onnxruntime-glue.js", "onnxruntime.wasm"),
-    TOKENIZERS: ("tokenizers.js", "LICENSE.txt"),
+    RUNTIME: ("web/onnxruntime.js", "web/onnxruntime-glue.js", "web/onnxruntime.wasm"),
+    TOKENIZERS: ("web/tokenizers.js", "licences/huggingface-tokenizers.txt"),
 }
 # The page reads these as it loads, and compares with Python. They are ours, since an export holds no user's text.
 _TEST_TEXTS = (
@@ -38,8 +38,11 @@ def require_web(spec: TaskSpec, tokenizer: Tokenizer) -> None:
 
 def web_files(manifest: Manifest, model: bytes, tokenizer: Tokenizer) -> dict[str, bytes]:
     require_web(manifest.goal, tokenizer)
-    files = {each.name: each.read_bytes() for each in Path(__file__).with_name("page").glob("[a-zA-Z]*.*")}
-    files[_NOTICE] = files[_NOTICE].decode().format(runtime=RUNTIME, tokenizers=TOKENIZERS).encode()
+    page = Path(__file__).with_name("page").glob("[a-zA-Z]*.*")
+    files = {each.name if each.name == PAGE else f"web/{each.name}": each.read_bytes() for each in page}
+    # The npm package has no licence file. The Python package is built from the same source, and has both texts.
+    texts = (resources.files("onnxruntime") / name for name in ("LICENSE", "ThirdPartyNotices.txt"))
+    files["licences/onnxruntime-web.txt"] = b"\n\n".join(each.read_bytes() for each in texts)
     for package, names in _BORROWED.items():
         files |= {name: path.read_bytes() for name, path in zip(names, installed(package, "--format web"), strict=True)}
     settings = {
@@ -48,8 +51,8 @@ def web_files(manifest: Manifest, model: bytes, tokenizer: Tokenizer) -> dict[st
         "classes": character_classes(),
         "checks": _checks(manifest, model, tokenizer),
     }
-    files["settings.json"] = f"{json.dumps(settings)}\n".encode()
-    return {name if name == PAGE else f"web/{name}": files[name] for name in sorted(files)}
+    files["web/settings.json"] = f"{json.dumps(settings)}\n".encode()
+    return dict(sorted(files.items()))
 
 
 def _checks(manifest: Manifest, model: bytes, tokenizer: Tokenizer) -> dict[str, object]:

@@ -22,14 +22,10 @@ class Timed(Protocol):
 
 @dataclass(frozen=True)
 class Dialect:
-    """A `portable` graph holds only standard operators. `weight_bits` is for int8 matrices; 7 are safe anywhere.
-
-    Up to onnxruntime 1.27, `session.x64quantprecision` guards 8-bit weights only if their zero point is stated.
-    """
+    """A `portable` graph holds only standard operators. `weight_bits` is for int8 matrices; 7 are safe anywhere."""
 
     portable: bool = False
     weight_bits: int = 7
-    states_zero: bool = True
 
     @classmethod
     def suiting(cls, devices: Sequence[Timed], *, portable: bool = False) -> "Dialect":

@@ -21,6 +21,7 @@ WORD_BITS = (8, 4, 3, 2, 1)
 # For each: the numbers in a byte, their levels, and the best step for a normal distribution, in deviations (Max 1960).
 _GRIDS = {4: (2, 16, 0.335), 3: (3, 6, 0.733), 2: (4, 4, 0.996), 1: (8, 2, 1.596)}
 _MOST_COMMON, _COMMON_SHARE = 2048, 1 / 16
+_CHUNK = 1024
 
 
 @dataclass(frozen=True)
@@ -62,16 +63,24 @@ class Packed(NamedTuple):
 
 def pack(table: Floats, storage: WordStorage) -> Packed:
     count, levels, step = _GRIDS[storage.bits or 0]
-    offsets, middle = table - (mean := table.mean(0)), np.float32((levels - 1) / 2)
-    squares = np.einsum("ij,ij->i", offsets, offsets)[:, None]
-    digits = np.rint(offsets / (step * np.sqrt(squares / len(mean)) + 1e-12) + middle).clip(0, levels - 1)
-    # The step of least error would shrink each word, and so weaken it against its position.
-    steps = (squares / (np.einsum("ij,ij->i", offsets, digits - middle)[:, None] + 1e-12)).astype(np.float16)
+    mean, middle = table.mean(0), np.float32((levels - 1) / 2)
+
+    def rounded(offsets: Floats) -> tuple[NDArray[np.uint8], NDArray[np.float16]]:
+        squares = np.einsum("ij,ij->i", offsets, offsets)[:, None]
+        digits = np.rint(offsets / (step * np.sqrt(squares / len(mean)) + 1e-12) + middle).clip(0, levels - 1)
+        # The step of least error would shrink each word, and so weaken it against its position.
+        steps = squares / (np.einsum("ij,ij->i", offsets, digits - middle)[:, None] + 1e-12)
+        return digits.astype(np.uint8), steps.astype(np.float16)
+
+    # A whole multilingual table's intermediate values would take gigabytes.
+    parts = (rounded(table[first : first + _CHUNK] - mean) for first in range(0, len(table), _CHUNK))
+    digits, steps = map(np.concatenate, zip(*parts, strict=True))
     powers = (levels ** np.arange(count))[:, None]
-    padded = np.pad(digits.astype(np.uint8), ((0, 0), (0, -len(mean) % count))).reshape(len(table), count, -1)
-    common, places = storage.common[: common_count(len(table))], np.zeros(len(table), np.int16)
+    padded = np.pad(digits, ((0, 0), (0, -len(mean) % count))).reshape(len(table), count, -1)
+    # The file must not show how often the user's text has each.
+    common, places = np.sort(storage.common[: common_count(len(table))]), np.zeros(len(table), np.int16)
     places[common] = 1 + np.arange(len(common))
-    errors = np.vstack([0 * mean, offsets[common] - (digits[common] - middle) * steps[common]])
+    errors = np.vstack([0 * mean, table[common] - mean - (digits[common] - middle) * steps[common]])
     codes = (padded * powers.astype(np.uint8)).sum(1, np.uint8)
     return Packed(codes, powers.astype(np.float32), steps, mean, places, *quantize(errors, TABLE_LEVELS, 1))
 

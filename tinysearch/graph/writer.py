@@ -69,8 +69,8 @@ class GraphWriter:
         rounded, column_scales = quantize(matrix, 2 ** (self._dialect.weight_bits - 1) - 1, axis=0)
         levels, scales, offsets = self.constant(rounded), self.constant(column_scales.ravel()), self.constant(bias)
         if not self._dialect.portable:
-            is_stated = self._dialect.states_zero and self._dialect.weight_bits == 8
-            zero = self.constant(np.int8(0)) if is_stated else ""
+            # Up to onnxruntime 1.27, `session.x64quantprecision` guards 8-bit weights only if they state a zero point.
+            zero = self.constant(np.int8(0)) if self._dialect.weight_bits == 8 else ""
             return self.op("DynamicQuantizeMatMul", value, levels, scales, zero, offsets, domain=RUNTIME_DOMAIN)
         quantized, scale, zero = self.op_with_outputs("DynamicQuantizeLinear", 3, value)
         product = self.op("MatMulInteger", quantized, levels, zero, self.constant(np.int8(0)))
@@ -122,6 +122,7 @@ class GraphWriter:
 
 def quantize(matrix: Floats, levels: int, axis: int) -> tuple[NDArray[np.int8], Floats]:
     """Symmetric levels, with one scale for each line along `axis`."""
-    largest = np.abs(matrix).max(axis=axis, keepdims=True)
+    largest = np.maximum(matrix.max(axis=axis, keepdims=True), -matrix.min(axis=axis, keepdims=True))
     scales = np.where(largest > 0, largest / levels, 1e-3).astype(np.float32)
-    return np.rint(matrix / scales).astype(np.int8), scales
+    scaled = matrix / scales
+    return np.rint(scaled, out=scaled).astype(np.int8), scales

@@ -6,8 +6,8 @@ from typing import Any
 
 from tinysearch.architectures import ModelSpec
 from tinysearch.results import Arch
-from tinysearch.serving.folder import MANIFEST, Export
 from tinysearch.workdir import read_record
+from tinysearch.workdir.export_folder import Export, holds_export
 
 DESCRIPTION = "encoder.json"
 CURE = "Make it again with the `train`, `finetune` or `export` command that wrote it."
@@ -24,6 +24,7 @@ class Description:
     is_supernet: bool
     # Whether the top layer of each of its subnets is cut from its last.
     ends_in_last_layer: bool = False
+    licence: str | None = None
 
 
 def read_description(name: str) -> Description | None:
@@ -34,5 +35,5 @@ def read_description(name: str) -> Description | None:
 def task_export(name: str) -> Export | None:
     """A general model's export is a checkpoint instead."""
     folder = Path(name)
-    is_export = folder.is_dir() and (folder / MANIFEST).exists() and not (folder / DESCRIPTION).exists()
+    is_export = folder.is_dir() and holds_export(folder) and not (folder / DESCRIPTION).exists()
     return Export(folder) if is_export else None

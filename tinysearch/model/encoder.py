@@ -32,10 +32,11 @@ class Encoder:
         shapes = weight_shapes(self.spec, architecture)
         return {name: corner(self.weights[name], shape) for name, shape in shapes.items()}
 
-    def extract(self, architecture: Architecture) -> "Encoder":
-        """A subnet that owns its weights."""
+    def extract(self, architecture: Architecture, *, shares_words: bool = False) -> "Encoder":
+        """Copy out a subnet. One that is only to be scored may share the words, which are its largest weight."""
         weights = {
-            name: view.clone(memory_format=torch.contiguous_format) for name, view in self.slices(architecture).items()
+            name: view if shares_words and name == WORDS else view.clone(memory_format=torch.contiguous_format)
+            for name, view in self.slices(architecture).items()
         }
         return Encoder(self.spec, architecture, weights)
 

@@ -15,6 +15,7 @@ from torch.nn import functional
 from tinysearch.architectures import WORDS, Architecture, Mixer, ModelSpec
 from tinysearch.architectures.backbone import Activation
 from tinysearch.model.mixers import MASKED_SCORE, TORCH_MIXERS, split_qkv
+from tinysearch.model.rounding import with_rounding_noise
 
 Weights: TypeAlias = Mapping[str, Tensor]
 Inputs: TypeAlias = Mapping[str, Tensor]
@@ -34,6 +35,8 @@ class Forward:
     spec: ModelSpec
     weights: Weights
     taps: dict[str, Tensor] | None = None
+    # In training, this seeds the noise that int8 would add to what the head reads.
+    noise_seed: int | None = None
 
     def __call__(self, inputs: Inputs, architecture: Architecture) -> Tensor:
         """(B, outputs), or (B, N, outputs) from a head that does not pool."""
@@ -62,7 +65,8 @@ class Forward:
 
     def conclude(self, hidden: Tensor, mask: Tensor) -> Tensor:
         """Outputs from the last hidden states."""
-        return self._head(self._pool(hidden, mask))
+        pooled = self._pool(hidden, mask)
+        return self._head(pooled if self.noise_seed is None else with_rounding_noise(pooled, self.noise_seed))
 
     def embed(self, inputs: Inputs) -> Tensor:
         ids, backbone = inputs["input_ids"], self.spec.backbone

@@ -10,12 +10,12 @@ from typing import Any
 import torch
 import transformers
 
-from tinysearch.errors import first_few
+from tinysearch.errors import InputError, first_few
 from tinysearch.model import autotinybert, repository
 from tinysearch.model.adapters import adapter_settings, adapter_tensors, base_of, merging_fault, with_adapter
 from tinysearch.model.checkpoint import read_description, task_export
 from tinysearch.model.heads import FoundHead, find_head
-from tinysearch.model.repository import CONFIG, MODULES
+from tinysearch.model.repository import CONFIG, MODULES, SAFE_LOADING
 from tinysearch.model.weight_files import saved_tensors, stray_files
 from tinysearch.progress import warn
 
@@ -46,10 +46,29 @@ _NOT_OURS = (
 )
 # Stands in a config for a checkpoint that transformers cannot load.
 _OUR_CLASS = "TinysearchEncoder"
+# On a machine with CUDA these families fetch a kernel from the Hub, and no option stops them.
+_KERNEL_FAMILIES = ("mra", "rwkv", "yoso")
 
 
 def load_config(name: str) -> Any:
-    """It is blank for a sentence-transformers model that does not begin with a transformer in its top folder."""
+    """Read a model's config, and keep it from making transformers fetch a kernel, which is code, from the Hub."""
+    config = _saved_config(name)
+    config._attn_implementation = config._experts_implementation = None
+    if getattr(config, "quantization_config", None):
+        raise InputError(
+            f"Model {name!r} is quantised, and transformers may fetch code from the Hub to run it. "
+            "Give the model that it was quantised from."
+        )
+    if config.model_type in _KERNEL_FAMILIES and torch.cuda.is_available():
+        raise InputError(
+            f"Model {name!r} is a {config.model_type} model, for which transformers fetches code from the Hub if "
+            "there is a GPU. Hide the GPU with CUDA_VISIBLE_DEVICES=-1, or give another model."
+        )
+    return config
+
+
+def _saved_config(name: str) -> Any:
+    """Read the config as saved. It is blank for a sentence-transformers model with no transformer in its top folder."""
     if own := read_description(name):
         return transformers.AutoConfig.for_model(**own.model_settings, architectures=[_OUR_CLASS])
     settings = repository.settings_in(name, CONFIG)
@@ -107,7 +126,7 @@ def has_named_classes(config: Any) -> bool:
 def load_model(name: str, kind: str | None, *, merge: bool = True) -> tuple[Any, set[str]]:
     """The model under a head of this kind, or under none, and the weights that the checkpoint lacks."""
     config, adapted = head_config(name), adapter_tensors(name)
-    options = {"config": config, "dtype": torch.float32, "output_loading_info": True, "ignore_mismatched_sizes": True}
+    options = SAFE_LOADING | {"config": config, "output_loading_info": True, "ignore_mismatched_sizes": True}
     auto = getattr(transformers, f"AutoModelFor{kind}" if kind else "AutoModel")
     # With peft installed, transformers would ask the Hub for an adapter even when told to keep to the cache.
     load = partial(

@@ -60,7 +60,7 @@ def in_sentence_transformers(
     """
     if (library := repository.library(SENTENCE_TRANSFORMERS)) is None:
         return None
-    options = {"device": str(device), "trust_remote_code": False, "model_kwargs": {"dtype": torch.float32}}
+    options = {"device": str(device), "trust_remote_code": False, "model_kwargs": dict(repository.SAFE_LOADING)}
     model = repository.read(name, "modules", partial(getattr(library, kind), name, **options))
     if hasattr(model[0], "auto_model"):
         model.max_seq_length = length(model.max_seq_length or 2**31)

@@ -20,10 +20,10 @@ from tinysearch.model.layout import from_state
 from tinysearch.model.repository import required_file
 from tinysearch.model.sentence import Embedder, output_activation, saved_class
 from tinysearch.model.setfit import is_setfit
-from tinysearch.serving.folder import SUBNET, Export
 from tinysearch.tasks import TASKS, class_index
 from tinysearch.tasks.spec import SavedHead
 from tinysearch.workdir import WEIGHTS
+from tinysearch.workdir.export_folder import SUBNET, Export
 
 
 @dataclass(frozen=True)

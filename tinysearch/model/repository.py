@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import huggingface_hub
+import torch
 import transformers
 from huggingface_hub.errors import (
     GatedRepoError,
@@ -25,6 +26,16 @@ from tinysearch.errors import InputError
 from tinysearch.progress import warn
 
 CONFIG, MODULES, ADAPTER = "config.json", "modules.json", "adapter_config.json"
+# The options for every `from_pretrained`. A checkpoint's own settings could otherwise unpickle objects, or name a
+# kernel that transformers would fetch from the Hub and import. None leaves transformers to use what it has built in.
+SAFE_LOADING: dict[str, Any] = {
+    "dtype": torch.float32,
+    "weights_only": True,
+    "use_kernels": False,
+    **dict.fromkeys(
+        ("attn_implementation", "experts_implementation", "kernel_config", "quantization_config", "gguf_file")
+    ),
+}
 
 T = TypeVar("T")
 

@@ -26,6 +26,9 @@ def load_tokenizer(name: str) -> Any:
     if base != name and not any(repository.optional_file(name, f"tokenizer{end}.json") for end in ("", "_config")):
         return load_tokenizer(base)
 
+    # A cache may hold tokenizer.json alone, and transformers would then guess the settings from the model's family.
+    repository.rare_file(name, "tokenizer_config.json")
+
     def load(local_files_only: bool, revision: str | None) -> Any:
         options = {"config": config, "trust_remote_code": False, "local_files_only": local_files_only}
         loaded: Any = transformers.AutoTokenizer.from_pretrained(name, revision=revision, **options)
@@ -66,7 +69,7 @@ def _rebuilds(tokenizer: Tokenizer, settings: dict[str, Any], model_type: str) -
         tokenizer.save(str(Path(folder, "tokenizer.json")))
         Path(folder, "tokenizer_config.json").write_text(json.dumps(settings))
         rebuilt: Any = transformers.AutoTokenizer.from_pretrained(
-            folder, config=transformers.AutoConfig.for_model(model_type)
+            folder, config=transformers.AutoConfig.for_model(model_type), trust_remote_code=False
         )
     ours, theirs = (json.loads(each.to_str()) for each in (tokenizer, rebuilt.backend_tokenizer))
     whole = cutting_at(tokenizer, None)

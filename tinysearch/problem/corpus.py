@@ -3,7 +3,7 @@
 import hashlib
 import os
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import islice
@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 from tokenizers import Tokenizer
 
+from tinysearch.dataset.overlap import normalised
 from tinysearch.dataset.reading import ReadOptions, stream_texts
 from tinysearch.errors import InputError
 from tinysearch.files.folders import TABLE_SUFFIXES, visible_files
@@ -55,8 +56,15 @@ def content_hash(source: Path) -> str:
     return digest.hexdigest()
 
 
-def pack(source: Path, reading: ReadOptions, tokenizer: Tokenizer, length: int, folder: Path) -> Corpus:
-    """Tokenise the source into this folder, carrying on from whatever is there."""
+def pack(
+    source: Path,
+    reading: ReadOptions,
+    tokenizer: Tokenizer,
+    length: int,
+    folder: Path,
+    held_out: Sequence[tuple[Path, ReadOptions]] = (),
+) -> Corpus:
+    """Tokenise the source, less the lines that are `held_out`, into this folder, carrying on from whatever is there."""
     record, path, tokenizer = folder / RECORD, folder / ROWS_FILE, cutting_at(tokenizer, None)
     packed = read_record(record, _Packed, _cure(folder)) if record.exists() else _Packed(length)
     if packed.is_whole:
@@ -66,14 +74,18 @@ def pack(source: Path, reading: ReadOptions, tokenizer: Tokenizer, length: int, 
     if path.stat().st_size < 4 * packed.rows * length:
         raise InputError(f"{path} is damaged. {_cure(folder)}")
     os.truncate(path, 4 * packed.rows * length)
+    scored = {normalised(line) for each in held_out for line in _lines(*each) if line}
+    lines = (line for line in _lines(source, reading) if not (scored and normalised(line) in scored))
     with Progress(f"Tokenising {source.name}") as progress:
-        for piece in islice(_pieces(_lines(source, reading)), packed.pieces, None):
+        for piece in islice(_pieces(lines), packed.pieces, None):
             rows = list(_rows(piece, tokenizer, length))
             with path.open("ab") as file:
                 file.write(content := np.array(rows, "<i4").tobytes())
             packed = _Packed(length, packed.pieces + 1, packed.rows + len(rows), zlib.crc32(content, packed.checksum))
             write_record(record, packed)
             progress.update(0, f"{packed.rows:,} rows")
+    if scored and not packed.rows:
+        raise InputError(f"Every line of {source} is also in --test or --valid. Give each option its own text.")
     if not packed.rows:
         raise InputError(f"{source} holds no text. Give a sentence a line, with a blank line between documents.")
     write_record(record, replace(packed, is_whole=True))
@@ -155,8 +167,10 @@ def pack_splits(
     workdir: Workdir, config: DataConfig, tokenizer: Tokenizer, length: int
 ) -> tuple[dict[str, str], dict[str, int]]:
     """Each split's corpus and its rows. A split with no file of its own is held out of the end of the training text."""
-    files: dict[str, Path | None] = {"train": config.data, "valid": config.valid, "test": config.test}
-    keys, rows = {}, {}
+    files: dict[str, Path | None] = {"test": config.test, "valid": config.valid, "train": config.data}
+    keys: dict[str, str] = {}
+    rows: dict[str, int] = {}
+    scored: list[tuple[Path, ReadOptions]] = []
     for split, path in files.items():
         if path:
             keys[split] = fingerprint(
@@ -164,11 +178,13 @@ def pack_splits(
                 config.text,
                 tokenizer.to_str(),
                 *filter(None, [config.encoding, path == config.data and split != "train" and split]),
+                *keys.values(),
             )
             reading = ReadOptions(
                 config.text, labelled=False, encoding=config.encoding, split={"valid": "validation"}.get(split, split)
             )
-            rows[split] = pack(path, reading, tokenizer, length, workdir.corpus(keys[split])).rows
+            rows[split] = pack(path, reading, tokenizer, length, workdir.corpus(keys[split]), scored).rows
+            scored.append((path, reading))
     most = max(1, _MOST_HELD_OUT_TOKENS // length)
     held_out = {
         split: min(most, rows.get(split) or max(1, round(_HELD_OUT_SHARE * rows["train"])))

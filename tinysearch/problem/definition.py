@@ -31,9 +31,8 @@ def define_problem(
         teacher = trained.record(fit) if fit else None
     rows = as_task_reads(rows, kind(spec))
     columns = replace(dataset.columns, text=dataset.columns.text[: len(rows.train.texts[0])])
-    problem = Problem(
-        spec, columns, {"train": len(rows.train), "valid": len(rows.valid), "test": len(rows.test)}, teacher
-    )
+    counts = {"train": len(rows.train), "valid": len(rows.valid), "test": len(rows.test)}
+    problem = Problem(spec, columns, counts, teacher, kept_apart=rows.kept_apart)
     teaching: list[object] | None = None
     if trained and teacher:
         teaching = [teacher.revision, named(teacher.fit, "kept gain shift"), trained.tokenizer.truncation]

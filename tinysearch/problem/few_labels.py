@@ -11,7 +11,7 @@ from tokenizers import Tokenizer
 from tinysearch.dataset.augment import augment
 from tinysearch.dataset.reading import Dataset
 from tinysearch.problem.records import Rows
-from tinysearch.problem.rows import DataConfig
+from tinysearch.problem.rows import DataConfig, cut_to
 from tinysearch.tasks import TASKS, Examples
 from tinysearch.tokenization.vocabulary import words_like
 
@@ -28,7 +28,7 @@ def has_few_labels(dataset: Dataset) -> bool:
     return is_few and kind.suits_linear_models and bool(examples.labels) and len(examples.texts[0]) == 1
 
 
-def with_text_to_teach(rows: Rows, config: DataConfig, tokenizer: Tokenizer) -> Rows:
+def with_text_to_teach(rows: Rows, config: DataConfig, tokenizer: Tokenizer, part: slice) -> Rows:
     """With validation rows if it has none, and many altered rows.
 
     Those hold words of the teacher's vocabulary that the file lacks, so that a student learns what it knew of them.
@@ -39,11 +39,12 @@ def with_text_to_teach(rows: Rows, config: DataConfig, tokenizer: Tokenizer) -> 
     count = min(int(_VALIDATION_SHARE * len(extra)), _VALIDATION_ROWS)
     if not rows.valid and count >= _FEWEST_VALIDATION_ROWS:
         rows, extra = replace(rows, valid=Examples(extra[:count], None)), extra[count:]
-    real = rows.train.texts + extra
+        extra = rows.learnable(extra)
+    real = cut_to(rows.train.texts + extra, part)
     if not rows.valid:
-        altered = augment(real, _VALIDATION_ROWS, config.seed + 1) or real
+        altered = rows.learnable(augment(real, _VALIDATION_ROWS, config.seed + 1)) or real
         rows = replace(rows, valid=Examples(altered, None), valid_is_altered=True)
     count = 0 if config.augment is False else min(_ALTERED_PER_ROW * len(real), _MOST_ALTERED)
-    words, held_out = words_like(tokenizer, real[:_SPELLING_ROWS], _MOST_WORDS), {*rows.valid.texts, *rows.test.texts}
-    altered = [row for row in augment(real, count, config.seed, words) if row not in held_out]
-    return replace(rows, unlabeled=extra + altered, requested=len(extra))
+    words = words_like(tokenizer, real[:_SPELLING_ROWS], _MOST_WORDS) if count else []
+    altered = rows.learnable(augment(real, count, config.seed, words))
+    return replace(rows, unlabeled=extra + altered, requested=len(extra), lent_words=words)

@@ -1,13 +1,16 @@
 """A problem as a workdir stores it: what is to be learnt, from which rows and teacher. It knows no student."""
 
 import itertools
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
 from typing import Annotated, Any, ClassVar
 
 from pydantic import Field
 
 from tinysearch.architectures import ModelSpec
 from tinysearch.dataset.columns import Columns
+from tinysearch.dataset.lots import KeptApart, contents_of
+from tinysearch.dataset.overlap import content_of
 from tinysearch.results import Arch
 from tinysearch.tasks import Examples, Fit, TaskSpec
 from tinysearch.workdir import named
@@ -37,6 +40,17 @@ class Rows:
     spare: Examples = field(default_factory=lambda: Examples([], None))
     # Whether validation has to make do with altered rows.
     valid_is_altered: bool = False
+    # How many of the `requested` rows, at their end, are the altered ones that --augment asks for.
+    requested_altered: int = 0
+    # Words of the teacher's vocabulary that were mixed into the altered rows.
+    lent_words: list[str] = field(default_factory=list)
+    kept_apart: KeptApart = field(default_factory=KeptApart)
+
+    def learnable(self, texts: Sequence[tuple[str, ...]]) -> list[tuple[str, ...]]:
+        """Leave out the texts that are held out, and those that a later job may hold out by their lot."""
+        held_out, rule = contents_of(self.valid.texts + self.test.texts if texts else ()), self.kept_apart
+        below, contents = 0 if rule.by_group else rule.below, zip(texts, map(content_of, texts), strict=True)
+        return [row for row, each in contents if each not in held_out and not (below and rule.lot(each) < below)]
 
     def held_out(self, split: str) -> Examples:
         return {"valid": self.valid, "test": self.test}[split]
@@ -54,13 +68,19 @@ class Rows:
             [(part.texts, part.labels) for part in (self.train, self.valid, self.test)],
             self.unlabeled,
             self.requested,
-            *[self.train.chances] * bool(self.train.chances),
+            asdict(self.kept_apart),
+            self.train.chances,
         ]
 
     @property
     def real_texts(self) -> list[tuple[str, ...]]:
         """Those that may be learnt from, less the altered ones that were not asked for."""
         return self.train.texts + self.unlabeled[: self.requested]
+
+    @property
+    def given_texts(self) -> list[tuple[str, ...]]:
+        """Those that may be learnt from, as the user wrote them."""
+        return self.train.texts + self.unlabeled[: self.requested - self.requested_altered]
 
     def teaching_order(self) -> list[int]:
         """Indices into the training rows followed by the unlabeled ones."""
@@ -92,16 +112,19 @@ class Problem:
     row_counts: dict[str, int]
     teacher: Annotated[TeacherRecord | None, Field(alias="outside")]
     corpora: dict[str, str] = field(default_factory=dict)
-    # Empty in format 1, which kept the problem in the student's folder.
+    # The name of its folder, which is set once the other fields are known.
     key: str = ""
     # Then the teacher is cross-validated on all labels, and students are validated by agreeing with it.
     has_few_labels: bool = False
+    kept_apart: KeptApart = field(default_factory=KeptApart)
+    # Whether the test rows are those of --test, which the user vouches for.
+    is_test_given: bool = False
 
     FORMAT: ClassVar[int] = 2
 
     @property
     def key_inputs(self) -> dict[str, Any]:
-        """What keys take from it, under the stored names."""
+        """Return the fields that go into its own key and its students'."""
         return {
             "goal": self.task_spec.key_inputs,
             "columns": named(self.columns, "text label group"),

@@ -7,20 +7,23 @@ from pathlib import Path
 import numpy as np
 from tokenizers import Tokenizer
 
-from tinysearch.dataset.augment import augment
+from tinysearch.dataset.augment import MOST_CHARACTERS, augment
 from tinysearch.dataset.class_names import in_words
+from tinysearch.dataset.lots import KeptApart
 from tinysearch.dataset.reading import Dataset, ReadOptions, read_rows, require_learnable
 from tinysearch.dataset.splits import can_spare_rows, split_examples
-from tinysearch.errors import InputError, first_few
+from tinysearch.errors import InputError, counted, first_few
 from tinysearch.problem.records import Rows
 from tinysearch.progress import say, warn
-from tinysearch.tasks import TASKS, Examples, Task, class_index, label_names, unknown_names
+from tinysearch.tasks import TASKS, Examples, Task, Texts, class_index, label_names, unknown_names
 from tinysearch.tasks.classification import Classification
 from tinysearch.tokenization import encode
 
 # Augmentation adds this many rows for each real one, up to a total. With more real rows than that, it is off.
 _AUGMENTED_PER_ROW = 4
 _MOST_AUGMENTED = 200_000
+# Ordinary text has four or five characters to a token, so this many reach past the last token that is read.
+_CHARACTERS_PER_TOKEN = 8
 _FEWEST_TO_TEST_ON = 30
 _VALIDATION_TOKENS, _VALIDATION_ROWS = 30_000, 500
 _VALIDATION_QUERIES, _MOST_QUERY_TOKENS = 30, 150_000
@@ -69,7 +72,9 @@ def read_training_file(config: DataConfig, hints: tuple[str, ...], classes: Mapp
     return dataset
 
 
-def gather_rows(dataset: Dataset, config: DataConfig, classes: Sequence[str] = (), *, validates: bool = True) -> Rows:
+def gather_rows(
+    dataset: Dataset, config: DataConfig, classes: Sequence[str], exports: Mapping[str, KeptApart], *, validates: bool
+) -> Rows:
     """The training file split, with the other files' rows. Unless it `validates`, no labelled row is kept for that."""
     # The other files may name their columns differently, so the training file's are only a preference.
     labelled = True if dataset.columns.label else None
@@ -96,26 +101,47 @@ def gather_rows(dataset: Dataset, config: DataConfig, classes: Sequence[str] = (
         if dataset.unlabelled:
             say(f"The {len(dataset.unlabelled):,} rows with no label serve as unlabelled text.")
         if test is None and len(extra) >= _FEWEST_TO_TEST_ON and not can_spare_rows(examples, dataset.task):
-            apart = split_examples(Examples(extra, None), valid=Examples([], None), test=None, seed=config.seed)
+            texts, none = Examples(extra, None), Examples([], None)
+            apart = split_examples(texts, valid=none, test=None, seed=config.seed, exports=exports)
             test, extra = apart.test, apart.train.texts
-    splits = split_examples(examples, valid=valid, test=test, seed=config.seed, task=dataset.task)
+    splits = split_examples(examples, valid=valid, test=test, seed=config.seed, task=dataset.task, exports=exports)
     for note in splits.notes:
         warn(note)
     train = splits.train.take(np.random.default_rng(config.seed).permutation(len(splits.train)).tolist())
-    held_out = {*splits.valid.texts, *splits.test.texts}
-    if leaked := sum(row in held_out for row in extra):
-        warn(f"{leaked:,} unlabeled rows are also validation or test rows, and are left out of training.")
-    extra = [row for row in extra if row not in held_out]
-    return Rows(train, splits.valid, splits.test, extra, len(extra))
+    kept_apart = splits.kept_apart.with_unlabelled_rows() if extra else splits.kept_apart
+    rows = Rows(train, splits.valid, splits.test, [], 0, kept_apart=kept_apart)
+    if left_out := len(extra) - len(kept := rows.learnable(extra)):
+        say(f"Left out {counted(left_out, 'unlabelled row')} that this job or a later one may be scored on.")
+    return replace(rows, unlabeled=kept, requested=len(kept))
 
 
-def with_altered_rows(rows: Rows, config: DataConfig) -> Rows:
+def part_read(tokenizer: Tokenizer, *, in_windows: bool) -> slice:
+    """Give a slice of a text's characters that covers the tokens which the model reads."""
+    if in_windows or not (cut := tokenizer.truncation):
+        return slice(None)
+    size = _CHARACTERS_PER_TOKEN * cut["max_length"]
+    return slice(-size, None) if cut["direction"] == "left" else slice(size)
+
+
+def cut_to(texts: Texts, part: slice) -> list[tuple[str, ...]]:
+    return [tuple([text[part] for text in row]) for row in texts]
+
+
+def characters_in(texts: Texts) -> int:
+    return sum(len(text) for row in texts for text in row)
+
+
+def with_altered_rows(rows: Rows, config: DataConfig, part: slice) -> Rows:
+    """Add altered copies of the `part` of each text that is read."""
     if not (config.augment or (config.augment is None and len(rows.real_texts) < _MOST_AUGMENTED)):
         return rows
-    held_out = {*rows.valid.texts, *rows.test.texts}
     count = max(min(_AUGMENTED_PER_ROW * len(rows.train), _MOST_AUGMENTED), len(rows.train))
-    extra = rows.unlabeled + [row for row in augment(rows.real_texts, count, config.seed) if row not in held_out]
-    return replace(rows, unlabeled=extra, requested=len(extra) if config.augment else rows.requested)
+    real = cut_to(rows.real_texts, part)
+    # Without --augment, the teacher comes to altered rows only after it has read all the real ones.
+    room = _AUGMENTED_PER_ROW * MOST_CHARACTERS if config.augment else MOST_CHARACTERS - characters_in(real)
+    extra = rows.unlabeled + rows.learnable(augment(real, count, config.seed, characters=room))
+    requested = len(extra) if config.augment else rows.requested
+    return replace(rows, unlabeled=extra, requested=requested, requested_altered=requested - rows.requested)
 
 
 def with_class_names(rows: Rows, classes: Mapping[str, str]) -> Rows:
@@ -136,20 +162,31 @@ def with_class_names(rows: Rows, classes: Mapping[str, str]) -> Rows:
 def as_task_reads(rows: Rows, task: Task) -> Rows:
     if task.has_labels:
         return rows
-    train, valid, test = (
-        Examples(task.training_texts(part.texts), None) for part in (rows.train, rows.valid, rows.test)
-    )
-    requested = task.training_texts(rows.unlabeled[: rows.requested])
-    return Rows(train, valid, test, task.training_texts(rows.unlabeled), len(requested))
+    valid, test = (Examples(task.training_texts(part.texts), None) for part in (rows.valid, rows.test))
+    # Pairs come apart into their texts, and two pairs may share one.
+    scored = Rows(rows.train, valid, test, [], 0)
+    parts = rows.train.texts, rows.given_texts[len(rows.train) :], rows.unlabeled[: rows.requested], rows.unlabeled
+    learnt, given, requested, unlabeled = (scored.learnable(task.training_texts(each)) for each in parts)
+    if not learnt:
+        raise InputError("Every training text is also in a validation or test row. Add texts that are in neither.")
+    rows = replace(rows, train=Examples(learnt, None), valid=valid, test=test, unlabeled=unlabeled)
+    return replace(rows, requested=len(requested), requested_altered=len(requested) - len(given))
 
 
 def with_enough_validation(rows: Rows, tokenizer: Tokenizer, task: Task) -> Rows:
     """As many validation rows as one score needs. Queries stay whole."""
-    valid, encoded = rows.valid, encode(tokenizer, task, rows.valid.texts)
-    kept = len(encoded.leading(_VALIDATION_TOKENS, _VALIDATION_ROWS))
+    if len(valid := rows.valid) <= _VALIDATION_ROWS:
+        return rows
+
+    def rows_within(tokens: int, tried: int = 8) -> int:
+        """Count the leading rows that hold this many tokens, without tokenising many more."""
+        found = len(encode(tokenizer, task, valid.texts[:tried]).leading(tokens))
+        return found if found < tried else rows_within(tokens, 2 * tried)
+
+    kept = max(rows_within(_VALIDATION_TOKENS), _VALIDATION_ROWS)
     if task.scored_by_group:
         ends = [end for end in range(1, len(valid)) if valid.texts[end][0] != valid.texts[end - 1][0]] + [len(valid)]
-        wanted = max(kept, min(ends[:_VALIDATION_QUERIES][-1], len(encoded.leading(_MOST_QUERY_TOKENS))))
+        wanted = max(kept, min(ends[:_VALIDATION_QUERIES][-1], rows_within(_MOST_QUERY_TOKENS)))
         kept = next(end for end in ends if end >= wanted)
     return replace(rows, valid=valid.take(range(kept)), spare=valid.take(range(kept, len(valid))))
 

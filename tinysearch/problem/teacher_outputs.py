@@ -85,8 +85,7 @@ class TeacherOutputs:
         unsaved: list[Outputs] = []
 
         def save() -> None:
-            self.outputs[split] = np.concatenate([self.outputs[split], *unsaved])
-            self._save()
+            self.store(split, np.concatenate([self.outputs[split], *unsaved]))
 
         for answered in answer_in_time(f"Teacher on {split} rows", teacher, texts, len(self.outputs[split]), allowance):
             unsaved.append(answered)
@@ -107,14 +106,13 @@ class TeacherOutputs:
         encoded = encode(tokenizer, self.task("valid"), self.rows.valid.texts[: len(targets)])
         return LabelledRows(encoded, targets, _padded(self.held_out("valid"), len(targets)))
 
+    def judge(self, tokenizer: Tokenizer, accelerator: Accelerator, config: TrainerConfig) -> TaskTrainer:
+        """Make a trainer that is only for validating."""
+        rows = self.validation(tokenizer)
+        return TaskTrainer(training=rows, validation=rows, accelerator=accelerator, config=config)
+
     def trainer(
-        self,
-        tokenizer: Tokenizer,
-        rows_taught: int,
-        accelerator: Accelerator,
-        config: TrainerConfig,
-        *,
-        trains_words: bool = False,
+        self, tokenizer: Tokenizer, rows_taught: int, accelerator: Accelerator, config: TrainerConfig
     ) -> TaskTrainer:
         """It learns from the first `rows_taught` rows that the teacher answers, and from every labelled one."""
         order, labels = np.array(self.rows.teaching_order()), len(self.rows.train.labels or ())
@@ -128,7 +126,6 @@ class TeacherOutputs:
         return TaskTrainer(
             training=labelled.for_training(),
             validation=self.validation(tokenizer),
-            word_rate=float(trains_words),
             accelerator=accelerator,
             config=config,
         )
@@ -143,13 +140,14 @@ class TeacherOutputs:
         targets = task.targets(texts, [labels[row] if row < len(labels) else None for row in used])
         return LabelledRows(encode(tokenizer, task, texts), targets, taught)
 
-    def _save(self) -> None:
-        stored = {}
-        for split, outputs in self.outputs.items():
+    def store(self, split: str, answers: Outputs) -> None:
+        """Keep these as the answers for a split's leading rows."""
+        self.outputs[split], stored = answers, {}
+        for name, outputs in self.outputs.items():
             if outputs.ndim == 2:
-                stored[split] = outputs
+                stored[name] = outputs
             elif len(outputs):
-                stored |= {split: np.concatenate(list(outputs)), f"{split}/ends": np.cumsum(list(map(len, outputs)))}
+                stored |= {name: np.concatenate(list(outputs)), f"{name}/ends": np.cumsum(list(map(len, outputs)))}
         assert self.path
         save_arrays(self.path, stored)
 

@@ -48,7 +48,7 @@ class Teacher:
 
     @cached_property
     def _splitter(self) -> SplitterV0:
-        return SplitterV0(self.tokenizer)
+        return SplitterV0(self.tokenizer, counts_cut=False)
 
     def quickened(self, texts: Texts, exact: Outputs, most_shift: float = _MOST_INT8_SHIFT) -> "Teacher":
         """On a CPU, the teacher as an int8 graph, if that gives nearly its `exact` answers for these texts."""

@@ -19,8 +19,6 @@ from tinysearch.workdir import Workdir
 from tinysearch_latency import WASM, Device, DeviceError, Route, Serving, UnusableDeviceError, WasmDevice, parse_device
 
 _WORKLOAD = ("batch", "seq_len", "percentile")
-# A profile whose reference graph ran at a speed further from this device's is of another machine of the same name.
-_SAME_SPEED = 1.5
 
 
 @dataclass(frozen=True)
@@ -60,7 +58,10 @@ def open_fleet(config: DeviceConfig, lengths: TextLengths, also_for: Sequence[Ti
             for provider, route in routes:
                 device = stack.enter_context(_open_device(replace(serving, device=provider), route))
                 targets.append(_live_target(device, workdir))
-            targets += [Target(each.path.name, each) for each in shared if not _adopted(each, targets)]
+            profilers = [each.profiler for each in targets if each.profiler]
+            for profile in shared:
+                if not any(each.adopt(profile.table, profile.path.name) for each in profilers):
+                    targets.append(Target(profile.path.name, profile))
             for target in targets:
                 if config.predictor == "mlp" and not target.profiler:
                     raise InputError(
@@ -139,23 +140,6 @@ def _read_shared(profile: Profile, config: DeviceConfig, lengths: TextLengths, *
         )
     lengths.report_longer(profile.table.serving.seq_len)
     return profile
-
-
-def _adopted(shared: Profile, live: Sequence[Target]) -> bool:
-    """A profile of a device that is here serves as that device's own."""
-    for target in live:
-        assert target.profiler
-        differences = shared.table.differences(target.profile.table)
-        if not differences and shared.table.references_ms:
-            ratio = shared.table.usual_reference_ms / target.profiler.reference_ms()
-            differences = [f"timings {ratio:.2g} times as long"] * (not 1 / _SAME_SPEED < ratio < _SAME_SPEED)
-        if not differences:
-            say(f"{shared.path.name} matches {target.name}, so it serves as that device's profile.")
-            if not target.profile.table.entries:
-                target.profile.table = shared.table
-            return True
-        say(f"{shared.path.name} is not a profile of {target.name}: it has {', '.join(differences)}.")
-    return False
 
 
 def _common_precisions(targets: Sequence[Target], config: DeviceConfig) -> tuple[Precision, ...]:

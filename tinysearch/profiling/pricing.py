@@ -12,6 +12,7 @@ from tinysearch.graph.costs import STEPS, cost_terms, is_evolved
 from tinysearch.profiling.mlp import MlpPredictor
 from tinysearch.profiling.probes import FEWEST_PROBES
 from tinysearch.workdir import Workdir, fingerprint, named, read_record, write_record
+from tinysearch.workdir.paths import cache_folder
 from tinysearch_latency import Entry, FitErrors, LookupTable, Predictor, Terms, cross_validate
 
 # Room for the difference between one timing and the next, and the most that drift may add to it.
@@ -126,15 +127,23 @@ def stored_profiles(workdir: Workdir) -> Iterator[Profile]:
             yield Profile.read(path)
 
 
+def cached_profile(like: LookupTable) -> Profile | None:
+    """Return the profile of this device and these settings from the user's cache, if a sound one is there."""
+    with suppress(InputError, RuntimeError):
+        return Profile.read(Workdir(cache_folder()).profile(profile_key(like)))
+    return None
+
+
+def cache_profile(table: LookupTable) -> None:
+    """Keep the finished timings for other workdirs, if they are of this machine's CPU and the cache takes them."""
+    if table.serving.device == "cpu" and not table.route:
+        with suppress(OSError, RuntimeError):
+            write_record(Workdir(cache_folder()).profile(profile_key(table)), replace(table, pending=()), indent=None)
+
+
 def profile_key(table: LookupTable) -> str:
     return fingerprint(
         named(table.device, "processor features onnxruntime gpu"),
         named(table.serving, "device threads batch seq_len percentile"),
         table.route,
     )
-
-
-def timings_key(table: LookupTable) -> list[str]:
-    """Each timing as text, for a fingerprint."""
-    fields = (named(each, "name precision terms ms reference_ms").items() for each in table.entries)
-    return ["Entry(" + ", ".join(f"{name}={value!r}" for name, value in each) + ")" for each in fields]

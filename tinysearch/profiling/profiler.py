@@ -14,7 +14,7 @@ from tinysearch.config.clock import Allowance
 from tinysearch.graph.builder import build_probe
 from tinysearch.graph.costs import EVOLVED_KINDS, is_evolved, multiply_adds
 from tinysearch.graph.dialect import CPU_PROVIDERS, Dialect
-from tinysearch.profiling.pricing import Profile, stored_profiles
+from tinysearch.profiling.pricing import Profile, cache_profile, cached_profile, stored_profiles
 from tinysearch.profiling.probes import FEWEST_PROBES, evolved_probe, next_probe
 from tinysearch.progress import Progress, say, warn
 from tinysearch.workdir import Workdir, fingerprint
@@ -27,6 +27,8 @@ _PROBE_SECONDS = 0.12
 _CALM = 1.1
 _MOST_RETRIES = 2
 _TOO_NOISY = 0.5
+# A profile whose reference graph ran at a speed further from this device's is of another machine of the same name.
+_SAME_SPEED = 1.5
 # Probes shrink so that this many fit the time. Most are far below the largest, which may take a few shares.
 _PROBES_IN_TIME, _MOST_SHARES = 40, 3.0
 SURVEY_SECONDS = 105.0
@@ -78,6 +80,21 @@ class Profiler:
     def probe(self, spec: ModelSpec, architecture: Architecture, precision: Precision) -> Graph:
         return build_probe(spec, architecture, precision, self._dialect)
 
+    def adopt(self, table: LookupTable, name: str) -> bool:
+        """Say whether these timings are of this device at its present speed, and if so use them where it has none."""
+        differences = table.differences(self.profile.table)
+        if not differences and table.references_ms:
+            ratio = table.usual_reference_ms / self.reference_ms()
+            if not 1 / _SAME_SPEED < ratio < _SAME_SPEED:
+                differences = [f"timings {ratio:.2g} times as long"]
+        if differences:
+            say(f"{name} is not a profile of {self.device.name}: it has {', '.join(differences)}.")
+            return False
+        say(f"{name} matches {self.device.name}, so it serves as that device's profile.")
+        if not self.profile.table.entries:
+            self.profile.table = table
+        return True
+
     def survey(self, spec: ModelSpec, precisions: Sequence[Precision], probes: int, allowance: Allowance) -> None:
         """Time shapes across the whole range. Each is stored at once, and a survey that broke off is carried on."""
         profile, serving = self.profile, self.device.serving
@@ -108,21 +125,42 @@ class Profiler:
                 f"{self.device.name} is too noisy to trust: one graph's time varied by {profile.table.noise:.0%}. "
                 "Stop its other work and profile it again."
             )
+        else:
+            cache_profile(profile.table)
 
     def cover(
         self, spec: ModelSpec, largest: Architecture, precisions: Sequence[Precision], probes: int, allowance: Allowance
     ) -> None:
-        """Survey whichever precisions the profile cannot yet price this model in."""
+        """Survey whichever precisions the profile cannot yet price this model in, starting from the cached one."""
+        is_from_cache = self._start_from_cache()
         lacks = {each: self.profile.unpriced_kinds(spec, largest, each) for each in precisions}
-        if lacking := [
-            each for each in precisions if lacks[each] - EVOLVED_KINDS or each not in self.profile.precisions
-        ]:
+        lacking = [each for each in precisions if lacks[each] - EVOLVED_KINDS or each not in self.profile.precisions]
+        if is_from_cache and not allowance.expired:
+            lacking += self._reopen_brief_surveys([each for each in precisions if each not in lacking], probes)
+        if lacking:
             for other in stored_profiles(self._workdir):
                 if differences := other.table.differences(self.profile.table):
                     say(f"A stored profile does not apply: it has {', '.join(differences)}.")
             say(f"Profiling blocks in {' and '.join(lacking)}: {self.device.info} at {self.device.serving}.")
             self.survey(spec, lacking, probes, allowance)
         self.time_evolved(spec, [each for each in precisions if lacks[each] & EVOLVED_KINDS], probes, allowance)
+
+    def _start_from_cache(self) -> bool:
+        """Give a workdir that has no timings its own copy of the cached ones if they fit, and say whether they did."""
+        own = self.profile.table
+        cached = None if own.entries or own.pending else cached_profile(own)
+        if cached is None or not self.adopt(cached.table, str(cached.path)):
+            return False
+        self.profile.store(cached.table)
+        return True
+
+    def _reopen_brief_surveys(self, precisions: Sequence[Precision], probes: int) -> list[Precision]:
+        """Return the precisions with under half of these probes, and have the next survey carry on from theirs."""
+        entries = self.profile.probes().entries
+        brief = [each for each in precisions if sum(entry.precision == each for entry in entries) < probes / 2]
+        pending = tuple(entry for entry in entries if entry.precision in brief)
+        self.profile.table = replace(self.profile.table, pending=pending)
+        return brief
 
     def time_evolved(self, spec: ModelSpec, precisions: Sequence[Precision], probes: int, allowance: Allowance) -> None:
         """After a survey, see that formulas and convolutions have a third as many probes as it had, time allowing."""

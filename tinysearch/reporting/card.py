@@ -6,13 +6,17 @@ from collections.abc import Collection
 
 from tinysearch.graph.dialect import CPU_PROVIDERS
 from tinysearch.profiling.latencies import describe_latency, describe_requests
-from tinysearch.serving.folder import BATCH_NOTE, PACKAGE, REQUIREMENTS, SERVER_REQUIREMENTS, Manifest
 from tinysearch.tasks import task_for
 from tinysearch.units import format_bytes, in_brackets
+from tinysearch.workdir.export_folder import BATCH_NOTE, PACKAGE, REQUIREMENTS, SERVER_REQUIREMENTS, Manifest
 
 _GENERAL_NOTE = "It has no task yet. To train it for one, give this folder as `--model` to `tinysearch run`."
 _PAGE_NOTE = (
     "To try it in a browser, run `python -m http.server --bind 127.0.0.1` here, and open the address it prints."
+)
+_PRIVACY_NOTE = (
+    "It lists no token that fewer than three training rows hold, but it can still reveal its labels, words that are "
+    "common in those rows, and, through its answers, whether a given text was among them."
 )
 _SNIPPET = """\
 import {package}
@@ -66,7 +70,9 @@ def model_card(manifest: Manifest, formats: Collection[str] = ()) -> str:
         [
             f"# {task.title}" if task else "# General text encoder",
             "",
-            _origin(manifest),
+            f"{_origin(manifest)} The licence texts are in `licences/`.",
+            "",
+            _PRIVACY_NOTE,
             "",
             *(line for each in manifest.warnings for line in (f"**Warning:** {_as_text(each)}", "")),
             *(f"- **{name}:** {value}" for name, value in facts.items()),

@@ -9,15 +9,15 @@ from tinysearch.errors import InputError
 from tinysearch.exporting.records import ExportRecord
 from tinysearch.problem.corpus import open_corpus
 from tinysearch.problem.records import ROWS
-from tinysearch.serving.folder import MANIFEST, Export
 from tinysearch.supernet.records import TOKENIZER, Supernet, refinetune_cure
 from tinysearch.workdir import RECORD, WEIGHTS, retrain_cure
+from tinysearch.workdir.export_folder import MANIFEST, Export
 from tinysearch.workdir.tensor_files import load_arrays
 
 
 def damage_in(supernet: Supernet) -> Iterator[str]:
-    """Each with its cure."""
-    folders = dict.fromkeys([supernet.problem_folder, supernet.student_folder])
+    """Name each damaged file that this supernet needs, with its cure."""
+    folders = supernet.problem_folder, supernet.student_folder
     files = {path: retrain_cure(folder) for folder in folders for path in _files_in(folder)}
     if not supernet.student.is_general:
         files[supernet.problem_folder / ROWS] = retrain_cure(supernet.problem_folder)

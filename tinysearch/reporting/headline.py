@@ -41,6 +41,8 @@ class Speeds:
         if (
             result.requests
             and result.teacher_requests
+            # An earlier release's record may have timed the two on different texts.
+            and result.requests.rows == result.teacher_requests.rows
             and (_is_timed_on_a_cpu(result) or not (ms and result.teacher_ms))
         ):
             return cls(result.requests.median_ms, result.teacher_requests.median_ms, of_requests=True)

@@ -24,7 +24,7 @@ from tinysearch.workdir import Workdir
 _MARK = b'<meta name="generator" content="tinysearch">'
 
 
-def render_page(supernet: Supernet, commands: Sequence[str]) -> str:
+def render_page(supernet: Supernet, commands: Sequence[str], *, quote_rows: bool) -> str:
     workdir, records, winners = supernet.workdir, ExportRecord.all_of(supernet), Winners.of(supernet)
     exports, first = [each.result for each in records], records[0] if records else None
     searches = [each.search for each in records if each.search] if records else list(winners.results if winners else ())
@@ -61,6 +61,7 @@ def render_page(supernet: Supernet, commands: Sequence[str]) -> str:
         charts=images,
         evidence=evidence,
         commands=commands,
+        quote_rows=quote_rows,
         next=None if standing.stages["export"] else standing.next,
     )
 

@@ -15,7 +15,7 @@ from tinysearch.study.winners import Winners
 from tinysearch.supernet.records import TRAIN_COMMAND, Supernet, refinetune_cure
 from tinysearch.units import format_ms
 from tinysearch.workdir import WEIGHTS, Workdir, retrain_cure
-from tinysearch.workdir.data_files import warn_of_changed_data
+from tinysearch.workdir.data_files import changed_data
 from tinysearch.workdir.paths import DEFAULT_WORKDIR
 from tinysearch.workdir.tensor_files import load_arrays
 
@@ -37,9 +37,8 @@ def status(workdir: Workdir) -> StatusResult:
         for fault in damage_in(supernet) if (supernet := Supernet.current(workdir)) else ():
             named = fault.partition(" is missing")[0]
             damaged |= {} if any(each.startswith(named) for each in damaged) else {fault: None}
-    warn_of_changed_data(workdir)
     unfinished = tuple(workdir.unfinished_verbs())
-    following = next(iter(damaged), None) or _next(workdir, stages, unfinished)
+    following = next(iter(damaged), None) or changed_data(workdir) or _next(workdir, stages, unfinished)
     return StatusResult(workdir.root, stages, unfinished, tuple(damaged), _size(workdir.root), following)
 
 

@@ -1,5 +1,6 @@
 """Each verb's result, printed for people on stdout."""
 
+import shlex
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from functools import singledispatch
@@ -13,6 +14,7 @@ from rich.text import Text
 from tinysearch import results
 from tinysearch.profiling.latencies import describe_latency
 from tinysearch.progress import printable
+from tinysearch.tasks import TASKS
 from tinysearch.units import format_bytes, format_ms, in_brackets
 
 _MOST_LABELS = 20
@@ -119,7 +121,8 @@ def _glue(result: results.GlueResult) -> None:
 
 @print_summary.register
 def _report(result: results.ReportResult) -> None:
-    _line(f"Wrote {result.path}. It quotes some test rows, so read it before you share it.")
+    caution = " It quotes some test rows, so read it before you share it." if result.quotes_rows else ""
+    _line(f"Wrote {result.path}.{caution}")
 
 
 @print_summary.register
@@ -148,7 +151,7 @@ def _export(result: results.ExportResult) -> None:
         speedup = f"{each.teacher_ms / ms:.1f}x" if each.teacher_ms else ""
         rows.append(
             (
-                str(each.path),
+                f"* {each.path}",
                 each.precision,
                 f"{each.score:.3f}{in_brackets(each.interval)}",
                 format_ms(ms),
@@ -157,7 +160,8 @@ def _export(result: results.ExportResult) -> None:
             )
         )
     rows += [(each.name, "", f"{each.score:.3f}{in_brackets(each.interval)}", "", "", "") for each in result.baselines]
-    title = f"On {result.rows:,} test rows{', with 95% intervals' * bool(result.interval)}; latency at {result.serving}"
+    intervals = ", with 95% intervals" if result.interval else ""
+    title = f"On {result.rows:,} test rows{intervals}; latency at {result.serving}. * marks an export."
     _table(
         title,
         (
@@ -173,9 +177,22 @@ def _export(result: results.ExportResult) -> None:
     _requests({"teacher": result.teacher_requests} | {str(each.path): each.requests for each in exports})
     if result.length_advice:
         _line(result.length_advice)
+    for each in exports:
+        _line(_verdict(each))
     if result.to_label and result.metric.startswith("agreement"):
         _line("This score is agreement with a teacher that had no labels. It does not say how often either is right.")
     _to_label(result.to_label)
+    if result.task in TASKS:
+        _line(f"Next: tinysearch predict {shlex.quote(str(result.path))} --data FILE, or tinysearch report")
+
+
+def _verdict(result: results.ExportResult) -> str:
+    """Say how an export stands against the best of its baselines."""
+    if not result.baselines:
+        return f"Wrote {result.path}."
+    best = max(result.baselines, key=lambda each: each.score)
+    verb = "beats" if best.lead[0] > 0 else "loses to" if best.lead[1] < 0 else "cannot be told apart from"
+    return f"{result.path} {verb} the best baseline, {best.name}: {result.score:.3f} against {best.score:.3f}."
 
 
 @print_summary.register

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import logging
 from dataclasses import dataclass, fields
 from os import PathLike
 from pathlib import Path
@@ -84,10 +83,9 @@ class Folder:
         return splitter
 
     def check_tokenizer(self, content: bytes) -> None:
-        if self._has_changed(TOKENIZER, content):
-            logging.getLogger("tinysearch").warning(
-                "%s has changed since the export, so its scores may not hold. %s", self.path / TOKENIZER, CURE
-            )
+        # Git on Windows changes the ends of lines, which changes no token.
+        if self._has_changed(TOKENIZER, content.replace(b"\r\n", b"\n")):
+            raise InputError(f"{self.path / TOKENIZER} is not the file that was exported. {CURE}")
 
     def _has_changed(self, name: str, content: bytes) -> bool:
         return name in self.digests and self.digests[name] != hashlib.sha256(content).hexdigest()

@@ -79,6 +79,14 @@ class Labels(AnyPrediction):
     def printed_classes(self) -> list[str]:
         return _with_scores(self.scores)
 
+    def gap(self, other: Self) -> float:
+        """Add up how sure each model is, over the labels that only one of them gives."""
+        return math.fsum(
+            ours.scores[label] + 1 - theirs.scores.get(label, 0.0)
+            for ours, theirs in ((self, other), (other, self))
+            for label in {*ours.labels} - {*theirs.labels}
+        )
+
 
 @dataclass(frozen=True)
 class Score(AnyPrediction):
@@ -112,6 +120,12 @@ class Spans(AnyPrediction):
 
     def answer_text(self) -> str:
         return "; ".join(f"{span.label}: {span.text}" for span in self.spans)
+
+    def gap(self, other: Self) -> float:
+        """Add up the scores of the spans that only one of the models finds."""
+        ours, theirs = ({(each.label, each.start, each.end): each.score for each in it.spans} for it in (self, other))
+        scores = ours | theirs
+        return math.fsum(scores[place] for place in ours.keys() ^ theirs.keys())
 
 
 @dataclass(frozen=True)

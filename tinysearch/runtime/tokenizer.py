@@ -17,7 +17,8 @@ Row: TypeAlias = str | tuple[str, ...]
 
 # Encodings are bulky, so only this many exist at once.
 _CHUNK_ROWS = 4096
-_LONG_CHARACTERS = 20_000
+# A text with this many characters for each token that is read is long.
+_LONG_CHARACTERS = 32
 
 
 class Uncut(NamedTuple):
@@ -34,6 +35,8 @@ class Splitter(ABC):
 
     limit: int | None
     cut_end: str
+    # Counting the rows that are cut means tokenising the longest again.
+    counts_cut: bool = True
 
     def tokens(self, texts: Texts) -> Tokens:
         """Of single texts or pairs, with a count of the rows that were cut."""
@@ -45,7 +48,7 @@ class Splitter(ABC):
                 second_starts.append(second_start(encoding))
                 if len(encoding) == limit:
                     at_limit.append(row)
-            if limit and at_limit:
+            if limit and at_limit and self.counts_cut:
                 rows_cut += sum(len(encoding) > limit for encoding in self._encode(at_limit, limit + 1))
         return Tokens(ids, np.array(second_starts, np.int64), rows_cut)
 
@@ -64,7 +67,7 @@ class Splitter(ABC):
 
     def _part_that_is_read(self, text: str) -> str:
         """A tokenizer works through all of a text before it cuts. A part that overflows well gives the same tokens."""
-        size = _LONG_CHARACTERS
+        size = _LONG_CHARACTERS * (self.limit or 0)
         while size < len(text) and self.limit:
             part, half = (text[-each:] if self.cut_end == "left" else text[:each] for each in (size, size // 2))
             if len(self._encode([half], self.limit)[0]) == self.limit:
@@ -76,8 +79,8 @@ class Splitter(ABC):
 class SplitterV0(Splitter):
     """Before 1.0 the limit is part of a tokenizer, so each other limit takes a copy."""
 
-    def __init__(self, tokenizer: Tokenizer) -> None:
-        cut = tokenizer.truncation
+    def __init__(self, tokenizer: Tokenizer, *, counts_cut: bool = True) -> None:
+        cut, self.counts_cut = tokenizer.truncation, counts_cut
         self.limit, self.cut_end = (cut["max_length"], cut["direction"]) if cut else (None, "right")
         self._tokenizer, self._by_limit = tokenizer, {self.limit: tokenizer}
 

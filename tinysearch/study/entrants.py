@@ -16,10 +16,9 @@ from tinysearch.results import Candidate
 from tinysearch.study.budget import Budget, PricedSpace
 from tinysearch.study.finalists import Timer
 from tinysearch.study.searches import SearchConfig
-from tinysearch.supernet.catalogue import Start, choose_starts
-from tinysearch.supernet.loaded import OtherStart, TaskSupernet
-from tinysearch.supernet.records import Supernet
+from tinysearch.supernet.loaded import TaskSupernet
 from tinysearch.supernet.starts import refused_start, store_other_start
+from tinysearch.teacher.catalogue import Start, choose_starts
 from tinysearch.workdir import Unfinished, fingerprint
 
 _ENTERING_SHARE, _CALIBRATING_SECONDS = 0.4, 6.0
@@ -43,12 +42,11 @@ class Contender:
 
 @dataclass
 class OtherStarts:
-    """Each is loaded once, for all budgets."""
+    """The starts that may race against the `lead`, less those that could not be loaded."""
 
     lead: TaskSupernet
     fleet: Fleet
     config: SearchConfig
-    _loaded: dict[str, OtherStart] = field(default_factory=dict)
     _left_out: set[Start] = field(default_factory=set)
 
     def contenders(self, budget: Budget, share: Callable[[], Allowance], unfinished: Unfinished) -> list[Contender]:
@@ -56,7 +54,7 @@ class OtherStarts:
         entries = unfinished.once(
             f"entrants-{budget.name}", lambda: _ENTRIES.dump_python(self._enter(budget, share), mode="json")
         )
-        return [Contender(self._open(key), timed) for key, timed in _ENTRIES.validate_python(entries)]
+        return [Contender(self.lead.start(key), timed) for key, timed in _ENTRIES.validate_python(entries)]
 
     def priced(self, loaded: TaskSupernet) -> PricedSpace:
         space = replace(loaded.supernet.space, keeps_last=False)
@@ -65,6 +63,7 @@ class OtherStarts:
     def _enter(self, budget: Budget, share: Callable[[], Allowance]) -> list[tuple[str, Candidate]]:
         entering, are_named = share().share(_ENTERING_SHARE), bool(self.config.students)
         entries: list[tuple[str, Candidate]] = []
+        skipped: list[str] = []
 
         def places_left() -> float:
             seconds = share().seconds_left
@@ -74,10 +73,10 @@ class OtherStarts:
             if start in self._left_out:
                 continue
             if places_left() < 1 or (entering.expired and not are_named):
-                say(f"There is no time for {start.model} to race for {budget.name}. A later `search` has time.")
+                skipped.append(start.model)
                 continue
             try:
-                other = self.lead if self._is_lead(start) else self._open(store_other_start(self.lead, start).key)
+                other = self.lead if self._is_lead(start) else self.lead.start(store_other_start(self.lead, start).key)
                 self.fleet.cover(other.spec, other.supernet.space.largest, self.config.probes, entering)
             except InputError as error:
                 if are_named:
@@ -89,18 +88,14 @@ class OtherStarts:
             _ = other.samples
             shapes, places = self._shapes(other, budget, is_first=not entries), max(places_left(), 1)
             entries += [(other.supernet.key, each) for place, each in enumerate(shapes) if place < places]
+        if skipped:
+            say(f"Skipped other starting models for lack of time: {', '.join(skipped)}. More --time includes them.")
         return entries
 
     def _is_lead(self, start: Start) -> bool:
         """Under a head that reads the mean, --model is already what this start would be made into."""
         is_alike = self.lead.solves and self.lead.spec.head.pooling == "mean"
         return is_alike and public_name(start.model) == self.lead.supernet.student.model
-
-    def _open(self, key: str) -> TaskSupernet:
-        if key == self.lead.supernet.key:
-            return self.lead
-        other = OtherStart(Supernet(self.lead.supernet.workdir, key), self.lead.config, None, lead=self.lead)
-        return self._loaded.setdefault(key, other)
 
     def _shapes(self, start: TaskSupernet, budget: Budget, *, is_first: bool) -> list[Candidate]:
         """Its fewest layers that fill the budget. The first start also enters twice as many thinner ones, and none."""

@@ -25,9 +25,9 @@ from tinysearch.study.scoring import assess_graph
 from tinysearch.study.searches import search_result
 from tinysearch.supernet.finetuning import further_rate
 from tinysearch.supernet.loaded import TaskSupernet
-from tinysearch.supernet.records import SAME_STUDENT
 from tinysearch.supernet.word_storage import rounded_to_fit
 from tinysearch.tasks import Examples
+from tinysearch.teacher.catalogue import SAME_STUDENT
 from tinysearch.training.history import Assessment
 from tinysearch.training.loop import Trainer
 from tinysearch.workdir import Unfinished, Workdir, named

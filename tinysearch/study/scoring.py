@@ -13,6 +13,7 @@ from tinysearch.results import Candidate
 from tinysearch.runtime.session import Runner
 from tinysearch.training.history import Assessment
 from tinysearch.training.loop import Trainer, usual_rate
+from tinysearch.training.task_trainer import TaskTrainer
 
 TRIAL_TOKENS, TRIAL_ROWS = 8000, 100
 
@@ -32,7 +33,7 @@ class SubnetScorer:
 
     def as_shipped(self, candidate: Candidate) -> Candidate:
         """Through the ONNX graph at its own precision, on all the rows."""
-        subnet = self.inherited(candidate.arch).extract(candidate.arch)
+        subnet = self.inherited(candidate.arch).extract(candidate.arch, shares_words=True)
         score, loss = assess_graph(subnet, candidate.precision, self.dialect, self.judge, self.batch_size)
         return replace(candidate, score=score, loss=loss)
 
@@ -71,6 +72,11 @@ def _with_body(model: Encoder, body: Encoder, architecture: Architecture) -> Enc
 def assess_graph(
     subnet: Encoder, precision: Precision, dialect: Dialect, judge: Trainer, batch_size: int
 ) -> Assessment:
+    """Validate a subnet through its graph."""
+    if isinstance(judge, TaskTrainer):
+        # The words that no validation row holds can be most of a model, and would take seconds to write.
+        rows, used = judge.validation.renumbered()
+        subnet, judge = subnet.keeping_words(used), replace(judge, validation=rows)
     shipped = judge.shipped(subnet)
     graph = build_graph(shipped.spec, shipped.architecture, shipped.arrays(), precision, dialect)
     return judge.assess_graph(subnet, Runner(graph.model, weight_bits=dialect.weight_bits), batch_size)

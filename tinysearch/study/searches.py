@@ -1,7 +1,7 @@
 """A supernet's searches: one for each budget, stored under all that decides it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,11 +14,12 @@ from tinysearch.errors import InputError, flag
 from tinysearch.problem.corpus import content_hash
 from tinysearch.profiling.devices import DeviceConfig
 from tinysearch.profiling.latencies import confirming_commands
-from tinysearch.profiling.pricing import profile_key, timings_key
+from tinysearch.profiling.pricing import profile_key
 from tinysearch.profiling.targets import Fleet
 from tinysearch.results import Candidate, SearchResult
 from tinysearch.study.budget import Budget, BudgetConfig, PricedSpace
-from tinysearch.supernet.records import SAME_STUDENT, Supernet
+from tinysearch.supernet.records import Supernet
+from tinysearch.teacher.catalogue import SAME_STUDENT
 from tinysearch.workdir import Workdir, fingerprint, named, read_record
 
 _FAST_TRIALS = 25
@@ -61,7 +62,7 @@ class SearchConfig:
 
     def require_possible_race(self) -> None:
         if (option := self.keeps_to_model) and {*self.students} - {SAME_STUDENT}:
-            raise InputError(f"{option} keeps to --model, so --students cannot race. Give one of the two.")
+            raise InputError(f"{option} and --students cannot be combined. Give one of the two.")
 
     @property
     def scored_on(self) -> list[object]:
@@ -69,27 +70,12 @@ class SearchConfig:
 
 
 def search_path(supernet: Supernet, budget_name: str, config: SearchConfig, fleet: Fleet) -> Path:
-    """Where the result of this search is kept."""
-    how: list[object] = [
-        config.precision,
-        config.budget.max_size,
-        config.budget.max_drop,
-        config.vocab_size,
-        config.trials,
-    ]
-    how += [
-        config.strategy,
-        config.seed,
-        config.space or supernet.record.space,
-        config.devices.predictor,
-        config.scored_on,
-    ]
-    how += [] if config.devices.headroom is None else [config.devices.headroom]
-    how += [config.students] * bool(config.students)
+    """Return the path at which the result of this search is kept."""
+    how = named(config, "precision vocab_size trials strategy seed scored_on students")
+    how |= named(config.budget, "max_size max_drop") | named(config.devices, "predictor headroom")
+    how["space"] = config.space or supernet.record.space
     # An absent device's timings are all that the search knew of it.
-    where = [
-        (profile_key(each.profile.table), None if each.profiler else timings_key(each.profile.table)) for each in fleet
-    ]
+    where = [profile_key(each.profile.table) if each.profiler else asdict(each.profile.table) for each in fleet]
     return supernet.folder / "searches" / f"{budget_name}-{fingerprint(how, where)}.json"
 
 
@@ -107,19 +93,18 @@ def searched_space(space: Space, strategy: str) -> Space:
 
 
 def open_database(config: SearchConfig, supernet: Supernet | None) -> "Database | None":
-    """Reached, and if there is a supernet yet, with each budget's study known to be of it."""
+    """Connect to the database of --storage, and check that each budget's study there is of this supernet."""
     if config.storage is None:
         return None
     from tinysearch.study.storage import Database
 
-    terms = {"supernet": f"{supernet.key} {fingerprint(supernet.record.history.key_text)[:6]}"} if supernet else {}
+    terms = {"supernet": f"{supernet.key} {fingerprint(asdict(supernet.record.history))[:6]}"} if supernet else {}
     agreed = named(config, "strategy precision vocab_size") | named(config.budget, "max_size")
-    agreed |= named(config.devices, "threads batch seq_len percentile")
-    agreed |= {"space": config.space or (supernet.record.space if supernet else "")}
-    agreed |= {"score_on": fingerprint(config.scored_on)[:6]}
+    agreed |= named(config.devices, "threads batch seq_len percentile predictor")
+    agreed["space"] = config.space or (supernet.record.space if supernet else "")
+    agreed["score_on"] = fingerprint(config.scored_on)[:6]
+    agreed["headroom"] = "auto" if config.devices.headroom is None else as_percentage(config.devices.headroom)
     terms |= {flag(name): str(value) for name, value in agreed.items()}
-    terms |= {} if config.devices.headroom is None else {"--headroom": as_percentage(config.devices.headroom)}
-    terms |= {} if config.devices.predictor == "prices" else {"--predictor": config.devices.predictor}
     database = Database(config.storage.get_secret_value(), config.study, terms)
     database.connect()
     for name in config.budget.names if supernet else ():

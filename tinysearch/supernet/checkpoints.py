@@ -6,10 +6,18 @@ from tokenizers import Tokenizer
 
 from tinysearch.model.checkpoint import DESCRIPTION, Description
 from tinysearch.model.encoder import Encoder
+from tinysearch.model.licences import WEIGHTS_LICENCE, standard_text
 from tinysearch.model.tokenizer import settings_that_rebuild
 from tinysearch.supernet.records import TOKENIZER, Student
-from tinysearch.workdir import WEIGHTS, record_text
+from tinysearch.teacher.catalogue import listed_licence
+from tinysearch.workdir import RECORD, WEIGHTS, atomic, record_text, write_record
 from tinysearch.workdir.records import as_json
+
+
+def licence_files(student: Student) -> dict[str, bytes]:
+    """Return the licence of the student's weights, if it is known. An earlier release's workdir holds no text."""
+    text = student.licence_text or standard_text(student.licence or listed_licence(student.model))
+    return {WEIGHTS_LICENCE: text.encode()} if text else {}
 
 
 def checkpoint_files(
@@ -17,8 +25,10 @@ def checkpoint_files(
 ) -> dict[str, bytes]:
     """What must lie beside a general model's weights."""
     ends_in_last = student.ends_in_last_layer and encoder.architecture == student.shape.architecture
-    description = Description(encoder.spec, encoder.architecture, student.model_settings, is_supernet, ends_in_last)
-    return {
+    description = Description(
+        encoder.spec, encoder.architecture, student.model_settings, is_supernet, ends_in_last, student.licence
+    )
+    return licence_files(student) | {
         DESCRIPTION: record_text(description).encode(),
         TOKENIZER: tokenizer.to_str().encode(),
         "tokenizer_config.json": as_json(
@@ -34,4 +44,12 @@ def save_checkpoint(
     encoder.save(folder / WEIGHTS)
     if student.is_general:
         for name, content in checkpoint_files(student, tokenizer, encoder, is_supernet=is_supernet).items():
+            (folder / name).parent.mkdir(exist_ok=True)
             (folder / name).write_bytes(content)
+
+
+def save_student(folder: Path, student: Student, encoder: Encoder, tokenizer: Tokenizer) -> None:
+    with atomic(folder) as staging:
+        write_record(staging / RECORD, student)
+        encoder.save(staging / WEIGHTS)
+        (staging / TOKENIZER).write_text(tokenizer.to_str(), encoding="utf-8")

@@ -23,7 +23,6 @@ _LARGE_SHARE = 0.3
 _CALIBRATING_SHARE = 0.25
 _NO_LAYERS_RATE = 3e-3
 _USUAL_STEPS = 800
-_SAVING_SECONDS = 3.0
 
 
 def is_finetuned(record: SubnetRecord | None, start: str) -> bool:
@@ -49,7 +48,7 @@ def train_further(
     started = time.monotonic()
     inherited = trainer.assess(subnet if loaded.solves else loaded.inherited(architecture), architecture)
     # Scoring the result takes as long again.
-    allowance = allowance.reserving(time.monotonic() - started + _SAVING_SECONDS)
+    allowance = allowance.reserving(time.monotonic() - started)
     allowance = allowance.or_else(
         usual_steps=min(max(trainer.steps_in(1), 100), _USUAL_STEPS), most_steps=max(trainer.steps_in(10), 300)
     )
@@ -79,7 +78,7 @@ def train_further(
         student=supernet.student.model,
     )
     with atomic(folder) as staging:
-        write_record(staging / RECORD, SubnetRecord(result, final.merit, history))
+        write_record(staging / RECORD, SubnetRecord(result, final.merit, history, hides_rare_tokens=True))
         save_checkpoint(staging, supernet.student, loaded.tokenizer, subnet)
 
 

@@ -12,6 +12,7 @@ from tinysearch.errors import InputError
 from tinysearch.model import hub
 from tinysearch.model.checkpoint import read_description
 from tinysearch.model.encoder import Encoder
+from tinysearch.model.licences import licence_text, stated_licence
 from tinysearch.model.pretrained import Pretrained, load_pretrained
 from tinysearch.model.repository import public_name
 from tinysearch.model.tokenizer import load_tokenizer, tokenizer_settings
@@ -19,8 +20,10 @@ from tinysearch.problem.records import Problem, Rows, Shape
 from tinysearch.problem.rows import DataConfig
 from tinysearch.problem.teacher_outputs import TeacherOutputs
 from tinysearch.problem.teachers import Teacher
+from tinysearch.problem.words import learnt_words
 from tinysearch.supernet.records import Student
 from tinysearch.tasks import TaskConfig
+from tinysearch.teacher.catalogue import listed_licence
 from tinysearch.training.accelerator import Accelerator
 from tinysearch.training.loop import TrainerConfig
 from tinysearch.training.task_trainer import TaskTrainer
@@ -88,7 +91,11 @@ class TaskJob(Job):
     def trainer(self, outputs: TeacherOutputs | None = None, rows_taught: int = 0) -> TaskTrainer:
         """Without the teacher's outputs, it learns from the labels alone."""
         how = self.tokenizer, rows_taught, self.accelerator, self.config.trainer
-        return (outputs or self.teacher_outputs(None)).trainer(*how, trains_words=self.student.from_random)
+        trainer = (outputs or self.teacher_outputs(None)).trainer(*how)
+        if not self.student.from_random:
+            return trainer
+        words = learnt_words(self.tokenizer, self.rows, self.encoder.spec.backbone.vocabulary)
+        return replace(trainer, word_rate=1.0, learnt_words=words)
 
 
 def require_model_and_data(model: str | None, data: Path | None) -> str:
@@ -136,4 +143,6 @@ def describe_student(
     shape = Shape(encoder.spec, encoder.architecture)
     own = read_description(name)
     ends_in_last = bool(own and own.ends_in_last_layer and own.arch == encoder.architecture and not from_random)
-    return Student(problem, *described, shape, max_length, from_random=from_random, ends_in_last_layer=ends_in_last)
+    student = Student(problem, *described, shape, max_length, from_random=from_random, ends_in_last_layer=ends_in_last)
+    licence = listed_licence(name) or stated_licence(name)
+    return replace(student, licence=licence, licence_text=licence_text(name, licence))

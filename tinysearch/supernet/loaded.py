@@ -1,47 +1,46 @@
 """A stored supernet with its weights, rows and trainer, each loaded when it is first needed."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
 from tokenizers import Tokenizer
+from torch import Tensor
 
-from tinysearch.architectures import Architecture, ModelSpec
+from tinysearch.architectures import WORDS, Architecture, ModelSpec
 from tinysearch.config.clock import Allowance
 from tinysearch.errors import InputError
 from tinysearch.model import hub
 from tinysearch.model.branches import holding
 from tinysearch.model.encoder import Encoder
-from tinysearch.problem.corpus import held_out_rows
 from tinysearch.problem.entailment import ZeroShot
 from tinysearch.problem.loading import load_trained
 from tinysearch.problem.networks import OwnNetwork
-from tinysearch.problem.records import ROWS, TEACHER_WEIGHTS, Rows
+from tinysearch.problem.records import ROWS, Rows
 from tinysearch.problem.rows import with_enough_validation
 from tinysearch.problem.teacher_outputs import TeacherOutputs
 from tinysearch.problem.teachers import Teacher
+from tinysearch.problem.words import learnt_words
 from tinysearch.profiling.lengths import TextLengths
 from tinysearch.progress import say
 from tinysearch.results import SearchResult
-from tinysearch.supernet.calibration import STATES, Sample, calibrate, corpus_rows, error_curves, task_rows
-from tinysearch.supernet.records import TOKENIZER, Supernet, refinetune_cure
+from tinysearch.supernet.calibration import STATES, Sample, calibrate, error_curves, task_rows
+from tinysearch.supernet.migration import format_2_vocabulary, in_whole_vocabulary, without_rare_words
+from tinysearch.supernet.records import TOKENIZER, SubnetRecord, Supernet, refinetune_cure
 from tinysearch.supernet.refit import QUICK_BATCHES, REFIT, refit
-from tinysearch.supernet.text_job import refuse_task_options, text_trainer
 from tinysearch.supernet.top_layer import cut_by, sliced
 from tinysearch.tasks import Indices, task_for
 from tinysearch.tokenization import Tokens, read_tokenizer, tokenize, trim_vocabulary
-from tinysearch.training.accelerator import Accelerator, return_freed_memory
+from tinysearch.tokenization.frequency import texts_holding
+from tinysearch.training.accelerator import Accelerator
 from tinysearch.training.loop import Trainer, TrainerConfig
 from tinysearch.training.objectives import LabelledRows
 from tinysearch.training.task_trainer import TaskTrainer
-from tinysearch.training.text_trainers import TextTrainer
 from tinysearch.workdir import WEIGHTS, read_record, retrain_cure
 
 _MEMORISED = 0.97
-_COUNTED_ROWS = 20_000
 
 
 @dataclass
@@ -59,8 +58,7 @@ class LoadedSupernet(ABC):
     def trainer(self) -> Trainer: ...
 
     def trainer_of(self, architecture: Architecture) -> Trainer:
-        """With no layers, the word embeddings are nearly all that there is to train."""
-        return self.trainer if architecture.layers else replace(self.trainer, word_rate=1.0)
+        return self.trainer
 
     def of_winner(self, search: SearchResult | None) -> "LoadedSupernet":
         """The one that this search's winner is cut from."""
@@ -149,9 +147,13 @@ class LoadedSupernet(ABC):
             if self.solves and self.can_refit(architecture):
                 return self.refitted(architecture), False
             return self.inherited(architecture).extract(architecture), False
-        spec = self.supernet.student.shape.spec.with_vocabulary(self.spec.backbone.vocabulary)
-        subnet = Encoder.load(record.result.path / WEIGHTS, spec, architecture, refinetune_cure(record.result.path))
-        return subnet.to(self.accelerator.device), True
+        return self._trained(record), True
+
+    def _trained(self, record: SubnetRecord, vocabulary: int | None = None) -> Encoder:
+        spec = self.supernet.student.shape.spec.with_vocabulary(vocabulary or self.spec.backbone.vocabulary)
+        folder = record.result.path
+        subnet = Encoder.load(folder / WEIGHTS, spec, record.result.arch, refinetune_cure(folder))
+        return subnet.to(self.accelerator.device)
 
     def _source(self, architecture: Architecture) -> Encoder:
         return self.shared
@@ -180,6 +182,9 @@ class LoadedSupernet(ABC):
 
 @dataclass
 class TaskSupernet(LoadedSupernet):
+    # The other starts that are open, by their keys.
+    others: dict[str, "OtherStart"] = field(default_factory=dict)
+
     @cached_property
     def rows(self) -> Rows:
         folder, task = self.supernet.problem_folder, task_for(self.supernet.problem.task_spec)
@@ -201,10 +206,9 @@ class TaskSupernet(LoadedSupernet):
 
     @cached_property
     def common_tokens(self) -> Indices:
-        """Those that the leading texts use, commonest first."""
-        texts = self.validation.task.training_texts(self.rows.real_texts[:_COUNTED_ROWS])
-        uses = np.bincount(np.concatenate(tokenize(self.tokenizer, texts).ids))
-        return np.argsort(-uses, kind="stable")[: np.count_nonzero(uses)]
+        """The tokens that enough rows hold for an export to name them, commonest first."""
+        counts = texts_holding(self.tokenizer, self.rows.given_texts)
+        return np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
 
     @cached_property
     def validation(self) -> LabelledRows:
@@ -215,9 +219,30 @@ class TaskSupernet(LoadedSupernet):
         answers, rows_taught = self.answered("valid"), self.supernet.record.rows_taught
         if len(answers.outputs["train"]) < rows_taught:
             answers.extend("train", self.teacher(), Allowance(), rows_taught, self.config.checkpoint_every)
-        return answers.trainer(
-            self.tokenizer, rows_taught, self.accelerator, self.config, trains_words=self._trains_words
-        )
+        trainer = answers.trainer(self.tokenizer, rows_taught, self.accelerator, self.config)
+        return self._with_words(trainer) if self._trains_words else trainer
+
+    def trainer_of(self, architecture: Architecture) -> Trainer:
+        """With no layers, the word embeddings are nearly all that there is to train."""
+        return self.trainer if architecture.layers else self._with_words(self.trainer)
+
+    def _with_words(self, trainer: TaskTrainer) -> TaskTrainer:
+        return replace(trainer, word_rate=1.0, learnt_words=self._learnt_words)
+
+    @cached_property
+    def _learnt_words(self) -> Tensor:
+        return learnt_words(self.tokenizer, self.rows, self.spec.backbone.vocabulary).to(self.accelerator.device)
+
+    def _trained(self, record: SubnetRecord, vocabulary: int | None = None) -> Encoder:
+        if self.vocab_size and not record.hides_rare_tokens:
+            kept = format_2_vocabulary(self._full_tokenizer, self.rows, self.vocab_size)
+            subnet = super()._trained(record, len(kept))
+            subnet = self._trim(in_whole_vocabulary(subnet, kept, self._whole.weights[WORDS]))
+        else:
+            subnet = super()._trained(record)
+        if self._trains_words or not subnet.architecture.layers:
+            return without_rare_words(subnet, self._learnt_words, self.pretrained.weights[WORDS])
+        return subnet
 
     @cached_property
     def judge(self) -> TaskTrainer:
@@ -235,8 +260,15 @@ class TaskSupernet(LoadedSupernet):
         return self._answers
 
     def of_winner(self, search: SearchResult | None) -> LoadedSupernet:
-        other = self.supernet.of_winner(search)
-        return self if other == self.supernet else OtherStart(other, self.config, None, lead=self)
+        return self.start(self.supernet.of_winner(search).key)
+
+    def start(self, key: str) -> "TaskSupernet":
+        """Open the start that has this key, which may be this one."""
+        if key == self.supernet.key:
+            return self
+        return self.others.setdefault(
+            key, OtherStart(Supernet(self.supernet.workdir, key), self.config, None, lead=self)
+        )
 
     @property
     def _trains_words(self) -> bool:
@@ -283,9 +315,7 @@ class TaskSupernet(LoadedSupernet):
     def _trimmed(self) -> tuple[Tokenizer, Indices] | None:
         if self.vocab_size is None:
             return None
-        tokenizer, kept = trim_vocabulary(
-            self._full_tokenizer, self.rows.train.texts + self.rows.unlabeled, self.vocab_size
-        )
+        tokenizer, kept = trim_vocabulary(self._full_tokenizer, self.rows.given_texts, self.vocab_size)
         before, after = (
             tokenize(each, self.rows.valid.texts).lengths.sum() for each in (self._full_tokenizer, tokenizer)
         )
@@ -316,34 +346,3 @@ class OtherStart(TaskSupernet):
     @cached_property
     def _answers(self) -> TeacherOutputs:
         return self.lead._answers
-
-
-@dataclass
-class GeneralSupernet(LoadedSupernet):
-    @cached_property
-    def trainer(self) -> TextTrainer:
-        student, folder, teacher = self.supernet.student, self.supernet.problem_folder, None
-        if student.problem.task_spec.task == "kd" and (shape := student.teacher_shape):
-            teacher = Encoder.load(folder / TEACHER_WEIGHTS, shape.spec, shape.architecture, retrain_cure(folder))
-        return text_trainer(self.supernet.workdir, student, self.tokenizer, teacher, self.accelerator, self.config)
-
-    def judge_of(self, split: str) -> TextTrainer:
-        return replace(self.trainer, held_out=held_out_rows(self.supernet.workdir, self.supernet.problem, split))
-
-    def teacher_score(self, split: str) -> float:
-        record = self.supernet.record
-        return record.teacher_score if split == "valid" else record.teacher_test_score or 0.0
-
-    def _calibrating_rows(self, tokens: int) -> Tokens:
-        return corpus_rows(self.trainer.corpus, tokens)
-
-
-def load_supernet(
-    supernet: Supernet, config: TrainerConfig, stated: Collection[str] = (), vocab_size: int | None = None
-) -> LoadedSupernet:
-    """`stated` names the command's options, of which a general supernet refuses some."""
-    return_freed_memory()
-    if not supernet.student.is_general:
-        return TaskSupernet(supernet, config, vocab_size)
-    refuse_task_options(stated)
-    return GeneralSupernet(supernet, config, None)

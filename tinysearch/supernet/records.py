@@ -17,17 +17,6 @@ from tinysearch.results import FinetuneResult, SearchResult
 from tinysearch.training.history import History
 from tinysearch.workdir import RECORD, Workdir, fingerprint, named, read_record, retrain_cure
 
-# As --students, it rules out other starts.
-SAME_STUDENT = "same"
-_BACKBONE_INPUTS = """vocabulary positions segments activation norm_epsilon source_head_size scales_by_kept_size
-    embedding_width pre_norm gated distance_buckets rotary_bases windows"""
-_FORMAT_1_BLANKS: dict[str, Any] = {
-    "model": "",
-    "outside": None,
-    "model_settings": {},
-    "tokenizer_settings": {},
-    "tuning": None,
-}
 TOKENIZER = "tokenizer.json"
 UNSHARED = "unshared"
 TRAIN_COMMAND = "tinysearch train --model MODEL --data FILE"
@@ -53,6 +42,8 @@ class Student:
     is_self_distilled: bool = False
     # Of such a model and of those made from it: the top layer of any subnet is cut from the last.
     ends_in_last_layer: bool = False
+    # It is kept here because the checkpoint may be gone by the time of the export.
+    licence_text: str = ""
 
     FORMAT: ClassVar[int] = 2
 
@@ -100,12 +91,9 @@ class Student:
             require_heads_like(self.teacher_shape.architecture, architecture)
 
     def key(self, *inputs: object) -> str:
-        """Of these fields and no others, since a change here would retrain every stored supernet."""
-        backbone = named(self.shape.spec.backbone, _BACKBONE_INPUTS)
-        head = named(self.shape.spec.head, "outputs pooling dense normed output scale unit_length")
-        shape = {"spec": {"backbone": backbone, "head": head}, "architecture": _key_inputs(self.shape.architecture)}
+        """Fingerprint the student and these inputs. Its name is left out, since a model's folder may move."""
         own = named(self, "max_length rows_cut lengths from_random")
-        return fingerprint(_FORMAT_1_BLANKS | self.problem.key_inputs | own | {"shape": shape}, inputs)
+        return fingerprint(self.problem.key_inputs, asdict(self.shape.spec), self.shape.architecture.key, own, inputs)
 
 
 @dataclass(frozen=True)
@@ -113,7 +101,7 @@ class _StudentAlone:
     """What can be read of a student without its problem."""
 
     shape: Shape
-    problem: str = ""
+    problem: str
 
 
 @dataclass(frozen=True)
@@ -141,6 +129,8 @@ class SubnetRecord:
     result: FinetuneResult
     merit: float
     history: History
+    # Whether a trimmed vocabulary keeps to the rule of three rows. If not, supernet/migration.py mends it on loading.
+    hides_rare_tokens: bool = False
 
 
 @dataclass(frozen=True)
@@ -182,8 +172,7 @@ class Supernet:
     def problem_folder(self) -> Path:
         if self.lead is not self:
             return self.lead.problem_folder
-        key = self._student_alone.problem
-        return self.workdir.problem(key) if key else self.student_folder
+        return self.workdir.problem(self._student_alone.problem)
 
     @property
     def student_shape(self) -> Shape:
@@ -265,9 +254,3 @@ def require_heads_like(teacher: Architecture, student: Architecture) -> None:
             f"--objective kd matches the last layers' attention head by head, but the teacher's heads are {theirs} and "
             f"the student's {ours}. Give both the same number, or use --objective mlm."
         )
-
-
-def _key_inputs(architecture: Architecture) -> dict[str, Any]:
-    """A mixer's fields are its whole meaning, and part of the public interface."""
-    layers = [named(each, "source ffn") | {"mixer": each.mixer and asdict(each.mixer)} for each in architecture.layers]
-    return {"hidden": architecture.hidden, "layers": layers}

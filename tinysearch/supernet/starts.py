@@ -8,20 +8,22 @@ import numpy as np
 import torch
 
 from tinysearch.architectures import Head
+from tinysearch.dataset.splits import needs_test
 from tinysearch.errors import InputError
 from tinysearch.model import hub
+from tinysearch.model.checkpoint import task_export
 from tinysearch.model.encoder import Encoder
 from tinysearch.model.tokenizer import backend_of
 from tinysearch.profiling.lengths import TextLengths
-from tinysearch.supernet.catalogue import Start
+from tinysearch.supernet.checkpoints import save_student
 from tinysearch.supernet.job import describe_student, load_start
 from tinysearch.supernet.loaded import TaskSupernet
 from tinysearch.supernet.ordering import order_by_importance
-from tinysearch.supernet.preparation import save_student
-from tinysearch.supernet.probe import with_identity_head
-from tinysearch.supernet.records import SAME_STUDENT, UNSHARED, Supernet
+from tinysearch.supernet.records import UNSHARED, Supernet
 from tinysearch.supernet.refit import regress
 from tinysearch.tasks import Outputs, TokenTask
+from tinysearch.teacher.catalogue import SAME_STUDENT, Start
+from tinysearch.teacher.probe import with_identity_head
 from tinysearch.tokenization import Encoded, cutting_at, encode
 from tinysearch.training.accelerator import Accelerator
 from tinysearch.training.history import Check, History
@@ -42,12 +44,19 @@ def require_starts(names: Sequence[str]) -> None:
             raise refused_start(name, error) from error
 
 
+def require_unseen_test(names: Sequence[str], *, is_test_given: bool) -> None:
+    """Refuse an export as a start unless --test is given, since the rows are held out with no regard to it."""
+    if not is_test_given and (export := next(filter(task_export, names), None)):
+        raise needs_test(export)
+
+
 def refused_start(name: str, error: InputError) -> InputError:
     return InputError(f"--students {name}: {error}")
 
 
 def store_other_start(lead: TaskSupernet, start: Start) -> Supernet:
     """Under a head that is solved for the teacher's outputs, and sorted. This is done once for a problem."""
+    require_unseen_test([start.model], is_test_given=lead.supernet.problem.is_test_given)
     workdir, key = lead.supernet.workdir, f"{lead.supernet.key}-{fingerprint(hub.revision(start.model))[:8]}-{UNSHARED}"
     if not (folder := workdir.student(key)).exists():
         _prepare(lead, start, folder)
@@ -76,7 +85,7 @@ def _prepare(lead: TaskSupernet, start: Start, folder: Path) -> None:
     encoder = order_by_importance(encoder, map(lead.accelerator.inputs, sorting), bf16=lead.accelerator.bf16)
     student = describe_student(first.problem, start.model, own_tokenizer, encoder, first.max_length)
     lengths = TextLengths().reading(encode(tokenizer, task, lead.rows.real_texts[:_SAMPLE_ROWS]).windows).lengths
-    save_student(folder, replace(student, lengths=lengths, licence=start.licence), encoder, tokenizer)
+    save_student(folder, replace(student, lengths=lengths), encoder, tokenizer)
 
 
 def _under_solved_head(

@@ -18,6 +18,7 @@ from tinysearch.tasks import Outputs
 _FEWEST_UNASKED = 3
 # Signs and function words, which any text has.
 _ALWAYS_KNOWN = 64
+_SAMPLED_WORDS = 2048
 _MOST_SHIFT, _MOST_DROP = 0.02, 0.003
 # A large model is judged on fewer tokens.
 _JUDGING_WORK, _FEWEST_TOKENS, _MOST_TOKENS = 6e10, 1500, 8000
@@ -65,7 +66,11 @@ def smallest_harmless(loaded: LoadedSupernet, subnet: Encoder, most_bits: int | 
     if not (fewer and isinstance(loaded, TaskSupernet)) or subnet.spec.head.output == "embedding":
         return stored_in(loaded, most_bits)
     tokens = np.clip(_JUDGING_WORK / max(subnet.architecture.matrix_weights, 1), _FEWEST_TOKENS, _MOST_TOKENS)
-    rows, counted = loaded.validation.leading(int(tokens)), stored_in(loaded, fewer[0])
+    counted, size = stored_in(loaded, fewer[0]), subnet.spec.backbone.vocabulary
+    # Rounding a large vocabulary takes seconds, so a sample stands in for the words that these rows lack.
+    sample = np.concatenate([counted.common[:_ALWAYS_KNOWN], np.arange(0, size, max(size // _SAMPLED_WORDS, 1))])
+    rows, used = loaded.validation.leading(int(tokens)).renumbered(sample)
+    subnet, known = subnet.keeping_words(used), used.searchsorted(counted.common[:_ALWAYS_KNOWN])
 
     def outputs(encoder: Encoder) -> Outputs:
         return rows.encoded.gather(loaded.accelerator.outputs(encoder, encoder.architecture, rows.tokens))
@@ -73,7 +78,7 @@ def smallest_harmless(loaded: LoadedSupernet, subnet: Encoder, most_bits: int | 
     exact = outputs(subnet)
     least_score = rows.task.score(exact, rows.targets) - max(_MOST_DROP, 1.001 / len(rows))
     for bits in reversed(fewer):
-        found = outputs(_rounded(subnet, WordStorage(bits, counted.common[:_ALWAYS_KNOWN])))
+        found = outputs(_rounded(subnet, WordStorage(bits, known)))
         if rows.task.shift(found, exact) <= _MOST_SHIFT and rows.task.score(found, rows.targets) >= least_score:
             return replace(counted, bits=bits)
     return replace(counted, bits=most_bits)

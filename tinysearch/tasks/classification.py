@@ -22,6 +22,7 @@ from tinysearch.tasks.examples import Chances, Examples, Texts, class_index, lab
 from tinysearch.tasks.labels import Clues, LabelColumn, are_lists, are_scores, one_spelling
 from tinysearch.tasks.losses import Tensor, cross_entropy
 from tinysearch.tasks.spec import Fit, SavedHead, TaskConfig
+from tinysearch.tasks.tallies import Tally
 from tinysearch.tasks.task import EVIDENCE_ROWS, Finding, TrainedModel
 from tinysearch.tasks.thresholds import Detector
 
@@ -187,21 +188,20 @@ class Classification(ClassDecoder, Detector):
     def _confidences(self, outputs: Floats) -> Floats:
         return softmax(outputs / self.temperature)[np.arange(len(outputs)), self._choose(outputs)]
 
-    def _measure(self, outputs: Outputs, targets: Targets) -> float:
+    def _measure(self, outputs: Outputs, targets: Targets) -> Tally | float:
         chosen, name = self._choose(outputs), self.spec.metric
         if name == "accuracy":
-            return float(np.mean(chosen == targets))
+            return Tally.of_rows(chosen == targets)
+        if name in ("macro_f1", "f1", "balanced_accuracy"):
+            classes = targets if name == "balanced_accuracy" else np.concatenate([targets, chosen])
+            counts = (classes != self.spec.negative) | (name != "f1")
+            rows, known = np.flatnonzero(counts) % len(targets), range(len(self.spec.classes))
+            return self._by_class((chosen == targets)[rows], rows, len(targets), classes[counts], known)
         from sklearn import metrics
 
-        if name in ("roc_auc", "average_precision"):
-            return float(getattr(metrics, f"{name}_score")(self.present(targets)[:, 0], self.chances(outputs)[:, 0]))
-        if name == "macro_f1":
-            return float(metrics.f1_score(targets, chosen, average="macro"))
-        if name == "f1":
-            positive = list({*targets, *chosen} - {self.spec.negative})
-            return float(metrics.f1_score(targets, chosen, labels=positive, average="micro")) if positive else 0.0
-        measure = metrics.matthews_corrcoef if name == "matthews" else metrics.balanced_accuracy_score
-        return float(measure(targets, chosen))
+        if name == "matthews":
+            return float(metrics.matthews_corrcoef(targets, chosen))
+        return float(getattr(metrics, f"{name}_score")(self.present(targets)[:, 0], self.chances(outputs)[:, 0]))
 
 
 def negative_class(classes: Sequence[str], counts: Counter[str], stated: str | None) -> int:

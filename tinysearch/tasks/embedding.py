@@ -15,6 +15,7 @@ from tinysearch.tasks.examples import Examples, Texts
 from tinysearch.tasks.labels import Clues, LabelColumn
 from tinysearch.tasks.losses import Tensor, blend
 from tinysearch.tasks.spec import SavedHead, TaskConfig
+from tinysearch.tasks.tallies import Tally
 from tinysearch.tasks.task import Task, TrainedModel
 
 _DEPTH = 10
@@ -91,8 +92,8 @@ class Embedder(VectorDecoder, Task):
         # The student can come no nearer to the teacher than the outputs that it learns from.
         return 4 * (1 - self.score(first, second))
 
-    def _measure(self, outputs: Outputs, targets: Targets) -> float:
-        return float(cosines(outputs, targets).mean())
+    def _measure(self, outputs: Outputs, targets: Targets) -> Tally:
+        return Tally.of_rows(cosines(outputs, targets).clip(-1, 1))
 
 
 def cosines(first: Floats, second: Floats) -> Floats:

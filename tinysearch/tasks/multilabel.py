@@ -20,6 +20,7 @@ from tinysearch.tasks.labels import JOINER, Clues, LabelColumn, are_lists, one_s
 from tinysearch.tasks.layout import Layout, names_a_label, names_an_id
 from tinysearch.tasks.losses import TEMPERATURE, Tensor, blend, surprise
 from tinysearch.tasks.spec import Fit, SavedHead, TaskConfig
+from tinysearch.tasks.tallies import Tally
 from tinysearch.tasks.task import EVIDENCE_ROWS, Finding, TrainedModel
 from tinysearch.tasks.thresholds import Detector
 
@@ -154,17 +155,16 @@ class Multilabel(LabelsDecoder, Detector):
     def present(self, targets: Targets) -> NDArray[np.bool_]:
         return targets[:, :-1] > 0
 
-    def _measure(self, outputs: Outputs, targets: Targets) -> float:
+    def _measure(self, outputs: Outputs, targets: Targets) -> Tally | float:
         found, present, name = np.pad(self.found(outputs), ((0, 0), (0, 1))), targets > 0, self.spec.metric
         if name == "accuracy":
-            return float((found == present).all(1).mean())
+            return Tally.of_rows((found == present).all(1))
+        if name.endswith("_f1"):
+            _, rows, labels = np.nonzero([present, found])
+            known = range(len(self.spec.classes))
+            return self._by_class((present & found)[rows, labels], rows, len(targets), labels, known)
         from sklearn import metrics
 
-        if name.endswith("_f1"):
-            # A label that is neither there nor found has no F1 to count.
-            met = np.flatnonzero((found | present).any(0))
-            average = name.removesuffix("_f1")
-            return float(metrics.f1_score(present, found, labels=met, average=average)) if len(met) else 1.0
         columns = zip(self.present(targets).T, outputs.T, strict=True)
         measure = getattr(metrics, f"{name}_score")
         return float(np.mean([measure(there, scores) for there, scores in columns if 0 < there.mean() < 1]))

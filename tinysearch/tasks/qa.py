@@ -24,6 +24,7 @@ from tinysearch.tasks.labels import LabelColumn
 from tinysearch.tasks.layout import Layout
 from tinysearch.tasks.losses import Tensor, cross_entropy
 from tinysearch.tasks.spec import SavedHead, TaskConfig
+from tinysearch.tasks.tallies import Tally
 from tinysearch.tasks.task import TokenTask, TrainedModel
 
 _IMPOSSIBLE = -1e4
@@ -142,7 +143,7 @@ class QuestionAnswering(AnswerDecoder, TokenTask):
                 logits[:, side] = temperature * np.log(moved + 1e-12)
         return wanted, logits
 
-    def _measure(self, outputs: Outputs, targets: Targets) -> float:
+    def _measure(self, outputs: Outputs, targets: Targets) -> Tally:
         def of_one(lines: Floats, asked: Asked) -> float:
             found = _scored_words(self._best(asked.context, lines).answer)
             accepted = [_scored_words(asked.context[start:end]) for start, end in asked.answers] or [[]]
@@ -152,7 +153,7 @@ class QuestionAnswering(AnswerDecoder, TokenTask):
                 else max(_f1(found, each) for each in accepted)
             )
 
-        return float(np.mean(list(map(of_one, outputs, targets))))
+        return Tally.of_rows(list(map(of_one, outputs, targets)))
 
 
 def _scored_words(answer: str) -> list[str]:

@@ -18,6 +18,7 @@ from tinysearch.tasks.layout import Layout
 from tinysearch.tasks.losses import Tensor, blend, squares, surprise
 from tinysearch.tasks.scores import Scorer
 from tinysearch.tasks.spec import TaskConfig
+from tinysearch.tasks.tallies import Tally
 from tinysearch.tasks.task import TrainedModel
 
 _TRIPLET_NAMES = (
@@ -101,8 +102,8 @@ class Ranking(Scorer):
         np.maximum.at(best, queries, outputs[:, 0])
         return np.column_stack([np.exp(outputs[:, 0] - best[queries]), queries]).astype(np.float32)
 
-    def _measure(self, outputs: Outputs, targets: Targets) -> float:
-        return float(np.mean([self._of_one_query(gains) for gains in _in_ranked_order(outputs[:, 0], targets)]))
+    def _measure(self, outputs: Outputs, targets: Targets) -> Tally:
+        return Tally.of_rows([self._of_one_query(gains) for gains in _in_ranked_order(outputs[:, 0], targets)])
 
     def _of_one_query(self, gains: Floats) -> float:
         if self.spec.metric == "ndcg@10":

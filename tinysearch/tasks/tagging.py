@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from types import ModuleType
 from typing import NamedTuple
@@ -22,6 +22,7 @@ from tinysearch.tasks.labels import Clues, LabelColumn
 from tinysearch.tasks.layout import Layout
 from tinysearch.tasks.losses import Tensor, cross_entropy
 from tinysearch.tasks.spec import Fit, SavedHead, TaskConfig
+from tinysearch.tasks.tallies import Tally
 from tinysearch.tasks.task import Finding, TokenTask, TrainedModel
 
 _TOKEN_NAMES = ("tokens", "words", "token", "word", "sentence", "text")
@@ -144,18 +145,19 @@ class Tagging(EntityDecoder, TokenTask):
     def _tags(self, outputs: Outputs, targets: Targets) -> list[list[str]]:
         return [self._read(target.words, lines)[0] for target, lines in zip(targets, outputs, strict=True)]
 
-    def _measure(self, outputs: Outputs, targets: Targets) -> float:
+    @property
+    def kinds(self) -> Collection[str]:
+        return {kind for tag in self.spec.classes for kind, _, _ in entities([tag])}
+
+    def _measure(self, outputs: Outputs, targets: Targets) -> Tally:
         if self.spec.metric == "accuracy":
-            given = np.concatenate([target.tags for target in targets])
-            return float(np.mean(given == np.concatenate(self._tags(outputs, targets))))
+            given = [target.tags for target in targets]
+            rows = np.repeat(np.arange(len(given)), list(map(len, given)))
+            return Tally.of(np.concatenate(given) == np.concatenate(self._tags(outputs, targets)), rows, len(given))
         wanted, got = self.findings(outputs, targets)
-
-        def f1(kind: str | None) -> float:
-            ours, theirs = ({each for each in side if kind in (None, each[0])} for side in (got, wanted))
-            return 2 * len(ours & theirs) / (len(ours) + len(theirs))
-
-        kinds = {each[0] for each in wanted | got} if self.spec.metric == "macro_f1" else [None]
-        return float(np.mean(list(map(f1, kinds)))) if wanted or got else 1.0
+        both = [*wanted, *got]
+        marks, kinds = [each in wanted and each in got for each in both], [each[0] for each in both]
+        return self._by_class(marks, [each[-1] for each in both], len(targets), kinds, self.kinds)
 
 
 def _tag_names(tags: set[str], teacher: TrainedModel | None, stated: dict[str, str]) -> dict[str, str]:

@@ -3,12 +3,13 @@
 import math
 import warnings
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from types import ModuleType
 from typing import Any, ClassVar, Protocol, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tinysearch.architectures import Head, Pooling
 from tinysearch.architectures.backbone import Output
@@ -21,12 +22,14 @@ from tinysearch.tasks.labels import Clues, LabelColumn
 from tinysearch.tasks.layout import Layout
 from tinysearch.tasks.losses import Tensor
 from tinysearch.tasks.spec import Fit, SavedHead, TaskConfig
+from tinysearch.tasks.tallies import Tally
 
 # A class, and where it is: a row, or more.
 Finding: TypeAlias = tuple[str, *tuple[int, ...]]
 
 
 MOST_CLASSES = 10_000
+MEANS_OVER_CLASSES = ("macro_f1", "balanced_accuracy")
 # A teacher's outputs are matched to the labels on this many rows.
 EVIDENCE_ROWS = 128
 
@@ -155,13 +158,44 @@ class Task(Decoder):
         """The targets that these outputs would get entirely right."""
 
     @abstractmethod
-    def _measure(self, outputs: Outputs, targets: Targets) -> float: ...
+    def _measure(self, outputs: Outputs, targets: Targets) -> Tally | float:
+        """Compute the metric, as a tally if it is an average of marks."""
+
+    def tally(self, outputs: Outputs, targets: Targets) -> Tally | None:
+        """The marks behind the score, if the metric is an average of them."""
+        with warnings.catch_warnings(action="ignore"):
+            measured = self._measure(outputs, targets)
+        return measured if isinstance(measured, Tally) else None
 
     def score(self, outputs: Outputs, targets: Targets) -> float:
         """The metric, or 0 where it is undefined, as a correlation with a constant is."""
         with warnings.catch_warnings(action="ignore"):
-            score = float(self._measure(outputs, targets))
+            measured = self._measure(outputs, targets)
+            score = measured.score if isinstance(measured, Tally) else measured
         return score if math.isfinite(score) else 0.0
+
+    def _by_class(
+        self, marks: ArrayLike, rows: ArrayLike, row_count: int, classes: ArrayLike, known: Collection[object]
+    ) -> Tally:
+        """Tally marks for the metric. An F1 has one for each thing that is there and each that is found: 1 if both.
+
+        Labels that lack a `known` class do not show that it is learnt, so it counts as 0. A teacher's answers lack a
+        class only because it is not the answer, so agreement leaves it out.
+        """
+        if self.spec.metric not in MEANS_OVER_CLASSES:
+            classes, known = 0, [0]
+        return Tally.of(marks, rows, row_count, classes, known if self.spec.labelled else ())
+
+    def untested(self, outputs: Outputs, targets: Targets) -> list[str]:
+        """The classes that count as 0 in the score because no row has them."""
+        if not (self.spec.labelled and self.spec.metric in MEANS_OVER_CLASSES):
+            return []
+        return sorted({*self.kinds} - {each[0] for each in self.findings(outputs, targets)[0]})
+
+    @property
+    def kinds(self) -> Collection[str]:
+        """The names that its findings can have."""
+        return self.spec.classes
 
     @property
     def metric(self) -> str:

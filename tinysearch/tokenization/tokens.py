@@ -32,13 +32,13 @@ def lower_casing(tokenizer: Tokenizer, wanted: bool) -> Tokenizer:
 
 
 def tokenize(tokenizer: Tokenizer, texts: Texts) -> Tokens:
-    """Encode single texts or pairs, counting the rows that the tokenizer cuts."""
-    return SplitterV0(tokenizer).tokens(texts)
+    """Encode single texts or pairs, cut at the tokenizer's limit."""
+    return SplitterV0(tokenizer, counts_cut=False).tokens(texts)
 
 
-def encode(tokenizer: Tokenizer, task: Task, texts: Texts) -> Encoded:
+def encode(tokenizer: Tokenizer, task: Task, texts: Texts, *, counts_cut: bool = False) -> Encoded:
     """The tokenizer's limit is where text is cut, or else the size of a window."""
-    return windows.encode(SplitterV0(tokenizer), task, texts)
+    return windows.encode(SplitterV0(tokenizer, counts_cut=counts_cut), task, texts)
 
 
 def report_cut(rows_cut: int, rows: int, max_length: int, cure: str) -> None:

@@ -3,6 +3,7 @@
 import itertools
 import json
 import re
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ from tokenizers import Tokenizer
 
 from tinysearch.errors import InputError
 from tinysearch.tasks import Indices
-from tinysearch.tokenization.tokens import tokenize
+from tinysearch.tokenization.frequency import FEWEST_ROWS, texts_holding
 
 # Latin letters, digits and signs stay, whether the training rows use them or not.
 _LAST_LATIN_CHARACTER = "\u024f"
@@ -21,16 +22,20 @@ _BYTE = re.compile(r"<0x[0-9A-F]{2}>")
 
 
 def trim_vocabulary(tokenizer: Tokenizer, texts: Sequence[tuple[str, ...]], size: int) -> tuple[Tokenizer, Indices]:
-    """A tokenizer of at most `size` tokens, and the old id of each.
+    """Make a tokenizer of at most `size` tokens that suits these texts, and give the old id of each token."""
+    return keep_tokens(tokenizer, texts_holding(tokenizer, texts), size)
 
-    Kept first are the special tokens and the alphabet, then the tokens that `texts` use most,
+
+def keep_tokens(tokenizer: Tokenizer, uses: Indices, size: int) -> tuple[Tokenizer, Indices]:
+    """Trim a vocabulary by each token's `uses`.
+
+    Kept first are the special tokens and the used tokens' alphabet, then the most used tokens,
     then those that come first in the vocabulary, which lists common ones before rare ones.
     """
     written = json.loads(tokenizer.to_str())
     model, ids = written["model"], tokenizer.get_vocab()
     if model["type"] not in ("WordPiece", "Unigram", "BPE") or model.get("end_of_word_suffix"):
         raise InputError(f"--vocab-size cannot trim this {model['type']} tokenizer. Leave it out.")
-    uses = np.bincount(np.concatenate(tokenize(tokenizer, texts).ids), minlength=max(ids.values()) + 1)
     prefix = model.get("continuing_subword_prefix") or ""
     letters = {token: token.removeprefix(prefix) for token in ids}
     alphabet = {letter for token, index in ids.items() if uses[index] for letter in letters[token]} | {_WORD_START}
@@ -78,7 +83,8 @@ def words_like(tokenizer: Tokenizer, texts: Sequence[tuple[str, ...]], count: in
     tokens = sorted((ids := tokenizer.get_vocab()), key=ids.__getitem__)
     starts = [token[1:] for token in tokens if token.startswith((_WORD_START, _BYTE_SPACE))]
     words = starts if len(starts) > len(tokens) / 10 else tokens
-    known = {each for row in texts for text in row for word in text.split() for each in _trigrams(word)}
+    rows = {frozenset(each for text in row for word in text.split() for each in _trigrams(word)) for row in texts}
+    known = {each for each, count in Counter(itertools.chain(*rows)).items() if count >= FEWEST_ROWS}
     alike = (
         word
         for word in words

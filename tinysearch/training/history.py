@@ -38,12 +38,5 @@ class History:
     stayed_finite: bool = True
 
     @property
-    def key_text(self) -> str:
-        """For a fingerprint."""
-        checks = [f"Check(step={each.step}, score={each.score!r}, loss={each.loss!r})" for each in self.checks]
-        listed = ", ".join(checks) + "," * (len(checks) == 1)
-        return f"History(checks=({listed}), steps={self.steps}, stayed_finite={self.stayed_finite})"
-
-    @property
     def best(self) -> Check:
         return max(self.checks, key=lambda check: check.merit)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import ClassVar, Self, TypeAlias
 
 import numpy as np
+from torch import Tensor
 
 from tinysearch.architectures import WORDS, Architecture
 from tinysearch.config.clock import CHECKPOINT_SECONDS, Allowance
@@ -55,6 +56,8 @@ class Trainer(ABC):
     config: TrainerConfig
     # The word embeddings' rate, as a multiple of the rest's. Frozen, the words that training never sees still fit in.
     word_rate: float = 0.0
+    # Which words may then learn, if not all.
+    learnt_words: Tensor | None = None
 
     decay: ClassVar[float] = 0.0
 
@@ -124,7 +127,8 @@ class Trainer(ABC):
         frozen = _FIXED if self.word_rate else (*_FIXED, WORDS)
         trained = {name: weight for name, weight in encoder.weights.items() if not name.endswith(frozen)}
         factors = {WORDS: self.word_rate, "head/out": _NEW_HEAD_RATE_FACTOR if new_head else 1}
-        optimizer = SliceAdam(trained, factors, self.decay)
+        rows = {} if self.learnt_words is None else {WORDS: self.learnt_words.to(encoder.device)}
+        optimizer = SliceAdam(trained, factors, self.decay, rows)
         watch = Watch(
             lambda at: self.check(encoder, watched or [encoder.architecture], at), {} if watched is None else trained
         )
@@ -194,7 +198,7 @@ def _begin(
             seconds_each = time.monotonic() - checking
             watch.plan(allowance, seconds_each)
             allowance = allowance.reserving(seconds_each)
-        return 0, time.monotonic(), allowance
+        return 0, time.monotonic(), allowance.with_least() if allowance.least_seconds else allowance
     say(f"{title}: carrying on from step {resumed.step:,}.")
     if watch:
         watch.checks, watch.count = list(resumed.checks), resumed.check_count

@@ -50,6 +50,12 @@ class LabelledRows:
             rows = np.flatnonzero(self.targets[:, -1] <= self.targets[rows[-1], -1])
         return self.take(rows)
 
+    def renumbered(self, also: Indices | None = None) -> tuple["LabelledRows", Indices]:
+        """Give the rows in a vocabulary of only their own tokens and `also` those, and each token's old id."""
+        used = np.unique(np.concatenate([*self.tokens.ids, *([] if also is None else [also])])).astype(np.int64)
+        windows = replace(self.tokens, ids=[used.searchsorted(row).astype(np.int32) for row in self.tokens.ids])
+        return replace(self, encoded=replace(self.encoded, windows=windows)), used
+
     def with_rare_repeated(self) -> Indices:
         """Every row, and more copies of a class so rare that a model would do well never to name it."""
         rows = np.arange(len(self))

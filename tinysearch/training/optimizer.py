@@ -17,9 +17,15 @@ _CLIP_NORM = 1.0
 class SliceAdam:
     """Moments for whole weights, of which each step updates a leading corner."""
 
-    def __init__(self, weights: Mapping[str, Tensor], rate_factors: Mapping[str, float], decay: float = 0.0) -> None:
-        """The `decay` is AdamW's, and spares biases and norms."""
-        self._rate_factors, self._decay = rate_factors, decay
+    def __init__(
+        self,
+        weights: Mapping[str, Tensor],
+        rate_factors: Mapping[str, float],
+        decay: float = 0.0,
+        learnt_rows: Mapping[str, Tensor] | None = None,
+    ) -> None:
+        """The `decay` is AdamW's, and spares biases and norms. In a table, only the `learnt_rows` have a gradient."""
+        self._rate_factors, self._decay, self._learnt_rows = rate_factors, decay, learnt_rows or {}
         self._state = {name: (w, torch.zeros_like(w), torch.zeros_like(w)) for name, w in weights.items()}
         self._steps = {name: torch.zeros((), device=weight.device) for name, weight in weights.items()}
 
@@ -44,6 +50,8 @@ class SliceAdam:
         for name, gradient in gradients.items():
             place: tuple[Tensor | slice, ...] = tuple(slice(size) for size in gradient.shape)
             place = (rows[name], *place[1:]) if rows and name in rows else place
+            if name in self._learnt_rows:
+                gradient = gradient * self._learnt_rows[name][place[0], None]
             self._update(name, place, (gradient / shrink).contiguous(), rate * self._rate_factors.get(name, 1.0))
         return True
 

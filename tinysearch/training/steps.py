@@ -1,5 +1,6 @@
 """One optimiser step over a batch's chunks, each with a subnet of its own."""
 
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol, TypeAlias
@@ -23,6 +24,7 @@ class Objective(NamedTuple):
 
     inputs: dict[str, Tensor]
     loss: Callable[[Forward, Inputs], Tensor]
+    seed: int = 0
 
 
 class HasObjective(Protocol):
@@ -63,7 +65,9 @@ class Stepper:
         return shapes
 
     def objective(self, part: Part) -> Objective:
-        return self.trainer.objective(self.encoder, part[1], part[0])
+        # The seed comes from the batch, so that neither a restart nor the number of ranks changes it.
+        seed = zlib.crc32(part[0].inputs["input_ids"].tobytes())
+        return self.trainer.objective(self.encoder, part[1], part[0])._replace(seed=seed)
 
     def loss(self, architecture: Architecture, objective: Objective, trained: Mapping[str, Tensor]) -> Tensor:
         whole = {**self.encoder.weights, **trained}
@@ -71,7 +75,7 @@ class Stepper:
         shapes[WORDS] = (len(whole[WORDS]), shapes[WORDS][1])
         weights = {name: corner(whole[name], shape) for name, shape in shapes.items()}
         with self.trainer.accelerator.autocast():
-            return objective.loss(Forward(self.encoder.spec, weights), objective.inputs)
+            return objective.loss(Forward(self.encoder.spec, weights, noise_seed=objective.seed), objective.inputs)
 
 
 def in_chunks(batch: Batch, count: int) -> list[Batch]:

@@ -55,7 +55,7 @@ class TextTrainer(Trainer):
     def batches(self, skipped: int) -> Iterator[Batch]:
         size = max(1, self.token_budget // self.corpus.length) * self.config.chunk_count
         for step in itertools.count(skipped):
-            tokens = self.corpus.shuffled(step * size, size, self.config.seed)
+            tokens = self.corpus.without_rare(self.corpus.shuffled(step * size, size, self.config.seed))
             yield self._posed(tokens.batch(np.arange(size)), lambda row, step=step: (self.config.seed, step + 1, row))  # type: ignore[misc]
 
     def objective(self, encoder: Encoder, architecture: Architecture, batch: Batch) -> Objective:

@@ -15,17 +15,17 @@ from tinysearch.profiling.lengths import TextLengths, generic_spec
 from tinysearch.profiling.targets import Fleet
 from tinysearch.progress import say, warn
 from tinysearch.results import BenchResult, first_of_several
-from tinysearch.serving.folder import MANIFEST, Export
 from tinysearch.study.budget import BudgetConfig, read_budgets
 from tinysearch.study.winners import Winners
 from tinysearch.supernet.records import Supernet
 from tinysearch.workdir import Workdir
+from tinysearch.workdir.export_folder import Export, holds_export
 from tinysearch_latency import Graph, GraphError
 
 
 def bench(path: Path | None, settings: Settings) -> BenchResult:
     if path and settings.arch is None:
-        return _bench_export(path, settings) if (path / MANIFEST).exists() else _bench_foreign(path, settings)
+        return _bench_export(path, settings) if holds_export(path) else _bench_foreign(path, settings)
     if path is None and settings.arch:
         return _bench_architecture(settings.arch, settings)
     raise InputError("Give either an export folder, an ONNX file or --arch, such as --arch 4-384-1024-6-384.")

@@ -7,14 +7,14 @@ from tinysearch.config.settings import Settings
 from tinysearch.dataset.reading import ReadOptions
 from tinysearch.errors import InputError
 from tinysearch.exporting.comparison import Difference, compare
+from tinysearch.exporting.evaluation import evaluate, read_examples
+from tinysearch.exporting.model import Model
 from tinysearch.reporting.sheets import Piece, require_sheet, write_sheet
 from tinysearch.results import EvalResult
-from tinysearch.serving.evaluation import evaluate, read_examples
-from tinysearch.serving.folder import Export
-from tinysearch.serving.model import Model
 from tinysearch.table import Table
 from tinysearch.tasks import Examples
 from tinysearch.workdir import Workdir
+from tinysearch.workdir.export_folder import Export
 
 
 def eval(folder: Path, settings: Settings) -> EvalResult:

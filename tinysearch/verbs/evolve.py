@@ -11,15 +11,15 @@ from tinysearch.architectures import Architecture
 from tinysearch.config.clock import Allowance
 from tinysearch.config.settings import SERVING_SETTINGS, WINNER_SETTINGS, Settings
 from tinysearch.errors import InputError
-from tinysearch.evolution.final import FINAL_COST, FinalRound, hold_final, keep_weights
-from tinysearch.evolution.fitting import MixerFitter
-from tinysearch.evolution.op_nas import Evolution
-from tinysearch.evolution.pacing import Pacer, child_rate
-from tinysearch.evolution.resizing import Resizer
-from tinysearch.evolution.rounds import ChildTrainer, read_history
-from tinysearch.evolution.screening import Screen
-from tinysearch.evolution.start import affordable_steps, choose_start, first_weights, judging_by_labels
 from tinysearch.model.branches import Branches
+from tinysearch.papers.evolution.final import FINAL_COST, FinalRound, hold_final, keep_weights
+from tinysearch.papers.evolution.fitting import MixerFitter
+from tinysearch.papers.evolution.op_nas import Evolution
+from tinysearch.papers.evolution.pacing import Pacer, child_rate
+from tinysearch.papers.evolution.resizing import Resizer
+from tinysearch.papers.evolution.rounds import ChildTrainer, read_history
+from tinysearch.papers.evolution.screening import Screen
+from tinysearch.papers.evolution.start import affordable_steps, choose_start, first_weights, judging_by_labels
 from tinysearch.profiling.devices import DeviceConfig, open_fleet, shape_of
 from tinysearch.profiling.pricing import profile_key
 from tinysearch.progress import say
@@ -29,9 +29,10 @@ from tinysearch.study.finalists import Timer
 from tinysearch.study.searches import search_result
 from tinysearch.study.storage import open_journal
 from tinysearch.study.winners import Winners
-from tinysearch.supernet.loaded import LoadedSupernet, load_supernet
+from tinysearch.supernet.loaded import LoadedSupernet
 from tinysearch.supernet.records import Supernet
 from tinysearch.training.loop import TrainerConfig
+from tinysearch.verbs.loading import load_supernet
 from tinysearch.verbs.train import supernet_or_model
 from tinysearch.workdir import Unfinished, Workdir, named
 

@@ -1,46 +1,67 @@
 """`tinysearch export`: write the ONNX folder for each budget."""
 
+import shlex
+from dataclasses import replace
+
 from tinysearch.config.clock import Allowance
+from tinysearch.config.keywords import ExportOptions
+from tinysearch.config.parsers import as_percentage
 from tinysearch.config.settings import DEVICE_NAMES, WINNER_SETTINGS, Settings
-from tinysearch.errors import BudgetError
-from tinysearch.exporting.checks import report_unchecked
-from tinysearch.exporting.exporter import ExportConfig, TeacherTimes, export_choice, export_folders, spares_time
+from tinysearch.errors import BudgetError, flag
+from tinysearch.exporting.checks import NoGainError, report_unchecked
+from tinysearch.exporting.exporter import ExportConfig, TeacherFigures, export_choice, export_folders, spares_time
 from tinysearch.exporting.requests import time_teachers_requests
+from tinysearch.exporting.scored_rows import scored_rows
 from tinysearch.exporting.web import require_web
 from tinysearch.profiling.devices import DeviceConfig, open_fleet, shape_of
 from tinysearch.reporting.card import model_card
 from tinysearch.results import ExportResult, first_of_several
-from tinysearch.serving.folder import remove_export
 from tinysearch.study.budget import time_teacher
 from tinysearch.study.winners import Winners, read_choices
-from tinysearch.supernet.loaded import TaskSupernet, load_supernet
+from tinysearch.supernet.loaded import LoadedSupernet, TaskSupernet
 from tinysearch.supernet.records import Supernet
 from tinysearch.training.loop import TrainerConfig
+from tinysearch.verbs.loading import load_supernet
 from tinysearch.workdir import Workdir
+from tinysearch.workdir.export_folder import remove_export
+
+_SHARES = ("max_drop", "headroom")
 
 
-def export(workdir: Workdir, settings: Settings, _: Allowance | None = None) -> ExportResult:
-    """With several budgets, one that is not met does not keep the others from being written."""
+def export(workdir: Workdir, settings: Settings, _: Allowance) -> ExportResult:
     supernet = Supernet.required(workdir)
+    vocab_size = read_choices(supernet, settings.arch, settings.vocab_size)[0].vocab_size
+    loaded = load_supernet(supernet, settings.select(TrainerConfig), settings.stated, vocab_size)
+    return export_winners(loaded, settings, Allowance())
+
+
+def export_winners(loaded: LoadedSupernet, settings: Settings, comparing: Allowance) -> ExportResult:
+    """Export each budget's winner, or --arch. One that misses its budget does not keep the others from being written.
+
+    The teacher answers as many test rows as `comparing` has time for, or all if --max-drop depends on them.
+    """
+    supernet = loaded.supernet
     choices = read_choices(supernet, settings.arch, settings.vocab_size)
     settings = _as_searched(settings, Winners.of(supernet)) if (searched := choices[0].search) else settings
-    loaded = load_supernet(supernet, settings.select(TrainerConfig), settings.stated, choices[0].vocab_size)
     if "web" in settings.format:
         require_web(supernet.problem.task_spec, loaded.tokenizer)
     config, results, failures = settings.select(ExportConfig), [], []
     folders = export_folders(config, [choice.search.budget if choice.search else "" for choice in choices])
     with open_fleet(settings.select(DeviceConfig), loaded.text_lengths, searched.devices if searched else ()) as fleet:
         report_unchecked(choices[0], fleet)
-        teacher_ms = time_teacher(supernet.student.teacher_shape, fleet.first) if spares_time(fleet.first) else None
-        threads = fleet.first.serving.threads
-        teacher = TeacherTimes(
-            teacher_ms, time_teachers_requests(loaded, threads) if isinstance(loaded, TaskSupernet) else None
-        )
+        teacher = TeacherFigures(None, None, None)
+        if isinstance(loaded, TaskSupernet):
+            rows = scored_rows(loaded, comparing if settings.max_drop is None else Allowance())
+            teacher = TeacherFigures(None, time_teachers_requests(loaded, fleet.first.serving.threads), rows)
+        if spares_time(fleet.first):
+            teacher = replace(teacher, graph_ms=time_teacher(supernet.student.teacher_shape, fleet.first))
         for choice, folder in zip(choices, folders, strict=True):
             try:
                 results.append(
                     export_choice(loaded.of_winner(choice.search), choice, folder, fleet, teacher, config, model_card)
                 )
+            except NoGainError as error:
+                failures.append(f"{folder}: {error} To export it anyway, run: {_insisting_command(settings)}")
             except BudgetError as error:
                 failures.append(f"{folder}: {error}")
     if results and settings.out not in folders:
@@ -48,6 +69,22 @@ def export(workdir: Workdir, settings: Settings, _: Allowance | None = None) -> 
     if failures:
         raise BudgetError("\n".join([*failures, *(f"{result.path} was written." for result in results)]))
     return first_of_several(results)
+
+
+def _insisting_command(settings: Settings) -> str:
+    """Spell this export with --allow-no-gain. The workdir holds the winners, so nothing is trained again."""
+    words = ["tinysearch", "export"]
+    names = {*settings.stated}.intersection(ExportOptions.__annotations__) - {"config"}
+    for name, value in settings.model_dump(mode="json", include=names, exclude_none=True).items():
+        if isinstance(value, bool):
+            words += [flag(name)] if value else []
+        elif name in ("via", "python"):
+            words += [word for each in value for word in (flag(name), shlex.join(each) if name == "via" else each)]
+        elif isinstance(value, list):
+            words += [flag(name), ",".join(value)]
+        else:
+            words += [flag(name), as_percentage(getattr(settings, name)) if name in _SHARES else str(value)]
+    return shlex.join([*words, flag("allow_no_gain")])
 
 
 def _as_searched(settings: Settings, winners: Winners | None) -> Settings:

@@ -1,5 +1,6 @@
 """`tinysearch finetune`: copy the chosen subnet out of the supernet and train it further."""
 
+from contextlib import nullcontext
 from functools import partial
 
 from tinysearch.config.clock import Allowance
@@ -7,17 +8,28 @@ from tinysearch.config.settings import Settings
 from tinysearch.results import FinetuneResult, first_of_several
 from tinysearch.study.winners import read_choices
 from tinysearch.supernet.finetuning import is_finetuned, train_further
-from tinysearch.supernet.loaded import load_supernet
+from tinysearch.supernet.loaded import LoadedSupernet
 from tinysearch.training.loop import TrainerConfig
+from tinysearch.training.pace import Pace
+from tinysearch.verbs.loading import load_supernet
 from tinysearch.verbs.train import supernet_or_model
 from tinysearch.workdir import Workdir, named
 
 
-def finetune(workdir: Workdir, settings: Settings, allowance: Allowance, *, reuse: bool = False) -> FinetuneResult:
-    """With `reuse`, a subnet that has been trained further before is left as it is."""
+def finetune(workdir: Workdir, settings: Settings, allowance: Allowance) -> FinetuneResult:
     supernet = supernet_or_model(workdir, settings, allowance, may_skip=settings.arch is not None)
     choices = read_choices(supernet, settings.arch, settings.vocab_size)
     loaded = load_supernet(supernet, settings.select(TrainerConfig), settings.stated, choices[0].vocab_size)
+    with Pace.kept() if allowance.deadline else nullcontext():
+        return train_winners(loaded, settings, allowance)
+
+
+def train_winners(
+    loaded: LoadedSupernet, settings: Settings, allowance: Allowance, *, reuse: bool = False
+) -> FinetuneResult:
+    """Train each budget's winner, or --arch. With `reuse`, one that has been trained before is left as it is."""
+    supernet, workdir = loaded.supernet, loaded.supernet.workdir
+    choices = read_choices(supernet, settings.arch, settings.vocab_size)
     cuts = {(supernet.of_winner(each.search), each.architecture): each.search for each in choices}
     how, vocab_size = named(settings, "time steps learning_rate token_budget seed start"), loaded.vocab_size
     unfinished = workdir.unfinished(

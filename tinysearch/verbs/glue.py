@@ -6,12 +6,12 @@ from pathlib import Path
 from tinysearch.config.clock import Allowance
 from tinysearch.config.settings import Settings
 from tinysearch.model import hub
+from tinysearch.papers.glue import find_glue_tasks, glue_settings, tune_and_score
+from tinysearch.pipeline.task_job import prepare_task_job
 from tinysearch.problem.corpus import content_hash
 from tinysearch.progress import say
 from tinysearch.results import GlueResult, GlueScore
-from tinysearch.supernet.glue import find_glue_tasks, glue_settings, tune_and_score
 from tinysearch.supernet.job import JobConfig, require_model_and_data
-from tinysearch.supernet.task_job import prepare_task_job
 from tinysearch.workdir import Workdir, fingerprint, named, read_record, write_record
 
 

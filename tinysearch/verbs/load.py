@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from tinysearch.errors import InputError
-from tinysearch.serving.folder import SUBNET, Export
-from tinysearch.serving.model import Model
+from tinysearch.exporting.model import Model
+from tinysearch.workdir.export_folder import SUBNET, Export
 
 
 def load(folder: Path, backend: str, device: str) -> Model:

@@ -6,14 +6,14 @@ from pathlib import Path
 from tinysearch.config.settings import Settings
 from tinysearch.dataset.reading import ReadOptions, stream_texts
 from tinysearch.errors import InputError
+from tinysearch.exporting.model import Input, Model
 from tinysearch.progress import Progress, say, warn
 from tinysearch.reporting.sheets import Piece, require_sheet, write_sheet
 from tinysearch.results import PredictResult
-from tinysearch.serving.folder import Export
-from tinysearch.serving.model import Input, Model
 from tinysearch.table import Table
 from tinysearch.tasks import Detector, Texts
 from tinysearch.tokenization import report_cut
+from tinysearch.workdir.export_folder import Export
 
 
 def predict(folder: Path, texts: Input | None, settings: Settings) -> PredictResult:

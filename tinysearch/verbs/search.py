@@ -14,6 +14,7 @@ from tinysearch.architectures.grid import space_named
 from tinysearch.config.clock import Allowance
 from tinysearch.config.settings import SERVING_SETTINGS, WINNER_SETTINGS, Settings
 from tinysearch.errors import InputError
+from tinysearch.pipeline.plan import Plan
 from tinysearch.problem.records import Shape
 from tinysearch.profiling.devices import DeviceConfig, open_fleet
 from tinysearch.profiling.lengths import TextLengths, generic_spec
@@ -25,8 +26,8 @@ from tinysearch.study.finalists import Timer
 from tinysearch.study.searches import SearchConfig, open_database, search_path, search_result, searched_space
 from tinysearch.study.unscored import BERT_BASE, what_fits
 from tinysearch.study.winners import Winners
-from tinysearch.supernet.catalogue import MULTILINGUAL_VOCABULARY
 from tinysearch.supernet.records import TRAIN_COMMAND, Student, Supernet
+from tinysearch.teacher.catalogue import MULTILINGUAL_VOCABULARY
 from tinysearch.workdir import Unfinished, Workdir, write_record
 
 if TYPE_CHECKING:
@@ -34,36 +35,37 @@ if TYPE_CHECKING:
     from tinysearch.study.trials import Study
     from tinysearch.supernet.loaded import LoadedSupernet
 
-# Shares of the time that is left when each begins. The profile's is of the studies'.
-_STUDY_SHARE, _PROFILE_SHARE, _RACE_SHARE = 0.2, 0.3, 0.35
 # Of --max-size, in int8.
 _WORDS_SHARE, _FEWEST_WORDS = 0.65, 4000
 
 
-def search(workdir: Workdir, settings: Settings, allowance: Allowance, *, reuse: bool = False) -> SearchResult:
-    """The `allowance` is for all the work that is left, of which the studies and the races each take a share."""
+def search(workdir: Workdir, settings: Settings, allowance: Allowance) -> SearchResult:
+    """Search the workdir's supernet, or if it has none, list the shapes that fit."""
     settings.select(BudgetConfig).require_any()
     settings.select(SearchConfig).require_possible_race()
     if (supernet := Supernet.current(workdir)) and _needs_first_token(supernet, settings):
         from tinysearch.verbs.train import train
 
         say("--space stock needs a head that reads the first token, so the teacher is made again with one.")
-        train(
-            workdir,
-            settings.model_copy(update={"seed": workdir.remembered().get("seed", 0)}),
-            allowance.share_of_time(_STUDY_SHARE),
-        )
+        train(workdir, settings.model_copy(update={"seed": workdir.remembered().get("seed", 0)}), allowance)
         supernet = Supernet.required(workdir)
-    settings = with_vocabulary_to_fit(workdir, settings, supernet.student) if supernet else settings
-    return first_of_several(
-        _search(supernet, settings, allowance, reuse) if supernet else _what_fits(workdir, settings)
-    )
+    if supernet is None:
+        return first_of_several(_what_fits(workdir, settings))
+
+    from tinysearch.supernet.starts import require_starts
+    from tinysearch.training.loop import TrainerConfig
+    from tinysearch.verbs.loading import load_supernet
+
+    settings = with_vocabulary_to_fit(settings, supernet.student)
+    require_starts(settings.students)
+    loaded = load_supernet(supernet, settings.select(TrainerConfig), settings.stated, settings.vocab_size)
+    return search_supernet(loaded, settings, Plan.of(allowance, ("study", "race")))
 
 
-def with_vocabulary_to_fit(workdir: Workdir, settings: Settings, student: Student) -> Settings:
+def with_vocabulary_to_fit(settings: Settings, student: Student) -> Settings:
     """A multilingual model's word embeddings alone can exceed --max-size, though most are of other languages."""
     words, width = weight_shapes(student.spec, student.shape.architecture)[WORDS]
-    is_settled = settings.vocab_size or settings.students or student.is_general or workdir.format_1_students()
+    is_settled = settings.vocab_size or settings.students or student.is_general
     if is_settled or words < MULTILINGUAL_VOCABULARY or not settings.max_size or words * width < settings.max_size:
         return settings
     kept = max(int(_WORDS_SHARE * settings.max_size / width), _FEWEST_WORDS)
@@ -77,23 +79,19 @@ def _needs_first_token(supernet: Supernet, settings: Settings) -> bool:
     return settings.space == "stock" and is_mean and supernet.problem.has_few_labels
 
 
-def _search(supernet: Supernet, settings: Settings, allowance: Allowance, reuse: bool) -> list[SearchResult]:
-    studying = allowance.share(_STUDY_SHARE)
-    database = open_database(config := settings.select(SearchConfig), supernet)
+def search_supernet(loaded: "LoadedSupernet", settings: Settings, plan: Plan, *, reuse: bool = False) -> SearchResult:
+    """Find and store each budget's winner. With `reuse`, a budget that was searched in this way keeps its own."""
     from tinysearch.study.searcher import Searcher, search_budgets
     from tinysearch.study.trials import Study
-    from tinysearch.supernet.loaded import load_supernet
-    from tinysearch.supernet.starts import require_starts
-    from tinysearch.training.loop import TrainerConfig
 
-    require_starts(settings.students)
-    loaded = load_supernet(supernet, settings.select(TrainerConfig), settings.stated, settings.vocab_size)
+    supernet, studying = loaded.supernet, plan.begin("study")
+    database = open_database(config := settings.select(SearchConfig), supernet)
     space = searched_space(supernet.space_for(settings.space, loaded.spec), settings.strategy)
     with open_fleet(config.devices, loaded.text_lengths) as fleet:
         settings.remember(SERVING_SETTINGS)
         scorer = _scorer(loaded, fleet, settings)
         budgets = read_budgets(config.budget, supernet.student.teacher_shape, fleet)
-        fleet.cover(space.spec, space.largest, settings.probes, studying.share(_PROFILE_SHARE))
+        fleet.cover(space.spec, space.largest, settings.probes, studying)
         timer = Timer(PricedSpace(space.spec, space, fleet, settings.max_size))
         timer.require_possible(budgets)
         study = Study(
@@ -111,10 +109,10 @@ def _search(supernet: Supernet, settings: Settings, allowance: Allowance, reuse:
         with TemporaryDirectory() as private:
             # The workers of a shared study may share the workdir too, and each holds its own race.
             rounds = Unfinished(Path(private)) if database else unfinished
-            results = _raced(loaded, results, budgets, study, config, allowance.share(_RACE_SHARE), rounds)
+            results = _raced(loaded, results, budgets, study, config, plan.begin("race"), rounds)
     Winners(tuple(results), settings.remembered(WINNER_SETTINGS)).save(supernet)
     unfinished.end()
-    return results
+    return first_of_several(results)
 
 
 def _raced(
@@ -146,13 +144,15 @@ def _raced(
         if results[at].race:
             with study.opened(f"{budgets[at].name}-race", path.with_suffix(".journal")) as stored:
                 record_race(stored, results[at].race)
+    # The losers' weights would otherwise stay in memory to the end.
+    loaded.others = {key: each for key, each in loaded.others.items() if key in {one.supernet for one in results}}
     return results
 
 
 def _scorer(loaded: "LoadedSupernet", fleet: Fleet, settings: Settings) -> "SubnetScorer | TuningScorer":
+    from tinysearch.pipeline.task_job import prepare_task_job
     from tinysearch.study.scoring import SubnetScorer, TuningScorer
     from tinysearch.supernet.job import JobConfig
-    from tinysearch.supernet.task_job import prepare_task_job
 
     if not settings.score_on:
         return SubnetScorer(loaded.inherited, loaded.judge, fleet.first.serving.batch, fleet.dialect)

@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from tinysearch.config.settings import Settings
+from tinysearch.exporting.model import Model
 from tinysearch.results import ServeResult
 from tinysearch.runtime.server import listening
 from tinysearch.runtime.server.app import ServerConfig
-from tinysearch.serving.folder import Export
-from tinysearch.serving.model import Model
+from tinysearch.workdir.export_folder import Export
 
 
 def serve(folder: Path, settings: Settings) -> ServeResult:

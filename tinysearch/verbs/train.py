@@ -5,19 +5,19 @@ from dataclasses import replace
 from tinysearch.config.clock import Allowance
 from tinysearch.config.settings import FILE_SETTINGS, INCIDENTAL_SETTINGS, TRAINING_SETTINGS, Settings
 from tinysearch.errors import InputError
+from tinysearch.papers.general import prepare_general
+from tinysearch.papers.text_job import TextJob, prepare_text_job
+from tinysearch.pipeline.needs import planned
+from tinysearch.pipeline.plan import TRAIN_STEPS, Plan
+from tinysearch.pipeline.preparation import Prepared, prepare_task
+from tinysearch.pipeline.supernet_training import finished_supernet, restore_student, train_or_reuse, untrained_supernet
+from tinysearch.pipeline.task_job import prepare_task_job
 from tinysearch.reporting.labelling import write_rows_to_label
 from tinysearch.results import TrainResult
 from tinysearch.supernet.job import Job, JobConfig, TaskJob
-from tinysearch.supernet.planning import warn_if_time_is_short
 from tinysearch.supernet.records import Supernet
-from tinysearch.supernet.task_job import prepare_task_job
-from tinysearch.supernet.text_job import prepare_text_job
-from tinysearch.supernet.training import finished_supernet, restore_student, train_or_reuse, untrained_supernet
 from tinysearch.workdir import Workdir
 from tinysearch.workdir.data_files import note_data_files
-
-# Without a supernet to train, the teacher's shares of the time are taken from this much of it.
-_PREPARING_SHARE = 0.7
 
 
 def train(workdir: Workdir, settings: Settings, allowance: Allowance) -> TrainResult:
@@ -26,10 +26,11 @@ def train(workdir: Workdir, settings: Settings, allowance: Allowance) -> TrainRe
             raise InputError("In `train`, --arch is the shape of random weights. Give --init random, or leave it out.")
         settings = settings.model_copy(update={"arch": None})
     job, any_length = prepare_job(workdir, settings), settings.time is None and settings.steps is None
-    if not finished_supernet(workdir, job, any_length=any_length):
-        warn_if_time_is_short(job, budgets=0)
-    supernet, reused = train_or_reuse(workdir, job, allowance, any_length=any_length)
-    make_current(supernet, job, settings, allowance)
+    with planned(
+        plan := Plan.of(allowance, TRAIN_STEPS), job, warns=not finished_supernet(workdir, job, any_length=any_length)
+    ):
+        supernet, reused = train_or_reuse(workdir, job, prepare_student, plan, any_length=any_length)
+        make_current(supernet, job, settings, plan)
     record, student = supernet.record, supernet.student
     return TrainResult(
         path=supernet.folder,
@@ -62,8 +63,15 @@ def prepare_job(workdir: Workdir, settings: Settings, earlier: Supernet | None =
     )
 
 
-def make_current(supernet: Supernet, job: Job, settings: Settings, allowance: Allowance) -> None:
-    restore_student(supernet, job, allowance)
+def prepare_student(supernet: Supernet, job: Job, plan: Plan) -> Prepared:
+    if isinstance(job, TextJob):
+        return prepare_general(supernet, job)
+    assert isinstance(job, TaskJob)
+    return prepare_task(supernet, job, plan)
+
+
+def make_current(supernet: Supernet, job: Job, settings: Settings, plan: Plan) -> None:
+    restore_student(supernet, job, prepare_student, plan)
     is_unlabelled = settings.classes and job.problem.columns.label is None
     if is_unlabelled and isinstance(job, TaskJob) and not supernet.rows_to_label.exists():
         answers = job.teacher_outputs(supernet.workdir.teacher_outputs(supernet.record.outputs_key))
@@ -85,7 +93,6 @@ def supernet_or_model(workdir: Workdir, settings: Settings, allowance: Allowance
         settings = settings.model_copy(update={"seed": remembered.get("seed", 0)})
     # Only reading the model and the data shows whether they have changed.
     job = prepare_job(workdir, settings, current if current and is_same and current.is_whole else None)
-    allowance = allowance.share_of_time(_PREPARING_SHARE)
     supernet = finished_supernet(workdir, replace(job, config=replace(job.config, time=None)), any_length=True)
     if current and current.key.startswith(job.key) and not (may_skip and current.is_stand_in):
         supernet = current
@@ -94,6 +101,7 @@ def supernet_or_model(workdir: Workdir, settings: Settings, allowance: Allowance
             f"{workdir.root} holds no supernet for this model and data, as they are now. "
             "Run `tinysearch train`, or give --arch to cut one model with no supernet."
         )
-    supernet = supernet or untrained_supernet(workdir, job, allowance, settings.arch)
-    make_current(supernet, job, settings, allowance)
+    with planned(plan := Plan.of(allowance, ("teacher", "answers", "training")), job, warns=False):
+        supernet = supernet or untrained_supernet(workdir, job, prepare_student, plan, settings.arch)
+        make_current(supernet, job, settings, plan)
     return supernet

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tinysearch.errors import InputError
-from tinysearch.progress import warn
 from tinysearch.workdir.paths import Workdir, fingerprint
 from tinysearch.workdir.records import read_record, write_record
 
@@ -27,15 +26,17 @@ def note_data_files(workdir: Workdir, supernet: str, paths: Iterable[Path | None
     write_record(workdir.root / _FILE, _DataFiles(supernet, files))
 
 
-def warn_of_changed_data(workdir: Workdir) -> None:
-    """A file that is gone is no matter, since the workdir holds its rows."""
+def changed_data(workdir: Workdir) -> str | None:
+    """Name a file that has changed, with the cure. One that is gone is no matter, since the workdir holds its rows."""
     with suppress(InputError, OSError):
         noted = read_record(workdir.root / _FILE, _DataFiles, "")
         for name, (stamp, content) in noted.files.items() if noted.supernet == workdir.current_supernet else ():
             if (path := Path(name)).exists() and _stamp(path) != stamp and _content(path) != content:
-                warn(
-                    f"{path} has changed since training, and its old rows are still used. Run `tinysearch train` again."
+                return (
+                    f"{path} has changed since training, and the model knows only its old rows. "
+                    "Run `tinysearch train` again, or move the file away to go on with the old rows."
                 )
+    return None
 
 
 def _files(path: Path) -> list[Path]:

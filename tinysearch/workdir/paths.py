@@ -6,8 +6,10 @@ never reuse them, and never destroy them.
 
 import hashlib
 import json
+import os
 import secrets
 import shutil
+import sys
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -15,25 +17,33 @@ from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 from tinysearch.errors import BudgetError, InputError
+from tinysearch.workdir.migration import FORMAT_1_FOLDER, stored_folder
 from tinysearch.workdir.records import read_record, write_record
-from tinysearch.workdir.writing import discard, tidy
+from tinysearch.workdir.writing import atomic, discard, tidy
 
 DEFAULT_WORKDIR = Path("tinysearch-run")
 RECORD = "record.json"
 WEIGHTS = "weights.safetensors"
-_FOLDERS = "problems students teachers answers supernets profiles corpora choices unfinished glue"
+_FOLDERS = f"problems students answers supernets profiles corpora choices unfinished glue {FORMAT_1_FOLDER}"
+_OTHER_NAMES = "inputs state.json data-files.json to-label-*.csv report.html .lock .workers .gitignore"
 
 T = TypeVar("T")
 
 
 def fingerprint(*inputs: object) -> str:
-    """Of plain values only. Hashing a whole object would give stored work a new key whenever its class changed."""
+    """Hash these plain values. An object is refused, so that its caller says which of its fields count."""
     return hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def named(record: object, names: str) -> dict[str, Any]:
-    """These fields of a record, for a fingerprint. A field that is added later joins a key only where it is set."""
+    """Return the fields of a record that `names` lists, with spaces between them."""
     return {name: getattr(record, name) for name in names.split()}
+
+
+def cache_folder() -> Path:
+    """Return the folder for what all of a user's workdirs share. It raises RuntimeError if the user has no home."""
+    usual = {"darwin": "~/Library/Caches", "win32": os.environ.get("LOCALAPPDATA")}.get(sys.platform) or "~/.cache"
+    return Path(os.environ.get("XDG_CACHE_HOME") or usual).expanduser().absolute() / "tinysearch"
 
 
 @dataclass(frozen=True)
@@ -77,14 +87,10 @@ class Workdir:
     root: Path
 
     def problem(self, key: str) -> Path:
-        return self.root / "problems" / key
+        return stored_folder(self.root / "problems" / key)
 
     def student(self, key: str) -> Path:
-        return next((each for each in self.format_1_students() if each.name == key), self.root / "students" / key)
-
-    def format_1_students(self) -> list[Path]:
-        """Each of these folders holds its problem too."""
-        return sorted((self.root / "teachers").glob("[!.]*"))
+        return stored_folder(self.root / "students" / key)
 
     def teacher_outputs(self, key: str) -> Path:
         return self.root / "answers" / f"{key}.safetensors"
@@ -163,6 +169,7 @@ class Workdir:
                     else:
                         for worker in workers.glob("*"):
                             entering.enter_context(FileLock(worker, timeout=0))
+                self._hide_from_git()
             except Timeout as error:
                 raise InputError(
                     f"Another command is using {self.root}. Wait for it, or give another --workdir."
@@ -177,6 +184,12 @@ class Workdir:
                 for name in _FOLDERS.split():
                     tidy(self.root / name)
             yield
+
+    def _hide_from_git(self) -> None:
+        """Write a .gitignore, since the rows are copied here. It has no `*`, as the folder may hold a user's files."""
+        if not (path := self.root / ".gitignore").exists():
+            with atomic(path) as staging:
+                staging.write_text("".join(f"/{name}\n" for name in f"{_FOLDERS} {_OTHER_NAMES}".split()))
 
     @property
     def _state_path(self) -> Path:

@@ -8,6 +8,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from tinysearch.errors import InputError
 from tinysearch.runtime.formats import FORMAT_VERSION
+from tinysearch.workdir.migration import upgraded
 from tinysearch.workdir.writing import atomic
 
 T = TypeVar("T")
@@ -29,7 +30,7 @@ def read_record(path: Path, kind: type[T], cure: str, **given: object) -> T:
     try:
         fields = json.loads(path.read_bytes())
         require_known_format(path, fields.pop("format"))
-        return TypeAdapter(kind).validate_python(fields | given)
+        return TypeAdapter(kind).validate_python(upgraded(path, fields) | given)
     except (OSError, ValueError, ValidationError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise InputError(f"{path} is missing or damaged. {cure}") from error
 

@@ -37,6 +37,10 @@ export async function load() {
   if (graph.length !== manifest.size_bytes || !(await isIntact(graph, manifest.digests["model.onnx"]))) {
     throw new Error(`model.onnx is not the file that was exported. ${CURE}`);
   }
+  // Git on Windows puts a carriage return at the end of a line, which changes no token.
+  if (!(await isIntact(described[1].filter((byte) => byte !== 13), manifest.digests["tokenizer.json"]))) {
+    throw new Error(`tokenizer.json is not the file that was exported. ${CURE}`);
+  }
   // Threads share memory, which browsers allow only to a page that its server isolates.
   const threads = globalThis.crossOriginIsolated ? manifest.serving.threads : 1;
   Object.assign(ort.env.wasm, {
@@ -46,9 +50,6 @@ export async function load() {
   });
   const session = await ort.InferenceSession.create(graph, { logSeverityLevel: 3 });
   const model = new Model(manifest, tokenizer, settings, session, threads);
-  if (!(await isIntact(described[1], manifest.digests["tokenizer.json"]))) {
-    model.warnings.push("tokenizer.json has changed since the export, so its scores may not hold.");
-  }
   await model.check(settings.checks);
   return model;
 }

@@ -20,7 +20,8 @@ function fieldNames({ goal, columns }) {
 }
 
 function facts({ manifest, threads }) {
-  const { serving, measured_ms: measured, precision } = manifest;
+  const { serving, precision } = manifest;
+  const measured = manifest.devices[0].measured_ms;
   const lines = [
     `${precision}, ${(manifest.size_bytes / 1e6).toPrecision(3)} MB. Test ${manifest.metric} ${manifest.score.toFixed(3)}.`,
   ];

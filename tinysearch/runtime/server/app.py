@@ -39,6 +39,7 @@ class ServerConfig:
     max_body: int
     max_queue: int
     max_rows: int
+    allow_no_key: bool = False
 
 
 class Server:

@@ -27,8 +27,6 @@ def serve(model: Model, config: ServerConfig) -> int:
     server = Server(model, config)
     with _listening(config) as listener:
         host, port = listener.getsockname()[:2]
-        if not (config.api_key or ipaddress.ip_address(host).is_loopback):
-            _LOGGER.warning(f"Anyone who can reach this port may use the model. To ask for a key, set {_KEY_VARIABLE}.")
         _LOGGER.info(f"Serving {str(model.folder.path)!r} at http://{f'[{host}]' if ':' in host else host}:{port}")
         options = uvicorn.Config(server.app, log_config=None, access_log=False, lifespan="off", proxy_headers=False)
         # uvicorn raises the signal again once it has stopped.
@@ -40,7 +38,14 @@ def serve(model: Model, config: ServerConfig) -> int:
 def _listening(config: ServerConfig) -> socket.socket:
     family = socket.AF_INET6 if ":" in config.host else socket.AF_INET
     try:
-        listener = socket.create_server((config.host, config.port), family=family, backlog=2048)
+        # A name is resolved only once, so the address that is checked is the one that is bound.
+        host, _, *scope = socket.getaddrinfo(config.host or None, 0, family, flags=socket.AI_PASSIVE)[0][4]
+        if not (config.api_key or config.allow_no_key or ipaddress.ip_address(host).is_loopback):
+            raise InputError(
+                f"With no key, anyone who can reach {host} could use the model. Set {_KEY_VARIABLE} to ask clients "
+                "for a key, or give --allow-no-key if the server is meant to be open."
+            )
+        listener = socket.create_server((host, config.port, *scope), family=family, backlog=2048)
     except (OSError, TypeError, UnicodeError, OverflowError) as error:
         raise InputError(
             f"Cannot listen at {config.host}:{config.port}: {error}. Give another --port or --host."

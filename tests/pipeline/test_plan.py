@@ -1,0 +1,87 @@
+"""The plan shares out the time, and a run keeps to it."""
+
+import re
+import threading
+import time
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import tinysearch
+from support import call, make_rows, write_csv
+from tinysearch.config.clock import Allowance
+from tinysearch.pipeline.plan import STEPS, Plan
+from tinysearch.progress import breaking_silence
+from tinysearch.training import pace
+
+QUICK = {"latency": "50ms", "trials": 2, "probes": 12, "seq_len": 16, "precision": "fp32", "augment": False}
+
+
+@given(st.dictionaries(st.sampled_from(list(STEPS)), st.floats(0, 50), min_size=1), st.floats(1, 600), st.floats(1, 3))
+def test_every_step_gets_its_need_and_together_they_take_the_time(needs, total, slowness):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(time, "monotonic", lambda: 0.0)
+        plan = Plan.of(Allowance(total), needs)
+        plan.needs = needs
+        seconds = plan.seconds(slowness)
+    assert sum(seconds.values()) == pytest.approx(total)
+    if slowness * sum(needs.values()) <= total:
+        assert all(seconds[name] >= slowness * need for name, need in needs.items())
+
+
+def test_an_overrun_or_a_slower_machine_comes_out_of_training_and_not_of_the_export(monkeypatch):
+    def training_ends(now, slowness):
+        monkeypatch.setattr(time, "monotonic", lambda: now)
+        plan = Plan.of(Allowance(100.0), STEPS)
+        plan.needs, plan.slowness = {"export": 20.0, "study": 10.0}, lambda: slowness
+        return plan.begin("training").deadline
+
+    assert [training_ends(*each) for each in ((30.0, 1), (70.0, 1), (30.0, 2))] == [80, 80, 60]
+
+
+def test_threads_are_given_up_only_while_that_is_faster(monkeypatch):
+    speeds, before = {4: 40, 3: 30, 2: 20}, torch.get_num_threads()
+    monkeypatch.setattr(pace, "_speed", speeds.__getitem__)
+    torch.set_num_threads(4)
+    try:
+        with pace.Pace.kept() as kept:
+            assert (kept.slowness(), torch.get_num_threads()) == (1, 4)
+            speeds |= {4: 5, 3: 8}
+            assert (kept.slowness(), torch.get_num_threads()) == (2, 2)
+        assert torch.get_num_threads() == 4
+    finally:
+        torch.set_num_threads(before)
+
+
+def test_a_silence_is_broken(monkeypatch, caplog):
+    monkeypatch.setattr("tinysearch.progress._LONGEST_SILENCE", 0.01)
+    asked = threading.Event()
+    with breaking_silence(lambda: asked.set() or "Still here."):
+        asked.wait()
+    assert "Still here." in caplog.text
+
+
+@pytest.mark.usefixtures("steady_clock")
+def test_a_run_tells_its_plan_its_stages_and_its_verdict(plain_bert, reviews, capsys):
+    flags = ["--latency", "50ms", "--trials", 2, "--probes", 12, "--no-augment", "--pooling", "mean", "--time", "50s"]
+    status, out, err = call(capsys, "run", "--model", plain_bert, "--data", reviews, "--out", "my model", *flags)
+    assert status == 0, err
+    assert re.search(r"Plan: \d+s for timing the device, .* for training the winner, \d+s for exporting\.", err)
+    assert re.findall(r"Stage (\d) of 5: .* left in all\.", err) == list("12345")
+    assert re.search(r"Stage 5 of 5: .* Best validation score so far: [01]\.\d{3}\.", err)
+    assert re.search(r"my model (beats|cannot be told apart from) the best baseline, TF-IDF", out)
+    assert "Next: tinysearch predict 'my model'" in out
+
+
+@pytest.mark.usefixtures("steady_clock")
+def test_with_no_time_left_the_winner_still_trains_and_the_teacher_is_compared_on_a_sample(tuned_distilbert, reviews):
+    # The classes come one after the other, so the leading rows would be no fair sample.
+    test = write_csv(Path("test.csv"), sorted(make_rows(900, 3), key=lambda row: row[1]))
+    result = tinysearch.run(model=tuned_distilbert, data=reviews, test=test, time="2s", metric="macro_f1", **QUICK)
+    assert not re.search(r": 0 steps", tinysearch.status().stages["finetune"])
+    assert re.search(r"the teacher was compared on \d{3} of the 900 test rows", " ".join(result.warnings))
+    assert (result.rows, result.teacher_score > 0.9) == (900, True)
+    assert not any("compared on" in each for each in tinysearch.export(overwrite=True).warnings)

@@ -1,0 +1,124 @@
+"""What each step of a plan needs on this machine, from a measurement of how fast the job's models read."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+
+import torch
+
+from tinysearch.pipeline.plan import FEWEST_SHARED_STEPS, LEAST_SHARE, LITTLE_TEXT_FACTOR, TRAIN_STEPS, Plan
+from tinysearch.problem.networks import OwnNetwork
+from tinysearch.problem.records import Rows
+from tinysearch.problem.teachers import Teacher
+from tinysearch.progress import warn
+from tinysearch.results import SearchResult
+from tinysearch.supernet.job import Job, TaskJob
+from tinysearch.supernet.loaded import LoadedSupernet, TaskSupernet
+from tinysearch.tasks import Texts, task_for
+from tinysearch.tokenization import encode
+from tinysearch.training.pace import Pace
+from tinysearch.units import format_seconds
+
+# For each step: seconds of timings and of loading libraries, tokens read by the whole model, and copies of its weights.
+# Training on a token counts as three readings.
+_WORK = {
+    "profile": (8, 0, 0),
+    "answers": (0, 0, 6),
+    "states": (0, 25_000, 8),
+    "study": (8, 15_000, 4),
+    "training": (2, 15_000, 6),
+    "export": (11, 0, 40),
+}
+_TIMED_TOKENS, _COUNTED_ROWS = 1024, 300
+# An export reads the validation rows this often: in both precisions, to calibrate, and with rounded words.
+_VALIDATIONS = 4
+# Until it has been timed, a winner is taken to read this many times as fast as the whole one does in training.
+_STUDENT_SPEED = 5
+# With less than this share of the time to spare, little is learnt.
+_FEWEST_SPARE = 0.3
+
+
+@contextmanager
+def planned(plan: Plan, job: Job, *, budgets: int = 1, warns: bool = True) -> Iterator[None]:
+    """Fit the plan to this job and this machine, and meanwhile let it follow the machine's pace."""
+    if isinstance(job, TaskJob):
+        if not job.needs_tuning:
+            plan.skip("teacher")
+        plan.scale("answers", LITTLE_TEXT_FACTOR if job.rows.valid_is_altered else 1)
+    else:
+        plan.skip("teacher", "answers", "race")
+        plan.needs = {name: fixed for name, (fixed, _, _) in _WORK.items()}
+    if not (isinstance(job, TaskJob) and (seconds := plan.allowance.seconds_left) is not None):
+        del job
+        yield
+        return
+    with Pace.kept() as pace:
+        needs, rate = _measure_needs(job, budgets)
+        needs["comparison"] = min(needs["comparison"], LEAST_SHARE * seconds)
+        plan.needs, plan.slowness = needs, pace.slowness
+        if job.sorts and job.student.can_be_refitted and not job.config.steps:
+            steps = plan.seconds().get("sharing", 0) * rate / job.accelerator.token_budget
+            if steps < FEWEST_SHARED_STEPS:
+                plan.skip("sharing")
+        if warns and job.config.time and not job.config.steps:
+            _warn_if_short(plan, job.config.time, seconds, rate)
+        # The caller may be done with the job's weights long before the plan ends.
+        del job
+        yield
+
+
+def follow_search(plan: Plan, loaded: LoadedSupernet, found: SearchResult) -> None:
+    """Note the winners' score, and the time that their measured speed needs for an export's rows."""
+    plan.best_score = found.score
+    if isinstance(loaded, TaskSupernet):
+        tokens = len(_scored_texts(loaded.rows)) * loaded.validation.tokens.lengths.sum() / len(loaded.validation)
+        ms = sum(each.measured_ms or each.predicted_ms for each in found.results or (found,))
+        plan.needs["scoring"] = float(tokens) * ms / 1000 / (found.serving.batch * found.serving.seq_len)
+
+
+def _scored_texts(rows: Rows) -> Texts:
+    return rows.test.texts + _VALIDATIONS * rows.valid.texts
+
+
+def _measure_needs(job: TaskJob, budgets: int) -> tuple[dict[str, float], float]:
+    """Give each step's seconds, and the tokens that the whole model reads in a second."""
+    task, valid = task_for(job.problem.task_spec), job.rows.valid.texts
+    counted = encode(job.tokenizer, task, valid[:_COUNTED_ROWS])
+    timed = valid[: len(counted.leading(_TIMED_TOKENS))]
+    whole = Teacher(OwnNetwork(job.encoder, job.accelerator), job.tokenizer, task)
+    reading = _seconds(partial(whole.answer, timed))
+    rate = float(counted.windows.lengths[: counted.bounds[len(timed)]].sum()) / reading
+    slower = _seconds(partial(job.other_teacher.answer, timed)) / reading if job.other_teacher else 1.0
+    largest = max(job.encoder.weights.values(), key=torch.numel)
+    copying = _seconds(largest.clone) * sum(map(torch.numel, job.encoder.weights.values())) / largest.numel()
+
+    def reading_of(texts: Texts) -> float:
+        return len(texts) * float(counted.windows.lengths.sum()) / len(counted) / rate
+
+    needs = {name: fixed + tokens / rate + copies * copying for name, (fixed, tokens, copies) in _WORK.items()}
+    needs["answers"] += slower * reading_of(valid)
+    needs["scoring"] = reading_of(_scored_texts(job.rows)) / _STUDENT_SPEED
+    needs = {name: need * (1 if name in ("profile", *TRAIN_STEPS) else budgets) for name, need in needs.items()}
+    return needs | {"comparison": slower * reading_of(job.rows.test.texts)}, rate
+
+
+def _warn_if_short(plan: Plan, given: float, left: float, rate: float) -> None:
+    needed = (given - left + sum(plan.needs.get(name, 0.0) for name in plan.weights)) / (1 - _FEWEST_SPARE)
+    if needed > given:
+        warn(
+            f"Here the model reads about {rate:,.0f} tokens a second, so {format_seconds(given)} leaves "
+            f"little or no time to train it. Give --time {math.ceil(needed / 60)}m or more."
+        )
+
+
+def _seconds(work: Callable[[], object]) -> float:
+    """The first call also warms up, so the quicker of two counts."""
+
+    def once() -> float:
+        started = time.perf_counter()
+        work()
+        return time.perf_counter() - started
+
+    return min(once(), once())

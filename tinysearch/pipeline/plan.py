@@ -1,0 +1,113 @@
+"""The plan: which steps a job has, and how many seconds each gets of the time that is left."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from tinysearch.config.clock import Allowance
+from tinysearch.progress import say
+from tinysearch.units import format_seconds
+
+
+class Step(NamedTuple):
+    """A step's stage, as the terminal names it, and its claim on the time that no step needs."""
+
+    stage: str
+    weight: float
+
+
+PROFILING, TEACHING, SEARCHING = "timing the device", "making the teacher", "searching for a shape"
+TRAINING, EXPORTING = "training the winner", "exporting"
+STEPS = {
+    "profile": Step(PROFILING, 2),
+    "teacher": Step(TEACHING, 32),
+    "answers": Step(TEACHING, 9),
+    "states": Step(TEACHING, 3),
+    "sharing": Step(TEACHING, 40),
+    "study": Step(SEARCHING, 6),
+    "race": Step(SEARCHING, 12),
+    "training": Step(TRAINING, 22),
+    "comparison": Step(EXPORTING, 0),
+    "scoring": Step(EXPORTING, 0),
+    "export": Step(EXPORTING, 0),
+}
+TRAIN_STEPS = tuple(name for name, step in STEPS.items() if step.stage == TEACHING)
+# With little real text, the teacher's answers on altered rows are all that keeps a student from learning it by heart.
+LITTLE_TEXT_FACTOR = 2.5
+# The winner trains for this share of the whole time however late it starts, and the comparison needs at most as much.
+LEAST_SHARE = 0.05
+# Where subnets can be refitted, a supernet is trained only if its time holds this many steps.
+FEWEST_SHARED_STEPS = 5000
+
+
+@dataclass
+class Plan:
+    """The steps that are still to come, with the seconds that each `needs` for work that cannot be cut short.
+
+    A step gets those, and its weight's share of the rest. That is worked out again as each begins, so time that one
+    step leaves or overruns is spread over those after it. `slowness` says how much slower the machine is than when the
+    needs were measured.
+    """
+
+    allowance: Allowance
+    weights: dict[str, float]
+    needs: dict[str, float] = field(default_factory=dict)
+    slowness: Callable[[], float] = lambda: 1.0
+    # The stages to announce, and the best validation score within the budget so far.
+    stages: tuple[str, ...] = ()
+    best_score: float | None = None
+    stage: str = "reading the data and the model"
+
+    @classmethod
+    def of(cls, allowance: Allowance, steps: Collection[str]) -> "Plan":
+        return cls(allowance, {name: step.weight for name, step in STEPS.items() if name in steps})
+
+    def skip(self, *steps: str) -> None:
+        self.weights = {name: weight for name, weight in self.weights.items() if name not in steps}
+
+    def scale(self, step: str, factor: float) -> None:
+        if step in self.weights:
+            self.weights[step] *= factor
+
+    def seconds(self, slowness: float = 1.0) -> dict[str, float]:
+        """Share the time that is left among the steps. Where it cannot meet their needs, all fall short alike."""
+        needs = {name: slowness * self.needs.get(name, 0.0) for name in self.weights}
+        if (left := self.allowance.seconds_left or 0.0) < (needed := sum(needs.values())):
+            return {name: need * left / needed for name, need in needs.items()}
+        weights = self.weights if any(self.weights.values()) else dict.fromkeys(list(self.weights)[:1], 1.0)
+        spare = (left - needed) / (sum(weights.values()) or 1)
+        return {name: need + spare * weights.get(name, 0) for name, need in needs.items()}
+
+    def begin(self, step: str) -> Allowance:
+        """Start a step, and give it its allowance."""
+        allowance = self.peek(step)
+        self.skip(step)
+        return allowance
+
+    def peek(self, step: str) -> Allowance:
+        """Give the allowance that a step would have if it began now. Whatever earlier stages left undone is dropped."""
+        order = [each.stage for each in STEPS.values()]
+        self.skip(*list(STEPS)[: order.index(stage := STEPS[step].stage)])
+        if stage != self.stage:
+            self.stage = stage
+            if stage in self.stages:
+                say(f"Stage {self.stages.index(stage) + 1} of {len(self.stages)}: {stage}.{self._standing}")
+        self.weights.setdefault(step, STEPS[step].weight)
+        seconds = None if self.allowance.deadline is None else self.seconds(self.slowness())[step]
+        return Allowance.starting_now(seconds, self.allowance.steps)
+
+    def announce(self) -> None:
+        """Print each stage's seconds, and from now on each stage as it begins."""
+        self.stages = tuple(dict.fromkeys(STEPS[name].stage for name in self.weights))
+        if self.allowance.deadline is not None:
+            seconds = self.seconds()
+            each = {stage: sum(seconds[n] for n in seconds if STEPS[n].stage == stage) for stage in self.stages}
+            say(f"Plan: {', '.join(f'{format_seconds(spent)} for {stage}' for stage, spent in each.items())}.")
+
+    def report_progress(self) -> str:
+        return f"Still {self.stage}.{self._standing}"
+
+    @property
+    def _standing(self) -> str:
+        left = "" if (seconds := self.allowance.seconds_left) is None else f" {format_seconds(seconds)} left in all."
+        return left + ("" if self.best_score is None else f" Best validation score so far: {self.best_score:.3f}.")

@@ -1,0 +1,299 @@
+"""A job for a task: its rows, its teacher and the model under the right head, checked before any long work."""
+
+import math
+from contextlib import suppress
+from dataclasses import replace
+
+from tokenizers import Tokenizer
+
+from tinysearch.architectures import Pooling
+from tinysearch.architectures.grid import PAPER_SPACES
+from tinysearch.dataset.class_names import read_classes
+from tinysearch.dataset.lots import KeptApart
+from tinysearch.dataset.reading import Dataset
+from tinysearch.errors import InputError, counted, first_few
+from tinysearch.model import hub
+from tinysearch.model.checkpoint import task_export
+from tinysearch.model.encoder import Encoder
+from tinysearch.model.pretrained import Pretrained, can_teach, trained_tasks
+from tinysearch.model.repository import public_name
+from tinysearch.model.sentence import is_embedder, read_embedder, saved_class
+from tinysearch.model.tokenizer import backend_of, load_tokenizer
+from tinysearch.problem.definition import announce, define_problem
+from tinysearch.problem.entailment import ZeroShot
+from tinysearch.problem.few_labels import has_few_labels, with_text_to_teach
+from tinysearch.problem.loading import load_trained
+from tinysearch.problem.networks import OwnNetwork
+from tinysearch.problem.records import Problem, Rows
+from tinysearch.problem.rows import (
+    DataConfig,
+    characters_in,
+    cut_to,
+    gather_rows,
+    part_read,
+    read_training_file,
+    with_altered_rows,
+    with_class_names,
+    with_enough_validation,
+)
+from tinysearch.problem.teachers import Trained
+from tinysearch.profiling.lengths import TextLengths
+from tinysearch.progress import say, warn
+from tinysearch.supernet.job import JobConfig, StudentConfig, TaskJob, as_it_starts, describe_student, load_start
+from tinysearch.supernet.records import Student, Supernet
+from tinysearch.table import sample_of
+from tinysearch.tasks import TASKS, Fit, Task, task_for, unknown_names
+from tinysearch.teacher.catalogue import reading_fault
+from tinysearch.teacher.roles import Roles, assign_roles, choose_teacher
+from tinysearch.tokenization import cutting_at, encode, report_cut, within_positions
+from tinysearch.training.accelerator import Accelerator
+from tinysearch.workdir import Workdir, fingerprint
+
+# Up to this many characters are tokenised to learn the rows' lengths. That takes about a second.
+_COUNTED_CHARACTERS = 1_000_000
+
+
+def prepare_task_job(config: JobConfig, workdir: Workdir | None = None, earlier: Supernet | None = None) -> TaskJob:
+    """With no `workdir` it is plain fine-tuning of --model. Few labels are treated as in the `earlier` job."""
+    dataset, roles, classes = _read_and_assign(config, workdir, None if earlier else config.time)
+    kind, model, teacher = TASKS[dataset.task], roles.model, roles.teacher
+    pretrained, own_tokenizer = load_start(model)
+    pretrained = replace(pretrained, encoder=as_it_starts(pretrained.encoder, config.student))
+    accelerator = Accelerator.choose(config.trainer.accelerator, pretrained.encoder.architecture.hidden)
+    has_head = teacher != model or _has_usable_head(roles, dataset, config.student)
+    max_length = _max_length(kind, teacher if has_head else None, pretrained, config.student)
+    is_other = teacher != model or (has_head and config.student.init == "random")
+    if teacher != model:
+        hub.report_unread(teacher)
+    trained = (
+        _trained(roles, dataset, config, max_length, accelerator, None if is_other else pretrained)
+        if has_head
+        else None
+    )
+    is_cut = trained and not is_other and isinstance(trained.network, OwnNetwork)
+    tokenizer = cutting_at(trained.tokenizer if trained and is_cut else backend_of(own_tokenizer), max_length)
+    for name, reader in {model: tokenizer, teacher: trained.tokenizer if trained else tokenizer}.items():
+        if not roles.chosen and (fault := reading_fault(public_name(name), reader, dataset.examples.texts)):
+            warn(fault)
+
+    is_few = not has_head and _has_few_labels(dataset, config, workdir, earlier)
+    rows = _unseen_split(roles, dataset, config.data, list(classes), validates=not is_few)
+    rows = with_class_names(rows, classes) if classes and not (has_head or dataset.examples.chances) else rows
+    part = part_read(tokenizer, in_windows=kind.reads_tokens or config.task.long_text == "max")
+    rows = (
+        with_text_to_teach(rows, config.data, tokenizer, part) if is_few else with_altered_rows(rows, config.data, part)
+    )
+    problem, rows = define_problem(dataset, rows, trained, config.task, must_teach=is_other)
+    problem = replace(problem, has_few_labels=is_few, is_test_given=config.data.test is not None)
+    problem = problem if trained else _keeping_sigmoid(problem, model, rows, config.student)
+    task, fit = task_for(problem.task_spec), problem.teacher.fit if problem.teacher else None
+    if rows.train.labels and not (config.student.new_head or classes):
+        _require_every_class(config.student.model, task)
+    if fit is None:
+        _allow_new_head(trained, teacher, is_other, rows, config)
+    # A model that only its library can run still teaches, and its own encoder is the student.
+    is_other = is_other or bool(fit and not is_cut)
+    if is_few and "pooling" not in config.student.given:
+        pooling = earlier.student_shape.spec.head.pooling if earlier else _frozen_pooling(roles, config.student)
+        config = replace(config, student=replace(config.student, pooling=pooling))
+    encoder = _export_to_tune(pretrained, model, task, config.student) if fit is None else None
+    encoder = encoder or _encoder(pretrained, trained, None if is_other else fit, task, config)
+    announce(problem, rows)
+
+    student = describe_student(
+        problem, model, own_tokenizer, encoder, max_length, from_random=config.student.init == "random"
+    )
+    student = replace(_with_lengths(student, tokenizer, rows, part), is_teacher=bool(fit) and not is_other)
+    rows = with_enough_validation(rows, tokenizer, task)
+    sorts = not pretrained.is_supernet and config.student.space_name not in PAPER_SPACES
+    origins = [
+        *map(hub.revision, (model, teacher)),
+        not student.is_teacher,
+        sorts,
+        *(trained.departures if trained else ()),
+    ]
+    key = student.key(origins, *rows.key_inputs, config.task.label_map, config.data.seed)
+    other = trained.teacher(task, fit) if is_other and trained and fit else None
+    return TaskJob(config, key, student, encoder.to(accelerator.device), tokenizer, accelerator, rows, sorts, other)
+
+
+def _read_and_assign(
+    config: JobConfig, workdir: Workdir | None, seconds: float | None
+) -> tuple[Dataset, Roles, dict[str, str]]:
+    if config.data.data is None:
+        raise InputError("Training needs --data, as in --data train.csv.")
+    model, teacher, classes = config.student.model, config.student.teacher, read_classes(config.data.classes)
+    named = teacher or model
+    dataset = read_training_file(config.data, hints := trained_tasks(named) if named else (), classes)
+    is_unlabelled = dataset.columns.label is None and not classes and dataset.task not in hints
+    if is_unlabelled and (config.data.task is None or TASKS[dataset.task].has_labels):
+        raise _nothing_to_learn(config, named)
+    if named:
+        return dataset, assign_roles(model, teacher, dataset, {} if dataset.examples.chances else classes), classes
+    assert workdir
+    roles = choose_teacher(dataset, seconds, config.trainer.accelerator, workdir)
+    return dataset, roles, classes
+
+
+def _unseen_split(roles: Roles, dataset: Dataset, config: DataConfig, classes: list[str], *, validates: bool) -> Rows:
+    """Gather the rows, with test rows that no export which the job learns from has seen."""
+    manifests = {name: export.manifest for name in (roles.model, roles.teacher) if (export := task_export(name))}
+    # An export's record says nothing of texts in other columns.
+    exports = {
+        name: each.kept_apart if each.columns.text == dataset.columns.text else KeptApart()
+        for name, each in manifests.items()
+    }
+    # With no labels, the teacher's answers are the truth on every row, whether or not it learnt that row.
+    is_exempt = dataset.examples.labels is None and exports.pop(roles.teacher, None) is not None
+    rows = gather_rows(dataset, config, classes, exports, validates=validates)
+    # The student still inherits what that teacher learnt, so it can vouch for no row to a later job.
+    return replace(rows, kept_apart=KeptApart()) if is_exempt else rows
+
+
+def _require_every_class(model: str | None, task: Task) -> None:
+    export = task_export(model) if model else None
+    classes = export.manifest.goal.classes if export and export.manifest.goal.task == task.name else ()
+    if lost := unknown_names(task.spec.classes, classes):
+        raise InputError(
+            f"No training row has the export's classes {first_few(lost)}, so the new model would lose them. "
+            "Add rows for them, or give --new-head to learn only the classes of these rows."
+        )
+
+
+def _trained(
+    roles: Roles,
+    dataset: Dataset,
+    config: JobConfig,
+    max_length: int,
+    accelerator: Accelerator,
+    loaded: Pretrained | None,
+) -> Trained:
+    texts, claims = dataset.examples.texts, list(roles.hypotheses.values())
+    texts = [(row[0], claims[0]) for row in texts] if claims else texts
+    texts = texts if TASKS[dataset.task].has_labels else [row[-1:] for row in texts]
+    prefixes = [each for each in (config.task.query_prefix, config.task.passage_prefix) if each]
+    trained = load_trained(roles.teacher, dataset.task, max_length, accelerator, loaded, texts=texts, prefixes=prefixes)
+    return ZeroShot.of(trained, roles.hypotheses) if claims else trained
+
+
+def _has_few_labels(dataset: Dataset, config: JobConfig, workdir: Workdir | None, earlier: Supernet | None) -> bool:
+    if config.data.classes and dataset.examples.labels is None:
+        return True
+    if earlier:
+        return earlier.problem.has_few_labels
+    holds_out = workdir is None or config.steps
+    is_plain = config.task.long_text == "cut" and config.student.init != "random"
+    return not holds_out and is_plain and has_few_labels(dataset)
+
+
+def _frozen_pooling(roles: Roles, config: StudentConfig) -> Pooling:
+    """What a sentence embedder was trained to give. transformers' classifiers can only read the first token."""
+    if config.space == "stock" or "hf" in config.format:
+        return "first"
+    with suppress(InputError):
+        if is_embedder(roles.model):
+            return read_embedder(roles.model).pooling
+    if config.model and roles.new_head:
+        warn(f"{roles.model} is no sentence embedder, so class names will mean little to it. Leave out --model.")
+    return "mean" if roles.new_head else "first"
+
+
+def _keeping_sigmoid(problem: Problem, name: str, rows: Rows, config: StudentConfig) -> Problem:
+    """An export that learns on keeps the scale of its scores, where the labels allow that."""
+    export, spec = task_export(name), problem.task_spec
+    if not (export and export.manifest.goal.sigmoid and export.manifest.goal.task == spec.task) or config.new_head:
+        return problem
+    if TASKS[spec.task].rescales_teacher and not all(0 <= float(label) <= 1 for label in rows.train.labels or ()):
+        return problem
+    return replace(problem, task_spec=replace(spec, sigmoid=True), key=fingerprint(problem.key, "sigmoid"))
+
+
+def _export_to_tune(pretrained: Pretrained, name: str, task: Task, config: StudentConfig) -> Encoder | None:
+    """An export for the same task learns on from its own head."""
+    export = task_export(name)
+    if export is None or export.manifest.goal.task != task.name or config.new_head or config.teacher:
+        return None
+    say("The export learns on from these rows.")
+    return pretrained.with_classes(task.spec.classes)
+
+
+def _max_length(kind: type[Task], teacher: str | None, pretrained: Pretrained, config: StudentConfig) -> int:
+    """An embedder reads as much as in its own library, and no trained model reads more."""
+    usual = kind.usual_length
+    if teacher and kind.output == "embedding" and is_embedder(teacher):
+        usual = read_embedder(teacher).max_length or _tokenizers_limit(teacher) or usual
+    elif teacher and can_teach(teacher, kind.name):
+        stated = read_embedder(teacher).max_length if saved_class(teacher, expected=False) else None
+        usual = min(usual, stated or _tokenizers_limit(teacher) or usual)
+    length = config.max_length if "max_length" in config.given else usual
+    return within_positions("max_length", length, pretrained.encoder.spec.backbone.positions, config.given)
+
+
+def _tokenizers_limit(name: str) -> int | None:
+    """transformers writes a huge number where there is none."""
+    limit = load_tokenizer(name).model_max_length if hub.load_config(name).model_type else None
+    return int(limit) if limit and limit < 2**31 else None
+
+
+def _with_lengths(student: Student, tokenizer: Tokenizer, rows: Rows, part: slice) -> Student:
+    """Record the rows' lengths and how many are cut. For a large file, both are estimated from a sample."""
+    task, texts = task_for(student.problem.task_spec), rows.train.texts + rows.valid.texts + rows.test.texts
+    if student.problem.has_few_labels:
+        texts = rows.real_texts + rows.test.texts
+    sample, caveat = texts, ""
+    if characters_in(texts) > _COUNTED_CHARACTERS:
+        sample = cut_to(sample_of(texts), part)
+        sample = sample[: math.ceil(len(sample) * _COUNTED_CHARACTERS / characters_in(sample))]
+    if len(sample) < len(texts):
+        caveat = f"That count is estimated from {counted(len(sample), 'row')}. "
+    windows = encode(tokenizer, task, sample, counts_cut=True).windows
+    rows_cut = round(windows.rows_cut * len(texts) / len(sample))
+    other_cure = "" if task.spec.windows or task.output == "embedding" else ", or give --long-text max,"
+    report_cut(rows_cut, len(texts), student.max_length, f"{caveat}Raise --max-length{other_cure} to read more.")
+    return replace(student, rows_cut=rows_cut, lengths=TextLengths().reading(windows).lengths)
+
+
+def _has_usable_head(roles: Roles, dataset: Dataset, config: StudentConfig) -> bool:
+    kind = TASKS[dataset.task]
+    if kind.output != "embedding":
+        # New labels are for an export to learn, and not only to be matched with.
+        is_set_aside = config.new_head or roles.new_head or (task_export(roles.model) and dataset.examples.labels)
+        return not is_set_aside and can_teach(roles.model, kind.name)
+    if not (task_export(roles.model) or is_embedder(roles.model)):
+        warn("The model is no sentence-transformers one, so its vector is taken to be the mean of its tokens.")
+    return True
+
+
+def _allow_new_head(trained: Trained | None, name: str, is_other: bool, rows: Rows, config: JobConfig) -> None:
+    """Refuse, or say why, where the model's own head does not serve."""
+    unsuited = f"The outputs of {name!r} ({first_few(trained.classes)}) do not match the labels" if trained else ""
+    if is_other or (trained and (config.task.label_map or not rows.train.labels)):
+        raise InputError(f"{unsuited}. Give a class for each label with --label-map, or a model that suits them.")
+    if not rows.train.labels:
+        raise _nothing_to_learn(config, name)
+    if trained:
+        warn(f"{unsuited}, so it gets a new head.")
+
+
+def _nothing_to_learn(config: JobConfig, name: str | None) -> InputError:
+    untrained = f", and {name!r} has no trained head for this task" if name else ""
+    return InputError(
+        f"{config.data.data} has no labels{untrained}, so there is nothing to learn from. Name the labels with "
+        "--label, or give --classes, a fine-tuned --teacher, --task embedding or --objective mlm."
+    )
+
+
+def _encoder(
+    pretrained: Pretrained, trained: Trained | None, fit: Fit | None, task: Task, config: JobConfig
+) -> Encoder:
+    """Under its own head if that has a `fit`, or else under a new one."""
+    if trained and fit and isinstance(trained.network, OwnNetwork):
+        return trained.network.fitted(fit).encoder
+    if config.task.label_map and not (trained or config.student.new_head or task.spec.renamed):
+        raise InputError(f"--label-map has nothing to match: {config.student.model!r} has no classes. Leave it out.")
+    head = task.new_head(config.student.pooling)
+    if trained and head.output == "embedding":
+        wanted = trained.network.head
+        pooling = config.student.pooling if "pooling" in config.student.given else "mean"
+        head = replace(head, outputs=wanted.outputs, unit_length=wanted.unit_length, pooling=pooling)
+    return pretrained.with_new_head(head, task.spec.centre)
