@@ -12,6 +12,7 @@ from tinysearch.errors import InputError
 ArchitectureJson: TypeAlias = str | dict[str, Any]
 
 MAX_LAYERS = 256
+_FEWEST_TOKENS = 4
 _SHORT_FORM = re.compile(r"-".join([r"([0-9]{1,6})"] * 5))
 _LAYER_KEYS = ("source", "heads", "head_size", "ffn")
 
@@ -30,14 +31,20 @@ class Layer:
 
 @dataclass(frozen=True)
 class Architecture:
-    """A hidden width and a stack of layers. With none, a head reads the pooled embeddings."""
+    """A hidden width and a stack of layers. With none, a head reads the pooled embeddings.
+
+    With a `length`, it reads only that many tokens of a longer text: the first ones, and the special one at the end.
+    """
 
     hidden: int
     layers: tuple[Layer, ...]
+    length: int | None = None
 
     def __post_init__(self) -> None:
         if self.hidden < 1:
             raise InputError(f"An architecture's hidden width must be 1 or more, not {self.hidden}.")
+        if self.length is not None and self.length < _FEWEST_TOKENS:
+            raise InputError(f"An architecture's length must be {_FEWEST_TOKENS} tokens or more, not {self.length}.")
         if self.layers and not any(layer.mixer for layer in self.layers):
             raise InputError("An architecture needs at least one layer with attention heads.")
         sources = [layer.source for layer in self.layers]
@@ -56,12 +63,13 @@ class Architecture:
 
     @classmethod
     def from_json(cls, value: object) -> "Architecture":
-        """Read `layers-hidden-ffn-heads-qkv`, or an object with `hidden` and `layers`."""
+        """Read `layers-hidden-ffn-heads-qkv`, or an object with `hidden`, `layers` and perhaps `length`."""
         if isinstance(value, str) and (match := _SHORT_FORM.fullmatch(value.strip())):
             return cls.uniform(*map(int, match.groups()))
-        if isinstance(value, dict) and set(value) == {"hidden", "layers"} and isinstance(value["layers"], list):
+        if isinstance(value, dict) and {*value} - {"length"} == {"hidden", "layers"} and type(value["layers"]) is list:
             layers = tuple(_read_layer(layer, f"layers[{index}]") for index, layer in enumerate(value["layers"]))
-            return cls(read_count(value["hidden"], "hidden"), layers)
+            length = read_count(value["length"], "length") if "length" in value else None
+            return cls(read_count(value["hidden"], "hidden"), layers, length)
         raise InputError(
             f"{str(value)[:80]!r} is not an architecture. Write layers-hidden-ffn-heads-qkv, such as "
             '4-384-1024-6-384, or {"hidden": 384, "layers": [{"source": 0, "heads": 6, "head_size": 64, '
@@ -76,16 +84,18 @@ class Architecture:
         """The short form where it says everything, otherwise an object."""
         first = self.layers[0] if self.layers else Layer(0, None, 0)
         alike = tuple(Layer(source, first.mixer, first.ffn) for source in range(len(self.layers)))
-        if first.mixer and first.mixer.is_standard and self.layers == alike:
+        if first.mixer and first.mixer.is_standard and self.layers == alike and not self.length:
             return f"{len(alike)}-{self.hidden}-{first.ffn}-{first.mixer.heads}-{first.mixer.width}"
-        return {"hidden": self.hidden, "layers": [layer.to_json() for layer in self.layers]}
+        written = {"hidden": self.hidden, "layers": [layer.to_json() for layer in self.layers]}
+        return written | {"length": self.length} if self.length else written
 
     def __str__(self) -> str:
         """For people: each layer as source:heads x head size/FFN."""
         if isinstance(written := self.to_json(), str):
             return written
         layers = (f"{layer.source}:{layer.mixer or '-'}/{layer.ffn or '-'}" for layer in self.layers)
-        return f"{self.hidden} wide, " + (" ".join(layers) or "no layers")
+        reading = f", {self.length} tokens" if self.length else ""
+        return f"{self.hidden} wide, {' '.join(layers) or 'no layers'}{reading}"
 
     @property
     def written(self) -> str:

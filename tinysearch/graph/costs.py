@@ -27,7 +27,8 @@ EVOLVED_KINDS = frozenset(kind.name for kind in EVOLVED_MIXERS)
 def cost_terms(spec: ModelSpec, architecture: Architecture, precision: str, serving: Serving) -> Terms:
     """The amounts of work in one run of the graph."""
     terms: Terms = defaultdict(float)
-    hidden, tokens = architecture.hidden, serving.batch * serving.seq_len
+    seq_len = min(serving.seq_len, architecture.length or serving.seq_len)
+    hidden, tokens = architecture.hidden, serving.batch * seq_len
 
     def add(kind: str, **amounts: float) -> None:
         for name, amount in amounts.items():
@@ -52,7 +53,7 @@ def cost_terms(spec: ModelSpec, architecture: Architecture, precision: str, serv
     for layer in architecture.layers:
         if mixer := layer.mixer:
             first_only = head.pooling == "first" and layer is architecture.last_mixing_layer
-            length = min(serving.seq_len, mixer.reach) if first_only and mixer.reach else serving.seq_len
+            length = min(seq_len, mixer.reach) if first_only and mixer.reach else seq_len
             every_token, kind = not first_only, mixer.name
             if mixer.is_standard:
                 kind = ("first-token" if first_only else kind) + positions

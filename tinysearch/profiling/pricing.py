@@ -27,6 +27,8 @@ class Profile:
 
     def __init__(self, path: Path, table: LookupTable) -> None:
         self.path, self.table = path, table
+        # The settings that prices are for.
+        self.serving = table.serving
         self._predictors: dict[tuple[Precision, bool], Predictor] = {}
         self._errors: dict[tuple[Precision, bool], FitErrors] = {}
         self._networks: dict[Precision, MlpPredictor] = {}
@@ -51,7 +53,7 @@ class Profile:
         return tuple(precision for precision in PRECISIONS if timed.count(precision) >= FEWEST_PROBES // 2)
 
     def terms(self, spec: ModelSpec, architecture: Architecture, precision: Precision) -> Terms:
-        return cost_terms(spec, architecture, precision, self.table.serving)
+        return cost_terms(spec, architecture, precision, self.serving)
 
     def unpriced_kinds(self, spec: ModelSpec, architecture: Architecture, precision: Precision) -> set[str]:
         return self.table.unpriced_kinds(precision, self.terms(spec, architecture, precision))

@@ -25,7 +25,7 @@ class Target:
 
     @property
     def serving(self) -> Serving:
-        return self.profile.table.serving
+        return self.profile.serving
 
     def margin(self, precision: Precision, evolved: bool = False) -> float:
         """From a prediction to a promise. Where nothing can be measured, the predictor's own error is added."""
