@@ -54,7 +54,15 @@ class Contest:
     def run(self) -> dict[str, Any]:
         """The result of our one command."""
         budgets = ",".join(map(self._latency, self.rules.speedups))
-        flags = ("--model", self.rules.model, *data_flags(self.data_dir, self.name), "--latency", budgets)
+        flags = (
+            "--model",
+            self.rules.model,
+            *data_flags(self.data_dir, self.name),
+            "--latency",
+            budgets,
+            "--seq-len",
+            128,
+        )
         folders = ("--workdir", self._workdir, "--out", self.store.folder / f"{self.name}-exports")
         return dict(self.once("run", command, "run", *flags, "--time", f"{self.rules.minutes}m", *folders))
 

@@ -148,7 +148,7 @@ class Sst2(Contest):
         return {"the start": self.unchanged, "evolve": self.evolved}
 
     def start(self) -> Any:
-        flags = ("--model", SST2_TEACHER, *data_flags(self.data_dir, self.name), "--latency", "5ms")
+        flags = ("--model", SST2_TEACHER, *data_flags(self.data_dir, self.name), "--latency", "5ms", "--seq-len", 128)
         places = ("--workdir", self.workdir, "--out", self.store.folder / "sst2-start")
         return self.once("run", "run", *flags, *places, "--time", f"{TRAIN_SECONDS + EVOLVE_SECONDS}s")
 

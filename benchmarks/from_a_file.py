@@ -48,8 +48,8 @@ class Jobs:
             csv.writer(file).writerows([header, *rows])
         return path
 
-    def budget(self, speedup: int) -> tuple[str, str]:
-        return "--latency", f"{self.store.once('BERT-base', bert_base_ms) / speedup:.3g}ms"
+    def budget(self, speedup: int) -> tuple[str, ...]:
+        return "--latency", f"{self.store.once('BERT-base', bert_base_ms) / speedup:.3g}ms", "--seq-len", "128"
 
     def run(self, name: str, *flags: object) -> dict[str, Any]:
         folders = "--workdir", self.store.folder / f"{name}-work", "--out", self.store.folder / name
@@ -83,7 +83,18 @@ class Jobs:
             for draw in range(self.draws):
                 data = self.write(f"sentences-{draw}", random.Random(draw).sample(whole, SENTENCES))
                 flags = "--data", data, "--test", self.data_dir / "sst2/dev.tsv", "--model", MULTILINGUAL
-                yield self.run(f"{job}-{draw}", *flags, "--latency", "10ms", "--max-size", "30MB", "--time", "12m")
+                yield self.run(
+                    f"{job}-{draw}",
+                    *flags,
+                    "--seq-len",
+                    128,
+                    "--latency",
+                    "10ms",
+                    "--max-size",
+                    "30MB",
+                    "--time",
+                    "12m",
+                )
         else:
             files = data_flags(self.data_dir, job.lower())
             yield self.run(job, *files, *self.budget(12), "--time", "10m")

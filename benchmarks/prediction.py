@@ -1,32 +1,28 @@
-"""How well a default profile predicts unseen architectures, beside a FLOPs line and AutoTinyBERT's MLP."""
+"""How well one profile predicts unseen architectures at each length, beside a FLOPs line and AutoTinyBERT's MLP."""
 
 import itertools
 import random
-import statistics
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from harness import Store, command, make_parser, print_table
 from tinysearch.architectures import Architecture, Attention, Head, Layer, ModelSpec, Precision, Recipe, Space
 from tinysearch.architectures.backbone import PRECISIONS
 from tinysearch.architectures.space import log_uniform
+from tinysearch.errors import flag
 from tinysearch.graph.costs import multiply_adds
 from tinysearch.profiling.mlp import MlpPredictor
 from tinysearch.profiling.pricing import Profile
+from tinysearch.profiling.probes import Probe
 from tinysearch.profiling.profiler import Profiler
 from tinysearch.study.unscored import BERT_BASE
 from tinysearch.workdir import Workdir
 from tinysearch_latency import Device, FitErrors, Predictor, Serving, Terms
 
-RANGE_MS = (0.5, 100.0)
-SERVINGS = [Serving("cpu", *each) for each in itertools.product((1, 2), (1, 8), (128, 32))]
-SHALLOW = Serving(batch=2, seq_len=80)
-RERANKER, RERANKER_TIME = Serving(batch=32, seq_len=256), "60s"
+# The latencies to which shapes are sized, at each length, for one row on one thread.
+RANGES_MS = {8: (0.1, 10.0), 32: (0.2, 30.0), 128: (0.5, 60.0), 512: (3.0, 100.0)}
 COLUMNS = ("Timed again", "Ours", "FLOPs line", "MLP")
-
-
-def flags(serving: Serving) -> tuple[object, ...]:
-    return "--threads", serving.threads, "--batch", serving.batch, "--seq-len", serving.seq_len
 
 
 def unseen(
@@ -59,14 +55,19 @@ def flops_line(profile: Profile, precision: Precision) -> Callable[[Terms], floa
 
 
 def measure(
-    workdir: Path, serving: Serving, precision: Precision, count: int, range_ms: tuple[float, float] | None
+    workdir: Path, serving: Serving, precision: Precision, count: int, is_shallow: bool
 ) -> dict[str, list[float]]:
-    """Each shape is timed in two separate passes, in turns with the reference graph. No range means shallow."""
+    """Each shape is timed in two separate passes, in turns with the reference graph."""
     with Device(serving) as device:
         profiler, rng = Profiler(Workdir(workdir), device), random.Random(f"{serving} {precision}")
         profile = Profile.read(profiler.profile.path)
-        shapes = [unseen(profile, precision, rng, range_ms) if range_ms else shallow(at, rng) for at in range(count)]
-        passes = [[profiler.entry(*each, precision) for each in shapes] for _ in range(2)]
+        profile.serving = serving
+        least_ms, most_ms = (serving.batch * ms for ms in RANGES_MS[serving.seq_len])
+        shapes = [
+            shallow(at, rng) if is_shallow else unseen(profile, precision, rng, (least_ms, most_ms))
+            for at in range(count)
+        ]
+        passes = [[profiler.entry(Probe(*each, serving.seq_len), precision) for each in shapes] for _ in range(2)]
     first, again = ([each.ms * profile.table.usual_reference_ms / each.reference_ms for each in one] for one in passes)
     line, network = flops_line(profile, precision), MlpPredictor(profile.probes(), precision)
     return {
@@ -86,35 +87,28 @@ def cells(runs: list[dict[str, list[float]]]) -> list[str]:
 
 def main() -> None:
     parser = make_parser(__doc__, "prediction", needs_data=False)
-    parser.add_argument("--shapes", type=int, default=8, help="for each precision and set of serving settings")
-    parser.add_argument("--shallow", action="store_true", help="only shapes of one layer or none")
+    parser.add_argument("--shapes", type=int, default=6, help="for each precision, length and kind of shape")
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--batch", type=int, default=1)
+    parser.add_argument("--seq-len", type=int, default=128, help="where the survey puts the most probes")
+    parser.add_argument("--probes", type=int, default=64, help="for each precision; 12 is a brief survey")
     arguments = parser.parse_args()
-    store, workdir = Store(arguments.out), arguments.out / "work"
+    names = ("threads", "batch", "seq_len", "probes")
+    flags = [word for name in names for word in (flag(name), getattr(arguments, name))]
+    store, name = Store(arguments.out), "-".join(map(str, flags[1::2]))
+    workdir, serving = arguments.out / f"work-{name}", Serving("cpu", arguments.threads, arguments.batch)
+    made = store.once(f"profile {name}", command, "profile", "--workdir", workdir, *flags)
 
-    def run(
-        serving: Serving, count: int, range_ms: tuple[float, float] | None, *more: str
-    ) -> tuple[float, list[dict[str, list[float]]]]:
-        made = store.once(f"profile {serving}", command, "profile", "--workdir", workdir, *flags(serving), *more)
-        return made["seconds"], [
-            store.once(f"{serving} {each}", measure, workdir, serving, each, count, range_ms) for each in PRECISIONS
-        ]
-
-    headers = ("Threads", "Batch", "Tokens", "Profile", "Shapes", *COLUMNS)
-    print("\nMean error, and in brackets the share within 10%.")
-    if arguments.shallow:
-        seconds, runs = run(SHALLOW, 2 * arguments.shapes, None)
-        print_table(headers, [(*flags(SHALLOW)[1::2], f"{seconds:.0f}s", *cells(runs))])
-        return
-    results = {serving: run(serving, arguments.shapes, RANGE_MS) for serving in SERVINGS}
-    rows = [(*flags(serving)[1::2], f"{seconds:.0f}s", *cells(runs)) for serving, (seconds, runs) in results.items()]
-    mean_seconds = statistics.fmean(seconds for seconds, _ in results.values())
-    for index, precision in enumerate(PRECISIONS):
-        rows.append(
-            (f"all, {precision}", "", "", f"{mean_seconds:.0f}s", *cells([runs[index] for _, runs in results.values()]))
-        )
-    seconds, runs = run(RERANKER, 4, (100.0, 1000.0), "--time", RERANKER_TIME)
-    rows.append((*flags(RERANKER)[1::2], f"{seconds:.0f}s of {RERANKER_TIME}", *cells(runs)))
-    print_table(headers, rows)
+    rows = []
+    for kind, is_shallow in (("2 to 12 layers", False), ("one layer or none", True)):
+        runs = {}
+        for seq_len, precision in itertools.product(RANGES_MS, PRECISIONS):
+            settings = workdir, replace(serving, seq_len=seq_len), precision, arguments.shapes, is_shallow
+            runs[seq_len, precision] = store.once(f"{name} {kind} {seq_len} {precision}", measure, *settings)
+        rows += [(kind, each, "both", *cells([runs[each, one] for one in PRECISIONS])) for each in RANGES_MS]
+        rows += [(kind, "all", each, *cells([runs[one, each] for one in RANGES_MS])) for each in PRECISIONS]
+    print(f"\nOne profile, made in {made['seconds']:.0f}s. Mean error, and in brackets the share within 10%.")
+    print_table(("Shape", "Tokens", "Precision", "Shapes", *COLUMNS), rows)
 
 
 if __name__ == "__main__":

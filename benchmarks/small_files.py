@@ -32,7 +32,9 @@ def main() -> None:
     if not arguments.workdirs:
         flags = ("--model", SST2_TEACHER, *data_flags(arguments.data_dir, "sst2"), "--time", "15m")
         places = ("--workdir", arguments.out / "work", "--out", arguments.out / "export")
-        result = store.once("5MB", command, "run", *flags, *places, "--latency", "10ms", "--max-size", "5MB")
+        result = store.once(
+            "5MB", command, "run", *flags, *places, "--seq-len", 128, "--latency", "10ms", "--max-size", "5MB"
+        )
         print(f"{result['arch']}, from {result['student']}, in {result['seconds']:.0f} seconds.")
         rows.append(row("SST-2 in 5 MB", result))
     print_table(("Job", "Layers", "Word bits", "Size", "Test score", "Latency"), rows)

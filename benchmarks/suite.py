@@ -170,11 +170,14 @@ def show_requests(requests: Mapping[str, float] | None) -> str:
     return " / ".join(f"{requests[each]:.2f}" for each in ("mean", "median", "p95")) if requests else "not timed"
 
 
-def our_cells(ours: Record) -> dict[str, str]:
-    cells = {"Score (95% interval)": ours["failure"], "Request, ms": "", "Wall time": "", "Silence": "", "Memory": ""}
+def our_cells(ours: Record, budget: str) -> dict[str, str]:
+    cells = {"Score (95% interval)": ours["failure"]}
+    cells |= dict.fromkeys(("Request, ms", "Budget used", "Wall time", "Silence", "Memory"), "")
     if "score" in ours:
         cells["Score (95% interval)"] = "{:.3f} ({:.3f} to {:.3f})".format(ours["score"], *ours["interval"])
         cells["Request, ms"] = show_requests(ours["requests"])
+        shares = (ours["requests"][each] / 1000 / seconds_in(budget) for each in ("p95", "quiet_p95"))
+        cells["Budget used"] = "{:.0%} ({:.0%} at the quietest)".format(*shares)
     if "seconds" in ours:
         cells["Wall time"], cells["Silence"] = f"{ours['seconds']:.0f} s", f"{ours['silence_seconds']:.0f} s"
         cells["Memory"] = f"{ours['peak_bytes'] / 1e9:.1f} GB"
@@ -224,7 +227,9 @@ def report(
         if current:
             ours = current.result(file)
             leads[file.name] = lead = lead_over(rivals, file, ours)
-            row |= our_cells(ours) | rival_cells(rivals) | {"Lead": "" if lead is None else f"{100 * lead:+.1f}"}
+            row |= (
+                our_cells(ours, budget) | rival_cells(rivals) | {"Lead": "" if lead is None else f"{100 * lead:+.1f}"}
+            )
             if earlier:
                 row[f"Against {earlier.name}"] = show_change(ours, earlier.result(file))
             if ours.get("error"):

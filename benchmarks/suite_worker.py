@@ -17,7 +17,7 @@ import numpy as np
 
 from suite_files import FILES, Answer, File, Row, entity, shuffle_key
 
-TIMED_TEXTS, WARM_UP_TEXTS = 300, 20
+TIMED_TEXTS, WARM_UP_TEXTS, PASSES = 300, 20, 5
 
 
 def scored(file: File, rows: Sequence[Row], answers: Sequence[Answer]) -> dict[str, Any]:
@@ -30,12 +30,17 @@ def timed(request: Callable[[tuple[str, ...]], object], rows: Sequence[Row]) -> 
     ordered = sorted((row.texts for row in rows), key=shuffle_key)
     for texts in ordered[-WARM_UP_TEXTS:]:
         request(texts)
-    times = []
-    for texts in ordered[:TIMED_TEXTS]:
+
+    def ms(texts: tuple[str, ...]) -> float:
         started = time.perf_counter()
         request(texts)
-        times.append(1000 * (time.perf_counter() - started))
-    return {"mean": float(np.mean(times)), "median": float(np.median(times)), "p95": float(np.percentile(times, 95))}
+        return 1000 * (time.perf_counter() - started)
+
+    # As in a budget, a text's time is its median over several passes. Its least shows a shared machine at its quietest.
+    passes = [list(map(ms, ordered[:TIMED_TEXTS])) for _ in range(PASSES)]
+    times, quiet = np.median(passes, axis=0), float(np.percentile(np.min(passes, axis=0), 95))
+    median, high = np.percentile(times, (50, 95)).tolist()
+    return {"mean": float(np.mean(times)), "median": median, "p95": high, "quiet_p95": quiet}
 
 
 def as_answer(file: File, row: Row, prediction: Any) -> Answer:

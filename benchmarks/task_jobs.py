@@ -139,7 +139,17 @@ def main() -> None:
         flags = ("--model", model, "--data", train, *(("--test", test) if test else ()))
         folders = ("--workdir", out / f"{name}-work", "--out", out / name)
         result = store.once(
-            name, command, "run", *flags, *folders, "--speedup", speedup, "--time", arguments.time or time
+            name,
+            command,
+            "run",
+            *flags,
+            *folders,
+            "--seq-len",
+            128,
+            "--speedup",
+            speedup,
+            "--time",
+            arguments.time or time,
         )
         scores = {result["metric"]: (result["score"], result["teacher_score"])}
         if result["task"] == "embedding":

@@ -206,7 +206,8 @@ def shorten_timings(patch):
         "study.finalists._TIMING",
         "study.budget._TEACHER",
         "profiling.benchmark.TIMING",
-        "exporting.checks.TIMING",
+        "study.limits._TIMING",
+        "pipeline.judging._TIMING",
         "exporting.requests.",
     ):
         patch.setattr(f"tinysearch.{name}_SECONDS", 0.02)

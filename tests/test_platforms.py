@@ -87,7 +87,7 @@ onnxruntime.InferenceSession("model.onnx", options)
 
 
 def test_an_export_with_8_bit_weights_states_their_zero_points_and_can_be_retrained(workdir, reviews, monkeypatch):
-    monkeypatch.setattr("tinysearch.exporting.checks.disagreement", lambda *_: None)
+    monkeypatch.setattr("tinysearch.study.limits.disagreement", lambda *_: None)
     monkeypatch.setattr(Dialect, "suiting", lambda *_, **__: Dialect(weight_bits=8))
     tinysearch.export(workdir=workdir, precision="int8", out="out")
     nodes = onnx.load("out/model.onnx").graph.node

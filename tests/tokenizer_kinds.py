@@ -2,7 +2,7 @@
 
 import random
 
-from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, trainers
+from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
 
 KINDS = ["cased", "uncased", "bytes", "unigram"]
 KNOWN = [
@@ -45,13 +45,26 @@ def trained(kind):
     return tokenizer
 
 
-def awkward_texts(seed):
-    rng = random.Random(seed)
-    each = (
-        "".join(rng.choice(KNOWN + STRANGE) + rng.choice(SPACES) for _ in range(rng.randrange(6))) for _ in range(300)
+def with_specials(tokenizer):
+    tokenizer.add_special_tokens(["[CLS]", "[SEP]"])
+    tokenizer.post_processor = processors.TemplateProcessing(
+        single="[CLS] $A [SEP]",
+        pair="[CLS] $A [SEP] $B:1 [SEP]:1",
+        special_tokens=[(name, tokenizer.token_to_id(name)) for name in ("[CLS]", "[SEP]")],
     )
-    return [text[rng.randrange(3) :] for text in each]
+    return tokenizer
 
 
-def visible(text, offsets):
-    return [(end - len(shown), end) if (shown := text[start:end].lstrip()) else None for start, end in offsets]
+def long_rows(seed):
+    """Single texts and pairs, from empty to long: awkward, mostly ASCII, without spaces, and mostly spaces."""
+    rng = random.Random(seed)
+    plain = ["the", "The", "film", "FILMthe", "don't", "(12.5%)", "t" * 120] * 5 + ["café", "the\x00film", "\x0b"]
+    styles = [(KNOWN + STRANGE + ["[SEP]"], SPACES), (plain, SPACES[:6]), (KNOWN, [""]), (KNOWN, [" ", " " * 70])]
+    texts = [
+        "".join(rng.choice(words) + rng.choice(spaces) for _ in range(count))
+        for words, spaces in styles
+        for count in (0, 3, 12, 30, 60, 200)
+    ]
+    # The library takes very long to cut a pair of long texts.
+    pairs = [tuple(text[:300] for text in rng.choices(texts, k=2)) for _ in range(20)]
+    return [(text,) for text in texts] + pairs

@@ -3,8 +3,7 @@
 A verb's code is imported only when it is called, so that light verbs never load torch.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence, Sized
 from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -100,7 +99,9 @@ def bench(folder: opt.PathName | None = None, **options: Unpack[opt.BenchOptions
 
 def eval(folder: opt.PathName, **options: Unpack[opt.EvalOptions]) -> results.EvalResult:
     """Score an export on a labelled file, or compare it with another model on any file."""
-    with _reading(options, opt.EvalOptions, superseded=("out", "overwrite")) as settings:
+    with TemporaryDirectory() as scratch:
+        superseded = ("out", "overwrite")
+        settings = _settings(options, opt.EvalOptions, remember=False, superseded=superseded, scratch=scratch)
         from tinysearch.verbs.eval import eval
 
         return eval(Path(folder).expanduser(), settings)
@@ -114,7 +115,8 @@ def predict(
     """Run an export on texts, or on a file's rows. A model of pairs takes texts two at a time."""
     has_texts = isinstance(texts, str) or not isinstance(texts, Sized) or len(texts) > 0
     superseded = ("out", "overwrite", *["data"] * (has_texts and texts is not None))
-    with _reading(options, opt.PredictOptions, superseded=superseded) as settings:
+    with TemporaryDirectory() as scratch:
+        settings = _settings(options, opt.PredictOptions, remember=False, superseded=superseded, scratch=scratch)
         from tinysearch.verbs.predict import predict
 
         return predict(Path(folder).expanduser(), texts if has_texts else None, settings)
@@ -146,31 +148,20 @@ def load(folder: opt.PathName, *, backend: Literal["onnx", "torch"] = "onnx", de
 
 
 def _settings(
-    options: Mapping[str, Any], kind: type, *, remember: bool = True, superseded: Sequence[str] = ()
+    options: Mapping[str, Any], kind: type, *, remember: bool = True, superseded: Sequence[str] = (), scratch: str = ""
 ) -> Settings:
+    """Resolve a verb's options. Rows that are no file yet go to the workdir, or as test rows to a `scratch` folder."""
+
     def locate(name: str, source: object, workdir: Path) -> Path:
         from tinysearch.config.sources import as_file
 
+        if scratch:
+            return as_file(source, Path(scratch), split="test", typed=kind is opt.PredictOptions)
         return as_file(source, Workdir(workdir).inputs, split=_SPLITS.get(name, "train"))
 
     return resolve_settings(
         options, frozenset(kind.__annotations__), remember=remember, superseded=superseded, locate=locate
     )
-
-
-@contextmanager
-def _reading(options: Mapping[str, Any], kind: type, *, superseded: Sequence[str] = ()) -> Iterator[Settings]:
-    """For verbs that leave nothing in a workdir."""
-    from tinysearch.config.sources import as_file
-
-    with TemporaryDirectory() as scratch:
-
-        def locate(name: str, source: object, workdir: Path) -> Path:
-            return as_file(source, Path(scratch), split="test", typed=kind is opt.PredictOptions)
-
-        yield resolve_settings(
-            options, frozenset(kind.__annotations__), remember=False, superseded=superseded, locate=locate
-        )
 
 
 def _work(

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any, TypeAlias, TypeVar
+from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 
 from pydantic import PlainSerializer, PlainValidator
 
 from tinysearch.architectures import Architecture, Precision
-from tinysearch.errors import InputError
+from tinysearch.architectures.architecture import NO_ENCODER
+from tinysearch.errors import InputError, counted
 from tinysearch.tasks import AnyPrediction, Cutoff
 from tinysearch_latency import DeviceInfo, FitErrors, Serving
 
@@ -78,9 +79,35 @@ class ProfileResult(Result):
     results: tuple["ProfileResult", ...] = ()
 
 
+Percentile: TypeAlias = float | Literal["mean"]
+
+
+@dataclass(frozen=True)
+class Request:
+    """The request that a budget is held for: the one at this `percentile` of the validation texts.
+
+    Up to `max_length` of its tokens are read. It `runs` the graph so often, and takes `outside_ms` for all the rest.
+    """
+
+    percentile: Percentile
+    max_length: int
+    runs: float
+    outside_ms: float
+
+    def ms(self, graph_ms: float, margin: float = 1.0) -> float:
+        """Give its whole time. The `margin` is for the rest, where `graph_ms` has one already."""
+        return self.runs * graph_ms + margin * self.outside_ms
+
+    def __str__(self) -> str:
+        return "the mean request" if self.percentile == "mean" else f"a request at percentile {self.percentile:g}"
+
+
 @dataclass(frozen=True)
 class Latency:
-    """A model on one device. If that was absent, nothing is measured, and `margin` is the room kept for error."""
+    """A model on one device. If that was absent, nothing is measured, and `margin` is the room kept for error.
+
+    `predicted_ms` and `measured_ms` are the graph's. With a `request`, the budget limits `request_ms` instead.
+    """
 
     name: str
     device: DeviceInfo
@@ -89,6 +116,8 @@ class Latency:
     predicted_ms: float | None
     measured_ms: float | None
     margin: float | None
+    request: Request | None = None
+    request_ms: float | None = None
 
 
 @dataclass(frozen=True)
@@ -153,6 +182,9 @@ class SearchResult(Result):
     student: str | None = None
     supernet: str | None = None
     race: tuple[Entrant, ...] = ()
+    request_ms: float | None = None
+    # If room is kept for n-grams beside the winner: how many tokens they could read alone.
+    ngram_length: int | None = None
 
 
 @dataclass(frozen=True)
@@ -179,6 +211,28 @@ class Baseline:
     score: float
     interval: tuple[float, float]
     lead: tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Considered:
+    """A model that could have shipped. `ms` is the time that a budget limits, and `score` is on validation rows."""
+
+    name: str
+    arch: Arch
+    precision: Precision
+    ngrams: bool
+    ms: float | None
+    is_measured: bool
+    score: float | None
+    fits: bool
+    is_winner: bool = False
+
+    def __str__(self) -> str:
+        if self.arch == NO_ENCODER:
+            return self.name
+        layers = f"{counted(len(self.arch.layers), 'layer')}, {self.arch.matrix_weights / 1e6:.2g}M weights"
+        reading = f", reading {self.arch.length} tokens" if self.arch.length else ""
+        return f"{self.name} ({layers}{reading}){' with n-grams' if self.ngrams else ''}"
 
 
 @dataclass(frozen=True)
@@ -229,9 +283,12 @@ class ExportResult(Result):
     to_label: Path | None = None
     requests: RequestLatency | None = None
     teacher_requests: RequestLatency | None = None
-    # What `--seq-len auto` would buy, if the timed length is far above the texts'.
-    length_advice: str | None = None
     word_bits: int | None = None
+    request_ms: float | None = None
+    # How many tokens of a text it reads, and whether it has n-grams.
+    max_length: int | None = None
+    ngrams: bool = False
+    considered: tuple[Considered, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -38,16 +38,25 @@ class Device:
     def __exit__(self, *_: object) -> None:
         self._link.close()
 
-    def time(self, graph: Graph, seconds: float, *, min_runs: int = 4, reference: Graph | None = None) -> Timing:
-        """Run the graph for about `seconds`, on random token ids.
+    def time(
+        self,
+        graph: Graph,
+        seconds: float,
+        *,
+        min_runs: int = 4,
+        reference: Graph | None = None,
+        seq_len: int | None = None,
+    ) -> Timing:
+        """Run the graph for about `seconds`, on rows of `seq_len` random token ids, or as many as the device serves.
 
         A `reference` takes turns with it, at one fixed shape, which exposes the machine's drift.
         """
         if reference:
             self._load("reference", reference, batch=1, seq_len=128)
-        self._load("graph", graph)
-        runs = max(min_runs, self.serving.fewest_runs)
-        reply = self._ask({"do": "time", "seconds": seconds, "min_runs": runs, "paired": reference is not None})
+        seq_len, runs = seq_len or self.serving.seq_len, max(min_runs, self.serving.fewest_runs)
+        self._load("graph", graph, seq_len=seq_len)
+        paired = reference is not None
+        reply = self._ask({"do": "time", "seconds": seconds, "min_runs": runs, "paired": paired, "seq_len": seq_len})
         return Timing(tuple(reply["samples"]), tuple(reply["reference_samples"]))
 
     def outputs(self, graph: Graph, batches: Sequence[Mapping[str, list[Any]]]) -> list[Any]:

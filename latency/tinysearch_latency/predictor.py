@@ -13,6 +13,7 @@ _REWEIGHTINGS = 3
 # Probes that miss by more than this were probably disturbed, and count for less.
 _USUAL_ERROR = 0.04
 _RIDGE = 1e-3
+_SPREAD = 0.02
 
 
 @dataclass(frozen=True)
@@ -23,8 +24,11 @@ class Predictor:
     timed: dict[frozenset[tuple[str, float]], float]
 
     @classmethod
-    def fit(cls, timings: Timings) -> "Predictor":
-        """Minimise the relative error, since budgets span orders of magnitude."""
+    def fit(cls, timings: Timings, *, spread: bool = False) -> "Predictor":
+        """Minimise the relative error, since budgets span orders of magnitude.
+
+        With `spread`, a ridge penalty shares the time among terms that the timings cannot tell apart.
+        """
         # Imported here: scikit-learn takes a second to load, and serving never needs it.
         import numpy as np
         from sklearn.linear_model import LinearRegression
@@ -32,11 +36,12 @@ class Predictor:
         names = sorted({name for terms, _ in timings for name, amount in terms.items() if amount})
         per_ms = np.array([[terms.get(name, 0.0) / ms for name in names] for terms, ms in timings])
         scales = per_ms.max(axis=0)
-        features, ones = per_ms / scales, np.ones(len(timings))
-        model = LinearRegression(positive=True, fit_intercept=False).fit(features, ones)
+        penalty = np.sqrt(_SPREAD) * np.eye(len(names) if spread else 0, len(names))
+        features, wanted = np.vstack([per_ms / scales, penalty]), np.repeat([1.0, 0.0], [len(timings), len(penalty)])
+        model = LinearRegression(positive=True, fit_intercept=False).fit(features, wanted)
         for _ in range(_REWEIGHTINGS):
             trust = _USUAL_ERROR / np.maximum(np.abs(model.predict(features) - 1), _USUAL_ERROR)
-            model.fit(features, ones, sample_weight=trust)
+            model.fit(features, wanted, sample_weight=np.where(wanted, trust, 1.0))
         prices = dict(zip(names, (model.coef_ / scales).tolist(), strict=True))
         return cls(prices, {terms_key(terms): ms for terms, ms in timings})
 
@@ -71,11 +76,12 @@ class FitErrors:
         return cls(len(errors), sum(errors) / len(errors), max(errors), close / len(errors), max(overrun, 0.0))
 
 
-def cross_validate(timings: Timings) -> FitErrors:
+def cross_validate(timings: Timings, *, spread: bool = False) -> FitErrors:
     """Predict each probe from a fit that left it out."""
     predicted, timed = [], []
     for fold in range(min(_FOLDS, len(timings))):
-        predictor = Predictor.fit([timing for index, timing in enumerate(timings) if index % _FOLDS != fold])
+        others = [timing for index, timing in enumerate(timings) if index % _FOLDS != fold]
+        predictor = Predictor.fit(others, spread=spread)
         predicted += [predictor.predict(terms) for terms, _ in timings[fold::_FOLDS]]
         timed += [ms for _, ms in timings[fold::_FOLDS]]
     return FitErrors.between(predicted, timed)
@@ -85,7 +91,7 @@ def doubts(timings: Timings, untimed: Sequence[Terms]) -> list[float]:
     """How unsure a fit to `timings` is of each untimed shape: its leverage, which is high where no probe is like it."""
     import numpy as np
 
-    predictor = Predictor.fit(timings)
+    predictor = Predictor.fit(timings, spread=True)
     shapes = [*timings, *((terms, max(predictor.predict(terms), 1e-9)) for terms in untimed)]
     names = sorted({name for terms, _ in shapes for name, amount in terms.items() if amount})
     per_ms = np.array([[terms.get(name, 0.0) / ms for name in names] for terms, ms in shapes])

@@ -35,6 +35,8 @@ class LookupTable:
     """Timings from one device at one set of serving settings.
 
     `route` is a fingerprint of how the device was reached, since a container may be slower than its host.
+    If it `covers_lengths`, its probes are of many lengths, and `serving.seq_len` is only where its last survey put
+    the most. If not, it prices that length alone.
     """
 
     device: DeviceInfo
@@ -45,14 +47,22 @@ class LookupTable:
     references_ms: tuple[float, ...] = ()
     # The probes of a survey that has not ended. The next one carries on from them.
     pending: tuple[Entry, ...] = ()
+    covers_lengths: bool = False
 
     def __post_init__(self) -> None:
         if (self.entries and not self.references_ms) or not all(0 < ms < math.inf for ms in self.references_ms):
             raise ValueError("The reference timings are impossible.")
 
+    @property
+    def settings(self) -> str:
+        """The serving settings that its timings hold for, in words."""
+        return self.serving.with_length_as("all lengths") if self.covers_lengths else str(self.serving)
+
     def differences(self, other: "LookupTable") -> list[str]:
         """What keeps this table's timings from standing in for the other's."""
         ours, theirs = (asdict(table.device) | asdict(table.serving) for table in (self, other))
+        if self.covers_lengths:
+            del ours["seq_len"]
         named = [f"{name} {ours[name]} (now {theirs[name]})" for name in ours if ours[name] != theirs[name]]
         return named + ["another way of reaching the device"] * (self.route != other.route)
 

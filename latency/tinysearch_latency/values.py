@@ -28,9 +28,13 @@ class Serving:
         return 2 if self.percentile <= 50 else round(200 / max(100 - self.percentile, 1))
 
     def __str__(self) -> str:
+        return self.with_length_as(f"{self.seq_len} tokens")
+
+    def with_length_as(self, length: str) -> str:
+        """Describe these settings, with these words in place of their length."""
         statistic = "median" if self.percentile == 50 else f"p{self.percentile:g}"
         threads = "1 thread" if self.threads == 1 else f"{self.threads} threads"
-        return f"{self.device}, batch {self.batch}, {self.seq_len} tokens, {threads}, {statistic}"
+        return f"{self.device}, batch {self.batch}, {length}, {threads}, {statistic}"
 
 
 @dataclass(frozen=True)

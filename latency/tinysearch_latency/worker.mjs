@@ -122,12 +122,21 @@ class Loaded {
     const loaded = new Loaded();
     const externalData = request.missing.length ? invent(request.missing) : undefined;
     loaded.session = await ort.InferenceSession.create(model, { logSeverityLevel: 3, externalData });
-    const shape = [request.batch, request.seq_len];
-    loaded.inputs = Object.fromEntries(
-      loaded.session.inputMetadata.map(({ name, type }) => [name, tensor(type, input(name, request), shape)]),
-    );
-    await loaded.warmUp();
+    loaded.request = request;
+    await loaded.feed(request.seq_len);
     return loaded;
+  }
+
+  /** Makes inputs of this length, unless it has them, and warms up on them. */
+  async feed(length) {
+    if (length === this.length) return;
+    const [request, shape] = [{ ...this.request, seq_len: length }, [this.request.batch, length]];
+    this.length = 0;
+    this.inputs = Object.fromEntries(
+      this.session.inputMetadata.map(({ name, type }) => [name, tensor(type, input(name, request), shape)]),
+    );
+    await this.warmUp();
+    this.length = length;
   }
 
   /** V8 optimises the code that runs often, in the background. Only the speed that it settles on is to be timed. */
@@ -213,7 +222,8 @@ async function start({ sizes: [librarySize, glueSize], threads }, content) {
   return { onnxruntime: ort.env.versions.web };
 }
 
-async function time({ seconds, min_runs: minRuns, paired }) {
+async function time({ seconds, min_runs: minRuns, paired, seq_len: length }) {
+  await slots.get("graph").feed(length);
   const [samples, referenceSamples, rounds] = [[], [], Math.min(ROUNDS, minRuns)];
   for (let round = 0; round < rounds; round++) {
     waitForCompiler();

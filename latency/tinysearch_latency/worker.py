@@ -75,13 +75,21 @@ class _Loaded:
         self.session.disable_fallback()
         if provider not in self.session.get_providers():
             raise RuntimeError(f"{provider} did not start, so the CPU would stand in. Are its libraries installed?")
-        shape = (request["batch"], request["seq_len"])
+        self._request, self._replies, self._seq_len = request, replies, 0
+        self.feed(request["seq_len"])
+
+    def feed(self, seq_len: int) -> None:
+        """Make inputs of this length, unless it has them, and run once on them."""
+        if seq_len == self._seq_len:
+            return
+        rng, shape = np.random.default_rng(0), (self._request["batch"], seq_len)
+        self._seq_len = 0
         self._inputs = {
-            value.name: _input(value.name, shape, request["vocabulary"], rng).astype(_TYPES[value.type])
+            value.name: _input(value.name, shape, self._request["vocabulary"], rng).astype(_TYPES[value.type])
             for value in self.session.get_inputs()
         }
-        self._replies = replies
         self._run()
+        self._seq_len = seq_len
 
     def _run(self) -> float:
         self._replies.beat()
@@ -195,6 +203,7 @@ def _answer(request: dict[str, Any], model: Path, slots: dict[str, _Loaded], rep
     if request["do"] == "memory":
         kilobytes = _fields("/proc/self/status").get("VmHWM")
         return {"peak_bytes": int(kilobytes.split()[0]) * 1024 if kilobytes else None}
+    slots["graph"].feed(request["seq_len"])
     reference = slots["reference"] if request["paired"] else None
     return _time(slots["graph"], reference, request["seconds"], request["min_runs"])
 

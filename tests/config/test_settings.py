@@ -40,7 +40,7 @@ def test_flags_beat_the_file_which_beats_the_workdir_which_beats_defaults(tmp_pa
     Workdir(tmp_path / "tinysearch-run").remember({"threads": 2, "batch": 2, "seq_len": 2})
     (tmp_path / "my.yaml").write_text("batch: 3\nseq-len: 3\ntime: 1m\nlatency: [5ms, 1s]\n")
     settings = resolve(config="my.yaml", seq_len="4", steps=9)
-    assert (settings.percentile, settings.threads, settings.batch, settings.seq_len) == (50, 2, 3, 4)
+    assert (settings.percentile, settings.threads, settings.batch, settings.seq_len) == (None, 2, 3, 4)
     assert (settings.time, settings.steps, settings.latency) == (None, 9, ((5,), (1000,)))
     assert resolve(SearchOptions, config="my.yaml").time is None
     assert resolve(config="my.yaml", arch="s4").latency == ()

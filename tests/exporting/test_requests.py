@@ -1,19 +1,13 @@
-"""The latency of whole requests, and advice on the length that is timed."""
+"""The latency of whole requests."""
 
 import itertools
 import json
 import shutil
 from types import SimpleNamespace
 
-import numpy as np
-
 import tinysearch
-from support import call, random_encoder
-from tinysearch.architectures import Architecture, Backbone, ModelSpec
+from support import call
 from tinysearch.exporting import requests
-from tinysearch.exporting.requests import length_advice
-from tinysearch.graph.builder import build_graph
-from tinysearch.runtime.session import Runner
 from tinysearch.units import format_ms
 
 
@@ -32,28 +26,18 @@ def test_the_result_the_card_and_the_report_hold_both_models_requests(workdir, c
 
 def test_the_teacher_and_every_export_are_timed_on_the_same_texts(workdir, monkeypatch):
     shutil.rmtree(next(workdir.glob("supernets/*/exports")))
-    timed, real = [], requests._ms
+    timed, real = [], requests.ms_of
 
     def noting(call, *arguments):
         timed.extend(arguments[0] if len(arguments) == 1 else ())
         return real(call, *arguments)
 
-    monkeypatch.setattr(requests, "_ms", noting)
+    monkeypatch.setattr(requests, "ms_of", noting)
     # At first each look at this clock takes a second, so there is time for few texts. Later there is time for all.
     monkeypatch.setattr(requests, "_SECONDS", 4.5)
-    clock = itertools.chain(range(16), itertools.count(16, 1e-6))
+    clock = itertools.chain(range(6), itertools.count(6, 1e-6))
     monkeypatch.setattr(requests, "time", SimpleNamespace(perf_counter=clock.__next__))
     results = [tinysearch.export(workdir=workdir, arch=arch, out=arch) for arch in ("1-8-8-1-8", "1-4-4-1-4")]
     (count,) = {each.rows for result in results for each in (result.requests, result.teacher_requests)}
     assert count < results[0].rows
     assert timed == timed[:count] * 4
-
-
-def test_advice_comes_only_where_texts_are_far_shorter_than_the_timed_length(monkeypatch):
-    spec, shape = ModelSpec(Backbone(vocabulary=9)), Architecture.uniform(1, 16, 16, 1, 16)
-    runner = Runner(build_graph(spec, shape, random_encoder(spec, shape, 0).arrays(), "fp32").model)
-    # A clock by which each token takes a millisecond.
-    monkeypatch.setattr("tinysearch.exporting.requests._ms", lambda run, tokens, batch: np.sum(tokens.lengths))
-    advice = length_advice(runner, 128, 32, 5.0)
-    assert all(part in advice for part in ("at most 32", "4.0 times as fast", "--seq-len auto, 5 ms"))
-    assert length_advice(runner, 128, 70, 5.0) is None

@@ -15,7 +15,8 @@ import pytest
 import task_data
 import tinysearch
 from support import make_rows, save_embedder
-from tokenizer_kinds import KINDS, awkward_texts, trained, visible
+from tinysearch.runtime.tokenizer import SplitterV0
+from tokenizer_kinds import KINDS, long_rows, trained, with_specials
 
 pytestmark = pytest.mark.system
 
@@ -75,31 +76,37 @@ def block(text, language):
 
 @pytest.mark.parametrize("job", JOBS)
 def test_its_first_block_gives_exactly_what_load_gives(job, export_of, python_for):
-    model, versions = tinysearch.load(folder := export_of(job)), set()
+    model = tinysearch.load(folder := export_of(job))
     is_pair, code = job in ("ranking", "qa"), block((folder / "README.md").read_text(), "python")
     rows = [["was the film so", each] for each in TEXTS] + [TEXTS[::-3]] if is_pair else TEXTS
     example = ("the first text", "the second text") if is_pair else "your text here"
-    for python in {python_for(folder), python_for(export_of("classification"))}:
-        printed = subprocess.check_output([python, "-c", code + REPORT], cwd=folder, input=json.dumps(rows), text=True)
-        first, (version, answers) = printed.splitlines()[0], json.loads(printed.splitlines()[1])
-        assert first == str(model.predict([example])[0])
-        assert answers == json.loads(json.dumps(list(map(asdict, model.predict(rows)))))
-        versions.add(version[0])
-    assert versions == ({"0", "1"} if job in ("tagging", "qa") else {"1"})
+    command = [python_for(folder), "-c", code + REPORT]
+    printed = subprocess.check_output(command, cwd=folder, input=json.dumps(rows), text=True)
+    first, (version, answers) = printed.splitlines()[0], json.loads(printed.splitlines()[1])
+    assert first == str(model.predict([example])[0])
+    assert answers == json.loads(json.dumps(list(map(asdict, model.predict(rows)))))
+    assert version[0] == ("0" if job in ("tagging", "qa") else "1")
 
 
+@pytest.mark.parametrize("job", ["tagging", "qa"])
+def test_a_model_of_spans_refuses_tokenizers_1(job, export_of, python_for):
+    command = [python_for(export_of("classification")), "-c", "import tinysearch_runtime as it; it.load('.')"]
+    error = subprocess.run(command, cwd=export_of(job), capture_output=True, text=True, check=False).stderr
+    assert 'tokenizers 1.x does not say. Run `pip install "tokenizers<1"`.' in error
+
+
+@pytest.mark.parametrize("end", ["right", "left"])
 @pytest.mark.parametrize("kind", KINDS)
-def test_tokenizers_1_finds_the_same_tokens_in_the_same_places(kind, export_of, python_for):
+def test_tokenizers_1_finds_the_same_tokens(kind, end, export_of, python_for):
     code = """import json, sys; from tinysearch_runtime.tokenizer import splitter_of
-splitter, texts = splitter_of((given := json.load(sys.stdin))[0], 9), given[1]
-rows = splitter.uncut([(each,) for each in texts], with_offsets=True)
-print(json.dumps([type(splitter).__name__, [(each.ids.tolist(), each.offsets) for each in rows]]))"""
-    folder, tokenizer, texts = export_of("classification"), trained(kind), awkward_texts(kind)
-    given = json.dumps([tokenizer.to_str(), texts]).encode()
-    name, rows = json.loads(subprocess.check_output([python_for(folder), "-c", code], cwd=folder, input=given))
-    assert name == "SplitterV1"
-    for text, (ids, offsets), wanted in zip(texts, rows, tokenizer.encode_batch(texts), strict=True):
-        assert (ids, visible(text, offsets)) == (wanted.ids, visible(text, wanted.offsets)), text
+splitter = splitter_of((given := json.load(sys.stdin))[0], 24)
+read = splitter.tokens(list(map(tuple, given[1])))
+print(json.dumps([type(splitter).__name__, [each.tolist() for each in read.ids], read.second_starts.tolist()]))"""
+    folder, tokenizer, rows = export_of("classification"), with_specials(trained(kind)), long_rows(kind)
+    tokenizer.enable_truncation(24, direction=end)
+    given, wanted = json.dumps([tokenizer.to_str(), rows]).encode(), SplitterV0(tokenizer).tokens(rows)
+    found = json.loads(subprocess.check_output([python_for(folder), "-c", code], cwd=folder, input=given))
+    assert found == ["SplitterV1", [each.tolist() for each in wanted.ids], wanted.second_starts.tolist()]
 
 
 @pytest.mark.parametrize("source", ["card", "container"])

@@ -1,6 +1,7 @@
 """Hugging Face, the supernet, its extracted subnets and the ONNX graph all compute the same thing."""
 
 import random
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -14,6 +15,7 @@ from tinysearch.graph.builder import build_graph, build_probe, estimate_file_byt
 from tinysearch.graph.dialect import Dialect
 from tinysearch.runtime.session import Runner
 from tinysearch.supernet.ordering import order_by_importance
+from tinysearch.tokenization import Tokens
 
 LARGEST = Architecture.uniform(4, 48, 40, 4, 48)
 
@@ -45,6 +47,21 @@ def test_supernet_subnet_and_graph_agree_with_and_without_padding(seed):
     np.testing.assert_allclose(runner.run_all(tokens, batch_size=1), expected, atol=1e-4)
     alone = supernet.forward(as_tensors(tokens.batch(np.array([2]))), architecture)
     np.testing.assert_allclose(alone[0], expected[2], atol=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_shape_with_a_length_reads_what_a_tokenizer_would_leave_even_past_its_positions(seed):
+    supernet, architecture = random_model(seed)
+    whole, short = (supernet.extract(replace(architecture, length=length)) for length in (None, 8))
+    tokens = random_tokens([60, 1, 7, 8, 9], 50, seed)
+    tokens = replace(tokens, second_starts=tokens.lengths)
+    cut = Tokens([np.concatenate([ids[:-1][:7], ids[-1:]]) for ids in tokens.ids], tokens.lengths.clip(max=8))
+    expected, runner = whole.forward(as_tensors(cut.batch(np.arange(5)))).numpy(), Runner(graph_of(short, "fp32"))
+
+    np.testing.assert_allclose(short.forward(as_tensors(tokens.batch(np.arange(5)))), expected, atol=1e-4)
+    for batch_size in (1, 5):
+        np.testing.assert_allclose(runner.run_all(tokens, batch_size), expected, atol=1e-4)
+    assert Architecture.from_written(short.architecture.written) == short.architecture
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -69,9 +69,9 @@ def test_a_run_tells_its_plan_its_stages_and_its_verdict(plain_bert, reviews, ca
     flags = ["--latency", "50ms", "--trials", 2, "--probes", 12, "--no-augment", "--pooling", "mean", "--time", "50s"]
     status, out, err = call(capsys, "run", "--model", plain_bert, "--data", reviews, "--out", "my model", *flags)
     assert status == 0, err
-    assert re.search(r"Plan: \d+s for timing the device, .* for training the winner, \d+s for exporting\.", err)
-    assert re.findall(r"Stage (\d) of 5: .* left in all\.", err) == list("12345")
-    assert re.search(r"Stage 5 of 5: .* Best validation score so far: [01]\.\d{3}\.", err)
+    assert re.search(r"Plan: \d+s for making the teacher, .* for training the winner, \d+s for exporting\.", err)
+    assert re.findall(r"Stage (\d) of 4: .* left in all\.", err) == list("1234")
+    assert re.search(r"Stage 4 of 4: .* Best validation score so far: [01]\.\d{3}\.", err)
     assert re.search(r"my model (beats|cannot be told apart from) the best baseline, TF-IDF", out)
     assert "Next: tinysearch predict 'my model'" in out
 
@@ -80,7 +80,8 @@ def test_a_run_tells_its_plan_its_stages_and_its_verdict(plain_bert, reviews, ca
 def test_with_no_time_left_the_winner_still_trains_and_the_teacher_is_compared_on_a_sample(tuned_distilbert, reviews):
     # The classes come one after the other, so the leading rows would be no fair sample.
     test = write_csv(Path("test.csv"), sorted(make_rows(900, 3), key=lambda row: row[1]))
-    result = tinysearch.run(model=tuned_distilbert, data=reviews, test=test, time="2s", metric="macro_f1", **QUICK)
+    cut = QUICK | {"max_size": "100kB"}
+    result = tinysearch.run(model=tuned_distilbert, data=reviews, test=test, time="2s", metric="macro_f1", **cut)
     assert not re.search(r": 0 steps", tinysearch.status().stages["finetune"])
     assert re.search(r"the teacher was compared on \d{3} of the 900 test rows", " ".join(result.warnings))
     assert (result.rows, result.teacher_score > 0.9) == (900, True)

@@ -3,6 +3,7 @@
 import json
 import math
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -11,9 +12,10 @@ import tinysearch
 from support import edit_json
 from tinysearch.architectures import Architecture, ModelSpec
 from tinysearch.config.clock import Allowance
-from tinysearch.profiling.pricing import Profile
+from tinysearch.graph.costs import single_length_terms
+from tinysearch.profiling.pricing import Profile, profile_key
 from tinysearch.profiling.profiler import Profiler
-from tinysearch.workdir import Workdir
+from tinysearch.workdir import Workdir, write_record
 from tinysearch_latency import Device, Route, Serving
 
 SERVING = Serving(seq_len=4)
@@ -52,8 +54,58 @@ def test_other_settings_and_other_routes_are_timed_for_themselves(user_cache):
     first = covered("first")
     assert not shared_timings(covered("routed", via=("env",)), first)
     assert len(list(user_cache.glob("profiles/*"))) == 1
-    assert not shared_timings(covered("longer", serving=Serving(seq_len=5)), first)
+    assert not shared_timings(covered("batched", serving=Serving(batch=2, seq_len=4)), first)
     assert covered("second") == first
+
+
+def test_a_job_at_another_length_reuses_the_profile(user_cache):
+    first = covered("first")
+    assert covered("first", serving=Serving(seq_len=300)) == covered("second", serving=Serving(seq_len=9)) == first
+    assert len(list(user_cache.glob("profiles/*"))) == len(list(Path("first").glob("profiles/*"))) == 1
+
+
+@pytest.fixture
+def single(user_cache):
+    """The file in the workdir `old` that holds an earlier release's profile, of 4 tokens alone."""
+    covered("new")
+    shutil.rmtree(user_cache / "profiles")
+    table = Profile.read(next(Path("new").glob("profiles/*"))).table
+    entries = tuple(replace(each, terms=single_length_terms(each.terms)) for each in table.entries)
+    table = replace(table, entries=entries, covers_lengths=False)
+    path = Workdir(Path("old")).profile(profile_key(table))
+    write_record(path, table)
+    path.write_text(json.dumps({k: v for k, v in json.loads(path.read_text()).items() if k != "covers_lengths"}))
+    return path
+
+
+def test_a_profile_of_one_length_is_kept_shown_and_used_at_that_length(single):
+    before, entries = single.read_bytes(), Profile.read(single).table.entries
+    assert covered("old") == entries
+    assert not shared_timings(covered("old", serving=Serving(seq_len=9)), entries)
+    assert covered("old") == entries
+    shown = tinysearch.status(workdir="old").stages["profile"].splitlines()
+    assert sorted(line.split(", ")[-3] for line in shown) == ["4 tokens", "all lengths"]
+    tinysearch.profile(workdir="old", probes=12, seq_len=4, precision="int8")
+    assert not shared_timings(covered("old"), entries)
+    assert single.read_bytes() == before
+
+
+def test_a_profile_of_one_length_is_adopted_at_that_length_alone_and_gains_no_new_terms(single):
+    table, shape = Profile.read(single).table, Architecture.uniform(1, 8, 8, 1, 8)
+    with Device(Serving(seq_len=9)) as device:
+        assert not Profiler(Workdir(Path("other")), device).adopt(table, "old.json")
+    with Device(SERVING) as device:
+        profiler = Profiler(Workdir(Path("other")), device)
+        assert profiler.adopt(table, "old.json")
+        profiler.sharpen(ModelSpec(), [shape], "int8")
+    *kept, added = Profile.read(Path("other/profiles") / single.name).table.entries
+    assert (tuple(kept), added.terms) == (table.entries, single_length_terms(added.terms))
+
+
+def test_a_profile_of_one_length_that_lacks_a_precision_gives_way_to_one_of_all_lengths(single):
+    before = single.read_bytes()
+    assert {each.precision for each in covered("old", precisions=("int8", "fp32"))} == {"int8", "fp32"}
+    assert single.read_bytes() == before
 
 
 @pytest.mark.parametrize("fault", ["slower", "faster", "runtime", "newer", "cut short"])

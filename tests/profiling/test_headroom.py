@@ -22,7 +22,7 @@ def test_headroom_multiplies_the_margin_and_is_remembered(search):
     auto = search().devices[0].margin
     none, half = (search(headroom=each).devices[0].margin for each in ("0%", "50%"))
     assert 1 + half == pytest.approx(1.5 * (1 + none))
-    assert 0.04 <= none <= auto
+    assert 0 <= none < auto
     assert search().devices[0].margin == half
     assert "--headroom 50%" in tinysearch.report(workdir="task").path.read_text()
     assert search(headroom="auto").devices[0].margin == auto

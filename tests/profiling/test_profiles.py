@@ -4,7 +4,9 @@ import json
 import shlex
 import shutil
 import sys
+from collections import Counter
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -14,8 +16,13 @@ import transformers
 
 import tinysearch
 from support import call, make_rows, worker_with
+from tinysearch.architectures import Architecture, Backbone, ModelSpec
+from tinysearch.graph.builder import build_probe
+from tinysearch.graph.costs import TOKENS, cost_terms, multiply_adds
 from tinysearch.graph.dialect import Dialect
-from tinysearch_latency import DeviceInfo, LookupTable, Serving
+from tinysearch.profiling.pricing import Profile
+from tinysearch.profiling.probes import next_probe
+from tinysearch_latency import Device, DeviceInfo, Entry, GraphError, LookupTable, Serving
 from tinysearch_latency.predictor import cross_validate
 
 
@@ -33,6 +40,59 @@ def slow_profile(workdir, tmp_path):
 def test_work_that_no_probe_priced_is_not_taken_to_be_free():
     timings = [({"products": float(size)}, float(size)) for size in range(1, 12)]
     assert cross_validate([*timings, ({"pooling": 1.0}, 0.5)]).overrun == pytest.approx(0, abs=0.01)
+
+
+def test_a_loaded_graph_is_timed_at_any_length_that_it_can_read():
+    graph = build_probe(ModelSpec(Backbone(positions=12)), Architecture.uniform(1, 8, 8, 1, 8), "fp32")
+    with Device(Serving(seq_len=4)) as device:
+        assert device.time(graph, 0, seq_len=12).samples
+        with pytest.raises(GraphError):
+            device.time(graph, 0, seq_len=13)
+        assert device.time(graph, 0).samples
+
+
+def known_ms(terms):
+    """The time on a device that pays for each block, each weight that it reads, and each multiply-add."""
+    blocks = sum(amount for name, amount in terms.items() if name.endswith("/blocks"))
+    return 0.02 + 0.01 * blocks + terms.get("graph/length_weights", 0) / 1e7 + multiply_adds(terms) / 1e8
+
+
+def surveyed(seq_len, probes):
+    """Return the profile that a survey at this length would make of that device."""
+    serving, taken = Serving(seq_len=seq_len), []
+    for _ in range(probes):
+        probe = next_probe(ModelSpec(), serving, taken, most_ms=50)
+        terms = probe.terms("fp32", serving)
+        taken.append(Entry(probe.architecture.written, "fp32", terms, known_ms(terms), 1.0))
+    table = LookupTable(DeviceInfo("", (), ""), serving, "", tuple(taken), (1.0,), covers_lengths=True)
+    return Profile(Path("profile.json"), table)
+
+
+def test_one_profile_prices_every_length_that_it_has_reached():
+    profile, spec = surveyed(128, 64), ModelSpec()
+    for seq_len in (4, 8, 32, 200, 512):
+        profile.serving = replace(profile.serving, seq_len=seq_len)
+        for shape in (Architecture.uniform(2, 64, 128, 2, 64), Architecture.uniform(4, 384, 768, 6, 192)):
+            expected = known_ms(cost_terms(spec, shape, "fp32", profile.serving))
+            assert profile.predict(spec, shape, "fp32") == pytest.approx(expected, rel=0.05)
+    profile.serving = replace(profile.serving, seq_len=513)
+    assert profile.unpriced_kinds(spec, shape, "fp32") == {"over-512-token"}
+    assert profile.prices(spec, replace(shape, length=512), "fp32")
+    assert surveyed(1024, 12).prices(spec, shape, "fp32")
+
+
+def test_a_brief_survey_keeps_most_probes_at_its_own_length():
+    lengths = Counter(each.terms[TOKENS] for each in surveyed(20, 12).table.entries)
+    assert lengths == {20: 8, 8: 1, 32: 1, 128: 1, 512: 1}
+
+
+def test_the_margin_is_the_larger_of_five_percent_and_the_drift_unless_headroom_is_stated():
+    profile = surveyed(8, 1)
+    for slow_ms, margin in [(1.02, 1.05), (1.3, 1.3), (2.0, 1.4)]:
+        profile.table = replace(profile.table, references_ms=(1.0,) * 8 + (slow_ms,) * 2)
+        assert profile.margin() == pytest.approx(margin)
+    profile.headroom = 0.0
+    assert profile.margin() == 1
 
 
 def tight_budget(workdir, profile):
@@ -106,7 +166,7 @@ def test_a_profile_that_does_not_suit_is_refused_by_name(refused, workdir, slow_
         ([table], "damaged"),
         (table | {"entries": []}, "no finished timings"),
         (table | {"entries": without_ffn}, "ffn-gelu"),
-        (table | {"serving": table["serving"] | {"seq_len": 64}}, "at most 40"),
+        (table | {"serving": table["serving"] | {"seq_len": 64}, "covers_lengths": False}, "at most 40"),
     ]:
         slow_profile.write_text(json.dumps(content))
         refused(search, "pi4.json", phrase)
@@ -165,7 +225,8 @@ def test_the_serving_settings_reach_every_timing(workdir, tmp_path):
     )
     serving = {"threads": 2, "batch": 3, "seq_len": 30, "percentile": 75, "via": worker_with(tmp_path, spy)}
     tinysearch.search(workdir=workdir, latency="900ms", trials=1, probes=12, precision="int8", **serving)
-    assert set((tmp_path / "seen").read_text().splitlines()) == {"2 3 30", "2 1 128"}
+    surveyed = {f"2 3 {seq_len}" for seq_len in (8, 30, 32, 128, 512)}
+    assert set((tmp_path / "seen").read_text().splitlines()) == {*surveyed, "2 1 128"}
     (tmp_path / "seen").unlink()
     result = tinysearch.export(workdir=workdir)
     assert "2 3 30" in (tmp_path / "seen").read_text().splitlines()

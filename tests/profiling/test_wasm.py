@@ -56,6 +56,9 @@ def test_threads_batches_and_every_output_through_a_shell(runtime, tmp_path, mon
             graph = build_graph(spec, shape, random_encoder(spec, shape, 0).arrays(), "int8", Dialect(weight_bits=8))
             assert disagreement(graph, tokens, device) is None
         assert np.all(np.array(device.time(graph, 0, min_runs=5).samples[:5]) > 0)
+        with pytest.raises(GraphError):
+            device.time(graph, 0, seq_len=13)
+        assert device.time(graph, 0, seq_len=5).samples
 
 
 @pytest.mark.system

@@ -14,7 +14,7 @@ import tinysearch
 from support import call, make_rows, save_checkpoint, save_embedder
 from tinysearch.architectures import Architecture
 from tinysearch.study import entrants, race
-from tinysearch.study.race import Race, Round, expected_loss, judging_rows, needs_race
+from tinysearch.study.race import Race, Round, expected_loss, needs_race, unflattering_rows
 from tinysearch.supernet.loaded import TaskSupernet
 from tinysearch.supernet.records import Supernet
 from tinysearch.teacher.catalogue import choose_starts
@@ -60,7 +60,7 @@ def test_another_start_wins_and_ships(lead, plain_bert, layers, monkeypatch, cap
     tuned = tinysearch.finetune(steps=30)
     assert tuned.inherited_score == pytest.approx(found.score)
     status, out, _ = call(capsys, "export", "--out", "out")
-    assert (status, "The race, best first" in out) == (0, True)
+    assert (status, "which lost the race" in out) == (0, True)
     assert [each.label for each in tinysearch.load("out").predict(["so great superb", "so dull awful"])] == ["1", "0"]
     assert plain_bert.name in Path("out/README.md").read_text()
     assert tinysearch.bench("out").measured_ms > 0
@@ -132,12 +132,12 @@ def test_listed_starts_that_are_not_cached_are_left_out_and_named_ones_refused(l
     refused(["search", "--latency", "50ms", "--students", "a/b", "--space", "stock"], "--space and --students")
 
 
-@pytest.mark.parametrize(("seconds_each", "count"), [(1500, 0), (900, 2), (600, 3)])
+@pytest.mark.parametrize(("seconds_each", "count"), [(4000, 0), (2500, 2), (1700, 3)])
 def test_only_as_many_enter_as_have_time_to_train(lead, plain_bert, monkeypatch, seconds_each, count):
     monkeypatch.setattr(race, "needs_race", lambda *_: True)
     monkeypatch.setattr(entrants, "choose_starts", lambda _, texts: choose_starts([str(plain_bert)], texts))
     monkeypatch.setattr(entrants, "_FEWEST_SECONDS", seconds_each)
-    assert len(tinysearch.run(time="100m", out="out", **QUICK).race) == count
+    assert len(tinysearch.search(time="100m", **QUICK).race) == count
 
 
 def test_unless_named_starts_race_only_against_a_deep_cut_that_trails(lead):
@@ -152,12 +152,12 @@ def test_unless_named_starts_race_only_against_a_deep_cut_that_trails(lead):
 
 def test_a_teacher_that_knows_the_validation_rows_is_judged_on_others(lead, monkeypatch):
     assert lead.teacher_score("valid") == 1
-    altered = judging_rows(lead)
+    altered = unflattering_rows(lead)
     assert not {*altered.rows.valid.texts} & {*lead.rows.valid.texts}
     assert len(altered.outputs["valid"]) == len(altered.rows.valid) > 20
 
     monkeypatch.setattr("tinysearch.supernet.loaded._MEMORISED", 2)
-    labelled = judging_rows(lead)
+    labelled = unflattering_rows(lead)
     assert (labelled.rows.valid, len(labelled.outputs["valid"])) == (lead.rows.valid, 0)
 
 

@@ -3,7 +3,6 @@
 import itertools
 import math
 import random
-from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -12,11 +11,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tinysearch import Architecture, BudgetError
+from tinysearch import Architecture
 from tinysearch.architectures import Backbone, Head, ModelSpec, Space
 from tinysearch.architectures.grid import space_named
 from tinysearch.config.clock import Allowance
-from tinysearch.exporting.checks import time_within
 from tinysearch.graph.costs import cost_terms, multiply_adds
 from tinysearch.papers.evolution.resizing import Resizer
 from tinysearch.profiling.pricing import Profile
@@ -25,6 +23,7 @@ from tinysearch.profiling.profiler import Profiler
 from tinysearch.profiling.targets import Fleet, Target
 from tinysearch.study.budget import Budget, PricedSpace
 from tinysearch.study.finalists import Timer
+from tinysearch.study.limits import time_within
 from tinysearch.study.storage import Database
 from tinysearch.study.trials import Study
 from tinysearch.workdir import Workdir
@@ -194,7 +193,7 @@ def test_a_finalist_is_resized_until_it_measures_within_the_budget(priced, error
     class WrongByAFactor(Timer):
         def measure(self, architecture, precision):
             ms = error * true_ms(architecture)
-            return replace(priced.price(architecture, precision), measured_ms=ms), (1.04 * ms,)
+            return replace(priced.price(architecture, precision), measured_ms=ms), (1.05 * ms,)
 
     found = WrongByAFactor(priced).confirm(SPACE.usual_recipe, "int8", Budget("", 10))
     assert 8 < found.measured_ms <= 10
@@ -210,10 +209,10 @@ def test_a_finalist_still_fills_the_budget_where_corrections_overshoot(priced):
 
 
 def test_the_margin_covers_the_machines_slow_spells(profile):
-    assert profile.margin() == pytest.approx(1.04)
+    assert profile.margin() == pytest.approx(1.05)
     profile.table = replace(profile.table, references_ms=(1.0,) * 8 + (1.3,) * 2)
-    assert profile.margin() == pytest.approx(1.04 * 1.3)
-    assert profile.margin(reference_ms=1.3) == pytest.approx(1.04)
+    assert profile.margin() == pytest.approx(1.3)
+    assert profile.margin(reference_ms=1.3) == pytest.approx(1.05)
 
 
 @pytest.mark.parametrize(("slow_reference_ms", "passes"), [(1.4, True), (1.0, False)])
@@ -223,16 +222,16 @@ def test_an_export_waits_out_a_slow_spell_only_if_the_reference_shows_it(profile
         profiler = Profiler(Workdir(Path("work")), device)
         # A slow spell cannot be had on demand, so its timings are scripted.
         profiler.profile, profiler.time = profile, lambda *_, **__: next(timings)
-        with nullcontext() if passes else pytest.raises(BudgetError, match="13 ms"):
-            assert time_within(10, None, profiler).samples == (9,)
+        timing, ms = time_within(10, None, profiler, float, Allowance())
+    assert (timing.samples == (9,), ms) == (passes, 9 if passes else 13)
 
 
 def test_an_absent_devices_margin_grows_with_the_predictors_error(profile):
     exact = Target("", profile).margin("int8")
     profile.add(replace(entry, ms=1.3 * entry.ms) for entry in profile.table.entries[::10])
-    assert exact == pytest.approx(1.04, abs=0.02)
-    assert Target("", profile).margin("int8") == pytest.approx(1.04 * 1.3, rel=0.05)
-    assert Target("", profile, profiler="live").margin("int8") == pytest.approx(1.04)
+    assert exact == pytest.approx(1.05, abs=0.02)
+    assert Target("", profile).margin("int8") == pytest.approx(1.05 * 1.3, rel=0.05)
+    assert Target("", profile, profiler="live").margin("int8") == pytest.approx(1.05)
 
 
 def test_the_device_with_the_tightest_budget_sets_the_size(priced):
@@ -280,7 +279,7 @@ def test_probes_shrink_to_the_time_that_is_left():
     taken = []
     for _ in range(16):
         probe = next_probe(SPEC, serving, taken, most_ms=60)
-        terms = cost_terms(probe.spec, probe.architecture, "fp32", serving)
+        terms = probe.terms("fp32", serving)
         taken.append(Entry("", "fp32", terms, 0.01 + multiply_adds(terms) / 1e8, 1.0))
     assert 30 < max(entry.ms for entry in taken) < 120
 

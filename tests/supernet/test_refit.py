@@ -24,7 +24,7 @@ from tinysearch.supernet.calibration import calibrate, error_curves, task_rows
 from tinysearch.supernet.job import JobConfig
 from tinysearch.supernet.refit import refit, regress
 from tinysearch.tasks import Examples
-from tinysearch.teacher.probe import fit_probe, read_frozen, tune_last_layer
+from tinysearch.teacher.probe import fit_probe
 from tinysearch.tokenization import cutting_at, tokenize
 from tinysearch.training.accelerator import Accelerator
 from tinysearch.training.history import Check, History
@@ -142,32 +142,6 @@ def test_a_solved_head_needs_no_steps(reviews):
     job = prepare_task_job(resolve_settings(options, frozenset(options)).select(JobConfig))
     trainer, shape = job.trainer(), job.encoder.architecture
     before = trainer.assess(job.encoder, shape)
-    left = fit_probe(job.encoder, read_frozen(job.encoder, trainer, Allowance()))
+    fit_probe(job.encoder, trainer, Allowance())
     after = trainer.assess(job.encoder, shape)
     assert before.score < 0.7 < 0.95 < after.score
-    assert left == pytest.approx(after.loss / before.loss, rel=0.05)
-
-
-def first_token_job(family, reviews):
-    options = {"model": save_checkpoint(Path("plain"), family, head=False), "data": reviews, "token_budget": 256}
-    return prepare_task_job(resolve_settings(options, frozenset(options)).select(JobConfig))
-
-
-@pytest.mark.parametrize("family", FAMILIES)
-def test_the_last_layer_learns_from_stored_states_as_from_the_whole_model(family, reviews):
-    job = first_token_job(family, reviews)
-    trainer, shape = job.trainer(), job.encoder.architecture
-    frozen, before = read_frozen(job.encoder, trainer, Allowance()), job.encoder.extract(shape).weights
-    history = tune_last_layer(job.encoder, frozen, Allowance())
-    assert history.best.loss < 0.8 * history.checks[0].loss
-    assert trainer.assess(job.encoder, shape).loss == pytest.approx(history.best.loss, abs=0.01)
-    changed = {name.partition("/")[0] for name, each in before.items() if not each.equal(job.encoder.weights[name])}
-    assert changed - {"final"} == {str(shape.layers[-1].source), "head"}
-
-
-def test_a_solved_head_stands_if_the_last_layer_does_no_better(reviews):
-    job = first_token_job("bert", reviews)
-    fit_probe(job.encoder, frozen := read_frozen(job.encoder, job.trainer(), Allowance()))
-    before = job.encoder.extract(job.encoder.architecture).weights
-    assert tune_last_layer(job.encoder, frozen, Allowance(steps=1)).steps == 0
-    assert all(each.equal(job.encoder.weights[name]) for name, each in before.items())

@@ -195,7 +195,7 @@ def test_a_speedup_becomes_a_budget_and_the_study_is_kept(capsys, workdir):
     )
     assert code == 0
     assert "Accuracy-latency front" in out
-    assert "batch 1, 40 tokens, 1 thread, median" in out
+    assert "for the mean request" in out
     journal = next(workdir.rglob("0.01x-*.journal"))
     storage = optuna.storages.JournalStorage(optuna.storages.journal.JournalFileBackend(str(journal)))
     trial = optuna.load_study(study_name="0.01x", storage=storage).trials[0]
@@ -300,7 +300,7 @@ def test_the_fastest_model_ships_inherited_weights_if_further_training_strays(ca
     weights = load_file(path)
     save_file(weights | {"head/out": -weights["head/out"]}, path)
     result = tinysearch.export(workdir=workdir)
-    assert "with inherited weights" in capsys.readouterr().err
+    assert "Exporting inherited" in capsys.readouterr().err
     assert result.arch == found.arch
     assert result.score > 0.7
 

@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 import tinysearch
 from support import edit_json, make_rows, make_tokenizer, worker_with, write_csv
 from tinysearch import InputError, TinysearchError
+from tinysearch.runtime.tokenizer import SplitterV0
 from tinysearch.tokenization import cutting_at, tokenize
 from tinysearch.workdir import Workdir
 from tinysearch.workdir.export_folder import remove_export
@@ -106,18 +107,12 @@ def test_a_huge_text_gives_the_tokens_of_all_of_it(parts, end):
     assert tokenize(tokenizer, [(text,)]).ids[0].tolist() == tokenizer.encode(text).ids
 
 
-def test_only_the_start_of_a_huge_text_reaches_the_tokenizer():
-    class Watched:
-        def __getattr__(self, name):
-            return getattr(real, name)
-
-        def encode_batch_fast(self, rows):
-            seen.extend(map(len, rows))
-            return real.encode_batch_fast(rows)
-
-    real, seen = cutting_at(make_tokenizer().backend_tokenizer, 16), []
-    assert tokenize(Watched(), [("great film " * 10**6,)]).lengths.tolist() == [16]
-    assert max(seen) <= 20_000
+def test_only_the_start_of_a_huge_text_reaches_the_tokenizer(monkeypatch):
+    real, seen = SplitterV0._ids, []
+    monkeypatch.setattr(SplitterV0, "_ids", lambda self, texts: seen.extend(map(len, texts)) or real(self, texts))
+    tokenizer = cutting_at(make_tokenizer().backend_tokenizer, 16)
+    assert tokenize(tokenizer, [("great film " * 10**6,)]).lengths.tolist() == [16]
+    assert max(seen) <= 500
 
 
 def test_int8_in_batches_is_warned_of(workdir, capsys):

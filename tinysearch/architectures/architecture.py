@@ -93,6 +93,8 @@ class Architecture:
         """For people: each layer as source:heads x head size/FFN."""
         if isinstance(written := self.to_json(), str):
             return written
+        if self == NO_ENCODER:
+            return "no encoder"
         layers = (f"{layer.source}:{layer.mixer or '-'}/{layer.ffn or '-'}" for layer in self.layers)
         reading = f", {self.length} tokens" if self.length else ""
         return f"{self.hidden} wide, {' '.join(layers) or 'no layers'}{reading}"
@@ -122,6 +124,10 @@ class Architecture:
     def last_mixing_layer(self) -> Layer:
         """After this layer's mixer, no token affects another."""
         return next(layer for layer in reversed(self.layers) if layer.mixer)
+
+
+# The shape that stands for a model of n-grams alone.
+NO_ENCODER = Architecture(1, ())
 
 
 def _read_layer(value: object, place: str) -> Layer:

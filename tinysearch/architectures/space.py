@@ -40,7 +40,7 @@ class Recipe:
 
     At size s, an FFN keeps s of its units and an attention block `attention_ratio` times that.
     `tilt` favours upper layers (or lower, if negative). `factors` scales single blocks, named
-    as in "2/mixer" and "2/ffn"; 0 removes one. It never grows beyond `most_size`.
+    as in "2/mixer" and "2/ffn"; 0 removes one. It never grows beyond `most_size`, and reads at most `length` tokens.
     """
 
     hidden: int
@@ -52,6 +52,7 @@ class Recipe:
     last_layer_ratio: float = 1.0
     factors: Mapping[str, float] = field(default_factory=dict)
     most_size: float = _SIZES[1]
+    length: int | None = None
 
 
 @dataclass(frozen=True)
@@ -163,7 +164,18 @@ class Space:
             ffn = _on_grid(full.ffn * scale * recipe.factors.get(f"{source}/ffn", 1), full.ffn, 2 * _VECTOR)
             if mixer or ffn:
                 layers.append(Layer(source, mixer, ffn))
-        return Architecture(recipe.hidden, tuple(layers))
+        return Architecture(recipe.hidden, tuple(layers), recipe.length)
+
+    def recipe_of(self, architecture: Architecture) -> Recipe:
+        """Give the proportions of a shape, for making a smaller one like it."""
+        factors = {f"{source}/{block}": 0.0 for source in self._by_source for block in ("mixer", "ffn")}
+        for layer in architecture.layers:
+            full = self._by_source[layer.source]
+            factors[f"{layer.source}/ffn"] = layer.ffn / (full.ffn or 1)
+            factors[f"{layer.source}/mixer"] = layer.mixer.width / full.mixer.width if layer.mixer and full.mixer else 0
+        head_size = min((each.mixer.head_size for each in architecture.layers if each.mixer), default=1)
+        hidden, length = architecture.hidden, architecture.length
+        return Recipe(hidden, head_size, self.depth, factors=factors, most_size=1.0, length=length)
 
     def grow(self, recipe: Recipe, fits: Callable[[Architecture], bool]) -> Architecture:
         """The recipe's largest architecture that fits, or its smallest if none does."""

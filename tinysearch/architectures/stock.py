@@ -29,6 +29,8 @@ def stock_fault(spec: ModelSpec, full: Attention, shape: Architecture) -> str | 
     """Why transformers cannot load this shape, or None if it can."""
     if not shape.layers:
         return "it has no layers"
+    if shape.length:
+        return f"it reads only {shape.length} tokens of a text"
     first = shape.layers[0]
     if not first.ffn or any((layer.mixer, layer.ffn) != (first.mixer, first.ffn) for layer in shape.layers):
         return "its layers are not whole and alike"

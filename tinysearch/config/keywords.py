@@ -50,7 +50,7 @@ class ServingOptions(CommonOptions, total=False):
     threads: int
     batch: int
     seq_len: int | str
-    percentile: float
+    percentile: float | str
     precision: str
 
 

@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, TypeAlias
 
@@ -97,6 +98,13 @@ def read_seq_len(value: Any) -> Any:
     if value != "auto" and not (str(value).isdecimal() and len(str(value)) < 7 and int(value) > 0):
         raise InputError(f"Give a number of tokens under a million, or auto, not {value!r}.")
     return value
+
+
+def read_percentile(value: Any) -> Any:
+    with suppress(TypeError, ValueError):
+        if value == "mean" or (not isinstance(value, bool) and 0 < float(value) <= 100):
+            return value
+    raise InputError(f"Give a number above 0 and up to 100, or mean, not {value!r}.")
 
 
 def read_word_bits(value: Any) -> int | None:

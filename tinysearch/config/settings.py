@@ -63,7 +63,7 @@ class Settings(BaseModel):
     pooling: Literal["first", "mean"] = _option(
         "first",
         "NAME",
-        "What a new head reads: the first token (faster) or the mean. With few labels, an embedder's own.",
+        "What a new head reads: the first token (faster) or the mean. An embedder keeps its own if not given.",
     )
     task: Literal[tuple(TASKS)] | None = _option(  # type: ignore[valid-type]
         None, "TASK", f"One of {', '.join(TASKS)}. Inferred if not given."
@@ -86,7 +86,7 @@ class Settings(BaseModel):
         "pretrained", "NAME", "pretrained, or random weights in the shape of --arch or of the model."
     )
     max_length: Annotated[int, Field(ge=4, lt=10**6), Number] = _option(
-        128, "N", "Text is cut at this many tokens. Ranking takes 256, qa 384, and an embedder its own."
+        128, "N", "Cut text at this many tokens. If not given, it is chosen for the task, the time and the budget."
     )
     augment: bool | None = _option(None, "", "Have the teacher label altered rows too. On under 200,000 rows.")
     vocab_size: Count | None = _option(None, "N", "Trim the vocabulary to about this many tokens.")
@@ -134,10 +134,12 @@ class Settings(BaseModel):
     batch: Annotated[Count, Field(le=2**16)] = _option(
         1, "N", "Rows in a batch when serving. In int8, each then moves the others' scores."
     )
-    seq_len: Annotated[int | Literal["auto"], parsers.checked(parsers.read_seq_len)] = _option(
-        128, "N|auto", "Tokens in each row that is timed. auto is the 95th percentile of your text."
+    seq_len: Annotated[int | Literal["auto"], parsers.checked(parsers.read_seq_len)] | None = _option(
+        None, "N|auto", "Time the graph alone at this many tokens, and not whole requests. 128 where there are no rows."
     )
-    percentile: Annotated[float, Field(gt=0, le=100), Number] = _option(50.0, "P", "The latency that must fit.")
+    percentile: Annotated[float | Literal["mean"], parsers.checked(parsers.read_percentile)] | None = _option(
+        None, "P|mean", "Which request must fit: 95, or mean for --speedup. With --seq-len, which run: 50."
+    )
     headroom: Annotated[float | None, parsers.checked(parsers.read_headroom), PlainSerializer(as_percentage)] = _option(
         None, "auto|15%", "Room in a budget for the device's slow spells. auto, the default, is what profiling saw."
     )
@@ -149,7 +151,7 @@ class Settings(BaseModel):
         (), "20ms[,...]", "Latency budgets, one model for each. 5ms+80ms is one budget for two devices."
     )
     speedup: Annotated[tuple[float, ...], parsers.each(units.parse_speedup)] = _option(
-        (), "10x[,...]", "Budgets as speed-ups over the teacher in fp32."
+        (), "10x[,...]", "Budgets as speed-ups of the mean request over the teacher's in fp32."
     )
     max_size: Annotated[int, parsers.checked(units.parse_size)] | None = _option(
         None, "20MB", "The largest model.onnx."

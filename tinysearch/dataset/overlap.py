@@ -13,7 +13,6 @@ from scipy.sparse.csgraph import connected_components
 
 from tinysearch.dataset.lots import ContentOf
 from tinysearch.dataset.lots import content_of as content_of
-from tinysearch.dataset.lots import normalised as normalised
 
 # The automaton costs about 50 bytes a character, so it holds only the opening of each text.
 _OPENING_CHARACTERS = 32

@@ -87,7 +87,8 @@ def _answers(other: str, model: Model, texts: Texts, ours: Outputs, workdir: Wor
                 f"The export's teacher is not in {workdir.root}. Give the --workdir that made it, or if the teacher "
                 "came fine-tuned, its name as --against."
             )
-        return task, TaskSupernet(supernet, TrainerConfig(), None).teacher().answer(prefixed)
+        loaded = TaskSupernet(supernet, TrainerConfig(), None)
+        return loaded.answered("valid").tuned(task), loaded.teacher().answer(prefixed)
     accelerator, fit, prefixes = Accelerator.choose("auto", 0), Fit(), task.spec.prefixes.values()
     trained = load_trained(other, task.name, manifest.max_length, accelerator, texts=texts, prefixes=prefixes)
     if task.one_class_per_row:

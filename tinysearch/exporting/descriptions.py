@@ -49,7 +49,7 @@ def graph_config(manifest: Manifest, model_type: str) -> dict[str, Any]:
     return {
         "model_type": model_type,
         "vocab_size": backbone.vocabulary,
-        "max_position_embeddings": backbone.positions,
+        "max_position_embeddings": max(backbone.positions, manifest.max_length),
         **({"hidden_size": head.outputs, "num_attention_heads": 1} if head.output == "embedding" else {}),
     }
 

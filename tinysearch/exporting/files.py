@@ -17,6 +17,7 @@ from tinysearch.model.forward import Forward
 from tinysearch.model.stock import stock_model
 from tinysearch.model.tokenizer import settings_that_rebuild
 from tinysearch.progress import say
+from tinysearch.study.shippable import Shippable
 from tinysearch.supernet.checkpoints import checkpoint_files, licence_files
 from tinysearch.supernet.loaded import LoadedSupernet
 from tinysearch.workdir import WEIGHTS
@@ -28,9 +29,10 @@ _ACTIVATIONS = {"head/in": "torch.nn.modules.activation.Tanh", "head/out": "torc
 
 
 def export_files(
-    loaded: LoadedSupernet, manifest: Manifest, model: bytes, subnet: Encoder, card: str, formats: Collection[str]
+    winner: Shippable, manifest: Manifest, model: bytes, card: str, formats: Collection[str]
 ) -> dict[str, bytes]:
-    student, tokenizer, head = loaded.supernet.student, loaded.tokenizer, manifest.spec.head
+    loaded, subnet, tokenizer = winner.loaded, winner.subnet, winner.tokenizer
+    student, head = loaded.supernet.student, manifest.spec.head
     rebuilding = settings_that_rebuild(tokenizer, student.tokenizer_settings, student.model_settings["model_type"])
     described = tokenizer_files(manifest, tokenizer, rebuilding)
     settings = head_settings(manifest, tokenizer, student.tokenizer_settings)

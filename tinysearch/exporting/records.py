@@ -1,7 +1,10 @@
 """What a workdir keeps of its exports, for `status` and `report`."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
+from tinysearch.architectures import Architecture
+from tinysearch.errors import InputError
 from tinysearch.exporting.evidence import Evidence
 from tinysearch.results import ExportResult, SearchResult
 from tinysearch.supernet.records import Supernet
@@ -17,12 +20,28 @@ class ExportRecord:
     vocab_size: int | None
     evidence: Evidence | None
     shares: dict[str, float]
+    is_repeat_of_resized: bool = False
 
     @classmethod
     def all_of(cls, supernet: Supernet) -> list["ExportRecord"]:
         """The last for each budget or --arch, newest first."""
         paths = sorted((supernet.folder / "exports").glob("*.json"), key=lambda path: -path.stat().st_mtime)
         return [read_record(path, cls, "Delete it and run `tinysearch export`.") for path in paths]
+
+    @classmethod
+    def last_of(cls, supernet: Supernet, search: SearchResult | None) -> "ExportRecord | None":
+        """Give the last export of this search's winner. A damaged record must not stop the export that replaces it."""
+        with suppress(InputError):
+            for each in cls.all_of(supernet) if search else ():
+                if search and each.search and (each.search.budget, each.search.arch) == (search.budget, search.arch):
+                    return each
+        return None
+
+    @property
+    def resized(self) -> tuple[Architecture, int] | None:
+        """The shape and the length that shipped, if a better model measured over the budget."""
+        was_too_slow = any(each.is_measured and not each.fits for each in self.result.considered)
+        return (self.result.arch, self.result.max_length or 0) if was_too_slow or self.is_repeat_of_resized else None
 
     def save(self, supernet: Supernet) -> None:
         name = self.search.budget if self.search else self.result.arch.key

@@ -8,12 +8,14 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+from tokenizers import Tokenizer
 
 from tinysearch.errors import InputError
 from tinysearch.exporting.records import ExportRecord
 from tinysearch.graph.builder import build_graph, fits_in_a_file
 from tinysearch.graph.words import WordStorage
 from tinysearch.problem.networks import OwnNetwork
+from tinysearch.profiling.workload import ms_of
 from tinysearch.results import ExportResult, RequestLatency
 from tinysearch.runtime.folder import Folder
 from tinysearch.runtime.model import Model
@@ -21,13 +23,9 @@ from tinysearch.runtime.session import Runner, usable_cores
 from tinysearch.runtime.tokenizer import SplitterV0
 from tinysearch.supernet.loaded import TaskSupernet
 from tinysearch.tasks import Texts
-from tinysearch.tokenization import Tokens
-from tinysearch.units import format_ms
 from tinysearch_latency import Graph
 
 _SECONDS, _MOST_ROWS, _FEWEST_ROWS = 3.0, 400, 3
-# The timed length is far from the user's if it is this many times as long as 95% of them.
-_FAR = 2
 _LONGEST_WAIT = 3.0
 # A larger teacher is slow to load, and is timed only for show.
 _MOST_TEACHER_BYTES = 600e6
@@ -47,9 +45,11 @@ def lone_runner(graph: Graph, threads: int, weight_bits: int | None = None) -> R
     return Runner(graph.model, threads := min(threads, usable_cores()), weight_bits=weight_bits, cores=threads)
 
 
-def time_export(loaded: TaskSupernet, folder: Folder, runner: Runner, teacher: RequestLatency | None) -> RequestLatency:
+def time_export(
+    loaded: TaskSupernet, tokenizer: Tokenizer, folder: Folder, runner: Runner, teacher: RequestLatency | None
+) -> RequestLatency:
     """Time the export on the texts that its teacher was timed on."""
-    model = Model(folder, SplitterV0(loaded.tokenizer), runner)
+    model = Model(folder, SplitterV0(tokenizer), runner)
     others = [teacher, *(each.requests for each in _earlier_exports(loaded))]
     return _timed(lambda rows: model.decoder.decode(rows, model.run(rows)[0]), loaded, runner.threads, others)
 
@@ -76,22 +76,6 @@ def time_teachers_requests(loaded: TaskSupernet, threads: int) -> RequestLatency
         return _timed(lambda rows: teacher.task.decode(rows, teacher.answer(rows)), loaded, threads, others)
 
 
-def length_advice(runner: Runner, seq_len: int, usual_length: int, budget_ms: float | None) -> str | None:
-    """What timing the length that `--seq-len auto` takes would buy, if that is far shorter."""
-    if seq_len < _FAR * usual_length:
-        return None
-    long, short = (Tokens([np.zeros(each, np.int32)], np.array([each])) for each in (seq_len, usual_length))
-    turns = ([_ms(runner.run_all, each, 1) for each in (long, short)] for _ in range(5))
-    gain = statistics.median(long_ms / short_ms for long_ms, short_ms in turns)
-    if gain < (1 + _FAR) / 2:
-        return None
-    larger = budget_ms and f", so with --seq-len auto, {format_ms(budget_ms)} would hold about that much more model"
-    return (
-        f"Latency is held at {seq_len} tokens, but 95% of your rows have at most {usual_length}. At that length this "
-        f"model is {gain:.1f} times as fast{larger or ', which --seq-len auto would show'}."
-    )
-
-
 def _timed(
     answer: Callable[[Texts], object], loaded: TaskSupernet, threads: int, others: list[RequestLatency | None]
 ) -> RequestLatency:
@@ -105,15 +89,9 @@ def _timed(
     for row in texts[:count]:
         if times and not count and time.perf_counter() > end + _LONGEST_WAIT * (len(times) < _FEWEST_ROWS):
             break
-        times.append(_ms(answer, [row]))
+        times.append(ms_of(answer, [row]))
     median, high = np.percentile(times, (50, 95)).tolist()
     return RequestLatency(median, high, 1000 / statistics.fmean(times) / threads, len(times))
-
-
-def _ms(call: Callable[..., object], *arguments: object) -> float:
-    started = time.perf_counter()
-    call(*arguments)
-    return 1000 * (time.perf_counter() - started)
 
 
 @contextmanager

@@ -38,5 +38,5 @@ def runtime_files(manifest: Manifest) -> dict[str, bytes]:
 def requirements(manifest: Manifest) -> tuple[str, ...]:
     tokenizers = "tokenizers>=0.22.1,<2"
     if DECODERS[manifest.goal.task].reads_tokens:
-        tokenizers = "tokenizers>=0.22.1,<1  # 1.x works too, but gives no offsets, and finding them takes longer"
+        tokenizers = "tokenizers>=0.22.1,<1  # 1.x does not say where a token stands in its text"
     return "numpy>=2.0.2,<3", f"{_BUILDS.get(manifest.serving.device, 'onnxruntime')}>=1.21.1,<2", tokenizers

@@ -15,7 +15,8 @@ from tinysearch.papers.general import GeneralSupernet
 from tinysearch.progress import Progress
 from tinysearch.results import Baseline
 from tinysearch.runtime.session import Runner
-from tinysearch.supernet.loaded import LoadedSupernet, TaskSupernet
+from tinysearch.study.shippable import Shippable
+from tinysearch.supernet.loaded import TaskSupernet
 from tinysearch.tasks import Outputs, Task, TaskSpec, Texts, ragged
 from tinysearch.tokenization import encode
 
@@ -42,20 +43,15 @@ class Scores:
 
 
 def plan_scoring(
-    loaded: LoadedSupernet,
-    subnet: Encoder,
-    runner: Runner,
-    batch: int,
-    config: ThresholdConfig,
-    rows: ScoredRows | None,
+    model: Shippable, runner: Runner, batch: int, config: ThresholdConfig, rows: ScoredRows | None
 ) -> tuple[TaskSpec, Callable[[], Scores]]:
     """The spec, with any thresholds fitted to this graph, and what scores it once the cheaper checks have passed."""
-    if isinstance(loaded, GeneralSupernet):
-        return loaded.supernet.problem.task_spec, partial(_on_text, loaded, subnet, runner, batch)
+    if isinstance(loaded := model.loaded, GeneralSupernet):
+        return loaded.supernet.problem.task_spec, partial(_on_text, loaded, model.subnet, runner, batch)
     assert isinstance(loaded, TaskSupernet) and rows
 
     def outputs_of(texts: Texts) -> Outputs:
-        encoded = encode(loaded.tokenizer, loaded.validation.task, texts)
+        encoded = encode(model.tokenizer, loaded.validation.task, texts)
         with Progress("Scoring the exported file") as progress:
             return encoded.gather(runner.run_all(encoded.windows, batch, progress))
 

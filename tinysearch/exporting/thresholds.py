@@ -57,7 +57,11 @@ def with_cutoffs(
     if config.reject:
         return _rejecting(answers, outputs_of, config.reject), answers.task("test")
     if task is None:
-        return answers.task("test"), answers.task("test")
+        plain = answers.task("test")
+        has_threshold = isinstance(plain, Detector) and not plain.one_class_per_row
+        return answers.tuned(plain, outputs_of(answers.rows.valid.texts) if has_threshold else None), answers.tuned(
+            plain
+        )
     if not valid.labels and FOLDS in answers.outputs:
         # The file has learnt every labelled row. Its probabilities are calibrated to the teacher's, which stand in.
         targets = task.targets(answers.rows.train.texts, answers.rows.train.labels or ())

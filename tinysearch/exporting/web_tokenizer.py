@@ -1,20 +1,18 @@
 """What the web page must know to tokenise as `tokenizers` does, and which tokenizers it can follow."""
 
 import json
-import string
 import sys
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cache
-from itertools import groupby
+from itertools import accumulate, groupby
 from typing import Any
 
 from tokenizers import Tokenizer, normalizers, pre_tokenizers
 
 from tinysearch.errors import InputError
-from tinysearch.runtime.tokenizer import second_start
-from tinysearch.tokenization import cutting_at
+from tinysearch.runtime.tokenizer import SplitterV0
 
 # Those that page/normalizers.js and page/tokens.js apply.
 _KNOWN_STEPS = {
@@ -46,13 +44,12 @@ def require_web_tokenizer(tokenizer: Tokenizer) -> None:
 
 def template(tokenizer: Tokenizer, text_count: int) -> list[dict[str, int | None]]:
     """The special tokens of a row, and where each of its texts goes, as the post-processor is seen to put them."""
-    row = cutting_at(tokenizer, None).encode(string.printable, string.printable if text_count == 2 else None)
-    second = second_start(row)
-    parts: list[dict[str, int | None]] = []
-    for place, (token, text) in enumerate(zip(row.ids, row.sequence_ids, strict=True)):
-        if text is None or not parts or parts[-1]["text"] != text:
-            parts.append({"id": token if text is None else None, "text": text, "segment": int(place >= second)})
-    return parts
+    slots = SplitterV0(tokenizer).templates[text_count - 1]
+    segments = accumulate((int(slot.segment == 1) for slot in slots), max)
+    return [
+        {"id": special[0] if special else None, "text": None if special else owner, "segment": segment}
+        for (owner, special, _), segment in zip(slots, segments, strict=True)
+    ]
 
 
 @cache

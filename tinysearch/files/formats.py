@@ -28,8 +28,6 @@ def stream_table(path: Path, *, rows: int = 20_000, **request: Any) -> Iterator[
     Text is passed over more than once, so that its encoding, quoting and columns are settled from all of it
     before the first piece. A faulty row may still raise its error after earlier pieces were given.
     """
-    if rows < 1:
-        raise ValueError(f"rows must be at least 1, not {rows}")
     return _tables(path, Request(**request), rows)
 
 

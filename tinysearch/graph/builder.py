@@ -11,9 +11,11 @@ import numpy as np
 from onnx import TensorProto, ValueInfoProto, helper
 
 from tinysearch.architectures import WORDS, Architecture, ModelSpec, Precision, weight_shapes
+from tinysearch.architectures.architecture import NO_ENCODER
 from tinysearch.errors import InputError
 from tinysearch.graph.dialect import SAFE_DIALECT, Dialect
 from tinysearch.graph.mixers import ONNX_MIXERS
+from tinysearch.graph.ngrams import Ngrams, write_ngrams
 from tinysearch.graph.positions import Positions
 from tinysearch.graph.words import WORD_BITS, WordStorage, look_up, pack, table_bytes
 from tinysearch.graph.writer import GraphWriter
@@ -38,10 +40,11 @@ def build_graph(
     precision: Precision,
     dialect: Dialect = SAFE_DIALECT,
     words: WordStorage = _AS_THE_LAYERS,
+    ngrams: Ngrams | None = None,
 ) -> Graph:
-    """The graph that ships, from weights that are already cut to size."""
+    """Write the graph that ships, from weights that are already cut to size. The outputs of `ngrams` are added."""
     require_fits_in_a_file(spec, architecture, precision)
-    return _Builder(GraphWriter(precision, dialect), spec, weights, words).build(architecture)
+    return _Builder(GraphWriter(precision, dialect), spec, architecture, weights, words).build(ngrams)
 
 
 def build_probe(
@@ -57,9 +60,8 @@ def build_probe(
         name: np.broadcast_to(np.float32(name.endswith("norm_gain")), shape)
         for name, shape in weight_shapes(spec, architecture).items()
     }
-    return _Builder(GraphWriter(precision, dialect, hollow=True), spec, weights, WordStorage(word_bits)).build(
-        architecture
-    )
+    graph = GraphWriter(precision, dialect, hollow=True)
+    return _Builder(graph, spec, architecture, weights, WordStorage(word_bits)).build()
 
 
 def fits_in_a_file(spec: ModelSpec, architecture: Architecture, precision: Precision) -> bool:
@@ -105,14 +107,26 @@ def estimate_file_bytes(
 class _Builder:
     graph: GraphWriter
     spec: ModelSpec
+    architecture: Architecture
     weights: Mapping[str, Floats]
     words: WordStorage
 
     def __post_init__(self) -> None:
-        self.positions = Positions(self.graph)
+        self.positions = Positions(self.graph, self.architecture.length)
 
-    def build(self, architecture: Architecture) -> Graph:
-        graph = self.graph
+    def build(self, ngrams: Ngrams | None = None) -> Graph:
+        terms = [] if ngrams and self.architecture == NO_ENCODER else [self._encode()]
+        if ngrams:
+            terms.append(write_ngrams(self.graph, ngrams))
+        inputs = [
+            helper.make_tensor_value_info(name, TensorProto.INT64, ["batch", "length"])
+            for name in self.spec.input_names
+        ]
+        outputs = self._outputs(self._sum(*terms), self.architecture.hidden)
+        return self.graph.finish(inputs, outputs, self.spec.backbone.vocabulary)
+
+    def _encode(self) -> str:
+        graph, architecture = self.graph, self.architecture
         hidden = self._embed()
         for layer in architecture.layers:
             graph.scope = f"{layer.source}/mixer"
@@ -127,12 +141,7 @@ class _Builder:
         graph.scope = "final"
         hidden = self._read(hidden)
         graph.scope = "head"
-        inputs = [
-            helper.make_tensor_value_info(name, TensorProto.INT64, ["batch", "length"])
-            for name in self.spec.input_names
-        ]
-        outputs = self._outputs(self._head(self._pool(hidden)), architecture.hidden)
-        return graph.finish(inputs, outputs, self.spec.backbone.vocabulary)
+        return self._head(self._pool(hidden))
 
     def _weight(self, name: str) -> Floats:
         return self.weights[f"{self.graph.scope}/{name}"]
@@ -144,7 +153,7 @@ class _Builder:
         if not backbone.rotary_bases:
             parts.append(graph.look_up(self._weight("positions"), self.positions.each))
         if backbone.segments > 1:
-            parts.append(graph.look_up(self._weight("segments"), "token_type_ids"))
+            parts.append(graph.look_up(self._weight("segments"), self.positions.read("token_type_ids")))
         elif backbone.segments:
             parts.append(graph.constant(self._weight("segments")[0]))
         normed = self._norm(self._sum(*parts))
@@ -153,10 +162,10 @@ class _Builder:
         )
 
     def _look_up_words(self) -> str:
-        table, bits = self.weights[WORDS], self.words.bits
+        table, bits, ids = self.weights[WORDS], self.words.bits, self.positions.read("input_ids")
         if self.words.is_packed:
-            return look_up(self.graph, pack(table, self.words), "input_ids")
-        return self.graph.look_up(table, "input_ids", None if bits is None else "int8" if bits == 8 else "fp32")
+            return look_up(self.graph, pack(table, self.words), ids)
+        return self.graph.look_up(table, ids, None if bits is None else "int8" if bits == 8 else "fp32")
 
     def _project_in(self, name: str, hidden: str) -> str:
         return self.graph.linear(hidden, self._weight(name).T, self._weight(f"{name}_bias"))

@@ -4,6 +4,7 @@ Names are `kind/term`. A profile that has timed a kind of block can price any bl
 Stored profiles hold these amounts, so a term may be added but never redefined.
 """
 
+import math
 from collections import defaultdict
 
 from tinysearch.architectures import Architecture, ModelSpec
@@ -23,6 +24,12 @@ STEPS = {
 }
 EVOLVED_KINDS = frozenset(kind.name for kind in EVOLVED_MIXERS)
 
+# Every survey reaches this length. Longer text is a kind of its own, so that it is never priced without being timed.
+LONGEST = 512
+# Profiles of a single length hold none of the terms that begin so.
+_BY_LENGTH, _OVER_LONGEST = "graph/length_", f"over-{LONGEST}-token/"
+TOKENS = f"{_BY_LENGTH}tokens"
+
 
 def cost_terms(spec: ModelSpec, architecture: Architecture, precision: str, serving: Serving) -> Terms:
     """The amounts of work in one run of the graph."""
@@ -34,8 +41,14 @@ def cost_terms(spec: ModelSpec, architecture: Architecture, precision: str, serv
         for name, amount in amounts.items():
             terms[f"{kind}/{name}"] += amount
 
+    def add_by_length(**amounts: float) -> None:
+        """Add work whose share of the time changes with length, such as what short text pays for each weight."""
+        for name, amount in amounts.items():
+            terms[_BY_LENGTH + name] += amount
+
     def add_steps(inputs: int, outputs: int) -> None:
         """Of one product over every token."""
+        add_by_length(weights=inputs * outputs, columns=outputs, tiles=inputs * outputs * math.ceil(tokens / 16))
         for columns, name in _COLUMNS.items():
             terms[name] += tokens * inputs * (-outputs % columns)
         for size, name in _ACTIVATION_CACHES.items():
@@ -59,6 +72,8 @@ def cost_terms(spec: ModelSpec, architecture: Architecture, precision: str, serv
                 kind = ("first-token" if first_only else kind) + positions
             add(kind, **mixer.work(backbone, layer.source, hidden, serving.batch, length, first_only))
             if mixer.is_standard and every_token:
+                rows = tokens * mixer.heads
+                add_by_length(score_rows=rows, large_scores=max(0.0, 4 * rows * seq_len / 1e6 - 1))
                 add_steps(hidden, 3 * mixer.width)
                 add_steps(mixer.width, hidden)
         if not every_token:
@@ -80,7 +95,20 @@ def cost_terms(spec: ModelSpec, architecture: Architecture, precision: str, serv
     megabytes = (architecture.matrix_weights + gates + head_weights) * (1 if precision == "int8" else 4) / 1e6
     for size, name in _WEIGHT_CACHES.items():
         terms[name] = max(0.0, megabytes - size)
+    # Weights that outgrow a core's own cache are all fetched again in every run, and they evict each block's code.
+    add_by_length(
+        spilled_1mb=megabytes * min(max(2 * megabytes - 1, 0), 1),
+        spilled_2mb=megabytes * min(max(megabytes - 1, 0), 1),
+        evicted_layers=len(architecture.layers) * min(megabytes / 2, 1),
+    )
+    add_by_length(tokens=tokens, dense_head=head.dense is not None, large_stream=max(0.0, 4 * stream / 1e6 - 0.25))
+    terms[f"{_OVER_LONGEST}stream"] = serving.batch * max(0, seq_len - LONGEST) * hidden
     return dict(terms)
+
+
+def single_length_terms(terms: Terms) -> Terms:
+    """Return the terms that a profile of a single length holds."""
+    return {name: amount for name, amount in terms.items() if not name.startswith((_BY_LENGTH, _OVER_LONGEST))}
 
 
 def is_evolved(terms: Terms) -> bool:

@@ -14,8 +14,9 @@ _MASKED_SCORE = -1e30
 class Positions:
     """Shapes: B rows, N tokens, H heads, S units in a head. `from_first` is for the first token's query alone."""
 
-    def __init__(self, graph: GraphWriter) -> None:
-        self._graph = graph
+    def __init__(self, graph: GraphWriter, length: int | None = None) -> None:
+        self._graph, self._length = graph, length
+        self.read: Callable[[str], str] = cache(self._read)
         self.penalty: Callable[[int, bool], str] = cache(self._penalty)
         self.distance_index: Callable[[int, bool], str] = cache(self._distance_index)
         self._turns: Callable[[float, int], tuple[str, str]] = cache(self._cosines_and_sines)
@@ -23,13 +24,13 @@ class Positions:
     @cached_property
     def mask(self) -> str:
         """(B, 1, N), as floats."""
-        graph = self._graph
-        return graph.op("Cast", graph.op("Unsqueeze", "attention_mask", graph.integers(1)), to=TensorProto.FLOAT)
+        graph, read = self._graph, self.read("attention_mask")
+        return graph.op("Cast", graph.op("Unsqueeze", read, graph.integers(1)), to=TensorProto.FLOAT)
 
     @cached_property
     def each(self) -> str:
         """0 to N - 1."""
-        length = self._graph.op("Gather", self._graph.op("Shape", "input_ids"), self._integer(1))
+        length = self._graph.op("Gather", self._graph.op("Shape", self.read("input_ids")), self._integer(1))
         return self._graph.op("Range", self._integer(0), length, self._integer(1))
 
     def first(self, tokens: str) -> str:
@@ -40,6 +41,20 @@ class Positions:
         graph, (cosines, sines) = self._graph, self._turns(base, size)
         swapped = graph.op("Concat", *reversed(graph.op_with_outputs("Split", 2, heads, axis=3)), axis=3)
         return graph.op("Add", graph.op("Mul", heads, cosines), graph.op("Mul", swapped, sines))
+
+    def _read(self, name: str) -> str:
+        """Give the part of an input that the encoder reads."""
+        return self._graph.op("GatherElements", name, self._places, axis=1) if self._length else name
+
+    @cached_property
+    def _places(self) -> str:
+        """(B, N): the first tokens. In a longer row, the last place goes to the special token at its end."""
+        graph, last = self._graph, (self._length or 0) - 1
+        given = graph.op("Gather", graph.op("Shape", "input_ids"), self._integer(1))
+        first = graph.op("Range", self._integer(0), graph.op("Min", given, self._integer(last + 1)), self._integer(1))
+        counts = graph.op("ReduceSum", "attention_mask", graph.integers(1))
+        ends = graph.op("Max", graph.op("Sub", counts, self._integer(1)), self._integer(last))
+        return graph.op("Where", graph.op("Equal", first, self._integer(last)), ends, first)
 
     def _cosines_and_sines(self, base: float, size: int) -> tuple[str, str]:
         graph = self._graph

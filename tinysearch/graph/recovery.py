@@ -10,6 +10,8 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from tinysearch.architectures import Architecture, Mixer, ModelSpec, weight_shapes
+from tinysearch.architectures.architecture import NO_ENCODER
+from tinysearch.graph import ngrams
 from tinysearch.graph.words import SCOPE, Packed
 from tinysearch.tasks import Floats
 
@@ -34,7 +36,7 @@ def _constants(graph: onnx.GraphProto) -> dict[str, deque[Floats]]:
     levels = None
     if packed := [onnx.numpy_helper.to_array(each) for each in graph.initializer if each.name.startswith(SCOPE)]:
         by_block["embeddings"].append(Packed(*packed[: len(Packed._fields)]).unpacked())
-    for tensor in (each for each in graph.initializer if not each.name.startswith(SCOPE)):
+    for tensor in (each for each in graph.initializer if not each.name.startswith((SCOPE, ngrams.SCOPE))):
         array = onnx.numpy_helper.to_array(tensor)
         if array.dtype == np.int8 and array.ndim == 2:
             levels = array
@@ -51,6 +53,8 @@ class _Reader:
         self.weights = {name: np.zeros(shape, np.float32) for name, shape in weight_shapes(spec, architecture).items()}
 
     def read(self) -> None:
+        if self._architecture == NO_ENCODER:
+            return
         self._fill("embeddings", "words positions segments norm_gain norm_bias out out_bias")
         before, after = ("norm_gain norm_bias", "")[:: 1 if self._spec.backbone.pre_norm else -1]
         for layer in self._architecture.layers:

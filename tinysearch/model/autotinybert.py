@@ -1,6 +1,5 @@
 """Checkpoints in the layout of AutoTinyBERT's authors: BERT's, but with a Q/K/V width of its own and other names."""
 
-import json
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,15 +18,6 @@ _RENAMED = {
     "LayerNorm.gamma": "LayerNorm.weight",
     "LayerNorm.beta": "LayerNorm.bias",
 }
-
-
-def read_settings(path: Path | None) -> dict[str, Any] | None:
-    """The config in this file, if it is one of theirs."""
-    try:
-        settings = json.loads(path.read_bytes()) if path else None
-    except (OSError, ValueError):
-        return None
-    return settings if isinstance(settings, dict) and "qkv_size" in settings and "model_type" not in settings else None
 
 
 def load_encoder(config: Any, path: Path) -> Encoder:

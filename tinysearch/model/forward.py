@@ -40,6 +40,7 @@ class Forward:
 
     def __call__(self, inputs: Inputs, architecture: Architecture) -> Tensor:
         """(B, outputs), or (B, N, outputs) from a head that does not pool."""
+        inputs = _part_read(inputs, architecture.length)
         return self.conclude(self.states(inputs, architecture), inputs["attention_mask"].bool())
 
     def states(self, inputs: Inputs, architecture: Architecture) -> Tensor:
@@ -151,3 +152,13 @@ class Forward:
         if self.taps is not None:
             self.taps[name] = activation
         return activation
+
+
+def _part_read(inputs: Inputs, length: int | None) -> Inputs:
+    """Cut each row as a tokenizer would, keeping the special token at its end."""
+    mask = inputs["attention_mask"]
+    if length is None or mask.shape[1] <= length:
+        return inputs
+    places = torch.arange(length, device=mask.device).repeat(len(mask), 1)
+    places[:, -1] = (mask.sum(1) - 1).clamp_min(length - 1)
+    return {name: values.gather(1, places) for name, values in inputs.items()}

@@ -11,7 +11,7 @@ import torch
 import transformers
 
 from tinysearch.errors import InputError, first_few
-from tinysearch.model import autotinybert, repository
+from tinysearch.model import repository
 from tinysearch.model.adapters import adapter_settings, adapter_tensors, base_of, merging_fault, with_adapter
 from tinysearch.model.checkpoint import read_description, task_export
 from tinysearch.model.heads import FoundHead, find_head
@@ -76,8 +76,10 @@ def _saved_config(name: str) -> Any:
         return load_config(base_of(name))
     if settings.get("model_type") in (None, "model2vec") and repository.rare_file(name, MODULES):
         return transformers.PreTrainedConfig()
-    if theirs := autotinybert.read_settings(repository.required_file(name, CONFIG)):
-        return transformers.AutoConfig.for_model("bert", **theirs | {"architectures": [_OUR_CLASS]})
+    repository.required_file(name, CONFIG)
+    # AutoTinyBERT's authors save a BERT config with a Q/K/V width, and without a model type.
+    if "qkv_size" in settings and "model_type" not in settings:
+        return transformers.AutoConfig.for_model("bert", **settings | {"architectures": [_OUR_CLASS]})
     return repository.read(
         name, "config", partial(transformers.AutoConfig.from_pretrained, name, trust_remote_code=False)
     )

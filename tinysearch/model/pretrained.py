@@ -143,7 +143,10 @@ def load_pretrained(name: str) -> Pretrained:
     if own := read_description(name):
         return Pretrained(Encoder.load(Path(name) / WEIGHTS, own.spec, own.arch, CURE), None, own.is_supernet)
     if export := task_export(name):
-        return Pretrained(_exported_encoder(export), export.manifest.goal.classes)
+        encoder = _exported_encoder(export)
+        # The length was for the export's own budget.
+        whole = replace(encoder, architecture=replace(encoder.architecture, length=None))
+        return Pretrained(whole, export.manifest.goal.classes)
     if hasattr(config := hub.load_config(name), "qkv_size"):
         return Pretrained(autotinybert.load_encoder(config, required_file(name, "pytorch_model.bin")), None)
     if fault := cutting_fault(name):

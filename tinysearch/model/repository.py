@@ -114,7 +114,7 @@ def rare_file(name: str, file: str) -> Path | None:
 def required_file(name: str, file: str) -> Path:
     if found := optional_file(name, file):
         return found
-    raise _lacking(name, file)
+    raise InputError(f"Model {name!r} has no {file}. The folder needs the files that `save_pretrained` writes.")
 
 
 def settings_in(name: str, file: str, find: Callable[[str, str], Path | None] = optional_file) -> Any:
@@ -175,10 +175,6 @@ def _listed(name: str, otherwise: list[str]) -> list[str]:
     with suppress(Exception):  # earlier ones have neither the function nor its error
         return [each.path for each in huggingface_hub.get_cached_repo_tree(name, revision=commit(name))]
     return otherwise
-
-
-def _lacking(name: str, file: str) -> InputError:
-    return InputError(f"Model {name!r} has no {file}. The folder needs the files that `save_pretrained` writes.")
 
 
 def _failure(name: str, part: str, error: Exception) -> InputError:

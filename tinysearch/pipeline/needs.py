@@ -12,12 +12,14 @@ from tinysearch.pipeline.plan import FEWEST_SHARED_STEPS, LEAST_SHARE, LITTLE_TE
 from tinysearch.problem.networks import OwnNetwork
 from tinysearch.problem.records import Rows
 from tinysearch.problem.teachers import Teacher
+from tinysearch.profiling.workload import reading
 from tinysearch.progress import warn
 from tinysearch.results import SearchResult
+from tinysearch.study.ngrams import MOST_TOKENS
 from tinysearch.supernet.job import Job, TaskJob
 from tinysearch.supernet.loaded import LoadedSupernet, TaskSupernet
 from tinysearch.tasks import Texts, task_for
-from tinysearch.tokenization import encode
+from tinysearch.tokenization import encode, tokenize
 from tinysearch.training.pace import Pace
 from tinysearch.units import format_seconds
 
@@ -27,15 +29,16 @@ _WORK = {
     "profile": (8, 0, 0),
     "answers": (0, 0, 6),
     "states": (0, 25_000, 8),
+    "n-grams": (2, 0, 0),
     "study": (8, 15_000, 4),
     "training": (2, 15_000, 6),
-    "export": (11, 0, 40),
+    "export": (17, 0, 40),
 }
 _TIMED_TOKENS, _COUNTED_ROWS = 1024, 300
-# An export reads the validation rows this often: in both precisions, to calibrate, and with rounded words.
-_VALIDATIONS = 4
-# Until it has been timed, a winner is taken to read this many times as fast as the whole one does in training.
-_STUDENT_SPEED = 5
+# An export reads the validation rows this often: to judge, to set thresholds, and with rounded words.
+_VALIDATIONS = 3
+# The whole model's graph reads about this many times as fast as it does in training.
+_GRAPH_SPEED = 2
 # With less than this share of the time to spare, little is learnt.
 _FEWEST_SPARE = 0.3
 
@@ -46,9 +49,11 @@ def planned(plan: Plan, job: Job, *, budgets: int = 1, warns: bool = True) -> It
     if isinstance(job, TaskJob):
         if not job.needs_tuning:
             plan.skip("teacher")
+        if not (task_for(job.problem.task_spec).suits_linear_models and job.rows.train.labels):
+            plan.skip("n-grams")
         plan.scale("answers", LITTLE_TEXT_FACTOR if job.rows.valid_is_altered else 1)
     else:
-        plan.skip("teacher", "answers", "race")
+        plan.skip("teacher", "answers", "n-grams", "race")
         plan.needs = {name: fixed for name, (fixed, _, _) in _WORK.items()}
     if not (isinstance(job, TaskJob) and (seconds := plan.allowance.seconds_left) is not None):
         del job
@@ -88,9 +93,9 @@ def _measure_needs(job: TaskJob, budgets: int) -> tuple[dict[str, float], float]
     counted = encode(job.tokenizer, task, valid[:_COUNTED_ROWS])
     timed = valid[: len(counted.leading(_TIMED_TOKENS))]
     whole = Teacher(OwnNetwork(job.encoder, job.accelerator), job.tokenizer, task)
-    reading = _seconds(partial(whole.answer, timed))
-    rate = float(counted.windows.lengths[: counted.bounds[len(timed)]].sum()) / reading
-    slower = _seconds(partial(job.other_teacher.answer, timed)) / reading if job.other_teacher else 1.0
+    reading_seconds = _seconds(partial(whole.answer, timed))
+    rate = float(counted.windows.lengths[: counted.bounds[len(timed)]].sum()) / reading_seconds
+    slower = _seconds(partial(job.other_teacher.answer, timed)) / reading_seconds if job.other_teacher else 1.0
     largest = max(job.encoder.weights.values(), key=torch.numel)
     copying = _seconds(largest.clone) * sum(map(torch.numel, job.encoder.weights.values())) / largest.numel()
 
@@ -98,9 +103,17 @@ def _measure_needs(job: TaskJob, budgets: int) -> tuple[dict[str, float], float]
         return len(texts) * float(counted.windows.lengths.sum()) / len(counted) / rate
 
     needs = {name: fixed + tokens / rate + copies * copying for name, (fixed, tokens, copies) in _WORK.items()}
+    if task.suits_linear_models:
+        # N-grams gain the most for their time, but only from all the rows. Fitting adds half to the tokenising.
+        sample = job.rows.train.texts[:_COUNTED_ROWS]
+        with reading(job.tokenizer, MOST_TOKENS):
+            seconds = _seconds(partial(tokenize, job.tokenizer, sample)) * len(job.rows.train) / len(sample)
+        needs["n-grams"] += min(1.5 * seconds, 4 * LEAST_SHARE * (job.config.time or 0))
     needs["answers"] += slower * reading_of(valid)
-    needs["scoring"] = reading_of(_scored_texts(job.rows)) / _STUDENT_SPEED
-    needs = {name: need * (1 if name in ("profile", *TRAIN_STEPS) else budgets) for name, need in needs.items()}
+    needs["scoring"] = reading_of(_scored_texts(job.rows)) / _GRAPH_SPEED
+    needs = {
+        name: need * (1 if name in ("profile", "n-grams", *TRAIN_STEPS) else budgets) for name, need in needs.items()
+    }
     return needs | {"comparison": slower * reading_of(job.rows.test.texts)}, rate
 
 

@@ -16,7 +16,7 @@ class Step(NamedTuple):
     weight: float
 
 
-PROFILING, TEACHING, SEARCHING = "timing the device", "making the teacher", "searching for a shape"
+PROFILING, TEACHING, SEARCHING = "timing the device", "making the teacher", "searching"
 TRAINING, EXPORTING = "training the winner", "exporting"
 STEPS = {
     "profile": Step(PROFILING, 2),
@@ -24,6 +24,7 @@ STEPS = {
     "answers": Step(TEACHING, 9),
     "states": Step(TEACHING, 3),
     "sharing": Step(TEACHING, 40),
+    "n-grams": Step(SEARCHING, 5),
     "study": Step(SEARCHING, 6),
     "race": Step(SEARCHING, 12),
     "training": Step(TRAINING, 22),
@@ -32,6 +33,8 @@ STEPS = {
     "export": Step(EXPORTING, 0),
 }
 TRAIN_STEPS = tuple(name for name, step in STEPS.items() if step.stage == TEACHING)
+# These serve only a model that is cut.
+CUTTING_STEPS = ("answers", "states", "sharing", "study", "race", "training")
 # With little real text, the teacher's answers on altered rows are all that keeps a student from learning it by heart.
 LITTLE_TEXT_FACTOR = 2.5
 # The winner trains for this share of the whole time however late it starts, and the comparison needs at most as much.
@@ -68,6 +71,21 @@ class Plan:
     def scale(self, step: str, factor: float) -> None:
         if step in self.weights:
             self.weights[step] *= factor
+
+    def follow_fit(self, kept: float, *, learns_from_answers: bool) -> None:
+        """Share the time for a budget that holds this share of the model.
+
+        The more of it fits, the less there is to search for and to relearn, and the more depends on the teacher. If
+        all of it does, the steps that serve a cut go.
+        """
+        steps = [each for each in CUTTING_STEPS if each != "answers" or not learns_from_answers]
+        for step in steps:
+            self.scale(step, 1 - min(kept, 1))
+        self.needs["scoring"] = self.needs.get("scoring", 0.0) * min(kept, 1)
+        if kept >= 1:
+            self.skip(*steps)
+            # The teacher is still sorted and validated, and its graph is timed.
+            self.needs["export"] = sum(self.needs.get(each, 0.0) for each in ("export", "answers", "states"))
 
     def seconds(self, slowness: float = 1.0) -> dict[str, float]:
         """Share the time that is left among the steps. Where it cannot meet their needs, all fall short alike."""

@@ -30,8 +30,8 @@ from tinysearch.training.loop import Trainer
 from tinysearch.training.task_trainer import batch_tokens
 from tinysearch.workdir import RECORD, WEIGHTS, Unfinished, Workdir, atomic, retrain_cure, write_record
 
-# Of the time for reading the whole model's states, which sorting does as well.
-_SORTING_SHARE = 0.3
+# Of all the time that is left.
+_SORTING_SHARE = 0.03
 SORTING_TOKENS, _SORTING_ROWS, _MOST_SORTING_TOKENS = 10_000, 256, 20_000
 _MANY_ROWS, _COMPARED_TOKENS = 2000, 4000
 USUAL_STEPS = 2000
@@ -69,14 +69,18 @@ def prepare_task(supernet: Supernet, job: TaskJob, plan: Plan) -> Prepared:
     rows_taught = taught_by(job.other_teacher) if job.other_teacher else 0
     if not folder.exists():
         tuning = _teach(job, outputs, rows_taught, plan.begin("teacher"), unfinished) if job.needs_tuning else None
-        batches = _sorting_batches(job, plan.peek("states").share(_SORTING_SHARE))
+        batches = _sorting_batches(job, plan.allowance.share(_SORTING_SHARE))
         encoder = order_by_importance(job.encoder, batches, bf16=job.accelerator.bf16) if job.sorts else job.encoder
         save_student(folder, replace(job.student, tuning=tuning), encoder, job.tokenizer)
     else:
         encoder = Encoder.load(folder / WEIGHTS, job.encoder.spec, job.encoder.architecture, retrain_cure(folder))
     plan.skip("teacher")
     encoder = encoder.to(job.accelerator.device)
-    if not job.other_teacher:
+    if not (job.other_teacher or "answers" in plan.weights):
+        outputs.extend(
+            "valid", Teacher(OwnNetwork(encoder, job.accelerator), job.tokenizer, outputs.task("valid")), Allowance()
+        )
+    elif not job.other_teacher:
         rows_taught = taught_by(Teacher(OwnNetwork(encoder, job.accelerator), job.tokenizer, outputs.task("valid")))
     record = untrained_record(job, student_key, outputs_key, outputs.task("valid").metric, outputs.score("valid"))
     rows = partial(task_rows, job.rows, job.tokenizer, task_for(job.problem.task_spec))

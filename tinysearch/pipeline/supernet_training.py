@@ -73,7 +73,9 @@ def finished_supernet(workdir: Workdir, job: Job, *, any_length: bool) -> Supern
             record = supernet.record
             is_brief = supernet.is_stand_in or record.seconds < BRIEF_SHARE * (job.config.time or 0)
             fewest_rows = min(_FEWEST_ROWS, job.problem.row_counts["train"])
-            is_brief |= not (record.history.steps or job.student.is_self_distilled) and record.rows_taught < fewest_rows
+            # A task's teacher that has answered no row was left to do so when a subnet needs it.
+            has_rows = record.rows_taught >= fewest_rows or not (record.rows_taught or job.student.is_general)
+            is_brief |= not (record.history.steps or job.student.is_self_distilled or has_rows)
             if record.space == job.config.student.space_name and (
                 key == exact or key.endswith(_UNLIMITED) or not is_brief
             ):
@@ -111,7 +113,7 @@ def _train(supernet: Supernet, job: Job, prepare: Prepare, plan: Plan, *, shares
     began, prepared = unfinished.once("began", time.time), prepare(supernet, job, plan)
     encoder, history = prepared.encoder, prepared.record.history
     solves = prepared.is_sorted and job.student.can_be_refitted and not job.config.steps
-    if space and solves:
+    if space and solves and "states" in plan.weights:
         folder = supernet.workdir.student(prepared.record.student_key) / STATES
         rows, calibrating = prepared.calibrating_rows, plan.begin("states")
         samples = calibrate(folder, encoder, rows, job.accelerator, calibrating, adds=True)

@@ -44,7 +44,7 @@ from tinysearch.supernet.records import Student, Supernet
 from tinysearch.table import sample_of
 from tinysearch.tasks import TASKS, Fit, Task, task_for, unknown_names
 from tinysearch.teacher.catalogue import reading_fault
-from tinysearch.teacher.roles import Roles, assign_roles, choose_teacher
+from tinysearch.teacher.roles import Roles, affordable_length, assign_roles, choose_teacher
 from tinysearch.tokenization import cutting_at, encode, report_cut, within_positions
 from tinysearch.training.accelerator import Accelerator
 from tinysearch.workdir import Workdir, fingerprint
@@ -61,7 +61,11 @@ def prepare_task_job(config: JobConfig, workdir: Workdir | None = None, earlier:
     pretrained = replace(pretrained, encoder=as_it_starts(pretrained.encoder, config.student))
     accelerator = Accelerator.choose(config.trainer.accelerator, pretrained.encoder.architecture.hidden)
     has_head = teacher != model or _has_usable_head(roles, dataset, config.student)
-    max_length = _max_length(kind, teacher if has_head else None, pretrained, config.student)
+    usual = kind.usual_length
+    if workdir and not config.steps and kind.suits_linear_models and config.task.long_text == "cut":
+        usual = affordable_length(dataset, pretrained.encoder.architecture, config.time, accelerator, workdir)
+    usual = earlier.student.max_length if earlier else usual
+    max_length = _max_length(kind, usual, teacher if has_head else None, pretrained, config.student)
     is_other = teacher != model or (has_head and config.student.init == "random")
     if teacher != model:
         hub.report_unread(teacher)
@@ -93,7 +97,9 @@ def prepare_task_job(config: JobConfig, workdir: Workdir | None = None, earlier:
         _allow_new_head(trained, teacher, is_other, rows, config)
     # A model that only its library can run still teaches, and its own encoder is the student.
     is_other = is_other or bool(fit and not is_cut)
-    if is_few and "pooling" not in config.student.given:
+    # A head starts best from what a sentence embedder was trained to give.
+    reads_one_text = task.suits_linear_models and len(rows.train.texts[0]) == 1 and not config.steps
+    if (is_few or (reads_one_text and (fit is None or is_other))) and "pooling" not in config.student.given:
         pooling = earlier.student_shape.spec.head.pooling if earlier else _frozen_pooling(roles, config.student)
         config = replace(config, student=replace(config.student, pooling=pooling))
     encoder = _export_to_tune(pretrained, model, task, config.student) if fit is None else None
@@ -103,7 +109,9 @@ def prepare_task_job(config: JobConfig, workdir: Workdir | None = None, earlier:
     student = describe_student(
         problem, model, own_tokenizer, encoder, max_length, from_random=config.student.init == "random"
     )
-    student = replace(_with_lengths(student, tokenizer, rows, part), is_teacher=bool(fit) and not is_other)
+    may_read_on = reads_one_text and bool(dataset.examples.labels) and "max_length" not in config.student.given
+    student = _with_lengths(student, tokenizer, rows, part, may_read_on=may_read_on)
+    student = replace(student, is_teacher=bool(fit) and not is_other)
     rows = with_enough_validation(rows, tokenizer, task)
     sorts = not pretrained.is_supernet and config.student.space_name not in PAPER_SPACES
     origins = [
@@ -217,9 +225,10 @@ def _export_to_tune(pretrained: Pretrained, name: str, task: Task, config: Stude
     return pretrained.with_classes(task.spec.classes)
 
 
-def _max_length(kind: type[Task], teacher: str | None, pretrained: Pretrained, config: StudentConfig) -> int:
+def _max_length(
+    kind: type[Task], usual: int, teacher: str | None, pretrained: Pretrained, config: StudentConfig
+) -> int:
     """An embedder reads as much as in its own library, and no trained model reads more."""
-    usual = kind.usual_length
     if teacher and kind.output == "embedding" and is_embedder(teacher):
         usual = read_embedder(teacher).max_length or _tokenizers_limit(teacher) or usual
     elif teacher and can_teach(teacher, kind.name):
@@ -235,7 +244,7 @@ def _tokenizers_limit(name: str) -> int | None:
     return int(limit) if limit and limit < 2**31 else None
 
 
-def _with_lengths(student: Student, tokenizer: Tokenizer, rows: Rows, part: slice) -> Student:
+def _with_lengths(student: Student, tokenizer: Tokenizer, rows: Rows, part: slice, *, may_read_on: bool) -> Student:
     """Record the rows' lengths and how many are cut. For a large file, both are estimated from a sample."""
     task, texts = task_for(student.problem.task_spec), rows.train.texts + rows.valid.texts + rows.test.texts
     if student.problem.has_few_labels:
@@ -249,7 +258,14 @@ def _with_lengths(student: Student, tokenizer: Tokenizer, rows: Rows, part: slic
     windows = encode(tokenizer, task, sample, counts_cut=True).windows
     rows_cut = round(windows.rows_cut * len(texts) / len(sample))
     other_cure = "" if task.spec.windows or task.output == "embedding" else ", or give --long-text max,"
-    report_cut(rows_cut, len(texts), student.max_length, f"{caveat}Raise --max-length{other_cure} to read more.")
+    cure = f"{caveat}Raise --max-length{other_cure} to read more."
+    if may_read_on and rows_cut:
+        say(
+            f"{rows_cut:,} of {len(texts):,} rows are longer than {student.max_length} tokens, so the encoder does not "
+            f"read their ends, though n-grams may. {cure}"
+        )
+    else:
+        report_cut(rows_cut, len(texts), student.max_length, cure)
     return replace(student, rows_cut=rows_cut, lengths=TextLengths().reading(windows).lengths)
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 from tokenizers import Tokenizer
 
-from tinysearch.dataset.overlap import normalised
+from tinysearch.dataset.lots import normalised
 from tinysearch.dataset.reading import ReadOptions, stream_texts
 from tinysearch.errors import InputError
 from tinysearch.files.folders import TABLE_SUFFIXES, visible_files

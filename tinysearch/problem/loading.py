@@ -12,8 +12,10 @@ from tinysearch.model.libraries import SENTENCE_TRANSFORMERS
 from tinysearch.model.pretrained import Pretrained, can_teach, load_pretrained
 from tinysearch.problem.networks import OwnNetwork, TextNetwork, run_cut
 from tinysearch.problem.readings import BY_LIBRARY, BY_TRANSFORMERS, ONE_SEGMENT, Readings, untrained
+from tinysearch.problem.records import Shape
 from tinysearch.problem.teachers import Trained
 from tinysearch.progress import warn
+from tinysearch.runtime.model import Model
 from tinysearch.table import sample_of
 from tinysearch.tasks import TASKS, Outputs, Texts, TokenTask
 from tinysearch.tokenization import cutting_at
@@ -41,9 +43,18 @@ def load_trained(
     if TASKS[task].output != "embedding" and not can_teach(name, task):
         raise untrained(name, task)
     if export := task_export(name):
-        encoder, goal = (loaded or load_pretrained(name)).encoder.to(accelerator.device), export.manifest.goal
-        tokenizer = cutting_at(export.tokenizer, min(max_length, encoder.spec.backbone.positions))
-        trained = Trained(name, OwnNetwork(encoder, accelerator), tokenizer, goal.classes, goal.prefixes)
+        manifest, goal = export.manifest, export.manifest.goal
+        network: OwnNetwork | TextNetwork
+        if manifest.ngrams or manifest.arch.length:
+            # Its encoder alone would not give its answers.
+            served = Model.of(export.for_serving)
+            network = TextNetwork(lambda rows: served.run(rows)[0], manifest.spec.head, manifest.size_bytes)
+        else:
+            network = OwnNetwork((loaded or load_pretrained(name)).encoder.to(accelerator.device), accelerator)
+        tokenizer = cutting_at(export.tokenizer, min(max_length, manifest.spec.backbone.positions))
+        trained = Trained(
+            name, network, tokenizer, goal.classes, goal.prefixes, shape=Shape(manifest.spec, manifest.arch)
+        )
         return replace(trained, has_sigmoid=goal.sigmoid, embedder_settings=goal.embedder_settings)
     checkpoint = Readings(name, task, max_length, accelerator, loaded, prefixes)
     if faults := checkpoint.embedder.faults:

@@ -64,9 +64,8 @@ class Readings:
             self.embedder = self.embedder.with_fault("a head that is not one of transformers'")
         if self.saver and self.config.model_type in _HALVED and not self.embedder.faults:
             self.embedder = self.embedder.with_fault(f"only the encoder of a {self.config.model_type} model")
-        is_one_chance = not (self.embeds or is_stacked) and describe_head(self.name).is_one_chance
-        self.doubles = is_one_chance and TASKS[self.task].one_class_per_row
-        self.has_sigmoid = is_one_chance
+        self.has_sigmoid = not (self.embeds or is_stacked) and describe_head(self.name).is_one_chance
+        self.doubles = self.has_sigmoid and TASKS[self.task].one_class_per_row
 
     @cached_property
     def own_tokenizer(self) -> Any:

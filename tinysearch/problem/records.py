@@ -82,6 +82,11 @@ class Rows:
         """Those that may be learnt from, as the user wrote them."""
         return self.train.texts + self.unlabeled[: self.requested - self.requested_altered]
 
+    @property
+    def request_texts(self) -> list[tuple[str, ...]]:
+        """Those that stand for the user's requests: every validation row, unless those are altered ones."""
+        return self.given_texts if self.valid_is_altered else self.valid.texts + self.spare.texts
+
     def teaching_order(self) -> list[int]:
         """Indices into the training rows followed by the unlabeled ones."""
         first, rest = len(self.train), len(self.train) + self.requested

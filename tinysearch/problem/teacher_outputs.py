@@ -101,6 +101,12 @@ class TeacherOutputs:
         outputs = self.held_out(split)
         return (task or self.task(split)).score(outputs, self.targets(split)[: len(outputs)])
 
+    def tuned(self, task: Task, outputs: Outputs | None = None) -> Task:
+        """Give the task any threshold that suits these validation outputs, or else the teacher's."""
+        if not (isinstance(task, Detector) and self.rows.valid.labels):
+            return task
+        return task.tuned(self.held_out("valid") if outputs is None else outputs, self.targets("valid"))
+
     def validation(self, tokenizer: Tokenizer) -> LabelledRows:
         targets = self.targets("valid")
         encoded = encode(tokenizer, self.task("valid"), self.rows.valid.texts[: len(targets)])

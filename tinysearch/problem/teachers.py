@@ -76,6 +76,8 @@ class Trained:
     has_sigmoid: bool = False
     embedder_settings: dict[str, Any] = field(default_factory=dict)
     departures: tuple[str, ...] = ()
+    # For timing one whose network is not our own encoder.
+    shape: Shape | None = None
 
     def teacher(self, task: Task, fit: Fit) -> Teacher:
         return Teacher(self.network.fitted(fit), self.tokenizer, task)
@@ -85,7 +87,7 @@ class Trained:
 
     def record(self, fit: Fit) -> TeacherRecord:
         own = self.network.encoder if isinstance(self.network, OwnNetwork) else None
-        shape = Shape(own.spec, own.architecture) if own else None
+        shape = Shape(own.spec, own.architecture) if own else self.shape
         return TeacherRecord(
             self.name, fit, self.network.size_bytes, shape, hub.revision(self.name), departures=self.departures
         )

@@ -25,7 +25,7 @@ def time_graph(
     results = []
     for target, budget_ms in zip(fleet, budgets_ms, strict=True):
         table = target.profile.table
-        result = BenchResult(target.name, table.device, table.serving, precision, parameters, budget_ms)
+        result = BenchResult(target.name, table.device, target.serving, precision, parameters, budget_ms)
         if target.profiler:
             timing = target.profiler.device.time(graph, TIMING_SECONDS, min_runs=20)
             # A probe has a token vocabulary, so its memory would mislead.

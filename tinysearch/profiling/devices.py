@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from tinysearch.architectures import Precision
 from tinysearch.errors import InputError, TinysearchError, flag
@@ -14,11 +14,11 @@ from tinysearch.profiling.npm import web_runtime
 from tinysearch.profiling.pricing import Profile, stored_profiles
 from tinysearch.profiling.profiler import Profiler
 from tinysearch.profiling.targets import Fleet, Target
+from tinysearch.profiling.workload import USUAL_PERCENTILE, Workload
 from tinysearch.progress import say, warn
+from tinysearch.results import Latency, Percentile
 from tinysearch.workdir import Workdir
 from tinysearch_latency import WASM, Device, DeviceError, Route, Serving, UnusableDeviceError, WasmDevice, parse_device
-
-_WORKLOAD = ("batch", "seq_len", "percentile")
 
 
 @dataclass(frozen=True)
@@ -31,8 +31,9 @@ class DeviceConfig:
     timeout: float
     threads: int
     batch: int
-    seq_len: int | Literal["auto"]
-    percentile: float
+    seq_len: int | Literal["auto"] | None
+    percentile: Percentile | None
+    speedup: tuple[float, ...]
     precisions: tuple[Precision, ...]
     predictor: str
     headroom: float | None
@@ -42,19 +43,32 @@ class DeviceConfig:
 
 
 @contextmanager
-def open_fleet(config: DeviceConfig, lengths: TextLengths, also_for: Sequence[Timed] = ()) -> Iterator[Fleet]:
-    """Every device is reached and checked before the block begins. Graphs must suit `also_for` too."""
-    workdir, routes = Workdir(config.workdir), _routes(config)
-    shared = [_read_shared(Profile.read(path), config, lengths, has_live=bool(routes)) for path in config.profile]
+def open_fleet(
+    config: DeviceConfig, lengths: TextLengths, workload: Workload | None = None, also_for: Sequence[Timed] = ()
+) -> Iterator[Fleet]:
+    """Reach and check every device. Budgets are for the `workload` if they can be. Graphs must suit `also_for` too."""
+    workdir, routes, shared = Workdir(config.workdir), _routes(config), list(map(Profile.read, config.profile))
+    for profile in shared:
+        _check_shared(profile, config, lengths, has_live=bool(routes), times_graph=workload is None)
+    config = _like(config, shared[0]) if shared else config
+    if workload and config.seq_len is None and all(each.table.covers_lengths for each in shared):
+        percentile = config.percentile or ("mean" if config.speedup else USUAL_PERCENTILE)
+        is_fixed = workload.is_length_fixed or "max_length" in config.given
+        workload = replace(workload, is_length_fixed=is_fixed, batch=config.batch, percentile=percentile)
+        serving = Serving("cpu", config.threads, config.batch, workload.shape[0])
+    elif config.percentile == "mean" and "percentile" in config.stated:
+        raise InputError("--percentile mean is for whole requests, and here only the graph is timed. Give a number.")
+    else:
+        workload, seq_len = None, lengths.seq_len(config.seq_len, config.given)
+        of_runs = config.percentile if isinstance(config.percentile, float) else Serving.percentile
+        serving = Serving("cpu", config.threads, config.batch, seq_len, of_runs)
+        lengths.report_longer(seq_len)
+    for profile in shared:
+        if profile.table.covers_lengths:
+            profile.serving = replace(profile.serving, seq_len=serving.seq_len)
     try:
         with ExitStack() as stack:
             targets = []
-            if routes:
-                inherited = {name: getattr(each.table.serving, name) for each in shared[:1] for name in _WORKLOAD}
-                live = replace(config, **{name: each for name, each in inherited.items() if name not in config.stated})
-                seq_len = lengths.seq_len(live.seq_len, live.given)
-                serving = Serving("cpu", live.threads, live.batch, seq_len, live.percentile)
-                lengths.report_longer(seq_len)
             for provider, route in routes:
                 device = stack.enter_context(_open_device(replace(serving, device=provider), route))
                 targets.append(_live_target(device, workdir))
@@ -73,7 +87,7 @@ def open_fleet(config: DeviceConfig, lengths: TextLengths, also_for: Sequence[Ti
                 warn(
                     "A CPU's profile prices ONNX Runtime's own operators, and this graph is portable. Confirm it there."
                 )
-            yield Fleet(tuple(targets), _common_precisions(targets, config), dialect)
+            yield Fleet(tuple(targets), _common_precisions(targets, config), dialect, workload)
     except UnusableDeviceError as error:
         raise InputError(f"{error}{_absent_advice(config)}") from error
     except DeviceError as error:
@@ -83,6 +97,12 @@ def open_fleet(config: DeviceConfig, lengths: TextLengths, also_for: Sequence[Ti
 def shape_of(serving: Serving) -> dict[str, object]:
     """The serving settings that do not say where."""
     return {name: value for name, value in asdict(serving).items() if name != "device"}
+
+
+def as_searched(latency: Latency) -> dict[str, object]:
+    """Give the settings under which a search's budget was held."""
+    whole = {"seq_len": None, "percentile": latency.request.percentile} if latency.request else {}
+    return shape_of(latency.serving) | whole
 
 
 def _routes(config: DeviceConfig) -> list[tuple[str, Route]]:
@@ -120,26 +140,43 @@ def _live_target(device: Device, workdir: Workdir) -> Target:
     return Target(device.name, profiler.profile, profiler)
 
 
-def _read_shared(profile: Profile, config: DeviceConfig, lengths: TextLengths, *, has_live: bool) -> Profile:
+def _fixed_by(profile: Profile) -> dict[str, Any]:
+    """Give the settings that a profile holds for alone. One that prices all lengths at the median serves requests."""
+    serving, covers = profile.table.serving, profile.table.covers_lengths
+    if covers and serving.percentile == Serving.percentile:
+        return {"batch": serving.batch}
+    return {"batch": serving.batch, "seq_len": serving.seq_len, "percentile": serving.percentile}
+
+
+def _like(config: DeviceConfig, profile: Profile) -> DeviceConfig:
+    return replace(config, **{name: each for name, each in _fixed_by(profile).items() if name not in config.stated})
+
+
+def _check_shared(
+    profile: Profile, config: DeviceConfig, lengths: TextLengths, *, has_live: bool, times_graph: bool
+) -> None:
     """A profile fixes its device's serving settings. Stating others is a mistake, but for a live device's threads."""
-    timed = {name: getattr(profile.table.serving, name) for name in (*_WORKLOAD, *(() if has_live else ("threads",)))}
+    serving, timed = profile.table.serving, _fixed_by(profile)
+    timed |= {} if has_live else {"threads": serving.threads}
+    timed |= {"percentile": serving.percentile} if times_graph or config.seq_len else {}
     stated = {name: getattr(config, name) for name in timed if name in config.stated}
     if "seq_len" in stated:
         stated["seq_len"] = lengths.seq_len(config.seq_len, config.given)
-    say(f"{profile.path.name}: {profile.table.device} at {profile.table.serving}. Those settings apply to it.")
-    if clashes := [
-        f"{flag(name)} {timed[name]:g}, not {each:g}" for name, each in stated.items() if each != timed[name]
-    ]:
+    say(f"{profile.path.name}: {profile.table.device} at {profile.table.settings}. Those settings apply to it.")
+    if clashes := [f"{flag(name)} {timed[name]:g}, not {each}" for name, each in stated.items() if each != timed[name]]:
         raise InputError(
             f"{profile.path} was timed with {' and '.join(clashes)}. Leave that out, or profile again with it."
         )
-    if profile.table.serving.seq_len > lengths.positions:
+    if timed.get("seq_len", 0) > lengths.positions:
         raise InputError(
-            f"{profile.path} was timed at {profile.table.serving.seq_len} tokens, but the model reads at most "
+            f"{profile.path} was timed at {serving.seq_len} tokens, but the model reads at most "
             f"{lengths.positions}. Profile the device again with a lower --seq-len."
         )
-    lengths.report_longer(profile.table.serving.seq_len)
-    return profile
+    if "seq_len" in timed and not (times_graph or config.seq_len):
+        warn(
+            f"{profile.path.name} prices only {serving.seq_len} tokens, so budgets are for the graph alone at that "
+            "length. To hold them for whole requests, profile the device again."
+        )
 
 
 def _common_precisions(targets: Sequence[Target], config: DeviceConfig) -> tuple[Precision, ...]:

@@ -9,9 +9,13 @@ from tinysearch.units import format_ms
 
 def describe_latency(latency: Latency) -> str:
     if latency.measured_ms is not None:
-        return f"{format_ms(latency.measured_ms)} ({latency.serving})"
-    margin = f", with {latency.margin:.0%} kept for error" if latency.budget_ms else ""
-    return f"predicted, not measured: {format_ms(latency.predicted_ms or 0)}{margin} ({latency.serving})"
+        graph = f"{format_ms(latency.measured_ms)} ({latency.serving})"
+    else:
+        margin = f", with {latency.margin:.0%} kept for error" if latency.budget_ms else ""
+        graph = f"predicted, not measured: {format_ms(latency.predicted_ms or 0)}{margin} ({latency.serving})"
+    if latency.request_ms is None:
+        return graph
+    return f"{format_ms(latency.request_ms)} for {latency.request}; the graph alone, {graph}"
 
 
 def confirming_commands(model: Sequence[object], devices: Iterable[Latency]) -> tuple[str, ...]:
@@ -20,13 +24,15 @@ def confirming_commands(model: Sequence[object], devices: Iterable[Latency]) -> 
 
 
 def _command(model: Sequence[object], latency: Latency) -> str:
-    serving = latency.serving
+    serving, request, budget_ms = latency.serving, latency.request, latency.budget_ms
+    # `bench` times the graph alone.
+    budget_ms = round((budget_ms - request.outside_ms) / request.runs, 3) if budget_ms and request else budget_ms
     words = (
         *("tinysearch", "bench", *model),
         *("--device", "ssh://USER@HOST" + ("" if serving.device == "cpu" else f"/{serving.device}")),
         *("--threads", serving.threads, "--batch", serving.batch, "--seq-len", serving.seq_len),
         *("--percentile", f"{serving.percentile:g}"),
-        *(("--latency", f"{latency.budget_ms:g}ms") if latency.budget_ms else ()),
+        *(("--latency", f"{budget_ms:g}ms") if budget_ms else ()),
     )
     return shlex.join(map(str, words))
 

@@ -13,6 +13,7 @@ from tinysearch.progress import warn
 from tinysearch.tokenization import Tokens, within_positions
 
 _AUTO_PERCENTILE = 95
+_USUAL_LENGTH = 128
 _MANY_LONGER = 10
 
 
@@ -27,9 +28,9 @@ class TextLengths:
         lengths = np.percentile(tokens.lengths, range(101), method="inverted_cdf")
         return replace(self, lengths=tuple(lengths.tolist()))
 
-    def seq_len(self, wanted: int | Literal["auto"], given: Collection[str]) -> int:
+    def seq_len(self, wanted: int | Literal["auto"] | None, given: Collection[str]) -> int:
         if wanted != "auto":
-            return within_positions("seq_len", wanted, self.positions, given)
+            return within_positions("seq_len", wanted or _USUAL_LENGTH, self.positions, given if wanted else ())
         if not self.lengths:
             raise InputError("--seq-len auto needs your text, which only `train` and its exports know. Give a number.")
         return self.lengths[_AUTO_PERCENTILE]

@@ -5,6 +5,7 @@ import warnings
 import numpy as np
 
 from tinysearch.architectures import Architecture
+from tinysearch.graph.costs import TOKENS
 from tinysearch_latency import LookupTable, Terms
 
 # The paper's is 2,000 wide, for about 10,000 timings. A profile has about a hundredth as many.
@@ -32,8 +33,9 @@ class MlpPredictor:
 
 
 def _features(architecture: Architecture, terms: Terms) -> list[float]:
-    """The paper's four, as means over the layers, and whether the last layer reads only the first token."""
+    """The paper's four, as means over the layers, whether the last layer reads one token, and any length."""
     layers = [(each.ffn, each.mixer.width if each.mixer else 0) for each in architecture.layers] or [(0, 0)]
     widths = np.mean(layers, axis=0)
     is_cheap = any(name.startswith("first-token") for name in terms)
-    return [*np.log([len(layers), architecture.hidden, *widths + 1]), is_cheap]
+    tokens = [terms[TOKENS]] if TOKENS in terms else []
+    return [*np.log([len(layers), architecture.hidden, *widths + 1, *tokens]), is_cheap]

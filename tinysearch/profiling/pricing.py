@@ -8,16 +8,15 @@ from pathlib import Path
 from tinysearch.architectures import Architecture, ModelSpec, Precision
 from tinysearch.architectures.backbone import PRECISIONS
 from tinysearch.errors import InputError
-from tinysearch.graph.costs import STEPS, cost_terms, is_evolved
+from tinysearch.graph.costs import STEPS, cost_terms, is_evolved, single_length_terms
 from tinysearch.profiling.mlp import MlpPredictor
 from tinysearch.profiling.probes import FEWEST_PROBES
 from tinysearch.workdir import Workdir, fingerprint, named, read_record, write_record
 from tinysearch.workdir.paths import cache_folder
 from tinysearch_latency import Entry, FitErrors, LookupTable, Predictor, Terms, cross_validate
 
-# Room for the difference between one timing and the next, and the most that drift may add to it.
-_NOISE_MARGIN = 1.04
-_MOST_DRIFT = 1.4
+# The margin is at least the difference between one timing and the next, and follows the machine's drift up to a cap.
+_LEAST_MARGIN, _MOST_MARGIN = 1.05, 1.4
 # A step in cost is worth naming if it makes up this much of some probe's time.
 _CLEAR_STEP = 0.05
 
@@ -27,7 +26,7 @@ class Profile:
 
     def __init__(self, path: Path, table: LookupTable) -> None:
         self.path, self.table = path, table
-        # The settings that prices are for.
+        # The settings that prices are for. The length may be changed if the table covers lengths.
         self.serving = table.serving
         self._predictors: dict[tuple[Precision, bool], Predictor] = {}
         self._errors: dict[tuple[Precision, bool], FitErrors] = {}
@@ -53,7 +52,12 @@ class Profile:
         return tuple(precision for precision in PRECISIONS if timed.count(precision) >= FEWEST_PROBES // 2)
 
     def terms(self, spec: ModelSpec, architecture: Architecture, precision: Precision) -> Terms:
-        return cost_terms(spec, architecture, precision, self.serving)
+        return self.terms_at(self.serving.seq_len, spec, architecture, precision)
+
+    def terms_at(self, seq_len: int, spec: ModelSpec, architecture: Architecture, precision: Precision) -> Terms:
+        """Return the work at this length. A table of one length gets only the terms that its probes hold."""
+        terms = cost_terms(spec, architecture, precision, replace(self.serving, seq_len=seq_len))
+        return terms if self.table.covers_lengths else single_length_terms(terms)
 
     def unpriced_kinds(self, spec: ModelSpec, architecture: Architecture, precision: Precision) -> set[str]:
         return self.table.unpriced_kinds(precision, self.terms(spec, architecture, precision))
@@ -70,17 +74,21 @@ class Profile:
 
     def predictor(self, precision: Precision, evolved: bool = False) -> Predictor:
         if (precision, evolved) not in self._predictors:
-            self._predictors[precision, evolved] = Predictor.fit(self.probes(evolved).timings(precision))
+            timings = self.probes(evolved).timings(precision)
+            self._predictors[precision, evolved] = Predictor.fit(timings, spread=self.table.covers_lengths)
         return self._predictors[precision, evolved]
 
     def errors(self, precision: Precision, evolved: bool = False) -> FitErrors:
         if (precision, evolved) not in self._errors:
-            self._errors[precision, evolved] = cross_validate(self.probes(evolved).timings(precision))
+            timings = self.probes(evolved).timings(precision)
+            self._errors[precision, evolved] = cross_validate(timings, spread=self.table.covers_lengths)
         return self._errors[precision, evolved]
 
     def steps(self, precision: Precision) -> tuple[str, ...]:
         """Where cost rises faster than work on this device."""
-        prices, timings = self.predictor(precision).prices, self.probes().timings(precision)
+        timings = self.probes().timings(precision)
+        # Prices that were spread would show steps that the timings do not call for.
+        prices = Predictor.fit(timings).prices
         return tuple(
             description
             for name, description in STEPS.items()
@@ -102,24 +110,24 @@ class Profile:
 
     def margin(self, reference_ms: float | None = None) -> float:
         """The factor from a latency, taken when the reference ran in `reference_ms`, to one that we promise."""
-        return _NOISE_MARGIN * self.drift(reference_ms)
-
-    def drift(self, reference_ms: float | None = None) -> float:
-        """The part of the margin that is for the machine's slow spells."""
         if self.headroom is not None:
             return 1 + self.headroom
         slower = self.table.slow_reference_ms / (reference_ms or self.table.usual_reference_ms)
-        return min(max(slower, 1.0), _MOST_DRIFT)
+        return min(max(slower, _LEAST_MARGIN), _MOST_MARGIN)
 
     def add(self, entries: Iterable[Entry]) -> None:
         self.store(self.table.with_entries(entries))
 
     def store(self, table: LookupTable) -> None:
-        self.table = table
+        self.switch_to(self.path, table)
+        write_record(self.path, table, indent=None)
+
+    def switch_to(self, path: Path, table: LookupTable) -> None:
+        """Take prices from this table from now on, and store later timings at this path."""
+        self.path, self.table = path, table
         self._predictors.clear()
         self._errors.clear()
         self._networks.clear()
-        write_record(self.path, table, indent=None)
 
 
 def stored_profiles(workdir: Workdir) -> Iterator[Profile]:
@@ -144,8 +152,9 @@ def cache_profile(table: LookupTable) -> None:
 
 
 def profile_key(table: LookupTable) -> str:
+    length = "" if table.covers_lengths else "seq_len"
     return fingerprint(
         named(table.device, "processor features onnxruntime gpu"),
-        named(table.serving, "device threads batch seq_len percentile"),
+        named(table.serving, f"device threads batch {length} percentile"),
         table.route,
     )

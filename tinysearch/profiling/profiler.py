@@ -5,7 +5,7 @@ import math
 import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import onnx
 
@@ -14,8 +14,8 @@ from tinysearch.config.clock import Allowance
 from tinysearch.graph.builder import build_probe
 from tinysearch.graph.costs import EVOLVED_KINDS, is_evolved, multiply_adds
 from tinysearch.graph.dialect import CPU_PROVIDERS, Dialect
-from tinysearch.profiling.pricing import Profile, cache_profile, cached_profile, stored_profiles
-from tinysearch.profiling.probes import FEWEST_PROBES, evolved_probe, next_probe
+from tinysearch.profiling.pricing import Profile, cache_profile, cached_profile, profile_key, stored_profiles
+from tinysearch.profiling.probes import FEWEST_PROBES, Probe, evolved_probe, next_probe, planned_length
 from tinysearch.progress import Progress, say, warn
 from tinysearch.workdir import Workdir, fingerprint
 from tinysearch_latency import Device, Entry, Graph, GraphError, LookupTable, Route, Timing
@@ -47,7 +47,14 @@ class Profiler:
 
     def __init__(self, workdir: Workdir, device: Device) -> None:
         self.device, self._workdir = device, workdir
-        self.profile = Profile.kept_in(workdir, LookupTable(device.info, device.serving, self.route_key(device.route)))
+        # A table with no timings, which names this device and its settings.
+        self.blank = LookupTable(device.info, device.serving, self.route_key(device.route), covers_lengths=True)
+        self.profile = Profile.kept_in(workdir, self.blank)
+        # An earlier release's profile of this one length serves until a survey is made at the same length.
+        if not self.profile.table.entries or self.profile.table.serving != device.serving:
+            single = Profile.kept_in(workdir, replace(self.blank, covers_lengths=False))
+            self.profile = single if single.table.entries else self.profile
+        self.profile.serving = device.serving
         self._dialect = Dialect.suiting([self.profile.table])
 
     @staticmethod
@@ -82,7 +89,7 @@ class Profiler:
 
     def adopt(self, table: LookupTable, name: str) -> bool:
         """Say whether these timings are of this device at its present speed, and if so use them where it has none."""
-        differences = table.differences(self.profile.table)
+        differences = table.differences(self.blank)
         if not differences and table.references_ms:
             ratio = table.usual_reference_ms / self.reference_ms()
             if not 1 / _SAME_SPEED < ratio < _SAME_SPEED:
@@ -92,11 +99,12 @@ class Profiler:
             return False
         say(f"{name} matches {self.device.name}, so it serves as that device's profile.")
         if not self.profile.table.entries:
-            self.profile.table = table
+            self.profile.switch_to(self._workdir.profile(profile_key(table)), table)
         return True
 
     def survey(self, spec: ModelSpec, precisions: Sequence[Precision], probes: int, allowance: Allowance) -> None:
-        """Time shapes across the whole range. Each is stored at once, and a survey that broke off is carried on."""
+        """Time shapes of all sizes and lengths. Each is stored at once, and a survey that broke off is carried on."""
+        self._leave_single_length()
         profile, serving = self.profile, self.device.serving
         allowance = allowance if allowance.deadline else Allowance.starting_now(SURVEY_SECONDS)
         if profile.table.pending:
@@ -114,10 +122,10 @@ class Profiler:
                 shares = len(precisions) * max(min(probes, _PROBES_IN_TIME) - done, 2 * _MOST_SHARES) / _MOST_SHARES
                 most_ms = 1000 * (allowance.seconds_left or 0) / shares / (serving.fewest_runs + 2)
                 chosen = next_probe(spec, serving, taken[precision], most_ms)
-                entry = self.entry(chosen.spec, chosen.architecture, precision, most_ms)
+                entry = self.entry(chosen, precision, most_ms)
                 profile.store(replace(profile.table, pending=(*profile.table.pending, entry)))
                 progress.update((done + 1) / probes)
-        profile.store(profile.table.with_survey_ended(precisions))
+        profile.store(replace(profile.table.with_survey_ended(precisions), serving=serving))
         if done < probes:
             say(f"Time allowed {done} of {probes} probes. `tinysearch profile --time 5m` takes more.")
         if profile.table.noise > _TOO_NOISY:
@@ -132,18 +140,34 @@ class Profiler:
         self, spec: ModelSpec, largest: Architecture, precisions: Sequence[Precision], probes: int, allowance: Allowance
     ) -> None:
         """Survey whichever precisions the profile cannot yet price this model in, starting from the cached one."""
+        if self._unsurveyed(spec, largest, precisions):
+            self._leave_single_length()
         is_from_cache = self._start_from_cache()
-        lacks = {each: self.profile.unpriced_kinds(spec, largest, each) for each in precisions}
-        lacking = [each for each in precisions if lacks[each] - EVOLVED_KINDS or each not in self.profile.precisions]
+        lacking = self._unsurveyed(spec, largest, precisions)
+        evolving = [each for each in precisions if self.profile.unpriced_kinds(spec, largest, each) & EVOLVED_KINDS]
         if is_from_cache and not allowance.expired:
             lacking += self._reopen_brief_surveys([each for each in precisions if each not in lacking], probes)
         if lacking:
             for other in stored_profiles(self._workdir):
-                if differences := other.table.differences(self.profile.table):
+                if differences := other.table.differences(self.blank):
                     say(f"A stored profile does not apply: it has {', '.join(differences)}.")
-            say(f"Profiling blocks in {' and '.join(lacking)}: {self.device.info} at {self.device.serving}.")
+            say(f"Profiling blocks in {' and '.join(lacking)}: {self.device.info} at {self.blank.settings}.")
             self.survey(spec, lacking, probes, allowance)
-        self.time_evolved(spec, [each for each in precisions if lacks[each] & EVOLVED_KINDS], probes, allowance)
+        self.time_evolved(spec, evolving, probes, allowance)
+
+    def _unsurveyed(self, spec: ModelSpec, largest: Architecture, precisions: Sequence[Precision]) -> list[Precision]:
+        """Return the precisions in which the profile needs a survey to price this model."""
+        return [
+            each
+            for each in precisions
+            if each not in self.profile.precisions or self.profile.unpriced_kinds(spec, largest, each) - EVOLVED_KINDS
+        ]
+
+    def _leave_single_length(self) -> None:
+        """Turn from a profile of one length, whose file stays as it is, to the workdir's profile of all lengths."""
+        if not self.profile.table.covers_lengths:
+            kept = Profile.kept_in(self._workdir, self.blank)
+            self.profile.switch_to(kept.path, kept.table)
 
     def _start_from_cache(self) -> bool:
         """Give a workdir that has no timings its own copy of the cached ones if they fit, and say whether they did."""
@@ -171,21 +195,23 @@ class Profiler:
                     break
                 if sum(is_evolved(each.terms) for each in entries) <= index:
                     most_work = statistics.median(multiply_adds(each.terms) for each in entries)
-                    chosen = evolved_probe(spec, self.device.serving, index, most_work)
-                    self.profile.add([self.entry(chosen.spec, chosen.architecture, precision)])
+                    serving = self.device.serving
+                    if self.profile.table.covers_lengths:
+                        serving = replace(serving, seq_len=planned_length(serving, index // len(EVOLVED_KINDS)))
+                    self.profile.add([self.entry(evolved_probe(spec, serving, index, most_work), precision)])
                 progress.update((index + 1) / (probes // 3))
 
     def sharpen(self, spec: ModelSpec, shapes: Iterable[Architecture], precision: Precision) -> None:
         """Time these shapes too, so that predictions near them improve."""
         for architecture in shapes:
-            self.profile.add([self.entry(spec, architecture, precision)])
+            self.profile.add([self.entry(Probe(spec, architecture, self.device.serving.seq_len), precision)])
 
     def measure(self, graph: Graph, seconds: float) -> Measurement:
         timing = self._recorded(graph, seconds, min_runs=12)
         return Measurement(self.ms(timing), self.ms(timing) * self.profile.margin(timing.reference_ms))
 
-    def time(self, graph: Graph, seconds: float, min_runs: int) -> Timing:
-        return self.device.time(graph, seconds, min_runs=min_runs, reference=self._reference)
+    def time(self, graph: Graph, seconds: float, min_runs: int, seq_len: int | None = None) -> Timing:
+        return self.device.time(graph, seconds, min_runs=min_runs, reference=self._reference, seq_len=seq_len)
 
     def ms(self, timing: Timing) -> float:
         return timing.percentile(self.device.serving.percentile)
@@ -199,20 +225,20 @@ class Profiler:
     def _reference(self) -> Graph:
         return self.probe(*_REFERENCE, "fp32")
 
-    def entry(
-        self, spec: ModelSpec, architecture: Architecture, precision: Precision, most_ms: float = math.inf
-    ) -> Entry:
-        graph = self.probe(spec, architecture, precision)
-        timing = self._recorded(graph, _PROBE_SECONDS, min_runs=2)
+    def entry(self, probe: Probe, precision: Precision, most_ms: float = math.inf) -> Entry:
+        """Time a probe at its own length, and again if it was disturbed."""
+        graph = self.probe(probe.spec, probe.architecture, precision)
+        time_once = partial(self._recorded, graph, _PROBE_SECONDS, min_runs=2, seq_len=probe.seq_len)
+        timing = time_once()
         for _ in range(_MOST_RETRIES):
             if self._disturbance(timing) <= _CALM or self.ms(timing) > most_ms / 2:
                 break
-            timing = min(timing, self._recorded(graph, _PROBE_SECONDS, min_runs=2), key=self._disturbance)
-        terms = self.profile.terms(spec, architecture, precision)
-        return Entry(architecture.written, precision, terms, self.ms(timing), timing.reference_ms)
+            timing = min(timing, time_once(), key=self._disturbance)
+        terms = self.profile.terms_at(probe.seq_len, probe.spec, probe.architecture, precision)
+        return Entry(probe.architecture.written, precision, terms, self.ms(timing), timing.reference_ms)
 
-    def _recorded(self, graph: Graph, seconds: float, min_runs: int) -> Timing:
-        timing = self.time(graph, seconds, min_runs)
+    def _recorded(self, graph: Graph, seconds: float, min_runs: int, seq_len: int | None = None) -> Timing:
+        timing = self.time(graph, seconds, min_runs, seq_len)
         self.profile.table = self.profile.table.with_reference(timing.reference_ms)
         return timing
 

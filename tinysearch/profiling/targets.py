@@ -11,7 +11,8 @@ from tinysearch.graph.costs import EVOLVED_KINDS
 from tinysearch.graph.dialect import SAFE_DIALECT, Dialect
 from tinysearch.profiling.pricing import Profile
 from tinysearch.profiling.profiler import Profiler
-from tinysearch.results import Latency
+from tinysearch.profiling.workload import Workload
+from tinysearch.results import Latency, Request
 from tinysearch_latency import Serving
 
 
@@ -26,6 +27,11 @@ class Target:
     @property
     def serving(self) -> Serving:
         return self.profile.serving
+
+    @property
+    def is_here(self) -> bool:
+        """Whether it is the CPU on which this process runs, so that whole requests can be timed."""
+        return bool(self.profiler) and self.serving.device == "cpu" and not self.profile.table.route
 
     def margin(self, precision: Precision, evolved: bool = False) -> float:
         """From a prediction to a promise. Where nothing can be measured, the predictor's own error is added."""
@@ -65,20 +71,28 @@ class Target:
         precision: Precision,
         measured_ms: float | None,
         budget_ms: float | None,
+        request: Request | None = None,
     ) -> Latency:
         is_priced = self.profile.prices(spec, architecture, precision)
         predicted_ms = self.profile.predict(spec, architecture, precision) if is_priced else None
         margin = None if self.profiler else self.margin(precision, architecture.is_evolved) - 1
-        return Latency(self.name, self.profile.table.device, self.serving, budget_ms, predicted_ms, measured_ms, margin)
+        graph_ms = predicted_ms if measured_ms is None else measured_ms
+        request_ms = request.ms(graph_ms) if request and graph_ms is not None else None
+        figures = budget_ms, predicted_ms, measured_ms, margin, request, request_ms
+        return Latency(self.name, self.profile.table.device, self.serving, *figures)
 
 
 @dataclass(frozen=True)
 class Fleet:
-    """Targets, live ones first, and the precisions and the dialect that all of them can serve."""
+    """Targets, live ones first, and the precisions and the dialect that all of them can serve.
+
+    With a `workload`, budgets are for its whole requests. Otherwise they are for the graph alone.
+    """
 
     targets: tuple[Target, ...]
     precisions: tuple[Precision, ...]
     dialect: Dialect = SAFE_DIALECT
+    workload: Workload | None = None
 
     def __iter__(self) -> Iterator[Target]:
         return iter(self.targets)

@@ -15,8 +15,8 @@ _PAGE_NOTE = (
     "To try it in a browser, run `python -m http.server --bind 127.0.0.1` here, and open the address it prints."
 )
 _PRIVACY_NOTE = (
-    "It lists no token that fewer than three training rows hold, but it can still reveal its labels, words that are "
-    "common in those rows, and, through its answers, whether a given text was among them."
+    "It lists no token or pair of tokens that fewer than three training rows hold, but it can still reveal its labels, "
+    "words that are common in those rows, and, through its answers, whether a given text was among them."
 )
 _SNIPPET = """\
 import {package}
@@ -51,7 +51,8 @@ def model_card(manifest: Manifest, formats: Collection[str] = ()) -> str:
     is_packed = manifest.word_bits not in (None, 32)
     reading = "read in windows of" if spec.windows else "cut at"
     facts = {
-        "Architecture": f"{manifest.arch}, {manifest.precision}",
+        "Architecture": f"{manifest.arch}, {manifest.precision}"
+        + (", with a linear model on n-grams" if manifest.ngrams else ""),
         "Size": format_bytes(manifest.size_bytes) + f", with {manifest.word_bits}-bit word embeddings" * is_packed,
         "Latency": "; ".join(f"{describe_latency(each)} on {_as_code(str(each.device))}" for each in manifest.devices),
         **{name: describe_requests(each) for name, each in requests.items() if each},

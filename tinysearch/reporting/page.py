@@ -1,6 +1,7 @@
 """One HTML page on a supernet and what was cut from it: first what decides its use, then how it was found."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib import resources
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from tinysearch.supernet.records import Supernet
 from tinysearch.training.history import History
 from tinysearch.units import format_bytes, format_ms
 from tinysearch.workdir import Workdir
+from tinysearch_latency import LookupTable
 
 _MARK = b'<meta name="generator" content="tinysearch">'
 
@@ -108,10 +110,10 @@ def _histories(
 
 
 def _prediction(workdir: Workdir, exports: Sequence[ExportResult], searches: Sequence[SearchResult]) -> str | None:
-    where = [(each.devices[0].device, each.serving) for each in exports or searches][:1]
-    profiles = [
-        each for each in stored_profiles(workdir) if not where or (each.table.device, each.table.serving) in where
-    ]
+    profiles = list(stored_profiles(workdir))
+    for result in (exports or searches)[:1]:
+        used = LookupTable(result.devices[0].device, result.serving)
+        profiles = [each for each in profiles if not each.table.differences(replace(used, route=each.table.route))]
     probes = [
         (profile.predictor(precision).predict(terms), ms)
         for profile in profiles[:1]

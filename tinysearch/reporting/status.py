@@ -70,7 +70,7 @@ def _trained(supernet: Supernet) -> str:
 
 def _profiled(workdir: Workdir) -> str | None:
     profiles = map(Profile.read, sorted(workdir.profile("").parent.glob("*.json")))
-    return "\n".join(f"{each.table.device} at {each.table.serving}" for each in profiles if each.precisions) or None
+    return "\n".join(f"{each.table.device} at {each.table.settings}" for each in profiles if each.precisions) or None
 
 
 def _searched(supernet: Supernet) -> str | None:
@@ -106,7 +106,7 @@ def _exported(supernet: Supernet) -> str | None:
     results = [
         each.result
         for each in ExportRecord.all_of(supernet)
-        if not wanted or each.result.arch in wanted or not each.search
+        if not wanted or not each.search or each.search.arch in wanted
     ]
     return (
         "\n".join(

@@ -57,7 +57,8 @@ def _train(result: results.TrainResult) -> None:
 @print_summary.register
 def _profile(result: results.ProfileResult) -> None:
     for each in result.results or (result,):
-        _line(f"{each.device} ({each.serving}), saved in {each.path}. One graph's time varied by {each.noise:.0%}.")
+        settings = each.serving.with_length_as("all lengths")
+        _line(f"{each.device} ({settings}), saved in {each.path}. One graph's time varied by {each.noise:.0%}.")
         for precision, steps in each.steps.items():
             _line(f"Steps in {precision} cost: {'; '.join(steps) or 'none found'}.")
         rows = (
@@ -140,9 +141,9 @@ def _status(result: results.StatusResult) -> None:
 def _export(result: results.ExportResult) -> None:
     exports = result.results or (result,)
     for each in exports:
-        _race(each.race)
+        _considered(each)
         _line(f"{each.path}: {each.arch}{f', from {each.student}' * bool(each.race)}{_rates(each)}")
-        if each.confirm or each.devices[1:]:
+        if each.confirm or each.devices[1:] or each.request_ms:
             _latencies(each)
     teacher_ms = format_ms(result.teacher_ms) if result.teacher_ms else "not timed"
     rows = [("teacher", "fp32", f"{result.teacher_score:.3f}", teacher_ms, "", format_bytes(result.teacher_size_bytes))]
@@ -161,7 +162,7 @@ def _export(result: results.ExportResult) -> None:
         )
     rows += [(each.name, "", f"{each.score:.3f}{in_brackets(each.interval)}", "", "", "") for each in result.baselines]
     intervals = ", with 95% intervals" if result.interval else ""
-    title = f"On {result.rows:,} test rows{intervals}; latency at {result.serving}. * marks an export."
+    title = f"On {result.rows:,} test rows{intervals}; the graph's latency at {result.serving}. * marks an export."
     _table(
         title,
         (
@@ -175,8 +176,6 @@ def _export(result: results.ExportResult) -> None:
         rows,
     )
     _requests({"teacher": result.teacher_requests} | {str(each.path): each.requests for each in exports})
-    if result.length_advice:
-        _line(result.length_advice)
     for each in exports:
         _line(_verdict(each))
     if result.to_label and result.metric.startswith("agreement"):
@@ -184,6 +183,21 @@ def _export(result: results.ExportResult) -> None:
     _to_label(result.to_label)
     if result.task in TASKS:
         _line(f"Next: tinysearch predict {shlex.quote(str(result.path))} --data FILE, or tinysearch report")
+
+
+def _considered(result: results.ExportResult) -> None:
+    rows = (
+        (
+            f"* {each}" if each.is_winner else str(each),
+            each.precision,
+            "" if each.ms is None else format_ms(each.ms) + ("" if each.is_measured else ", predicted"),
+            "not scored" if each.score is None else f"{each.score:.3f}",
+            "" if each.fits else "does not fit",
+        )
+        for each in result.considered
+    )
+    title = f"What was considered for {result.path}. Times are for {result.devices[0].request or 'the graph'}."
+    _table(f"{title} * marks the winner.", ("model", "precision", "time", f"validation {result.metric}", ""), rows)
 
 
 def _verdict(result: results.ExportResult) -> str:

@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import ClassVar
 
 import numpy as np
@@ -44,7 +45,10 @@ class ThresholdDecoder(Decoder):
         return self.spec.cutoff.temperature if self.spec.cutoff else 1.0
 
     def found(self, outputs: Floats) -> NDArray[np.bool_]:
-        return self.chances(outputs) >= (self.spec.cutoff.thresholds if self.spec.cutoff else 0.5)
+        return self._over_thresholds(self.chances(outputs))
+
+    def _over_thresholds(self, chances: Floats) -> NDArray[np.bool_]:
+        return chances >= (self.spec.cutoff.thresholds if self.spec.cutoff else 0.5)
 
 
 class ClassDecoder(ThresholdDecoder):
@@ -82,10 +86,10 @@ class ClassDecoder(ThresholdDecoder):
 
 class LabelsDecoder(ThresholdDecoder):
     def decode(self, texts: Texts, outputs: Outputs) -> list[Labels]:
-        classes = self.spec.classes
+        classes, chances = self.spec.classes, self.chances(outputs)
         return [
-            Labels(tuple(classes[index] for index in np.flatnonzero(found)), dict(zip(classes, chances, strict=True)))
-            for found, chances in zip(self.found(outputs), self.chances(outputs).tolist(), strict=True)
+            Labels(tuple(compress(classes, found)), dict(zip(classes, row, strict=True)))
+            for found, row in zip(self._over_thresholds(chances).tolist(), chances.tolist(), strict=True)
         ]
 
     def chances(self, outputs: Floats) -> Floats:

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from itertools import pairwise, product
 
 import numpy as np
 
@@ -21,27 +22,71 @@ class EntityDecoder(Decoder):
         def spans(text: str, lines: Floats) -> Iterator[Span]:
             words = raw_words(text, lines[1:])
             tags, chances = self._read(words, lines)
+            edges, scores = words.tolist(), chances.tolist()
             found: list[tuple[str, int, int]] = []
             for kind, first, last in entities(tags):
                 # The pieces of a word such as "U.S." repeat its tag, even one that ends an entity.
                 is_piece = (
-                    first and words[first - 1, 1] == words[first, 0] and not UNSPACED.match(text, words[first, 0])
+                    first and edges[first - 1][1] == edges[first][0] and not UNSPACED.match(text, edges[first][0])
                 )
                 if is_piece and found and tags[first - 1] == tags[first] and _parts(tags[first])[0] != "B":
                     first = found.pop()[1]
                 found.append((kind, first, last))
             for kind, first, last in found:
-                start, end = int(words[first, 0]), int(words[last, 1])
-                yield Span(kind, float(chances[first : last + 1].mean()), start, end, text[start:end])
+                start, end, own = edges[first][0], edges[last][1], scores[first : last + 1]
+                yield Span(kind, sum(own) / len(own), start, end, text[start:end])
 
         return [Spans(tuple(spans(row[0], lines))) for row, lines in zip(texts, outputs, strict=True)]
 
     def _read(self, words: Indices, lines: Floats) -> tuple[list[str], Floats]:
-        """Each word's tag and its probability."""
+        """Give each word's tag in the likeliest valid sequence, and the tag's probability."""
         if len(lines) == 1:
             return ["O"] * len(words), np.ones(len(words), np.float32)
-        chances = softmax(lines[1 + covering(lines[1:], words[:, 0]), 2:])
-        return [self.spec.classes[index] for index in chances.argmax(-1)], chances.max(-1)
+        logits = lines[1:].take(covering(lines[1:], words[:, 0]), 0)[:, 2:]
+        chosen, outside = logits.argmax(-1).tolist(), len(self.spec.classes)
+        if not self._forbidden.isdisjoint(pairwise([outside, *chosen, outside])):
+            chosen = self._viterbi(logits, (words[:-1, 1] == words[1:, 0]).tolist())
+        return [self.spec.classes[index] for index in chosen], softmax(logits)[np.arange(len(chosen)), chosen]
+
+    @cached_property
+    def _forbidden(self) -> set[tuple[int, int]]:
+        """The pairs of classes that cannot be neighbours. One past the last class stands for an end of the text.
+
+        An I- tag may begin an entity in IO and IOB1, so nothing is forbidden unless the scheme is known to be another.
+        """
+        parts = [*map(_parts, self.spec.classes), ("O", None)]
+        begun, ended, single = ({kind for prefix, kind in parts if prefix in each} for each in ("B", "EL", "SU"))
+        is_bioes = bool(ended and single)
+        if not (is_bioes or self.spec.strict_tags) or any(_parts(tag)[1] == tag for tag in self.spec.classes):
+            return set()
+        return {
+            (first, second)
+            for (first, (before, old)), (second, (after, new)) in product(enumerate(parts), repeat=2)
+            if not (before in "BI" and after in "IEL" and old == new)
+            and ((after in "IEL" and new in begun) or (is_bioes and before in "BI" and old in ended))
+        }
+
+    @cached_property
+    def _penalties(self) -> Floats:
+        """What a step from one class to another costs: between words, and between pieces, which may repeat a tag."""
+        penalties = np.zeros((2, *[len(self.spec.classes) + 1] * 2), np.float32)
+        for first, second in self._forbidden:
+            repeats = first == second and _parts(self.spec.classes[first])[0] in "EL"
+            penalties[:, first, second] = -np.inf, 0 if repeats else -np.inf
+        return penalties
+
+    def _viterbi(self, logits: Floats, is_attached: list[bool]) -> list[int]:
+        """Find the valid sequence of classes with the highest sum of logits."""
+        steps, classes = [*self._penalties[:, :-1, :-1].swapaxes(1, 2).astype(np.float64)], np.arange(logits.shape[1])
+        totals, sources = self._penalties[0, -1, :-1] + logits[0].astype(np.float64), []
+        for row, attached in zip(logits[1:], is_attached, strict=True):
+            ways = totals + steps[attached]
+            sources.append(ways.argmax(1))
+            totals = ways[classes, sources[-1]] + row
+        path = [int((totals + self._penalties[0, :-1, -1]).argmax())]
+        for source in reversed(sources):
+            path.append(int(source[path[-1]]))
+        return path[::-1]
 
 
 def entities(tags: Sequence[str]) -> Iterator[tuple[str, int, int]]:

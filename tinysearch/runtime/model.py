@@ -14,7 +14,7 @@ from .errors import InputError
 from .folder import Folder
 from .predictions import AnyPrediction
 from .session import Progress, Runner
-from .tokenizer import Splitter
+from .tokenizer import Splitter, SplitterV1
 from .windows import encode
 
 Input: TypeAlias = str | Mapping[str, Any] | Sequence[str | Sequence[str] | Mapping[str, Any]]
@@ -49,7 +49,12 @@ class Model:
         if folder.goal.task not in DECODERS:
             raise InputError(f"The task {folder.goal.task!r} is not one that this tinysearch knows. Upgrade it.")
         self.folder, self.splitter, self.engine = folder, splitter, engine
-        self.decoder = DECODERS[folder.goal.task](folder.goal)
+        self.decoder, self._has_warned = DECODERS[folder.goal.task](folder.goal), False
+        if self.decoder.reads_tokens and isinstance(splitter, SplitterV1):
+            raise InputError(
+                "This model needs to know where each token stands in the text, and tokenizers 1.x does not say. "
+                'Run `pip install "tokenizers<1"`.'
+            )
 
     @staticmethod
     def of(folder: Folder, device: str = "cpu") -> "Model":
@@ -61,9 +66,10 @@ class Model:
         if not rows:
             return []
         outputs, rows_cut = self.outputs(rows, role)
-        if rows_cut:
+        if rows_cut and not self._has_warned:
+            self._has_warned = True
             fact = f"The ends of {rows_cut:,} rows lie past {self.folder.max_length} tokens."
-            logging.getLogger("tinysearch").warning(f"{fact} {self.READ_MORE}")
+            logging.getLogger("tinysearch").warning(f"{fact} {self.READ_MORE} This model will not warn again.")
         return list(self.decoder.decode(rows, outputs))
 
     def outputs(self, rows: Texts, role: str = "query", progress: Progress | None = None) -> tuple[Outputs, int]:

@@ -1,6 +1,7 @@
 """Running a graph in this process, for scores and predictions."""
 
 import os
+import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -12,11 +13,13 @@ import numpy as np
 import onnxruntime
 
 from .arrays import Floats, Indices, Outputs, ragged
-from .batches import Batch, Tokens, group_by_length, in_row_order
+from .batches import Batch, Tokens, group_by_length
 from .errors import InputError
 
 _CHUNK_BATCHES = 256
 _TOKENS = 256
+# Threads that run a quicker graph spend more time in passing Python's lock than they save.
+_SHARED_SECONDS = 0.0003
 # The ONNX model c = MatMulInteger(uint8 a, int8 b), since the runtime has no library to write one.
 _PRODUCT = bytes.fromhex(
     "08083a3e0a180a01610a0162120163220d4d61744d756c496e74656765721201675a090a016112040a0208025a090a016212"
@@ -53,7 +56,7 @@ class Runner:
         is_needed = device == "cpu" and weight_bits == 8 and saturates(flushes)
         options.add_session_config_entry("session.x64quantprecision", str(int(is_needed)))
         options.add_session_config_entry("session.set_denormal_as_zero", str(int(flushes)))
-        self.threads = threads
+        self.threads, self._batch_seconds = threads, float("inf")
         self._runs_at_once = max(1, (cores or usable_cores()) // threads) if device == "cpu" else 1
         self._session = _session(model, options, device)
         self._input_names = [value.name for value in self._session.get_inputs()]
@@ -70,13 +73,11 @@ class Runner:
             outputs = self._run(tokens.alone(0))
             return outputs if outputs.ndim == 2 else ragged(outputs)
         rows = np.arange(len(tokens))
-        groups = [rows[start : start + batch_size] for start in range(0, len(rows), batch_size)]
-        return in_row_order(self._outputs(tokens, groups, progress))
+        return self._outputs(tokens, [rows[at : at + batch_size] for at in range(0, len(rows), batch_size)], progress)
 
     def run_by_length(self, tokens: Tokens) -> Outputs:
         """Outputs for every row, in the batches that run fastest."""
-        groups = group_by_length(np.arange(len(tokens)), tokens.lengths, _TOKENS)
-        return in_row_order(self._outputs(tokens, groups, None))
+        return self._outputs(tokens, group_by_length(np.arange(len(tokens)), tokens.lengths, _TOKENS), None)
 
     def _run(self, inputs: dict[str, Indices]) -> Floats:
         outputs: list[Floats] = self._session.run(
@@ -84,16 +85,28 @@ class Runner:
         )
         return np.stack(outputs, axis=-1) if len(outputs) > 1 else outputs[0]
 
-    def _outputs(
-        self, tokens: Tokens, groups: list[Indices], progress: Progress | None
-    ) -> Iterator[tuple[Batch, Floats]]:
+    def _outputs(self, tokens: Tokens, groups: list[Indices], progress: Progress | None) -> Outputs:
+        """Each thread takes the next batch as it comes free, since a task for each would cost as much as a row."""
+        outputs = np.empty(len(tokens), object)
+
+        def work(batches: Iterator[Indices]) -> None:
+            for rows in batches:
+                for row, values in zip(rows.tolist(), self.run(tokens.batch(rows)), strict=True):
+                    outputs[row] = values if values.ndim == 1 else values[: len(tokens.ids[row])]
+
         with ThreadPoolExecutor(self._runs_at_once) as pool:
             for start in range(0, len(groups), _CHUNK_BATCHES):
-                chunk = list(map(tokens.batch, groups[start : start + _CHUNK_BATCHES]))
-                is_shared = len(chunk) > 1 and self._runs_at_once > 1
-                yield from zip(chunk, (pool.map if is_shared else map)(self.run, chunk), strict=True)
+                batches = iter(chunk := groups[start : start + _CHUNK_BATCHES])
+                count = min(self._runs_at_once, len(chunk)) if self._batch_seconds > _SHARED_SECONDS else 1
+                helpers = [pool.submit(work, batches) for _ in range(count - 1)]
+                started = time.thread_time()
+                work(batches)
+                self._batch_seconds = count * (time.thread_time() - started) / len(chunk)
+                for helper in helpers:
+                    helper.result()
                 if progress:
                     progress.update((start + len(chunk)) / len(groups))
+        return np.array(outputs.tolist()) if outputs[0].ndim == 1 else outputs
 
 
 def _session(model: bytes, options: onnxruntime.SessionOptions, device: str) -> onnxruntime.InferenceSession:

@@ -38,6 +38,8 @@ class TaskSpec:
     reject_below: float | None = None
     # Whether a score is the sigmoid of the model's one output.
     sigmoid: bool = False
+    # Whether the labels show that every entity begins with a B- tag, as in IOB2. It changes no training.
+    strict_tags: bool = False
     # More of the teacher's settings for sentence-transformers. They change no training.
     embedder_settings: dict[str, Any] = field(default_factory=dict)
 

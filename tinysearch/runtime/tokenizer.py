@@ -1,7 +1,13 @@
-"""Text to token ids, in the same way with tokenizers 0.22 and 1.x."""
+"""Text to token ids, in the same way with tokenizers 0.22 and 1.x.
 
+The library works through all of a text before it cuts, so it is given only what will be read, and rows are cut here.
+"""
+
+import re
+import string
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
@@ -9,25 +15,35 @@ import numpy as np
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
-from .arrays import Indices, Texts
+from .arrays import Texts
 from .batches import Tokens
-from .offsets import Aligner, Offsets
 
-Row: TypeAlias = str | tuple[str, ...]
+Ids: TypeAlias = list[int]
+Offsets: TypeAlias = list[tuple[int, int]]
 
 # Encodings are bulky, so only this many exist at once.
 _CHUNK_ROWS = 4096
-# A text with this many characters for each token that is read is long.
-_LONG_CHARACTERS = 32
+# One row, or fewer characters than this, is not worth waking the library's threads for.
+_FEW_CHARACTERS = 8000
+# A first part has this many bytes for each token that is wanted, up to a number of tokens, and then one for each.
+# It tells how dense the text is. While more than that number are lacking, a part aims at only a share of them.
+_BYTES_PER_TOKEN, _MANY_TOKENS, _SHARE = 3, 160, 0.85
+# Tokenising this many characters takes about as long as one more call.
+_OVERLAP = 24
+# A part ends at a lone space if one is this near.
+_REACH, _LONE_SPACE = 100, re.compile(r"(?<=\S) \S")
+# A part's last tokens may differ from the whole text's. WordPiece gives up on a word only past 100 characters.
+_UNSURE_AT_SPACE, _UNSURE_IN_WORD = 8, 128
+_PROBE = "a 1 \u7684"
+_BERT_WORD = re.compile(f"[^ \t\n\r{re.escape(string.punctuation)}]+|[^ \t\n\r]")
 
 
-class Uncut(NamedTuple):
-    """`owners` say which text each token is from, or -1 for a special one. `offsets` are of the last text's tokens."""
+class Slot(NamedTuple):
+    """A place in a row: the text with the number `owner`, or where that is -1, special tokens."""
 
-    ids: NDArray[np.int32]
-    second_start: int
-    owners: Indices
-    offsets: Offsets
+    owner: int
+    special: Ids
+    segment: int
 
 
 class Splitter(ABC):
@@ -35,123 +51,208 @@ class Splitter(ABC):
 
     limit: int | None
     cut_end: str
-    # Counting the rows that are cut means tokenising the longest again.
     counts_cut: bool = True
 
     def tokens(self, texts: Texts) -> Tokens:
-        """Of single texts or pairs, with a count of the rows that were cut."""
-        ids, second_starts, rows_cut, limit = [], [], 0, self.limit
+        """Encode single texts or pairs, and count the rows that were cut."""
+        ids, second_starts, rows_cut = [], [], 0
         for start in range(0, len(texts), _CHUNK_ROWS):
-            rows, at_limit = [self._as_read(row) for row in texts[start : start + _CHUNK_ROWS]], []
-            for row, encoding in zip(rows, self._encode(rows, limit), strict=True):
-                ids.append(np.array(encoding.ids, np.int32))
-                second_starts.append(second_start(encoding))
-                if len(encoding) == limit:
-                    at_limit.append(row)
-            if limit and at_limit and self.counts_cut:
-                rows_cut += sum(len(encoding) > limit for encoding in self._encode(at_limit, limit + 1))
-        return Tokens(ids, np.array(second_starts, np.int64), rows_cut)
+            for read in self._read(texts[start : start + _CHUNK_ROWS]):
+                is_cut = self.limit is not None and sum(map(len, read)) > self.room(len(read))
+                row, second = self.joined(self._cut(read) if is_cut else read)
+                ids.append(row)
+                second_starts.append(second)
+                rows_cut += is_cut
+        return Tokens(ids, np.array(second_starts, np.int64), rows_cut if self.counts_cut else 0)
 
-    def uncut(self, texts: Texts, *, with_offsets: bool) -> Iterator[Uncut]:
+    def uncut(self, texts: Texts, *, with_offsets: bool) -> Iterator[tuple[list[Ids], Offsets]]:
+        """Give the ids of each row's whole texts, and if asked, where the last text's tokens stand in it."""
         for start in range(0, len(texts), _CHUNK_ROWS):
-            yield from self._uncut(texts[start : start + _CHUNK_ROWS], with_offsets)
+            rows = texts[start : start + _CHUNK_ROWS]
+            firsts, lasts = iter(self._ids([text for row in rows for text in row[:-1]])), [row[-1] for row in rows]
+            placed = self._placed(lasts) if with_offsets else ((ids, []) for ids in self._ids(lasts))
+            for row, (last, offsets) in zip(rows, placed, strict=True):
+                yield [*(next(firsts) for _ in row[1:]), last], offsets
+
+    def room(self, width: int) -> int:
+        """Count the tokens that the limit leaves for a row of this many texts."""
+        return max((self.limit or 0) - len(self.templates[width - 1]) + width, 0)
+
+    def joined(self, texts: Sequence[Ids]) -> tuple[NDArray[np.int32], int]:
+        """Add the special tokens to a row's texts, and say where its second segment begins."""
+        ids, second = list[int](), None
+        for owner, special, segment in self.templates[len(texts) - 1]:
+            part = special or texts[owner]
+            if segment == 1 and second is None and part:
+                second = len(ids)
+            ids += part
+        return np.array(ids, np.int32), len(ids) if second is None else second
+
+    @cached_property
+    def templates(self) -> list[list[Slot]]:
+        """The layout of a row of one text, and of two."""
+        (word,), templates = self._ids([_PROBE]), list[list[Slot]]()
+        for row in (_PROBE,), (_PROBE, _PROBE):
+            whole, slots, place, owners = self._with_specials(row), [], 0, iter(range(len(row)))
+            while place < len(whole):
+                owner = next(owners, -1) if word and whole.ids[place : place + len(word)] == word else -1
+                slots.append(Slot(owner, [whole.ids[place]] if owner < 0 else [], whole.type_ids[place]))
+                place += 1 if owner < 0 else len(word)
+            templates.append(slots)
+        return templates
 
     @abstractmethod
-    def _encode(self, rows: list[Row], limit: int | None) -> list[Any]: ...
+    def _ids(self, texts: list[str]) -> list[Ids]: ...
 
     @abstractmethod
-    def _uncut(self, texts: Texts, with_offsets: bool) -> Iterator[Uncut]: ...
+    def _with_specials(self, row: tuple[str, ...]) -> Any: ...
 
-    def _as_read(self, row: tuple[str, ...]) -> Row:
-        return self._part_that_is_read(row[0]) if len(row) == 1 else tuple(map(self._part_that_is_read, row))
+    def _placed(self, texts: list[str]) -> Iterator[tuple[Ids, Offsets]]:
+        raise NotImplementedError
 
-    def _part_that_is_read(self, text: str) -> str:
-        """A tokenizer works through all of a text before it cuts. A part that overflows well gives the same tokens."""
-        size = _LONG_CHARACTERS * (self.limit or 0)
-        while size < len(text) and self.limit:
-            part, half = (text[-each:] if self.cut_end == "left" else text[:each] for each in (size, size // 2))
-            if len(self._encode([half], self.limit)[0]) == self.limit:
-                return part
-            size *= 4
-        return text
+    def _cut(self, texts: list[Ids]) -> list[Ids]:
+        """Of a pair, the longer text gives way first, as in the library."""
+        sizes = [room := self.room(len(texts))]
+        if len(texts) == 2:
+            kept = min(*map(len, texts), room // 2)
+            sizes = [room - kept, kept] if len(texts[0]) > len(texts[1]) else [kept, room - kept]
+        each = zip(texts, sizes, strict=True)
+        return [ids[max(len(ids) - size, 0) :] if self.cut_end == "left" else ids[:size] for ids, size in each]
+
+    def _read(self, rows: Texts) -> list[list[Ids]]:
+        """Tokenise enough of each row to cut it. The rows' parts go to the library together, a round at a time."""
+        texts = [text for row in rows for text in row]
+        if not self.limit or max(map(len, texts)) <= self.limit + _REACH:
+            whole = iter(self._ids(texts))
+            return [[next(whole) for _ in row] for row in rows]
+        read: list[list[Ids]] = [[[] for _ in row] for row in rows]
+        waiting = [(reader, next(reader)) for reader in map(self._read_row, rows, read)]
+        while waiting:
+            asked, waiting = waiting, []
+            for (reader, _), ids in zip(asked, self._ids([part for _, part in asked]), strict=True):
+                with suppress(StopIteration):
+                    waiting.append((reader, reader.send(ids)))
+        return read
+
+    def _read_row(self, row: tuple[str, ...], read: list[Ids]) -> Generator[str, Ids, None]:
+        """Fill `read` with each text's ids. It yields the parts to tokenise, and is sent their ids."""
+        if len(row) == 1:
+            read[0] = yield from self._more_than(self.room(1), row[0])
+        else:
+            room, short = self.room(2), int(len(row[0]) > len(row[1]))
+            # An odd token goes to the text with more tokens, and only the whole of one text tells which that is.
+            read[short] = (yield row[short]) if room % 2 else (yield from self._more_than(room, row[short]))
+            rival = len(read[short]) if room % 2 else room // 2
+            read[1 - short] = yield from self._more_than(max(room - len(read[short]), rival), row[1 - short])
+
+    def _more_than(self, count: int, text: str) -> Generator[str, Ids, Ids]:
+        """Tokenise from the end that is kept, until more than `count` tokens are sure or the text runs out."""
+        step = -1 if self.cut_end == "left" else 1
+
+        def part(start: int, end: int) -> str:
+            return text[start:end] if step == 1 else text[max(len(text) - end, 0) : max(len(text) - start, 0)]
+
+        sample = part(0, count + _UNSURE_AT_SPACE)
+        size = len(sample) + (_BYTES_PER_TOKEN - 1) * min(len(sample), _MANY_TOKENS)
+        size = size * len(sample) // (len(sample.encode()) or 1)
+        ids, done, can_join, least = list[int](), 0, False, _OVERLAP
+        while True:
+            space = _LONE_SPACE.search(part(size, size + _REACH)[::step])
+            size += space.start() + (step < 0) if space else _REACH
+            if size + 2 * _OVERLAP >= len(text):
+                size = len(text)
+            # Parts are joined only where more text is seen to leave the tokens before the seam as they were.
+            if can_join:
+                before = (yield part(done - _OVERLAP, done))[::step]
+                after = (yield part(done - _OVERLAP, size))[::step]
+                can_join = after[: len(before)] == before
+            ids = ids + after[len(before) :] if can_join else (yield part(0, size))[::step]
+            lacking = count + (_UNSURE_AT_SPACE if space else _UNSURE_IN_WORD) - len(ids)
+            if lacking <= 0 or size == len(text):
+                return ids[::step]
+            done, can_join, least = size, bool(space) and size >= _OVERLAP, 2 * least
+            aim = lacking if lacking <= _MANY_TOKENS else int(_SHARE * lacking)
+            size += max(min(size * aim // (len(ids) or 1), 4 * size), least)
 
 
 class SplitterV0(Splitter):
-    """Before 1.0 the limit is part of a tokenizer, so each other limit takes a copy."""
+    """Before 1.0 the limit is part of a tokenizer, so this works with a twin that shares its parts and has none."""
 
     def __init__(self, tokenizer: Tokenizer, *, counts_cut: bool = True) -> None:
-        cut, self.counts_cut = tokenizer.truncation, counts_cut
+        cut, self.counts_cut, twin = tokenizer.truncation, counts_cut, Tokenizer(tokenizer.model)
         self.limit, self.cut_end = (cut["max_length"], cut["direction"]) if cut else (None, "right")
-        self._tokenizer, self._by_limit = tokenizer, {self.limit: tokenizer}
+        for name in ("normalizer", "pre_tokenizer", "post_processor", "encode_special_tokens"):
+            if (step := getattr(tokenizer, name)) is not None:
+                setattr(twin, name, step)
+        twin.add_tokens(added := [token for _, token in sorted(tokenizer.get_added_tokens_decoder().items())])
+        self._tokenizer, self._model = twin, twin.model
+        steps = [type(each).__name__ for each in (twin.normalizer, twin.pre_tokenizer, twin.model)]
+        self._is_bert = (
+            steps == ["BertNormalizer", "BertPreTokenizer", "WordPiece"]
+            and self._model.max_input_chars_per_word >= _REACH
+            and not any(token.normalized for token in added)
+        )
+        self._lowers = self._is_bert and twin.normalizer.lowercase
+        spellings = (re.escape(token.content) for token in added if self._is_bert)
+        self._added = re.compile("|".join(spellings) or "(?!)", re.IGNORECASE)
 
-    def _encode(self, rows: list[Row], limit: int | None) -> list[Any]:
-        encodings: list[Any] = self._cutting_at(limit).encode_batch_fast(rows)
-        return encodings
+    def _ids(self, texts: list[str]) -> list[Ids]:
+        if _is_worth_sharing(texts):
+            return [each.ids for each in self._tokenizer.encode_batch_fast(texts, add_special_tokens=False)]
+        return list(map(self._bert_ids if self._is_bert else self._library_ids, texts))
 
-    def _uncut(self, texts: Texts, with_offsets: bool) -> Iterator[Uncut]:
-        encodings = self._cutting_at(None).encode_batch([row if row[1:] else row[0] for row in texts])
-        for row, encoding in zip(texts, encodings, strict=True):
-            owners, last = [-1 if each is None else each for each in encoding.sequence_ids], len(row) - 1
-            pairs = zip(encoding.offsets, owners, strict=True) if with_offsets else ()
-            offsets = [each for each, owner in pairs if owner == last]
-            yield Uncut(np.array(encoding.ids, np.int32), second_start(encoding), np.array(owners, np.int64), offsets)
+    def _library_ids(self, text: str) -> Ids:
+        ids: Ids = self._tokenizer.encode_batch_fast([text], add_special_tokens=False)[0].ids
+        return ids
 
-    def _cutting_at(self, limit: int | None) -> Tokenizer:
-        if limit not in self._by_limit:
-            self._by_limit[limit] = cutting_at(self._tokenizer, limit)
-        return self._by_limit[limit]
+    def _bert_ids(self, text: str) -> Ids:
+        """An ASCII word of the vocabulary is its own token, and looking it up is far quicker than the library."""
+        raw = text.encode()
+        if len(raw) > 1.1 * len(text) or self._added.search(text):
+            return self._library_ids(text)
+        words, find = _BERT_WORD.findall(raw.lower().decode() if self._lowers else text), self._model.token_to_id
+        ids: Ids = []
+        for word in words:
+            if not word.isascii() or not word.isprintable():
+                ids += self._library_ids(word)
+            elif (found := find(word)) is None:
+                ids += [token.id for token in self._model.tokenize(word)]
+            else:
+                ids.append(found)
+        return ids
+
+    def _with_specials(self, row: tuple[str, ...]) -> Any:
+        return self._tokenizer.encode(row[0], row[1] if row[1:] else None)
+
+    def _placed(self, texts: list[str]) -> Iterator[tuple[Ids, Offsets]]:
+        return ((each.ids, each.offsets) for each in self._tokenizer.encode_batch(texts, add_special_tokens=False))
 
 
 class SplitterV1(Splitter):
-    """From 1.0 an encoding says neither which text a token is from nor where in it, so both are worked out here."""
+    """From 1.0 the library is several times as fast, but does not say where a token stands in its text."""
 
-    def __init__(self, tokenizer: Any, limit: int, written: str) -> None:
+    def __init__(self, tokenizer: Any, limit: int) -> None:
         self.limit, self.cut_end = limit, tokenizer.truncation.direction if tokenizer.truncation else "right"
         tokenizer.padding = tokenizer.truncation = None
-        # The aligner reads the file's own text, since 1.x writes a tokenizer's steps in other terms.
-        self._written, self._compiled = written, tokenizer.compile()
+        self._compiled = tokenizer.compile()
 
-    def _encode(self, rows: list[Row], limit: int | None) -> list[Any]:
-        import tokenizers
+    def _ids(self, texts: list[str]) -> list[Ids]:
+        if _is_worth_sharing(texts):
+            return [each.ids for each in self._compiled.encode_batch(texts, add_special_tokens=False)]
+        return [self._compiled.encode(text, add_special_tokens=False).ids for text in texts]
 
-        cut = limit and vars(tokenizers)["Truncation"](limit, direction=self.cut_end)
-        encodings: list[Any] = self._compiled.encode_batch(rows, truncation=cut)
-        return encodings
+    def _with_specials(self, row: tuple[str, ...]) -> Any:
+        return self._compiled.encode(row if row[1:] else row[0])
 
-    def _uncut(self, texts: Texts, with_offsets: bool) -> Iterator[Uncut]:
-        wholes = self._encode([row if row[1:] else row[0] for row in texts], None)
-        lasts = self._compiled.encode_batch([row[-1] for row in texts], add_special_tokens=False)
-        for row, whole, last in zip(texts, wholes, lasts, strict=True):
-            template = self._templates[len(row) - 1]
-            counts = {-1: 1, 0: len(whole) - len(last) - template.count(-1), len(row) - 1: len(last)}
-            owners = np.repeat(template, [counts[each] for each in template])
-            offsets = self._aligner.offsets(row[-1], self._compiled.decode_tokens(last)) if with_offsets else []
-            yield Uncut(np.array(whole.ids, np.int32), second_start(whole), owners, offsets)
 
-    @cached_property
-    def _templates(self) -> list[list[int]]:
-        """For one text and for two: -1 for each special token, and each text's number in its place."""
-        word, templates = self._compiled.encode("a", add_special_tokens=False).ids, []
-        for row in ("a", ("a", "a")):
-            ids, template = self._compiled.encode(row).ids, [-1]
-            while ids:
-                is_text = ids[: len(word)] == word
-                template.append(max(template) + 1 if is_text else -1)
-                del ids[: len(word) if is_text else 1]
-            templates.append(template[1:])
-        return templates
-
-    @cached_property
-    def _aligner(self) -> Aligner:
-        return Aligner.of(self._written)
+def _is_worth_sharing(texts: list[str]) -> bool:
+    return len(texts) > 2 and sum(map(len, texts)) >= _FEW_CHARACTERS
 
 
 def splitter_of(text: str, limit: int) -> Splitter:
-    """From the text of a `tokenizer.json`."""
+    """Make a splitter from the text of a `tokenizer.json`."""
     tokenizer = Tokenizer.from_str(text)
-    if hasattr(tokenizer, "compile"):
-        return SplitterV1(tokenizer, limit, text)
-    return SplitterV0(_cut_at(tokenizer, limit))
+    return SplitterV1(tokenizer, limit) if hasattr(tokenizer, "compile") else SplitterV0(_cut_at(tokenizer, limit))
 
 
 def cutting_at(tokenizer: Tokenizer, max_length: int | None) -> Tokenizer:
@@ -164,8 +265,3 @@ def _cut_at(tokenizer: Tokenizer, max_length: int | None) -> Tokenizer:
     end = tokenizer.truncation["direction"] if tokenizer.truncation else "right"
     tokenizer.enable_truncation(max_length, direction=end) if max_length else tokenizer.no_truncation()
     return tokenizer
-
-
-def second_start(encoding: Any) -> int:
-    types: list[int] = encoding.type_ids
-    return types.index(1) if 1 in types else len(types)

@@ -1,6 +1,6 @@
 """Rows as a model reads them, in one window or several, and its outputs gathered back into rows."""
 
-from collections.abc import Iterator
+from bisect import bisect_left
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from .arrays import Floats, Indices, Outputs, Texts, ragged
 from .batches import Tokens, leading
 from .decoders import Decoder
-from .tokenizer import Splitter, Uncut
+from .tokenizer import Offsets, Splitter
 
 D = TypeVar("D", bound=Decoder)
 
@@ -63,7 +63,9 @@ class Encoded(Generic[D]):
     def gather(self, outputs: Outputs) -> Outputs:
         """From each window's outputs to each row's."""
         if self.spans is not None:
-            return ragged(_merge(self.spans[first:end], outputs[first:end]) for first, end in pairwise(self.bounds))
+            return ragged(
+                _merge(self.spans[first:end], outputs[first:end]) for first, end in pairwise(self.bounds.tolist())
+            )
         return outputs if len(outputs) == len(self) else np.take_along_axis(outputs, self.deciding(outputs), 0)
 
 
@@ -71,54 +73,43 @@ def encode(splitter: Splitter, task: D, texts: Texts) -> Encoded[D]:
     """The splitter's limit is where text is cut, or else the size of a window."""
     if not task.spec.windows:
         return Encoded.whole(task, splitter.tokens(texts))
-    assert splitter.limit
     ids, second_starts, spans, bounds, rows_cut = [], [], [], [0], 0
-    for row, whole in zip(texts, splitter.uncut(texts, with_offsets=task.reads_tokens), strict=True):
-        places, is_cut = _places(whole.owners, len(row) - 1, splitter.limit)
-        lines = _lines(whole, row) if task.reads_tokens else None
-        for kept in places:
-            is_whole = len(kept) == len(whole.ids)
-            ids.append(whole.ids if is_whole else whole.ids[kept])
-            second_starts.append(whole.second_start if is_whole else np.searchsorted(kept, whole.second_start))
+    for row, (read, offsets) in zip(texts, splitter.uncut(texts, with_offsets=task.reads_tokens), strict=True):
+        # The last text slides, and a first is cut to half of the room.
+        room, sliding = splitter.room(len(row)), read[-1]
+        fixed = [first[: max(room // 2, room - len(sliding))] for first in read[:-1]]
+        size = max(room - sum(map(len, fixed)), 1)
+        final = max(len(sliding) - size, 0)
+        owners = [slot.owner for slot in splitter.templates[len(fixed)]]
+        place = sum(1 if owner < 0 else len(fixed[owner]) for owner in owners[: owners.index(len(fixed))])
+        lines = _lines(offsets, row[-1], place) if task.reads_tokens else None
+        for start in (*range(0, final, max(round(size * (1 - _OVERLAP)), 1)), final):
+            window, second = splitter.joined([*fixed, sliding[start : start + size]])
+            ids.append(window)
+            second_starts.append(second)
             if lines is not None:
-                spans.append(lines if is_whole else _lines_within(lines, kept))
+                spans.append(_lines_within(lines, place, start, size) if final else lines)
         bounds.append(len(ids))
-        rows_cut += is_cut
+        rows_cut += fixed != read[:-1]
     windows = Tokens(ids, np.array(second_starts, np.int64), rows_cut)
     return Encoded(task, windows, np.array(bounds), ragged(spans) if task.reads_tokens else None)
 
 
-def _places(owners: Indices, last: int, limit: int) -> tuple[list[Indices], bool]:
-    """Each window's tokens, and whether any are lost. The last text slides; a first is cut to half of the room."""
-    if len(owners) <= limit:
-        return [np.arange(len(owners))], False
-    special, sliding = np.flatnonzero(owners < 0), np.flatnonzero(owners == last)
-    first, room = np.flatnonzero((owners >= 0) & (owners != last)), limit - len(special)
-    fixed = np.concatenate([special, first[: max(room // 2, room - len(sliding))]])
-    size = max(limit - len(fixed), 1)
-
-    def starts() -> Iterator[int]:
-        final = max(len(sliding) - size, 0)
-        yield from range(0, final, max(round(size * (1 - _OVERLAP)), 1))
-        yield final
-
-    windows = [np.sort(np.concatenate([fixed, sliding[start : start + size]])) for start in starts()]
-    return windows, len(fixed) < len(special) + len(first)
-
-
-def _lines(whole: Uncut, row: tuple[str, ...]) -> NDArray[np.int32]:
+def _lines(offsets: Offsets, text: str, first_place: int) -> NDArray[np.int32]:
     """The row's `spans` as one window. Only tokens that hold visible characters count."""
-    text, values = row[-1], [0] * 4
-    for place, (start, end) in zip(np.flatnonzero(whole.owners == len(row) - 1).tolist(), whole.offsets, strict=True):
+    values = [0] * 4
+    for place, (start, end) in enumerate(offsets, first_place):
         # Some tokenizers count the space before a word as part of it.
         if visible := text[start:end].lstrip():
             values += place, end - len(visible), end, len(values) // 4
     return np.array(values, np.int32).reshape(-1, 4)
 
 
-def _lines_within(lines: NDArray[np.int32], kept: Indices) -> NDArray[np.int32]:
-    inside: NDArray[np.int32] = lines[np.isin(lines[:, 0], kept) | (lines[:, 3] == 0)]
-    inside[:, 0] = np.searchsorted(kept, inside[:, 0])
+def _lines_within(lines: NDArray[np.int32], first_place: int, start: int, size: int) -> NDArray[np.int32]:
+    """The `spans` of the window that holds `size` of the last text's tokens from `start`."""
+    low, high = (bisect_left(lines[:, 0], first_place + each, 1) for each in (start, start + size))
+    inside = np.concatenate([lines[:1], lines[low:high]])
+    inside[1:, 0] -= start
     return inside
 
 
@@ -127,12 +118,12 @@ def _merge(spans: NDArray[np.object_], outputs: Outputs) -> Floats:
 
     The first token's come from the window in which they are lowest, since that one is the surest of an answer.
     """
-    lines = np.concatenate(
-        [np.hstack([each[:, 1:3], out[each[:, 0]]]) for each, out in zip(spans, outputs, strict=True)]
-    )
-    if len(spans) == 1:
-        return lines.astype(np.float32)
+    both = zip(spans, outputs, strict=True)
+    parts = [np.concatenate([each[:, 1:3], out.take(each[:, 0], 0)], 1, dtype=np.float32) for each, out in both]
+    if len(parts) == 1:
+        return parts[0]
+    lines = np.concatenate(parts)
     numbers = np.concatenate([each[:, 3] for each in spans])
     context = np.concatenate([np.minimum(np.arange(len(each)), np.arange(len(each), 0, -1)) for each in spans])
-    order = np.lexsort((np.where(numbers == 0, lines[:, 2:].sum(1), -context), numbers))
-    return lines[order[np.unique(numbers[order], return_index=True)[1]]].astype(np.float32)
+    order = np.lexsort((np.where(numbers == 0, lines[:, 2:].sum(1, np.float64), -context), numbers))
+    return lines[order[np.unique(numbers[order], return_index=True)[1]]]

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from functools import cache
+from itertools import chain
 
 import numpy as np
 
@@ -11,11 +12,12 @@ from .arrays import Floats, Indices
 # Thai, Lao, Tibetan, Myanmar, Khmer, kana and Han.
 _UNSPACED = "\u0e00-\u109f\u1780-\u17ff\u3040-\u9fff\uf900-\ufaff\uff66-\uff9f\U00020000-\U0003ffff"
 UNSPACED = re.compile(f"[{_UNSPACED}]")
+_ASCII_WORD = re.compile(r"\w+|\S")
 
 
 def covering(spans: Floats | Indices, places: Floats | Indices) -> Indices:
     """For each place, the first span that ends after it, or else the last."""
-    return np.minimum(np.searchsorted(spans[:, 1], places, side="right"), len(spans) - 1)
+    return spans[:-1, 1].searchsorted(places, side="right")
 
 
 def given_words(text: str) -> Indices:
@@ -25,11 +27,13 @@ def given_words(text: str) -> Indices:
 
 def raw_words(text: str, tokens: Floats) -> Indices:
     """Split at punctuation too, and between the letters of scripts without spaces, but never within one token."""
-    words = _spans(_raw_word(), text)
+    words = _spans(_ASCII_WORD if text.isascii() else _raw_word(), text)
     if not (len(tokens) and len(words)):
         return words
-    token = covering(tokens, words[:, 0])
-    goes_on = (tokens[token[1:], 0] < words[:-1, 1]) & (words[1:, 0] < tokens[token[1:], 1])
+    token = tokens.take(covering(tokens, words[1:, 0]), 0)
+    goes_on = (token[:, 0] < words[:-1, 1]) & (words[1:, 0] < token[:, 1])
+    if not goes_on.any():
+        return words
     return np.column_stack([words[np.append(True, ~goes_on), 0], words[np.append(~goes_on, True), 1]])
 
 
@@ -41,4 +45,4 @@ def _raw_word() -> re.Pattern[str]:
 
 
 def _spans(pattern: re.Pattern[str], text: str) -> Indices:
-    return np.array([word.span() for word in pattern.finditer(text)], np.int64).reshape(-1, 2)
+    return np.fromiter(chain.from_iterable(map(re.Match.span, pattern.finditer(text))), np.int64).reshape(-1, 2)

@@ -18,7 +18,7 @@ def allocate(
     priced: PricedSpace, errors: Mapping[str, Sequence[float]], budget: Budget, precision: Precision
 ) -> Recipe:
     """Proportions at full depth and width. `errors` has each block's, for each number of its heads or units."""
-    largest = priced.space.largest
+    largest = replace(priced.space.largest, length=budget.lengths[0])
 
     def use(block: str, count: int) -> float:
         layers = (_keeping(each, block, count) for each in largest.layers)

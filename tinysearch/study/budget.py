@@ -1,18 +1,22 @@
 """What a model must fit within, and which architectures are predicted to."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tinysearch.architectures import Architecture, ModelSpec, Precision, Recipe, Space
 from tinysearch.errors import InputError
 from tinysearch.graph.builder import MAX_FILE_BYTES, estimate_file_bytes, planned_word_bits
 from tinysearch.problem.records import Shape
 from tinysearch.profiling.targets import Fleet, Target
+from tinysearch.profiling.workload import Workload
 from tinysearch.progress import say
-from tinysearch.results import Candidate
+from tinysearch.results import Candidate, Request, SearchResult
 from tinysearch.units import format_ms
 
 _TEACHER_SECONDS = 1.0
+# The lengths that are tried differ by this factor.
+LENGTH_STEP = 2**0.5
+_FEWEST_TOKENS, _LENGTHS = 16, 5
 
 
 @dataclass(frozen=True)
@@ -20,22 +24,48 @@ class Budget:
     """`name` is the budget as written, such as 20ms or 10x, and names its export folder.
 
     `ms` is for the first device. Each device gets its multiple of that in `multiples`, or else the same.
+    With a `request`, the limit is on the whole of that. `lengths` are those that an encoder may read, longest first.
     """
 
     name: str
     ms: float | None = None
     max_bytes: int | None = None
     multiples: tuple[float, ...] = ()
+    request: Request | None = None
+    # From the time outside the graph, as it was measured, to one that we promise.
+    margin: float = 1.0
+    lengths: tuple[int | None, ...] = (None,)
+    # What n-grams take of `max_bytes`, and how many tokens they could read with no encoder.
+    ngram_bytes: int = 0
+    ngram_length: int | None = None
+
+    @classmethod
+    def of(cls, search: SearchResult, fleet: Fleet) -> "Budget":
+        """Give the budget that a search was held to."""
+        multiples = tuple((each.budget_ms or 1) / (search.budget_ms or 1) for each in search.devices)
+        request, margin = search.devices[0].request, fleet.first.profile.margin()
+        limits = search.budget, search.budget_ms, search.max_size_bytes, multiples
+        return cls(*limits, request, margin, ngram_length=search.ngram_length)
 
     def ms_for(self, device: int) -> float | None:
         return None if self.ms is None else round(self.ms * self._multiple(device), 9)
 
     def tightest(self, each_ms: Sequence[float]) -> float:
-        """One latency for each device, as the single figure that must stay within `ms`."""
+        """Turn the graph's latency on each device into the single figure that must stay within `ms`."""
+        each_ms = [self.request.ms(ms, self.margin) for ms in each_ms] if self.request else each_ms
         return max(ms / self._multiple(device) for device, ms in enumerate(each_ms))
 
     def admits(self, ms: float, size_bytes: int) -> bool:
-        return (self.ms is None or ms <= self.ms) and size_bytes <= (self.max_bytes or MAX_FILE_BYTES)
+        return (self.ms is None or ms <= self.ms) and size_bytes <= self.encoder_bytes
+
+    @property
+    def encoder_bytes(self) -> int:
+        return (self.max_bytes or MAX_FILE_BYTES) - self.ngram_bytes
+
+    @property
+    def outside_share(self) -> float:
+        """The share of its time that is gone before the encoder runs."""
+        return self.tightest([0.0] * max(len(self.multiples), 1)) / self.ms if self.ms else 0.0
 
     def _multiple(self, device: int) -> float:
         return self.multiples[device] if self.multiples else 1.0
@@ -64,15 +94,17 @@ class PricedSpace:
         return budget.tightest([target.promise(self.spec, architecture, precision) for target in self.fleet])
 
     def use(self, architecture: Architecture, precision: Precision, budget: Budget) -> float:
-        """The share that it takes of the tighter limit."""
-        size = self.size_bytes(architecture, precision) / (budget.max_bytes or MAX_FILE_BYTES)
-        return max(size, self.promise(architecture, precision, budget) / budget.ms if budget.ms else 0.0)
+        """Give the share that it takes of what the tighter limit leaves for an encoder."""
+        size = self.size_bytes(architecture, precision) / budget.encoder_bytes
+        share = self.promise(architecture, precision, budget) / budget.ms if budget.ms else 0.0
+        return max(size, (share - budget.outside_share) / max(1 - budget.outside_share, 1e-9))
 
     def fits(self, candidate: Candidate, budget: Budget) -> bool:
         return budget.admits(self.promise(candidate.arch, candidate.precision, budget), candidate.size_bytes)
 
     def fill(self, recipe: Recipe, precision: Precision, budget: Budget) -> Candidate:
         """The recipe's largest architecture that is predicted to fit, or its smallest."""
+        recipe = replace(recipe, length=recipe.length or budget.lengths[0])
         return self.price(
             self.space.grow(recipe, lambda shape: self.fits(self.price(shape, precision), budget)), precision
         )
@@ -116,21 +148,36 @@ class BudgetConfig:
 
 
 def read_budgets(config: BudgetConfig, teacher: Shape | None, fleet: Fleet) -> list[Budget]:
-    limits = [*config.latency]
+    """Give each budget. With a workload, the fleet's profiles must be ready, since they give the margin."""
+    limits, workload = [*config.latency], fleet.workload
     if uneven := [each for each in limits if len(each) not in (1, len(fleet))]:
         raise InputError(
             f"--latency gives {len(uneven[0])} limits joined by +, for these devices: "
             f"{', '.join(target.name for target in fleet)}. Give one for all of them, or one for each."
         )
     if config.speedup:
-        teacher_ms = [_require_teacher_ms(teacher, target) for target in fleet]
+        request = workload.request(workload.max_length, None) if workload else None
+        teacher_ms = [_require_teacher_ms(teacher, target, request) for target in fleet]
         limits = [tuple(ms / speedup for ms in teacher_ms) for speedup in config.speedup]
-    if not limits:
-        return [Budget(config.names[0], None, config.max_size)]
-    return [
+    budgets = [
         Budget(name, each[0], config.max_size, tuple(ms / each[0] for ms in each) if each[1:] else ())
-        for name, each in zip(config.names, limits, strict=True)
+        for name, each in zip(config.names, limits, strict=bool(limits))
     ]
+    budgets = budgets or [Budget(config.names[0], None, config.max_size)]
+    return [_for_requests(each, workload, fleet.first.profile.margin()) for each in budgets] if workload else budgets
+
+
+def _for_requests(budget: Budget, workload: Workload, margin: float) -> Budget:
+    """Hold a budget for whole requests, reading less of a text if tokenising would take over half of it."""
+    budget = replace(budget, request=workload.request(workload.max_length, budget.ms), margin=margin)
+    if not (workload.may_read_less and budget.ms):
+        return budget
+    longest = workload.shape[0]
+    while budget.outside_share > 1 / 2 and longest / LENGTH_STEP >= _FEWEST_TOKENS:
+        longest = round(longest / LENGTH_STEP)
+        budget = replace(budget, request=workload.request(longest, budget.ms), lengths=(longest,))
+    shorter = (round(longest / LENGTH_STEP**step) for step in range(1, _LENGTHS))
+    return replace(budget, lengths=(*budget.lengths, *(each for each in shorter if each >= _FEWEST_TOKENS)))
 
 
 def time_teacher(teacher: Shape | None, target: Target) -> float | None:
@@ -143,12 +190,13 @@ def time_teacher(teacher: Shape | None, target: Target) -> float | None:
     return profiler.ms(profiler.device.time(profiler.probe(*shape, "fp32"), _TEACHER_SECONDS))
 
 
-def _require_teacher_ms(teacher: Shape | None, target: Target) -> float:
+def _require_teacher_ms(teacher: Shape | None, target: Target, request: Request | None) -> float:
     ms = time_teacher(teacher, target)
     if ms is None:
         raise InputError(
             f"--speedup needs the teacher's fp32 latency, which {target.name} cannot give. Give --latency."
         )
     verb = "takes" if target.profiler else "is predicted to take"
-    say(f"The teacher {verb} {format_ms(ms)} in fp32 ({target.serving}).")
+    ms, what = (request.ms(ms), f" for {request}") if request else (ms, "")
+    say(f"The teacher {verb} {format_ms(ms)} in fp32{what} ({target.serving}).")
     return ms

@@ -14,7 +14,7 @@ from tinysearch.profiling.targets import Fleet
 from tinysearch.progress import say
 from tinysearch.results import Candidate
 from tinysearch.study.budget import Budget, PricedSpace
-from tinysearch.study.finalists import Timer
+from tinysearch.study.finalists import FULL_ENOUGH, Timer
 from tinysearch.study.searches import SearchConfig
 from tinysearch.supernet.loaded import TaskSupernet
 from tinysearch.supernet.starts import refused_start, store_other_start
@@ -24,7 +24,6 @@ from tinysearch.workdir import Unfinished, fingerprint
 _ENTERING_SHARE, _CALIBRATING_SECONDS = 0.4, 6.0
 # A further entrant comes only if each would still have about this long in all.
 _FEWEST_SECONDS = 12.0
-_FULL_ENOUGH = 0.85
 _ENTRIES = TypeAdapter(list[tuple[str, Candidate]])
 
 
@@ -69,6 +68,11 @@ class OtherStarts:
             seconds = share().seconds_left
             return math.inf if are_named or seconds is None else seconds // _FEWEST_SECONDS - 1 - len(entries)
 
+        # A shallow cut scores badly until it has trained, so the study cannot have been fair to it.
+        has_own = self.lead.solves and not are_named and places_left() >= 1
+        own = self._shapes(self.lead, budget, is_first=False) if has_own else []
+        own = [each for each in own if len(each.arch.layers) < self.lead.supernet.space.depth]
+        entries += [(self.lead.supernet.key, each) for each in own]
         for start in choose_starts(self.config.students, self.lead.rows.real_texts):
             if start in self._left_out:
                 continue
@@ -86,7 +90,7 @@ class OtherStarts:
                 continue
             other.calibrating = Allowance.starting_now(None if entering.deadline is None else _CALIBRATING_SECONDS)
             _ = other.samples
-            shapes, places = self._shapes(other, budget, is_first=not entries), max(places_left(), 1)
+            shapes, places = self._shapes(other, budget, is_first=len(entries) == len(own)), max(places_left(), 1)
             entries += [(other.supernet.key, each) for place, each in enumerate(shapes) if place < places]
         if skipped:
             say(f"Skipped other starting models for lack of time: {', '.join(skipped)}. More --time includes them.")
@@ -101,13 +105,16 @@ class OtherStarts:
         """Its fewest layers that fill the budget. The first start also enters twice as many thinner ones, and none."""
         priced = self.priced(start)
         space, timer, precision = priced.space, Timer(priced), priced.roomiest_precision(budget)
-        recipes = [Recipe(space.largest.hidden, space.head_sizes[0], depth + 1) for depth in range(space.depth)]
+        widest = Recipe(space.largest.hidden, space.head_sizes[0], 1, length=budget.lengths[0])
+        recipes = [replace(widest, depth=depth + 1) for depth in range(space.depth)]
         uses = (priced.use(priced.fill(each, precision, budget).arch, precision, budget) for each in recipes)
-        depth = next((at + 1 for at, use in enumerate(uses) if use >= _FULL_ENOUGH), space.depth)
+        depth = next((at + 1 for at, use in enumerate(uses) if use >= FULL_ENOUGH), space.depth)
         depths = [depth, min(2 * depth, space.depth)] if is_first else [depth]
         found = [timer.confirm(recipes[each - 1], precision, budget) for each in dict.fromkeys(depths)]
-        if is_first and start.spec.head.pooling == "mean":
-            timed = (timer.measure(Architecture(space.largest.hidden, ()), each) for each in self.fleet.precisions)
+        # N-grams, where there are any, are the model with no layers.
+        if is_first and start.spec.head.pooling == "mean" and not budget.ngram_length:
+            bare = Architecture(space.largest.hidden, (), budget.lengths[0])
+            timed = (timer.measure(bare, each) for each in self.fleet.precisions)
             fitting = [each for each, ms in timed if budget.admits(budget.tightest(ms), each.size_bytes)]
             # Layers that had to be narrowed have lost most of what they knew, so then it is the likelier to win.
             is_tight = not found[0] or found[0].arch.hidden < space.largest.hidden

@@ -13,8 +13,10 @@ from tinysearch.units import format_bytes, format_ms
 
 _TIMING_SECONDS = 0.8
 _ATTEMPTS = 5
+# A prediction is not off by this factor.
+_WORTH_TIMING = 2.0
 # A finalist that uses less of the budget than this is grown and timed again.
-_FULL_ENOUGH = 0.92
+FULL_ENOUGH = 0.92
 
 
 @dataclass(frozen=True)
@@ -46,32 +48,40 @@ class Timer:
             promised_ms = budget.tightest(promises)
             fits = budget.admits(promised_ms, candidate.size_bytes)
             passed = candidate if fits else passed
-            if budget.ms is None or (fits and promised_ms >= _FULL_ENOUGH * budget.ms):
+            if budget.ms is None or (fits and promised_ms >= FULL_ENOUGH * budget.ms):
                 break
             believed_ms = self.priced.promise(architecture, precision, budget)
             low, high = (believed_ms, high) if fits else (low, believed_ms)
-            wanted_ms = 0.98 * believed_ms * budget.ms / promised_ms
+            wanted_ms = (1 + FULL_ENOUGH) / 2 * believed_ms * budget.ms / promised_ms
             # Timings swing, so corrections alone would jump from too small to too large and back.
             if low and high < math.inf:
-                if low >= _FULL_ENOUGH * high:
+                if low >= FULL_ENOUGH * high:
                     break
                 wanted_ms = (low + high) / 2
             target = replace(budget, ms=wanted_ms)
         return passed
 
+    def uncut_within(self, budget: Budget) -> Candidate | None:
+        """Give the whole model in the faster precision, if it measures within the budget."""
+        whole, precision = self.priced.space.largest, self.priced.roomiest_precision(budget)
+        if budget.lengths[0] or self.priced.use(whole, precision, budget) > _WORTH_TIMING:
+            return None
+        candidate, promises = self.measure(whole, precision)
+        return candidate if budget.admits(budget.tightest(promises), candidate.size_bytes) else None
+
     def require_possible(self, budgets: Sequence[Budget]) -> None:
-        timed = self._smallest()
+        """Refuse a budget that the smallest architecture misses. That is timed only where it may come close."""
         for budget in sorted(budgets, key=lambda budget: budget.ms or 0):
-            self._first_within(budget, timed)
+            uses = (self.priced.use(self._smallest(budget), each, budget) for each in self.priced.fleet.precisions)
+            if min(uses) > 1 / _WORTH_TIMING:
+                self.smallest_within(budget)
+
+    def _smallest(self, budget: Budget) -> Architecture:
+        return replace(self.priced.space.smallest, length=budget.lengths[-1])
 
     def smallest_within(self, budget: Budget) -> Candidate:
-        """The space's smallest architecture, or an error that says how far off the budget is."""
-        return self._first_within(budget, self._smallest())
-
-    def _smallest(self) -> list[tuple[Candidate, tuple[float, ...]]]:
-        return [self.measure(self.priced.space.smallest, precision) for precision in self.priced.fleet.precisions]
-
-    def _first_within(self, budget: Budget, timed: Sequence[tuple[Candidate, tuple[float, ...]]]) -> Candidate:
+        """Give the space's smallest architecture, or raise an error that says how far off the budget is."""
+        timed = [self.measure(self._smallest(budget), precision) for precision in self.priced.fleet.precisions]
         for candidate, promises in timed:
             if budget.admits(budget.tightest(promises), candidate.size_bytes):
                 return candidate
@@ -85,10 +95,13 @@ class Timer:
         device = max(range(len(promises)), key=lambda index: promises[index] / (budget.ms_for(index) or 1))
         target, ms = self.priced.fleet.targets[device], fastest.each_measured_ms[device]
         ms = ms or target.profile.predict(self.priced.spec, fastest.arch, fastest.precision)
+        request, promised_ms, what = budget.request, promises[device], "serve with a lower --seq-len or --batch"
+        if request:
+            ms, promised_ms, what = request.ms(ms), request.ms(promised_ms, budget.margin), "lower --max-length"
         raise BudgetError(
             f"Nothing meets {budget.name} on {target.name}: the fastest possible is {format_ms(ms)} "
-            f"({target.serving}), or {format_ms(promises[device])} with room for noise. "
-            "Raise the budget, or serve with a lower --seq-len or --batch."
+            f"({request or target.serving}), or {format_ms(promised_ms)} with room for noise. "
+            f"Raise the budget, or {what}."
         )
 
 

@@ -19,7 +19,7 @@ from tinysearch.model.encoder import Encoder
 from tinysearch.problem.teacher_outputs import TeacherOutputs
 from tinysearch.progress import say
 from tinysearch.results import Entrant, SearchResult
-from tinysearch.study.budget import Budget, PricedSpace
+from tinysearch.study.budget import Budget
 from tinysearch.study.entrants import Contender, OtherStarts
 from tinysearch.study.scoring import assess_graph
 from tinysearch.study.searches import search_result
@@ -30,7 +30,7 @@ from tinysearch.tasks import Examples
 from tinysearch.teacher.catalogue import SAME_STUDENT
 from tinysearch.training.history import Assessment
 from tinysearch.training.loop import Trainer
-from tinysearch.workdir import Unfinished, Workdir, named
+from tinysearch.workdir import Unfinished, named
 
 # With more of --model left than this, its refit is far ahead of any model that has the task still to learn.
 # A task with an output for each token takes much longer to learn.
@@ -66,7 +66,7 @@ def expected_loss(rounds: Sequence[Round]) -> float:
     return rounds[-1].loss - max(rounds[-2:][0].loss - rounds[-1].loss, 0.0)
 
 
-def judging_rows(lead: TaskSupernet) -> TeacherOutputs:
+def unflattering_rows(lead: TaskSupernet) -> TeacherOutputs:
     """Validation rows that do not favour the teacher's own subnets, with what to judge them by."""
     outputs, count = lead.answered("valid"), len(lead.validation.leading(_JUDGING_TOKENS, _JUDGING_ROWS))
     valid, answers = lead.rows.valid.take(range(count)), outputs.held_out("valid")[:count]
@@ -89,7 +89,7 @@ class Race:
 
         `share` gives this race's part of the time that is left, so that all races bear the cost of loading a start.
         """
-        lead = self.others.lead
+        lead, budget = self.others.lead, replace(budget, lengths=(found.arch.length,))
         entrants = [Contender(lead, found.finalists[0]), *self.others.contenders(budget, share, self.unfinished)]
         entrants = list({each.name: each for each in reversed(entrants)}.values())[::-1]
         if len(entrants) == 1:
@@ -162,7 +162,7 @@ class Race:
 
     @cached_property
     def _judging_rows(self) -> TeacherOutputs:
-        return judging_rows(self.others.lead)
+        return unflattering_rows(self.others.lead)
 
 
 def record_race(study: optuna.Study, race: Sequence[Entrant]) -> None:
@@ -182,9 +182,3 @@ def _standing(entrant: Contender, rounds: Sequence[Round]) -> Entrant:
     timed, student = entrant.timed, entrant.loaded.supernet.student.model
     ms = timed.measured_ms or timed.predicted_ms
     return Entrant(student, timed.arch, timed.precision, ms, scores, losses[-1], sum(steps))
-
-
-def without_race(raced: SearchResult, budget: Budget, priced: PricedSpace, workdir: Workdir) -> SearchResult:
-    """The search's own winner, from a result that a race has overruled."""
-    result = search_result(budget, raced.finalists, raced.front, priced, workdir)
-    return replace(result, **named(raced, _OF_THE_SEARCH))

@@ -11,8 +11,10 @@ from tinysearch.graph.dialect import Dialect
 from tinysearch.model.encoder import Encoder
 from tinysearch.results import Candidate
 from tinysearch.runtime.session import Runner
+from tinysearch.tasks import Outputs
 from tinysearch.training.history import Assessment
 from tinysearch.training.loop import Trainer, usual_rate
+from tinysearch.training.objectives import LabelledRows
 from tinysearch.training.task_trainer import TaskTrainer
 
 TRIAL_TOKENS, TRIAL_ROWS = 8000, 100
@@ -74,9 +76,19 @@ def assess_graph(
 ) -> Assessment:
     """Validate a subnet through its graph."""
     if isinstance(judge, TaskTrainer):
-        # The words that no validation row holds can be most of a model, and would take seconds to write.
-        rows, used = judge.validation.renumbered()
-        subnet, judge = subnet.keeping_words(used), replace(judge, validation=rows)
-    shipped = judge.shipped(subnet)
-    graph = build_graph(shipped.spec, shipped.architecture, shipped.arrays(), precision, dialect)
-    return judge.assess_graph(subnet, Runner(graph.model, weight_bits=dialect.weight_bits), batch_size)
+        return judge.validation.assess_rows(graph_outputs(subnet, precision, dialect, judge.validation, batch_size))
+    return judge.assess_graph(subnet, _runner(judge.shipped(subnet), precision, dialect), batch_size)
+
+
+def graph_outputs(
+    subnet: Encoder, precision: Precision, dialect: Dialect, rows: LabelledRows, batch_size: int
+) -> Outputs:
+    """Give each row's outputs from the subnet's graph."""
+    # The words that no row holds can be most of a model, and would take seconds to write.
+    rows, used = rows.renumbered()
+    return rows.encoded.gather(_runner(subnet.keeping_words(used), precision, dialect).run_all(rows.tokens, batch_size))
+
+
+def _runner(subnet: Encoder, precision: Precision, dialect: Dialect) -> Runner:
+    graph = build_graph(subnet.spec, subnet.architecture, subnet.arrays(), precision, dialect)
+    return Runner(graph.model, weight_bits=dialect.weight_bits)

@@ -39,6 +39,9 @@ class Searcher:
     study: Study
     timer: Timer
     scorer: SubnetScorer | TuningScorer
+    # Whether the whole model may win as it is, and whether a study is held even if it fits.
+    may_stay_whole: bool = False
+    always_studies: bool = True
 
     @property
     def precisions(self) -> tuple[Precision, ...]:
@@ -46,10 +49,16 @@ class Searcher:
 
     def best_within(self, budget: Budget, journal: Path, allowance: Allowance) -> Found:
         """The most accurate subnet that measures within the budget."""
+        uncut = self.timer.uncut_within(budget) if self.may_stay_whole else None
+        whole = [self.scorer.as_shipped(uncut)] if uncut else []
+        if whole and not self.always_studies:
+            say(f"The whole model measures within {budget.name}, so nothing is cut.")
+            return Found(tuple(whole), ())
         precision = self.timer.priced.roomiest_precision(budget)
         self._sharpen(budget, precision)
         trials = self.study.run(budget, precision, journal, allowance.share(_STUDY_SHARE))
-        finalists = self._finalists(trials, precision, budget, allowance)
+        found = [*whole, *self._finalists(trials, precision, budget, allowance)]
+        finalists = list({(each.arch, each.precision): each for each in found}.values())
         if not finalists:
             warn(f"No finalist measured within {budget.name}, so the smallest subnet stands. Is the machine busy?")
             finalists = [self.scorer.as_shipped(self.timer.smallest_within(budget))]

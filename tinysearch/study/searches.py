@@ -60,6 +60,10 @@ class SearchConfig:
         ruling |= {"--format hf": "hf" in self.format, "--max-drop with no latency": self.budget.seeks_fastest}
         return next((name for name, is_given in ruling.items() if is_given), None)
 
+    @property
+    def asks_for_a_study(self) -> bool:
+        return not self.devices.stated.isdisjoint(("trials", "strategy", "storage"))
+
     def require_possible_race(self) -> None:
         if (option := self.keeps_to_model) and {*self.students} - {SAME_STUDENT}:
             raise InputError(f"{option} and --students cannot be combined. Give one of the two.")
@@ -73,7 +77,9 @@ def search_path(supernet: Supernet, budget_name: str, config: SearchConfig, flee
     """Return the path at which the result of this search is kept."""
     how = named(config, "precision vocab_size trials strategy seed scored_on students")
     how |= named(config.budget, "max_size max_drop") | named(config.devices, "predictor headroom")
-    how["space"] = config.space or supernet.record.space
+    how |= {"space": config.space or supernet.record.space, "seq_len": fleet.first.serving.seq_len}
+    how |= {"is_plain": bool(config.keeps_to_model), "is_length_fixed": "max_length" in config.devices.given}
+    how |= named(fleet.workload, "percentile") if fleet.workload else {}
     # An absent device's timings are all that the search knew of it.
     where = [profile_key(each.profile.table) if each.profiler else asdict(each.profile.table) for each in fleet]
     return supernet.folder / "searches" / f"{budget_name}-{fingerprint(how, where)}.json"
@@ -125,7 +131,7 @@ def search_result(
 ) -> SearchResult:
     winner = finalists[0]
     devices = tuple(
-        target.latency(priced.spec, winner.arch, winner.precision, ms, budget.ms_for(index))
+        target.latency(priced.spec, winner.arch, winner.precision, ms, budget.ms_for(index), budget.request)
         for index, (target, ms) in enumerate(zip(priced.fleet, winner.each_measured_ms, strict=True))
     )
     model = ("--arch", winner.arch.written, "--precision", winner.precision, "--workdir", workdir.root)
@@ -148,4 +154,6 @@ def search_result(
         confirm=confirming_commands(model, devices),
         finalists=tuple(finalists),
         front=tuple(front),
+        request_ms=devices[0].request_ms,
+        ngram_length=budget.ngram_length,
     )

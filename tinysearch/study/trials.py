@@ -30,6 +30,8 @@ from tinysearch.study.storage import Database, open_journal
 # A trial that repeats an architecture or cannot fit costs nothing, so it is not counted, up to a point.
 _MOST_DRAWS_PER_TRIAL = 4
 _UNSCORED_LOSS = 1e6
+# The parameter that picks one of a budget's lengths.
+_SHORTENING = "shortening"
 # A refit makes up for lost FFN units better than for lost heads.
 _REFIT_ATTENTION = 1.5
 
@@ -55,8 +57,8 @@ class Study:
     trials: int
     seed: int
     database: Database | None = None
-    # Each block's error at each width, where subnets are refitted.
-    errors: Mapping[str, Sequence[float]] | None = None
+    # It gives each block's error at each width, where subnets are refitted.
+    errors: Callable[[], Mapping[str, Sequence[float]] | None] = dict
 
     def run(self, budget: Budget, precision: Precision, journal: Path, allowance: Allowance) -> list[Trial]:
         """The distinct architectures predicted to fit, best first. Trials that are already stored count.
@@ -72,7 +74,7 @@ class Study:
                 progress.update(count / self.trials)
                 trial = study.ask()
                 try:
-                    self._judge(study, trial, self._suggest(trial), precision, budget, doubtful)
+                    self._judge(study, trial, self._suggest(trial, budget), precision, budget, doubtful)
                 except UpdateFinishedTrialError:
                     continue  # a much faster worker has taken it over
                 except NoPointLeftError:
@@ -89,10 +91,10 @@ class Study:
     def starting_points(self, budget: Budget, precision: Precision) -> Iterator[Recipe]:
         """The usual recipe at its widest hidden size that fits, its neighbours, then ever shallower ones."""
         space = self.priced.space
-        usual = space.usual_recipe
-        if self.errors and not space.is_uniform:
+        usual = replace(space.usual_recipe, length=budget.lengths[0])
+        if not space.is_uniform and (errors := self.errors()):
             # No one of these is the best for every model, so the study tries them all first.
-            by_error = allocate(self.priced, self.errors, budget, precision)
+            by_error = allocate(self.priced, errors, budget, precision)
             whole_heads = replace(usual, head_size=space.head_sizes[0], attention_ratio=_REFIT_ATTENTION)
             leads = replace(evened(by_error), attention_ratio=_REFIT_ATTENTION), usual, whole_heads, by_error
             yield from (each for each in leads if self.priced.fits(self.priced.fill(each, precision, budget), budget))
@@ -129,8 +131,14 @@ class Study:
         band = self._band(budget, precision) if self.strategy in PAPER_STRATEGIES else None
         study.sampler = make_sampler(self.strategy, seed, self.trials, band)
         if self.strategy in ("refine", "tpe") and not done:
-            for recipe in itertools.islice(self.starting_points(budget, precision), max(1, self.trials // 4)):
-                study.enqueue_trial(_parameters(recipe, self.priced.space), skip_if_exists=True)
+            usual = replace(budget, lengths=(budget.lengths[len(budget.lengths) // 2],))
+            recipes = itertools.islice(self.starting_points(usual, precision), max(1, self.trials // 4))
+            points = [_parameters(recipe, self.priced.space) for recipe in recipes]
+            if budget.lengths[1:]:
+                # The first is tried at every length. The rest leave that to the sampler, which has then seen the best.
+                points[:1] = (each | {_SHORTENING: at} for each in points[:1] for at in range(len(budget.lengths)))
+            for point in points:
+                study.enqueue_trial(point, skip_if_exists=True)
 
     def _take_over(self, study: optuna.Study, doubtful: Collection[int]) -> None:
         """A trial that ran before this worker began, and has outlasted all its work, was interrupted."""
@@ -155,7 +163,7 @@ class Study:
         assert isinstance(grid, Grid)
         return Band(grid, cache(lambda point: self.priced.use(grid.shape(point), precision, budget)))
 
-    def _suggest(self, trial: optuna.Trial) -> Recipe:
+    def _suggest(self, trial: optuna.Trial, budget: Budget) -> Recipe:
         space = self.priced.space
         if self.strategy in PAPER_STRATEGIES and isinstance(space, Grid):
             axes = zip(Point._fields, space.axes, strict=True)
@@ -167,6 +175,8 @@ class Study:
             keep="first" if isinstance(space, Grid) else cast(Keep, trial.suggest_categorical("keep", KEEPS)),
             attention_ratio=trial.suggest_float("attention_ratio", *ATTENTION_RATIOS, log=True),
         )
+        if budget.lengths[1:]:
+            recipe = replace(recipe, length=budget.lengths[trial.suggest_int(_SHORTENING, 0, len(budget.lengths) - 1)])
         if space.is_uniform:
             return recipe
         return replace(
@@ -190,7 +200,7 @@ class Study:
         if budget.ms:
             trial.set_constraint("latency", self.priced.promise(candidate.arch, precision, budget) - budget.ms)
         if budget.max_bytes:
-            trial.set_constraint("size", candidate.size_bytes - budget.max_bytes)
+            trial.set_constraint("size", candidate.size_bytes - budget.encoder_bytes)
         # optuna-dashboard shows attributes, but not constraints.
         shown = {
             "feasible": feasible,
@@ -234,5 +244,5 @@ def _blocks(space: Space) -> list[str]:
 
 def _parameters(recipe: Recipe, space: Space) -> dict[str, Any]:
     parameters = asdict(recipe)
-    factors = parameters.pop("factors")
+    factors, _ = parameters.pop("factors"), parameters.pop("length")
     return parameters | {block: factors.get(block, 1.0) for block in _blocks(space)}

@@ -42,8 +42,8 @@ def train_further(
     search: SearchResult | None = None,
 ) -> None:
     say(f"Training {architecture} further, on {loaded.accelerator}.")
-    supernet, trainer = loaded.supernet, loaded.trainer_of(architecture)
     loaded.calibrating = allowance.share(_CALIBRATING_SHARE)
+    supernet, trainer = loaded.supernet, loaded.trainer_of(architecture)
     start, subnet = _first_weights(loaded, architecture, wanted_start)
     started = time.monotonic()
     inherited = trainer.assess(subnet if loaded.solves else loaded.inherited(architecture), architecture)

@@ -21,8 +21,9 @@ from tinysearch.problem.rows import DataConfig
 from tinysearch.problem.teacher_outputs import TeacherOutputs
 from tinysearch.problem.teachers import Teacher
 from tinysearch.problem.words import learnt_words
+from tinysearch.profiling.workload import Workload
 from tinysearch.supernet.records import Student
-from tinysearch.tasks import TaskConfig
+from tinysearch.tasks import TaskConfig, task_for
 from tinysearch.teacher.catalogue import listed_licence
 from tinysearch.training.accelerator import Accelerator
 from tinysearch.training.loop import TrainerConfig
@@ -72,6 +73,10 @@ class Job:
     def problem(self) -> Problem:
         return self.student.problem
 
+    def workload(self, *, is_length_fixed: bool) -> Workload | None:
+        """Give the requests that budgets are held for, if the job has rows."""
+        return None
+
 
 @dataclass(frozen=True)
 class TaskJob(Job):
@@ -84,6 +89,10 @@ class TaskJob(Job):
     @property
     def needs_tuning(self) -> bool:
         return not self.student.is_teacher
+
+    def workload(self, *, is_length_fixed: bool) -> Workload:
+        task, head = task_for(self.problem.task_spec), self.encoder.spec.head
+        return Workload(self.rows.request_texts, self.tokenizer, task, head, is_length_fixed or bool(self.config.steps))
 
     def teacher_outputs(self, path: Path | None) -> TeacherOutputs:
         return TeacherOutputs.load(path, self.problem.task_spec, self.rows, self.encoder.spec.head)

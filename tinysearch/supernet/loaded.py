@@ -24,6 +24,7 @@ from tinysearch.problem.teacher_outputs import TeacherOutputs
 from tinysearch.problem.teachers import Teacher
 from tinysearch.problem.words import learnt_words
 from tinysearch.profiling.lengths import TextLengths
+from tinysearch.profiling.workload import Workload
 from tinysearch.progress import say
 from tinysearch.results import SearchResult
 from tinysearch.supernet.calibration import STATES, Sample, calibrate, error_curves, task_rows
@@ -41,6 +42,7 @@ from tinysearch.training.task_trainer import TaskTrainer
 from tinysearch.workdir import WEIGHTS, read_record, retrain_cure
 
 _MEMORISED = 0.97
+_MOST_LATE_ANSWERS = 20_000
 
 
 @dataclass
@@ -50,7 +52,7 @@ class LoadedSupernet(ABC):
     supernet: Supernet
     config: TrainerConfig
     vocab_size: int | None
-    # For reading the whole model's states, should a refit need them and `train` have left none.
+    # For the whole model's states and answers, should a subnet need them and `train` have left none.
     calibrating: Allowance = field(default_factory=Allowance)
 
     @property
@@ -90,6 +92,10 @@ class LoadedSupernet(ABC):
     def text_lengths(self) -> TextLengths:
         return self.supernet.student.text_lengths
 
+    def workload(self, *, is_length_fixed: bool = False) -> Workload | None:
+        """Give the requests that budgets are held for, if there are rows."""
+        return None
+
     @cached_property
     def shared(self) -> Encoder:
         """The supernet's weights."""
@@ -118,6 +124,8 @@ class LoadedSupernet(ABC):
         return None
 
     def refitted(self, architecture: Architecture, *, quickly: bool = False) -> Encoder:
+        if replace(architecture, length=None) == self._whole.architecture:
+            return self._trim(self._whole.extract(architecture, shares_words=quickly))
         samples = self.samples[:QUICK_BATCHES] if quickly else self.samples
         solve = partial(refit, self._whole, samples, thorough=not quickly)
         return self._trim(cut_by(solve, self.supernet.student, architecture))
@@ -204,6 +212,10 @@ class TaskSupernet(LoadedSupernet):
         lengths = self.supernet.student.text_lengths
         return lengths.reading(tokenize(self.tokenizer, self.rows.real_texts)) if self._trimmed else lengths
 
+    def workload(self, *, is_length_fixed: bool = False) -> Workload:
+        is_fixed = is_length_fixed or not self.supernet.record.races
+        return Workload(self.rows.request_texts, self.tokenizer, self.validation.task, self.spec.head, is_fixed)
+
     @cached_property
     def common_tokens(self) -> Indices:
         """The tokens that enough rows hold for an export to name them, commonest first."""
@@ -217,7 +229,11 @@ class TaskSupernet(LoadedSupernet):
     @cached_property
     def trainer(self) -> TaskTrainer:
         answers, rows_taught = self.answered("valid"), self.supernet.record.rows_taught
-        if len(answers.outputs["train"]) < rows_taught:
+        if not rows_taught:
+            # `train` expected the whole model to ship, and so left the answers until a subnet would need them.
+            answers.extend("train", self.teacher(), self.calibrating, _MOST_LATE_ANSWERS, self.config.checkpoint_every)
+            rows_taught = len(answers.outputs["train"])
+        elif len(answers.outputs["train"]) < rows_taught:
             answers.extend("train", self.teacher(), Allowance(), rows_taught, self.config.checkpoint_every)
         trainer = answers.trainer(self.tokenizer, rows_taught, self.accelerator, self.config)
         return self._with_words(trainer) if self._trains_words else trainer
@@ -282,7 +298,7 @@ class TaskSupernet(LoadedSupernet):
 
     def _source(self, architecture: Architecture) -> Encoder:
         """The whole model keeps its own weights, which sharing could only harm."""
-        return self.pretrained if architecture == self.supernet.space.largest else self.shared
+        return self.pretrained if replace(architecture, length=None) == self.supernet.space.largest else self.shared
 
     @property
     def teacher_knows_validation(self) -> bool:

@@ -87,6 +87,14 @@ class Student:
     def check(self, architecture: Architecture) -> None:
         """Refuse one that cannot be cut from this student, or cannot learn from its teacher."""
         Space(self.spec, self.shape.architecture).check(architecture)
+        is_whole = self.spec.head.pooling != "none" and not (
+            self.problem.task_spec.windows or self.problem.columns.text[1:]
+        )
+        if architecture.length and not (is_whole and self.tokenizer_settings.get("truncation_side") != "left"):
+            raise InputError(
+                "An architecture's length is for a model that answers from the start of a single text. "
+                "Leave it out, and give --max-length."
+            )
         if self.problem.task_spec.task == "kd" and self.teacher_shape:
             require_heads_like(self.teacher_shape.architecture, architecture)
 

@@ -17,11 +17,13 @@ def blend(torch: ModuleType, taught: Tensor, soft: Tensor, hard: Tensor, label_w
 
 
 def cross_entropy(torch: ModuleType, logits: Tensor, targets: Tensor, taught: Tensor) -> Tensor:
+    hard = torch.nn.functional.cross_entropy(logits, targets, ignore_index=NO_TARGET, reduction="none")
+    if not taught[:, 0].isfinite().any():
+        return hard.mean()
     soft_targets = (taught.nan_to_num(0.0) / TEMPERATURE).softmax(-1)
     divergence = torch.nn.functional.kl_div((logits / TEMPERATURE).log_softmax(-1), soft_targets, reduction="none").sum(
         -1
     )
-    hard = torch.nn.functional.cross_entropy(logits, targets, ignore_index=NO_TARGET, reduction="none")
     return blend(torch, taught, divergence * TEMPERATURE**2, hard)
 
 

@@ -27,6 +27,8 @@ from tinysearch.tasks.task import Finding, TokenTask, TrainedModel
 
 _TOKEN_NAMES = ("tokens", "words", "token", "word", "sentence", "text")
 _TAG_NAMES = ("nertags", "ner", "tags", "labels", "label", "tag")
+# Labels are IOB2 if this share of their entities begin with a B- tag, which allows for a few slips.
+_STRICT_SHARE = 0.99
 _ENTITY_TAGS = re.compile(r"(?:(?:O|[BIESLU]-\S+)(?: +|$)){2,}")
 
 
@@ -97,7 +99,10 @@ class Tagging(EntityDecoder, TokenTask):
         tags = {*cls.names_in(known.labels or ())}
         renamed = _tag_names(tags, teacher, config.label_map or {})
         classes = teacher.classes if teacher and not known.labels else label_names(renamed.get(t, t) for t in tags)
-        return replace(super().specify(known, teacher, config), classes=classes, renamed=renamed)
+        rows = ([renamed.get(tag, tag) for tag in json.loads(label)] for label in known.labels or () if label)
+        begins = [row[first][0] == "B" for row in rows for _, first, _ in entities(row)]
+        is_strict = bool(begins) and sum(begins) >= _STRICT_SHARE * len(begins)
+        return replace(super().specify(known, teacher, config), classes=classes, renamed=renamed, strict_tags=is_strict)
 
     def fit_teacher(self, teacher: TrainedModel, known: Examples, config: TaskConfig, *, must: bool) -> Fit | None:
         return fit_by_name(self.spec.classes, teacher.classes, config.label_map)

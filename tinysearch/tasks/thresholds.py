@@ -91,6 +91,14 @@ class Detector(ThresholdDecoder, Task):
         assert min_recall is not None
         return at(temperature, tuple(-_just_over(-chances, there, 1 - min_recall, 0.0) for chances, there in columns))
 
+    def tuned(self, outputs: Floats, targets: Targets) -> "Detector":
+        """Give every label the one threshold at which these rows score best. Classes compete, and need none."""
+        if self.one_class_per_row or not self.spec.labelled:
+            return self
+        cutoffs = (Cutoff(1.0, (each / 20,) * len(self.spec.classes)) for each in range(1, 20))
+        tasks = [self, *(replace(self, spec=replace(self.spec, cutoff=each)) for each in cutoffs)]
+        return max(tasks, key=lambda task: task.score(outputs, targets))
+
     def require_evidence(self, targets: Targets, *, max_fpr: float | None, min_recall: float | None) -> None:
         """Refuse or warn where the validation rows are too few to set a threshold by."""
         present = self.present(targets)

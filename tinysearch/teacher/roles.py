@@ -4,6 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import numpy as np
+
+from tinysearch.architectures import Architecture
 from tinysearch.dataset.language import language_of
 from tinysearch.dataset.reading import Dataset
 from tinysearch.errors import InputError
@@ -12,8 +15,10 @@ from tinysearch.model.checkpoint import task_export
 from tinysearch.model.families import FAMILIES
 from tinysearch.model.pretrained import can_be_cut, cutting_fault, trained_tasks
 from tinysearch.problem.entailment import hypotheses_for, is_nli_model
+from tinysearch.profiling.workload import USUAL_PERCENTILE
 from tinysearch.progress import say
 from tinysearch.table import sample_of
+from tinysearch.tasks import TASKS
 from tinysearch.teacher.catalogue import Start, listed_starts
 from tinysearch.training.accelerator import Accelerator
 from tinysearch.units import format_seconds
@@ -26,6 +31,7 @@ _MULTILINGUAL_VOCABULARY = 200_000
 # Work that had less than this share of the time now on offer was only a first look.
 BRIEF_SHARE = 0.15
 _USUAL_SECONDS = 600.0
+_CURE = "Delete it and repeat the command."
 # A teacher should have time to read its rows this often, a step of training being three readings.
 _READINGS, _FEWEST_TOKENS, _MOST_TOKENS, _CHARACTERS_IN_A_TOKEN = 9, 400_000, 4_000_000, 4
 # Of the time, and of a large matrix product's speed.
@@ -46,6 +52,12 @@ class Roles:
 @dataclass(frozen=True)
 class _Choice:
     model: str
+    seconds: float
+
+
+@dataclass(frozen=True)
+class _Length:
+    tokens: int
     seconds: float
 
 
@@ -103,6 +115,29 @@ def choose_teacher(dataset: Dataset, seconds: float | None, accelerator: str, wo
     return Roles(kept.model, kept.model, new_head=role != dataset.task, chosen=suited[kept.model])
 
 
+def affordable_length(
+    dataset: Dataset, shape: Architecture, seconds: float | None, accelerator: Accelerator, workdir: Workdir
+) -> int:
+    """Double the task's usual length while texts run longer and there is time to train on them.
+
+    The workdir keeps the choice, since it rests on a timing.
+    """
+    texts, length = sample_of(dataset.examples.texts), TASKS[dataset.task].usual_length
+    longest = np.quantile([sum(map(len, row)) for row in texts], USUAL_PERCENTILE / 100) / _CHARACTERS_IN_A_TOKEN
+    if longest <= length:
+        return length
+    path = workdir.teacher_choice(fingerprint("length", shape.key, texts))
+    kept = read_record(path, _Length, _CURE) if path.exists() else None
+    if kept is None or kept.seconds < BRIEF_SHARE * (seconds or 0):
+        seconds, speed = seconds or _USUAL_SECONDS, _EFFICIENCY * accelerator.multiply_adds_a_second
+        rows = min(_READINGS * len(dataset.examples), _MOST_TOKENS / length)
+        affordable = _TEACHERS_SHARE * seconds * speed / max(shape.matrix_weights, 1) / rows
+        while length < longest and 2 * length <= affordable:
+            length *= 2
+        write_record(path, kept := _Length(length, seconds))
+    return kept.tokens
+
+
 def _small_start(language: str) -> Start:
     if found := [each for each in listed_starts(language) if each.races]:
         return found[0]
@@ -110,7 +145,7 @@ def _small_start(language: str) -> Start:
 
 
 def _stored(path: Path) -> _Choice | None:
-    return read_record(path, _Choice, "Delete it and repeat the command.") if path.exists() else None
+    return read_record(path, _Choice, _CURE) if path.exists() else None
 
 
 def _last_affordable(names: list[str], tokens: float, seconds: float, accelerator: str) -> str:

@@ -85,7 +85,10 @@ class LabelledRows:
         return self._token_loss(logits, [lines[:, 1:3] for lines in spans], rows)
 
     def assess(self, window_outputs: Outputs) -> Assessment:
-        outputs, rows = self.encoded.gather(window_outputs), np.arange(len(self))
+        return self.assess_rows(self.encoded.gather(window_outputs))
+
+    def assess_rows(self, outputs: Outputs) -> Assessment:
+        rows = np.arange(len(self))
         if self.encoded.spans is None:
             loss = self.loss(torch.from_numpy(outputs), rows)
         else:

@@ -20,7 +20,7 @@ from tinysearch.papers.evolution.resizing import Resizer
 from tinysearch.papers.evolution.rounds import ChildTrainer, read_history
 from tinysearch.papers.evolution.screening import Screen
 from tinysearch.papers.evolution.start import affordable_steps, choose_start, first_weights, judging_by_labels
-from tinysearch.profiling.devices import DeviceConfig, open_fleet, shape_of
+from tinysearch.profiling.devices import DeviceConfig, as_searched, open_fleet
 from tinysearch.profiling.pricing import profile_key
 from tinysearch.progress import say
 from tinysearch.results import EvolveResult, SearchResult
@@ -108,18 +108,20 @@ def _limits(
             "`evolve` cannot keep a size limit that needs --vocab-size. Search without it, or give --arch."
         )
     has_new_limits = settings.stated.intersection((*SERVING_SETTINGS, "max_size"))
-    settings = settings.defaulting_to(shape_of(searched.serving) if searched else {})
-    with open_fleet(settings.select(DeviceConfig), loaded.text_lengths) as fleet:
+    serving = settings.defaulting_to(as_searched(searched.devices[0]) if searched else {})
+    with open_fleet(serving.select(DeviceConfig), loaded.text_lengths, loaded.workload(is_length_fixed=True)) as fleet:
         settings.remember(SERVING_SETTINGS)
+        space = supernet.space_for(None, loaded.spec) if supernet.record.history.steps else supernet.space
+        fleet.cover(space.spec, space.largest, settings.probes, allowance)
         if limits.has_limit or not searched:
             budget = read_budgets(limits, lead.student.teacher_shape, fleet)[0]
         elif len(searched.devices) == len(fleet):
-            multiples = tuple((each.budget_ms or 1) / (searched.budget_ms or 1) for each in searched.devices)
-            budget = Budget(searched.budget, searched.budget_ms, searched.max_size_bytes, multiples)
+            budget = Budget.of(searched, fleet)
+            if has_new_limits:
+                request = fleet.workload.request(fleet.workload.max_length, budget.ms) if fleet.workload else None
+                budget = replace(budget, request=request, ngram_length=None)
         else:
             raise InputError(f"The search's budget, {searched.budget}, was for other devices. Give --latency.")
-        space = supernet.space_for(None, loaded.spec) if supernet.record.history.steps else supernet.space
-        fleet.cover(space.spec, space.largest, settings.probes, allowance)
         priced = PricedSpace(space.spec, space, fleet, budget.max_bytes)
         is_kept = searched and searched.precision in fleet.precisions
         precision = searched.precision if searched and is_kept else priced.roomiest_precision(budget)
@@ -132,7 +134,10 @@ def _unfinished(
     supernet: Supernet, searched: SearchResult | None, resizer: Resizer | None, settings: Settings
 ) -> Unfinished:
     starts = settings.arch and str(settings.arch), searched and str(searched.arch)
-    where = resizer and (resizer.budget.name, [profile_key(each.profile.table) for each in resizer.timer.priced.fleet])
+    where = resizer and (
+        resizer.budget.name,
+        [(profile_key(each.profile.table), each.serving.seq_len) for each in resizer.timer.priced.fleet],
+    )
     how = named(settings, "time steps trials learning_rate token_budget seed max_size precision")
     how |= {} if settings.headroom is None else named(settings, "headroom")
     return supernet.workdir.unfinished("evolve", supernet.key, *starts, where, (how, settings.chunk_count))

@@ -8,15 +8,16 @@ from tinysearch.config.keywords import ExportOptions
 from tinysearch.config.parsers import as_percentage
 from tinysearch.config.settings import DEVICE_NAMES, WINNER_SETTINGS, Settings
 from tinysearch.errors import BudgetError, flag
-from tinysearch.exporting.checks import NoGainError, report_unchecked
+from tinysearch.exporting.checks import NoGainError
 from tinysearch.exporting.exporter import ExportConfig, TeacherFigures, export_choice, export_folders, spares_time
 from tinysearch.exporting.requests import time_teachers_requests
 from tinysearch.exporting.scored_rows import scored_rows
 from tinysearch.exporting.web import require_web
-from tinysearch.profiling.devices import DeviceConfig, open_fleet, shape_of
+from tinysearch.profiling.devices import DeviceConfig, as_searched, open_fleet, shape_of
 from tinysearch.reporting.card import model_card
 from tinysearch.results import ExportResult, first_of_several
 from tinysearch.study.budget import time_teacher
+from tinysearch.study.limits import Limits
 from tinysearch.study.winners import Winners, read_choices
 from tinysearch.supernet.loaded import LoadedSupernet, TaskSupernet
 from tinysearch.supernet.records import Supernet
@@ -32,13 +33,16 @@ def export(workdir: Workdir, settings: Settings, _: Allowance) -> ExportResult:
     supernet = Supernet.required(workdir)
     vocab_size = read_choices(supernet, settings.arch, settings.vocab_size)[0].vocab_size
     loaded = load_supernet(supernet, settings.select(TrainerConfig), settings.stated, vocab_size)
-    return export_winners(loaded, settings, Allowance())
+    return export_winners(loaded, settings, Allowance(), None)
 
 
-def export_winners(loaded: LoadedSupernet, settings: Settings, comparing: Allowance) -> ExportResult:
+def export_winners(
+    loaded: LoadedSupernet, settings: Settings, comparing: Allowance, whole_run: Allowance | None
+) -> ExportResult:
     """Export each budget's winner, or --arch. One that misses its budget does not keep the others from being written.
 
-    The teacher answers as many test rows as `comparing` has time for, or all if --max-drop depends on them.
+    The teacher answers as many test rows as `comparing` has time for, or all if --max-drop depends on them. At the end
+    of a `whole_run`, a winner that measures over its budget gives way to a smaller one.
     """
     supernet = loaded.supernet
     choices = read_choices(supernet, settings.arch, settings.vocab_size)
@@ -47,8 +51,10 @@ def export_winners(loaded: LoadedSupernet, settings: Settings, comparing: Allowa
         require_web(supernet.problem.task_spec, loaded.tokenizer)
     config, results, failures = settings.select(ExportConfig), [], []
     folders = export_folders(config, [choice.search.budget if choice.search else "" for choice in choices])
-    with open_fleet(settings.select(DeviceConfig), loaded.text_lengths, searched.devices if searched else ()) as fleet:
-        report_unchecked(choices[0], fleet)
+    devices, workload = settings.select(DeviceConfig), loaded.workload(is_length_fixed="hf" in settings.format)
+    with open_fleet(devices, loaded.text_lengths, workload, searched.devices if searched else ()) as fleet:
+        limits = Limits(searched, fleet, _patience(whole_run), may_resize=whole_run is not None)
+        limits.report_unchecked()
         teacher = TeacherFigures(None, None, None)
         if isinstance(loaded, TaskSupernet):
             rows = scored_rows(loaded, comparing if settings.max_drop is None else Allowance())
@@ -56,10 +62,9 @@ def export_winners(loaded: LoadedSupernet, settings: Settings, comparing: Allowa
         if spares_time(fleet.first):
             teacher = replace(teacher, graph_ms=time_teacher(supernet.student.teacher_shape, fleet.first))
         for choice, folder in zip(choices, folders, strict=True):
+            source, limits = loaded.of_winner(choice.search), replace(limits, search=choice.search)
             try:
-                results.append(
-                    export_choice(loaded.of_winner(choice.search), choice, folder, fleet, teacher, config, model_card)
-                )
+                results.append(export_choice(source, choice, folder, limits, teacher, config, model_card))
             except NoGainError as error:
                 failures.append(f"{folder}: {error} To export it anyway, run: {_insisting_command(settings)}")
             except BudgetError as error:
@@ -69,6 +74,11 @@ def export_winners(loaded: LoadedSupernet, settings: Settings, comparing: Allowa
     if failures:
         raise BudgetError("\n".join([*failures, *(f"{result.path} was written." for result in results)]))
     return first_of_several(results)
+
+
+def _patience(whole_run: Allowance | None) -> Allowance:
+    """A run with a deadline has a smaller model to turn to, and no time to wait for a quiet machine."""
+    return Allowance.starting_now(0) if whole_run and whole_run.deadline else Allowance()
 
 
 def _insisting_command(settings: Settings) -> str:
@@ -93,4 +103,7 @@ def _as_searched(settings: Settings, winners: Winners | None) -> Settings:
     searched = Settings.model_validate({name: each for name, each in winners.devices.items() if each})
     names = WINNER_SETTINGS if settings.stated.isdisjoint(DEVICE_NAMES) else ("headroom",)
     kept = {name: getattr(searched, name) for name in names}
-    return settings.defaulting_to(shape_of(winners.results[0].serving) | {"precision": "auto"} | kept)
+    latency = winners.results[0].devices[0]
+    # With --seq-len, a percentile is over runs of the graph, and the search's was over texts.
+    serving = shape_of(latency.serving) if "seq_len" in settings.stated else as_searched(latency)
+    return settings.defaulting_to(serving | {"precision": "auto"} | kept)

@@ -3,6 +3,7 @@
 from contextlib import nullcontext
 from functools import partial
 
+from tinysearch.architectures import Architecture
 from tinysearch.config.clock import Allowance
 from tinysearch.config.settings import Settings
 from tinysearch.results import FinetuneResult, first_of_several
@@ -21,16 +22,22 @@ def finetune(workdir: Workdir, settings: Settings, allowance: Allowance) -> Fine
     choices = read_choices(supernet, settings.arch, settings.vocab_size)
     loaded = load_supernet(supernet, settings.select(TrainerConfig), settings.stated, choices[0].vocab_size)
     with Pace.kept() if allowance.deadline else nullcontext():
-        return train_winners(loaded, settings, allowance)
+        return first_of_several(train_winners(loaded, settings, allowance))
 
 
 def train_winners(
-    loaded: LoadedSupernet, settings: Settings, allowance: Allowance, *, reuse: bool = False
-) -> FinetuneResult:
-    """Train each budget's winner, or --arch. With `reuse`, one that has been trained before is left as it is."""
+    loaded: LoadedSupernet,
+    settings: Settings,
+    allowance: Allowance,
+    *,
+    reuse: bool = False,
+    spared: Architecture | None = None,
+) -> list[FinetuneResult]:
+    """Train each budget's winner, or --arch, but the `spared` shape. With `reuse`, none is trained a second time."""
     supernet, workdir = loaded.supernet, loaded.supernet.workdir
     choices = read_choices(supernet, settings.arch, settings.vocab_size)
     cuts = {(supernet.of_winner(each.search), each.architecture): each.search for each in choices}
+    cuts = {cut: search for cut, search in cuts.items() if cut != (supernet, spared)}
     how, vocab_size = named(settings, "time steps learning_rate token_budget seed start"), loaded.vocab_size
     unfinished = workdir.unfinished(
         "finetune", supernet.key, [str(shape) for _, shape in cuts], vocab_size, how, settings.chunk_count
@@ -43,4 +50,4 @@ def train_winners(
         unfinished.once(shape.key + ("" if source == supernet else source.key), train)
     unfinished.end()
     records = (supernet.of_winner(each.search).subnet(each.architecture, vocab_size) for each in choices)
-    return first_of_several([record.result for record in records if record])
+    return [record.result for record in records if record]

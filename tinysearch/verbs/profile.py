@@ -1,6 +1,7 @@
 """`tinysearch profile`: time probe graphs on the device, and fit the predictor."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from tinysearch.config.clock import Allowance
@@ -32,7 +33,7 @@ def profile(workdir: Workdir, settings: Settings, allowance: Allowance) -> Profi
         spec = supernet.student.spec if supernet else generic_spec(fleet.first.serving.seq_len)
         for index, target in enumerate(fleet):
             assert target.profiler
-            say(f"Profiling {target.profile.table.device} at {target.serving}.")
+            say(f"Profiling {target.profile.table.device} at {target.profiler.blank.settings}.")
             share = allowance.share(1 / (len(fleet) - index)).reserving(_FITTING_SECONDS)
             share = share if share.deadline else Allowance.starting_now(SURVEY_SECONDS)
             target.profiler.survey(spec, fleet.precisions, settings.probes, share.share(_SURVEY_SHARE))
@@ -52,7 +53,9 @@ def _check_out(out: Path, fleet: Fleet, settings: Settings) -> None:
         raise InputError(f"Cannot write a profile to {out}. Give --out a file name, such as pi4.json.")
     if out.exists() and not settings.overwrite:
         try:
-            differences = Profile.read(out).table.differences(fleet.first.profile.table)
+            differences = Profile.read(out).table.differences(
+                replace(fleet.first.profile.table, serving=fleet.first.serving)
+            )
         except InputError:
             differences = ["something other than a whole profile"]
         if differences:

@@ -9,6 +9,7 @@ from tinysearch.config.settings import SERVING_SETTINGS, Settings
 from tinysearch.errors import InputError
 from tinysearch.exporting.baselines import baseline_outputs
 from tinysearch.exporting.exporter import ExportConfig, export_folders
+from tinysearch.exporting.records import ExportRecord
 from tinysearch.exporting.thresholds import ThresholdConfig, wanted_detector
 from tinysearch.exporting.web import require_web
 from tinysearch.pipeline.needs import follow_search, planned
@@ -19,7 +20,7 @@ from tinysearch.profiling.targets import Fleet
 from tinysearch.progress import breaking_silence
 from tinysearch.results import ExportResult
 from tinysearch.study.budget import BudgetConfig, PricedSpace, read_budgets
-from tinysearch.study.finalists import Timer
+from tinysearch.study.finalists import FULL_ENOUGH, Timer
 from tinysearch.study.searches import SearchConfig, open_database, read_search, search_path, searched_space
 from tinysearch.supernet.job import Job, TaskJob
 from tinysearch.supernet.loaded import TaskSupernet
@@ -43,7 +44,7 @@ def run(workdir: Workdir, settings: Settings, allowance: Allowance) -> ExportRes
     _check_settings(settings)
     plan = Plan.of(allowance, STEPS)
     if settings.arch:
-        plan.skip("profile", "study", "race")
+        plan.skip("profile", "n-grams", "study", "race")
     with breaking_silence(plan.report_progress), ExitStack() as pacing:
         supernet, settings = _teach(workdir, settings, plan, pacing)
         loaded = load_supernet(supernet, settings.select(TrainerConfig), settings.stated, settings.vocab_size)
@@ -54,12 +55,15 @@ def run(workdir: Workdir, settings: Settings, allowance: Allowance) -> ExportRes
         if isinstance(loaded, TaskSupernet):
             # Its time is hard to foresee, so it is spent where the training can make up for it.
             baseline_outputs(loaded)
-        plan.best_score = train_winners(loaded, settings, training, reuse=True).score
+        # A whole model that was trained as the teacher, or came as one, has nothing to learn from itself.
+        whole = None if settings.arch or settings.steps else supernet.student.shape.architecture
+        if trained := train_winners(loaded, settings, training, reuse=True, spared=whole):
+            plan.best_score = trained[0].score
 
         if settings.select(BudgetConfig).seeks_fastest:
             # --max-drop has held on validation rows, so the test rows only report.
             settings = settings.model_copy(update={"max_drop": None})
-        return export_winners(loaded, settings, plan.begin("comparison"))
+        return export_winners(loaded, settings, plan.begin("comparison"), allowance)
 
 
 def _teach(workdir: Workdir, settings: Settings, plan: Plan, pacing: ExitStack) -> tuple[Supernet, Settings]:
@@ -70,10 +74,10 @@ def _teach(workdir: Workdir, settings: Settings, plan: Plan, pacing: ExitStack) 
     budgets = len(settings.select(BudgetConfig).names)
     pacing.enter_context(planned(plan, job, budgets=budgets, warns=not is_finished))
     settings = with_vocabulary_to_fit(settings, job.student)
-    plan.announce()
     kept = _check_before_training(workdir, job, settings, Allowance() if settings.arch else plan.begin("profile"))
-    # The more of the model fits, the less a refit loses, and the more the result depends on the teacher.
-    plan.scale("teacher", 1 + min(kept, 1))
+    if not (settings.steps or settings.select(BudgetConfig).seeks_fastest) and isinstance(job, TaskJob):
+        plan.follow_fit(kept, learns_from_answers=bool(job.other_teacher))
+    plan.announce()
     supernet, _ = train_or_reuse(workdir, job, prepare_student, plan, any_length=any_length)
     make_current(supernet, job, settings, plan)
     return supernet, settings
@@ -105,20 +109,24 @@ def _check_before_training(workdir: Workdir, job: Job, settings: Settings, allow
         require_web(job.problem.task_spec, job.tokenizer)
     if isinstance(job, TaskJob):
         wanted_detector(task_for(job.problem.task_spec), job.rows, settings.select(ThresholdConfig))
-    if isinstance(job, TaskJob) and settings.vocab_size:
+    workload = job.workload(is_length_fixed=bool(settings.select(SearchConfig).keeps_to_model))
+    if isinstance(job, TaskJob) and workload and settings.vocab_size:
         trimmed, kept = trim_vocabulary(job.tokenizer, job.rows.given_texts, settings.vocab_size)
         spec, lengths = spec.with_vocabulary(len(kept)), lengths.reading(tokenize(trimmed, job.rows.real_texts))
-    with open_fleet(settings.select(DeviceConfig), lengths) as fleet:
+        workload = replace(workload, tokenizer=trimmed)
+    with open_fleet(settings.select(DeviceConfig), lengths, workload) as fleet:
         settings.remember(SERVING_SETTINGS)
         _check_out(workdir, job, settings, fleet)
         if settings.arch:
             job.student.check(settings.arch)
             return settings.arch.matrix_weights / largest.matrix_weights
-        budgets = read_budgets(settings.select(BudgetConfig), job.student.teacher_shape, fleet)
         fleet.cover(spec, largest, settings.probes, allowance)
+        budgets = read_budgets(settings.select(BudgetConfig), job.student.teacher_shape, fleet)
         space = searched_space(space_named(settings.space_name, spec, largest), settings.strategy)
-        Timer(priced := PricedSpace(spec, space, fleet, settings.max_size)).require_possible(budgets)
-        return 1 / max(priced.use(largest, priced.roomiest_precision(each), each) for each in budgets)
+        (timer := Timer(priced := PricedSpace(spec, space, fleet, settings.max_size))).require_possible(budgets)
+        if all(map(timer.uncut_within, budgets)) and not settings.select(SearchConfig).asks_for_a_study:
+            return 1.0
+        return min(FULL_ENOUGH, *(1 / priced.use(largest, priced.roomiest_precision(each), each) for each in budgets))
 
 
 def _check_out(workdir: Workdir, job: Job, settings: Settings, fleet: Fleet) -> None:
@@ -132,5 +140,8 @@ def _check_out(workdir: Workdir, job: Job, settings: Settings, fleet: Fleet) -> 
         if supernet is None or supernet.key != existing.supernet:
             raise different_export(folder)
         path = search_path(supernet, name, settings.select(SearchConfig), fleet)
-        if existing.arch != (settings.arch or (read_search(path).arch if path.exists() else None)):
+        search = read_search(path) if path.exists() and not settings.arch else None
+        # The judge may have changed the search's shape, and the record says to what.
+        record = ExportRecord.last_of(supernet, search)
+        if existing.arch != (record.result.arch if record else search.arch if search else settings.arch):
             raise different_export(folder)

@@ -27,7 +27,7 @@ from tinysearch.study.searches import SearchConfig, open_database, search_path, 
 from tinysearch.study.unscored import BERT_BASE, what_fits
 from tinysearch.study.winners import Winners
 from tinysearch.supernet.records import TRAIN_COMMAND, Student, Supernet
-from tinysearch.teacher.catalogue import MULTILINGUAL_VOCABULARY
+from tinysearch.teacher.catalogue import MULTILINGUAL_VOCABULARY, SAME_STUDENT
 from tinysearch.workdir import Unfinished, Workdir, write_record
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ def search(workdir: Workdir, settings: Settings, allowance: Allowance) -> Search
     settings = with_vocabulary_to_fit(settings, supernet.student)
     require_starts(settings.students)
     loaded = load_supernet(supernet, settings.select(TrainerConfig), settings.stated, settings.vocab_size)
-    return search_supernet(loaded, settings, Plan.of(allowance, ("study", "race")))
+    return search_supernet(loaded, settings, Plan.of(allowance, ("n-grams", "study", "race")))
 
 
 def with_vocabulary_to_fit(settings: Settings, student: Student) -> Settings:
@@ -74,9 +74,9 @@ def with_vocabulary_to_fit(settings: Settings, student: Student) -> Settings:
 
 
 def _needs_first_token(supernet: Supernet, settings: Settings) -> bool:
-    """With few labels, `train` may have chosen the mean unasked."""
+    """Say whether `train` chose the mean unasked, as it does for a sentence embedder, and that will not serve."""
     is_mean = supernet.student_shape.spec.head.pooling == "mean" and "pooling" not in settings.given
-    return settings.space == "stock" and is_mean and supernet.problem.has_few_labels
+    return settings.space == "stock" and is_mean and not (supernet.student.is_teacher or supernet.student.is_general)
 
 
 def search_supernet(loaded: "LoadedSupernet", settings: Settings, plan: Plan, *, reuse: bool = False) -> SearchResult:
@@ -84,16 +84,21 @@ def search_supernet(loaded: "LoadedSupernet", settings: Settings, plan: Plan, *,
     from tinysearch.study.searcher import Searcher, search_budgets
     from tinysearch.study.trials import Study
 
-    supernet, studying = loaded.supernet, plan.begin("study")
+    supernet = loaded.supernet
     database = open_database(config := settings.select(SearchConfig), supernet)
     space = searched_space(supernet.space_for(settings.space, loaded.spec), settings.strategy)
-    with open_fleet(config.devices, loaded.text_lengths) as fleet:
+    workload = loaded.workload(is_length_fixed=bool(config.keeps_to_model))
+    with open_fleet(config.devices, loaded.text_lengths, workload) as fleet:
         settings.remember(SERVING_SETTINGS)
         scorer = _scorer(loaded, fleet, settings)
+        fleet.cover(space.spec, space.largest, settings.probes, plan.peek("study"))
         budgets = read_budgets(config.budget, supernet.student.teacher_shape, fleet)
-        fleet.cover(space.spec, space.largest, settings.probes, studying)
         timer = Timer(PricedSpace(space.spec, space, fleet, settings.max_size))
         timer.require_possible(budgets)
+        budgets = _with_ngrams(loaded, budgets, timer.priced, config, plan.begin("n-grams"))
+        studying = plan.begin("study")
+        # The whole model's states are read only if a subnet needs them.
+        loaded.calibrating = studying
         study = Study(
             timer.priced,
             scorer.quickly,
@@ -101,11 +106,10 @@ def search_supernet(loaded: "LoadedSupernet", settings: Settings, plan: Plan, *,
             config.trial_count,
             settings.seed,
             database,
-            loaded.block_errors(),
+            loaded.block_errors,
         )
-        results, unfinished = search_budgets(
-            loaded, Searcher(study, timer, scorer), budgets, config, studying, reuse=reuse
-        )
+        searcher = Searcher(study, timer, scorer, bool(workload) and not config.space, config.asks_for_a_study)
+        results, unfinished = search_budgets(loaded, searcher, budgets, config, studying, reuse=reuse)
         with TemporaryDirectory() as private:
             # The workers of a shared study may share the workdir too, and each holds its own race.
             rounds = Unfinished(Path(private)) if database else unfinished
@@ -113,6 +117,19 @@ def search_supernet(loaded: "LoadedSupernet", settings: Settings, plan: Plan, *,
     Winners(tuple(results), settings.remembered(WINNER_SETTINGS)).save(supernet)
     unfinished.end()
     return first_of_several(results)
+
+
+def _with_ngrams(
+    loaded: "LoadedSupernet", budgets: list[Budget], priced: PricedSpace, config: SearchConfig, allowance: Allowance
+) -> list[Budget]:
+    from tinysearch.study.ngrams import stored_ngrams, with_ngrams
+    from tinysearch.supernet.loaded import TaskSupernet
+
+    is_ruled_out = config.keeps_to_model or SAME_STUDENT in config.students
+    if is_ruled_out or not (priced.fleet.workload and isinstance(loaded, TaskSupernet)):
+        return budgets
+    ngrams = stored_ngrams(loaded, config.budget.max_size, allowance)
+    return [with_ngrams(each, loaded, priced, ngrams) for each in budgets] if ngrams else budgets
 
 
 def _raced(
@@ -126,13 +143,10 @@ def _raced(
 ) -> list[SearchResult]:
     """A result that already names its student has been through here."""
     from tinysearch.study.entrants import OtherStarts
-    from tinysearch.study.race import Race, needs_race, record_race, without_race
+    from tinysearch.study.race import Race, needs_race, record_race
     from tinysearch.supernet.loaded import TaskSupernet
 
     fleet = study.priced.fleet
-    if config.keeps_to_model:
-        pairs, workdir = zip(found, budgets, strict=True), loaded.supernet.workdir
-        found = [without_race(each, budget, study.priced, workdir) if each.race else each for each, budget in pairs]
     results = [replace(each, student=each.student or loaded.supernet.student.model) for each in found]
     if config.keeps_to_model or not isinstance(loaded, TaskSupernet):
         return results

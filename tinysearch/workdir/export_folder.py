@@ -101,6 +101,8 @@ class Manifest:
     requests: RequestLatency | None = None
     teacher_requests: RequestLatency | None = None
     kept_apart: KeptApart = field(default_factory=KeptApart)
+    # Whether the graph adds a linear model on n-grams to the encoder's outputs.
+    ngrams: bool = False
 
     @property
     def FORMAT(self) -> int:

@@ -89,15 +89,47 @@ function* entities(tags) {
   }
 }
 
+/**
+ * Each word's class in the likeliest valid sequence. A word that `isAttached` to the one before may repeat its tag.
+ * An I- tag may begin an entity in IO and IOB1, so nothing is forbidden unless the scheme is known to be another.
+ */
+export function validTags({ classes, strict_tags }, logits, isAttached) {
+  const [parts, outside] = [[...classes.map(partsOf), ["O", null]], classes.length];
+  const kinds = (prefixes) => new Set(parts.filter(([prefix]) => prefixes.includes(prefix)).map(([, kind]) => kind));
+  const [begun, ended, single] = ["B", "EL", "SU"].map(kinds);
+  const isBioes = ended.size && single.size;
+  const allows = (first, second, attached) => {
+    const [[before, old], [after, kind]] = [parts[first], parts[second]];
+    const [isOpen, goesOn] = ["BI".includes(before), "IEL".includes(after)];
+    if (goesOn && old === kind && (isOpen || (attached && first === second))) return true;
+    return !(goesOn && begun.has(kind)) && !(isBioes && isOpen && ended.has(old));
+  };
+  const best = logits.map(argmax);
+  if (!(isBioes || strict_tags) || classes.some((tag) => partsOf(tag)[1] === tag)) return best;
+  if ([...best, outside].every((tag, at) => allows(best[at - 1] ?? outside, tag, isAttached[at]))) return best;
+  let totals = logits[0].map((logit, tag) => (allows(outside, tag) ? logit : -Infinity));
+  const reaching = (tag, attached) => totals.map((total, from) => (allows(from, tag, attached) ? total : -Infinity));
+  const sources = logits.slice(1).map((row, at) => {
+    const ways = row.map((_, tag) => reaching(tag, isAttached[at + 1]));
+    totals = ways.map((each, tag) => Math.max(...each) + row[tag]);
+    return ways.map(argmax);
+  });
+  const path = [argmax(reaching(outside))];
+  for (const source of sources.reverse()) path.push(source[path.at(-1)]);
+  return path.reverse();
+}
+
 function tagging({ goal, outputs, windows, chars }) {
   const tokens = merged(windows, outputs).slice(1);
   const words = tokens.length ? wordsOf(chars, tokens) : [];
-  const chances = words.map((word) => softmax(word.token.logits));
-  const tags = chances.map((each) => goal.classes[argmax(each)]);
+  const logits = words.map((word) => word.token.logits);
+  const isAttached = words.map((word, at) => words[at - 1]?.end === word.start);
+  const chosen = validTags(goal, logits, isAttached);
+  const [tags, chances] = [chosen.map((tag) => goal.classes[tag]), chosen.map((tag, at) => softmax(logits[at])[tag])];
   const found = [];
   for (let [kind, first, last] of entities(tags)) {
     // The pieces of a word such as "U.S." repeat its tag, even one that ends an entity.
-    const isPiece = words[first - 1]?.end === words[first].start && !IS_UNSPACED.test(chars[words[first].start]);
+    const isPiece = isAttached[first] && !IS_UNSPACED.test(chars[words[first].start]);
     if (isPiece && found.length && tags[first - 1] === tags[first] && partsOf(tags[first])[0] !== "B") {
       first = found.pop()[1];
     }
@@ -105,7 +137,7 @@ function tagging({ goal, outputs, windows, chars }) {
   }
   const spans = found.map(([label, first, last]) => {
     const [start, end] = [words[first].start, words[last].end];
-    const best = chances.slice(first, last + 1).map((each) => Math.max(...each));
+    const best = chances.slice(first, last + 1);
     return { label, score: sum(best) / best.length, start, end, text: chars.slice(start, end).join("") };
   });
   return { spans };

@@ -14,8 +14,7 @@ from tinysearch.papers.evolution.fitting import MixerFitter
 from tinysearch.papers.evolution.op_nas import Scored, attention_like
 from tinysearch.papers.evolution.pacing import USUAL_STEPS, Pacer
 from tinysearch.papers.evolution.resizing import Resizer
-from tinysearch.papers.evolution.rounds import ChildTrainer
-from tinysearch.papers.evolution.start import RESTART_CURE
+from tinysearch.papers.evolution.rounds import RESTART_CURE, ChildTrainer
 from tinysearch.progress import say
 from tinysearch.results import Candidate, Evolved, EvolveResult
 from tinysearch.supernet.loaded import LoadedSupernet

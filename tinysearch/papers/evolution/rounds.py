@@ -27,6 +27,7 @@ from tinysearch.workdir import Unfinished
 from tinysearch.workdir.tensor_files import load_arrays, save_arrays
 
 ROUND = 8
+RESTART_CURE = "Delete its folder and repeat the command, which starts the evolution again."
 
 _WORST_MERIT = -1e6
 # Of a round's time.
@@ -103,14 +104,14 @@ class ChildTrainer:
     def _stored(self, first: Branches) -> tuple[Branches, int]:
         if not (path := self.unfinished.checkpoint("store")).exists():
             return first, 0
-        arrays, notes = load_arrays(path, self._cure)
+        arrays, notes = load_arrays(path, RESTART_CURE)
         weights = {name: torch.from_numpy(array).to(self.trainer.accelerator.device) for name, array in arrays.items()}
         return Branches(first.spec, weights), notes["rounds"]
 
     def _written_back(self, store: Branches, history: list[Scored], rounds: int) -> Branches:
         numbers = range((rounds - 1) * ROUND, rounds * ROUND)
         if (best := _best_of_round(history, rounds - 1)) is not None:
-            child = Encoder.load(self._child_path(best), store.spec, history[best].architecture, self._cure)
+            child = Encoder.load(self._child_path(best), store.spec, history[best].architecture, RESTART_CURE)
             store = store.with_child(child.to(self.trainer.accelerator.device))
         arrays = {name: weight.cpu().numpy() for name, weight in store.weights.items()}
         save_arrays(self.unfinished.checkpoint("store"), arrays, {"rounds": rounds})
@@ -120,10 +121,6 @@ class ChildTrainer:
 
     def _child_path(self, number: int) -> Path:
         return self.unfinished.checkpoint(f"child-{number}")
-
-    @property
-    def _cure(self) -> str:
-        return f"Delete {self.unfinished.folder} and repeat the command, which starts the evolution again."
 
 
 def read_history(study: optuna.Study) -> list[Scored]:

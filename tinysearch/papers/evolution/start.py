@@ -12,7 +12,7 @@ from tinysearch.model.encoder import Encoder, corner
 from tinysearch.papers.evolution.fitting import MixerFitter
 from tinysearch.papers.evolution.pacing import FEWEST_STEPS, USUAL_STEPS
 from tinysearch.papers.evolution.resizing import Resizer, widened
-from tinysearch.papers.evolution.rounds import ChildTrainer
+from tinysearch.papers.evolution.rounds import RESTART_CURE, ChildTrainer
 from tinysearch.results import SearchResult
 from tinysearch.supernet.loaded import LoadedSupernet, TaskSupernet
 from tinysearch.training.loop import Trainer
@@ -21,7 +21,6 @@ from tinysearch.workdir import Unfinished
 # Evolved layers train more slowly than the start, by which the steps are planned, and screening takes time too.
 _PLANNED_SHARE = 0.7
 _TIMED_STEPS = 4
-RESTART_CURE = "Delete its folder and repeat the command."
 
 
 def choose_start(

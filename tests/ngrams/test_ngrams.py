@@ -1,0 +1,166 @@
+"""The linear model on n-grams: its fit, its graph, its size and what it stores."""
+
+from dataclasses import replace
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from onnx import TensorProto, helper
+
+from tinysearch.config.clock import Allowance
+from tinysearch.graph.dialect import SAFE_DIALECT
+from tinysearch.graph.ngrams import SCOPE, Ngrams, write_ngrams
+from tinysearch.graph.writer import GraphWriter
+from tinysearch.ngrams.fitting import fit_ngrams
+from tinysearch.runtime.batches import Tokens
+from tinysearch.tasks import NO_TARGET, TaskSpec, task_for
+
+CUES = 240_000
+
+
+def tokens_of(rows, second_starts=None):
+    return Tokens([np.array(row, np.int32) for row in rows], np.array(second_starts or [len(row) for row in rows]))
+
+
+def rows_with(cues, seed=0):
+    """Each row holds its cues, among filler."""
+    random = np.random.default_rng(seed)
+    return tokens_of([random.permutation([*random.integers(0, 40, 6), *(CUES + np.ravel(each))]) for each in cues])
+
+
+def task_of(name, classes=0, metric="accuracy", **more):
+    return task_for(TaskSpec(name, metric, tuple(map(str, range(classes))), **more))
+
+
+def classifier(classes, rows=600, max_bytes=None):
+    labels = np.arange(rows) % classes
+    return fit_ngrams(rows_with(labels), labels, task_of("classification", classes), Allowance(), max_bytes)
+
+
+def accuracy(model, classes):
+    return (model.outputs(rows_with(range(classes), seed=1)).argmax(1) == np.arange(classes)).mean()
+
+
+def graph_of(model, hollow=False):
+    writer = GraphWriter("int8", replace(SAFE_DIALECT, portable=True), hollow=hollow)
+    value = write_ngrams(writer, model)
+    assert writer.scope == "inputs" and value.startswith(SCOPE)
+    names = "input_ids", "attention_mask"
+    inputs = [helper.make_tensor_value_info(name, TensorProto.INT64, ["batch", "length"]) for name in names]
+    output = helper.make_tensor_value_info("logits", TensorProto.FLOAT, ["batch", len(model.bias)])
+    return writer.finish(inputs, [(value, output)], 250_000).model
+
+
+@pytest.mark.parametrize("classes", [2, 5, 200])
+def test_the_graph_agrees_with_numpy_whatever_the_padding(classes):
+    model, random = classifier(classes).times(3.0, -0.5), np.random.default_rng(0)
+    onnx.checker.check_model(graph_of(model), full_check=True)
+    session = onnxruntime.InferenceSession(graph_of(model, hollow=True))
+    rows = [[3], [0], [99_999], [7, 7, 7, 7], *rows_with(range(4)).ids, random.integers(0, 60, 3000)]
+    tokens = tokens_of(rows)
+    for chosen in [np.arange(len(rows)), *np.arange(len(rows))[:, None]]:
+        inputs = tokens.batch(chosen).inputs
+        mask = inputs["attention_mask"]
+        ids = np.where(mask, inputs["input_ids"], random.integers(-5, 40, mask.shape))
+        (logits,) = session.run(None, {"input_ids": ids, "attention_mask": mask})
+        np.testing.assert_allclose(logits, model.outputs(tokens.take(chosen)), atol=1e-4)
+
+
+def test_a_model_is_rescaled_and_rebuilt_from_its_arrays():
+    model, tokens = classifier(3), rows_with(range(3))
+    rebuilt = Ngrams.of(model.times(2.0, 1.0).arrays())
+    np.testing.assert_allclose(rebuilt.outputs(tokens), model.outputs(tokens) * 2 + 1, atol=1e-5)
+    assert model.outputs(tokens_of([])).shape == (0, 3)
+
+
+def test_the_fit_is_repeatable():
+    np.testing.assert_equal(classifier(200).arrays(), classifier(200).arrays())
+
+
+@pytest.mark.parametrize(("classes", "least"), [(2, 1.0), (20, 0.95), (1000, 0.9)])
+def test_classes_are_learnt(classes, least):
+    """A thousand classes share a basis of low rank, which costs some accuracy."""
+    model = classifier(classes, rows=max(600, 8 * classes))
+    assert accuracy(model, classes) >= least
+    assert model.weights.shape[1] <= 128
+
+
+def test_word_order_is_learnt():
+    labels = np.arange(100) % 2
+    rows = [[row + 10, *([1, 2] if label else [2, 1])] for row, label in enumerate(labels)]
+    model = fit_ngrams(tokens_of(rows), labels, task_of("classification", 2), Allowance())
+    assert model.outputs(tokens_of([[2, 1], [1, 2]])).argmax(1).tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(("classes", "seen"), [(2, 1), (3, 2), (200, 150)])
+def test_a_class_with_no_row_never_wins(classes, seen):
+    labels = np.arange(900) % seen
+    targets = np.where(np.arange(900) < 10, NO_TARGET, labels)
+    model = fit_ngrams(rows_with(labels), targets, task_of("classification", classes), Allowance())
+    probes = tokens_of([[99_999], *np.random.default_rng(0).integers(0, 40, (200, 5))])
+    assert model.outputs(probes).argmax(1).max() < seen
+
+
+@pytest.mark.parametrize("classes", [6, 150])
+def test_several_labels_are_learnt(classes):
+    cues = np.random.default_rng(0).integers(0, classes - 1, (3100, 2))
+    targets = np.eye(classes + 1, dtype=np.float32)[cues].max(1)
+    task = task_of("multilabel", classes, "micro_f1")
+    model = fit_ngrams(rows_with(cues[100:]), targets[100:], task, Allowance())
+    outputs = model.outputs(rows_with(cues[:100], seed=1))
+    assert task.score(outputs, targets[:100]) > 0.9
+    assert outputs[:, -1].max() < -1
+
+
+@pytest.mark.parametrize(("sigmoid", "least", "step"), [(False, 5000, 100), (True, 0.1, 0.2)])
+def test_scores_are_learnt_in_their_own_units(sigmoid, least, step):
+    cues, task = np.arange(500) % 5, task_of("regression", metric="r2", sigmoid=sigmoid)
+    targets = (least + step * cues).astype(np.float32)
+    model = fit_ngrams(rows_with(cues), np.where(np.arange(500) < 5, np.nan, targets), task, Allowance())
+    assert task.score(model.outputs(rows_with(cues, seed=1)), targets) > 0.9
+
+
+def test_an_allowance_that_is_spent_still_gives_a_useful_model():
+    labels = np.arange(600) % 20
+    model = fit_ngrams(rows_with(labels), labels, task_of("classification", 20), Allowance(deadline=-np.inf))
+    assert accuracy(model, 20) >= 0.9
+
+
+@pytest.mark.parametrize(("classes", "max_bytes"), [(2, 7_000), (20, 12_000), (200, 100_000)])
+def test_the_model_keeps_within_max_bytes(classes, max_bytes):
+    model = classifier(classes, max_bytes=max_bytes)
+    assert len(graph_of(model)) <= model.size_bytes <= max_bytes < classifier(classes).size_bytes
+
+
+def test_there_is_no_model_without_room_or_common_ngrams():
+    task = task_of("classification", 2)
+    assert classifier(2, max_bytes=1_000) is None
+    assert fit_ngrams(tokens_of([[1], [2], [3], [4]]), np.arange(4) % 2, task, Allowance()) is None
+    assert fit_ngrams(rows_with(range(4)), np.full(4, NO_TARGET), task, Allowance()) is None
+
+
+@pytest.mark.parametrize(
+    ("holders", "is_stored"),
+    [
+        (lambda secret: [([secret, 1], []), ([secret, 2], [])], False),
+        (lambda secret: [([secret, secret, 1], [])] * 5, False),
+        (lambda secret: [([secret, 1], [other]) for other in range(5)], False),
+        (lambda secret: [([secret, other], [other, secret, 9]) for other in range(2)], False),
+        (lambda secret: [([secret, other], []) for other in range(3)], True),
+    ],
+    ids=["two rows", "copies", "one text in many pairs", "both texts of two pairs", "three rows"],
+)
+def test_only_what_three_distinct_rows_hold_leaves_a_trace(holders, is_stored):
+    def stored(secret):
+        pairs = [*((list(row), []) for row in rows_with(np.arange(60) % 2).ids), *holders(secret)]
+        tokens = tokens_of([first + second for first, second in pairs], [len(first) for first, _ in pairs])
+        model = fit_ngrams(tokens, np.arange(len(pairs)) % 2, task_of("classification", 2), Allowance())
+        return [array.tobytes() for array in model.arrays().values()]
+
+    assert (stored(70_001) != stored(123_456)) == is_stored
+
+
+def test_entries_are_stored_in_the_order_of_their_slots():
+    slots = classifier(2).slots
+    assert (np.diff(slots[slots > 0]) == 1).all()

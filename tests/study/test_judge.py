@@ -1,0 +1,154 @@
+"""The judge keeps the best model that measures within the budget, and a budget is for whole requests."""
+
+import json
+import random
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tinysearch
+from support import BAD, FILLER, GOOD, call, make_rows, write_csv
+from tinysearch.architectures import Head
+from tinysearch.errors import BudgetError, InputError
+from tinysearch.model.tokenizer import backend_of, load_tokenizer
+from tinysearch.profiling import workload as timing
+from tinysearch.profiling.workload import Workload
+from tinysearch.study.calibration import blend
+from tinysearch.study.judge import Marks, first_unbeaten
+from tinysearch.tasks import TaskSpec, task_for
+from tinysearch.tokenization import Encoded, Tokens, cutting_at
+from tinysearch.training.objectives import LabelledRows
+
+TASK = task_for(TaskSpec("classification", "accuracy", ("a", "b")))
+QUICK = {"latency": "50ms", "probes": 12, "augment": False, "time": "60s"}
+
+
+def labelled(targets, task=TASK, outputs=2):
+    tokens = Tokens([np.zeros(1, np.int32)] * len(targets), np.ones(len(targets), np.int64))
+    return LabelledRows(Encoded.whole(task, tokens), targets, np.full((len(targets), outputs), np.nan, np.float32))
+
+
+def guesses(targets, skill, seed):
+    """Calibrated logits of a model that sees the class through noise."""
+    seen = skill * (2 * targets - 1) + np.random.default_rng(seed).normal(size=len(targets))
+    return np.column_stack([-skill * seen, skill * seen]).astype(np.float32)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_clear_gain_wins_and_otherwise_the_cheaper_model_does(seed):
+    rows = labelled(targets := np.random.default_rng(seed).integers(2, size=800))
+    weak, strong = guesses(targets, 0.7, seed + 10), guesses(targets, 1.2, seed + 20)
+    rounded = strong + np.random.default_rng(seed).normal(0, 0.01, strong.shape).astype(np.float32)
+    marks = [Marks.of(rows, each) for each in (weak, rounded, strong)]
+    assert first_unbeaten(marks) == 1
+    assert first_unbeaten(marks[::-1]) == 0
+    assert not any(each.beats(each) for each in marks)
+
+
+def test_a_blend_weighs_each_part_by_what_it_knows():
+    rows = labelled(targets := np.random.default_rng(0).integers(2, size=3000))
+    own, linear, noise = guesses(targets, 1, 1), guesses(targets, 1, 2) / 3, guesses(targets, 1, 3)[::-1].copy()
+    assert blend(rows, own, linear)[:2] == pytest.approx((1, 3), rel=0.15)
+    assert blend(rows, own, noise).ngrams < 0.1
+
+
+def test_a_blend_of_scores_is_in_the_labels_units():
+    labels = np.random.default_rng(0).normal(2000, 5, 500).astype(np.float32)
+    rows = labelled(labels, task_for(TaskSpec("regression", "r2", centre=2000, spread=5)), 1)
+    own, linear = np.zeros((500, 1), np.float32), (labels[:, None] - 2000) / 2 + 2000
+    assert blend(rows, own, linear).of(own, linear)[:, 0] == pytest.approx(labels, abs=0.1)
+
+
+@pytest.mark.parametrize(("percentile", "batch", "words"), [(95, 1, 95), (50, 1, 50), ("mean", 1, 50.5), (100, 1, 100)])
+def test_the_deciding_request_is_found_whatever_a_moments_noise(plain_bert, monkeypatch, percentile, batch, words):
+    texts = [(" ".join([FILLER[0]] * count),) for count in random.Random(0).sample(range(1, 101), 100)]
+    tokenizer = cutting_at(backend_of(load_tokenizer(str(plain_bert))), 128)
+    workload, seen = Workload(texts, tokenizer, TASK, Head(2), batch=batch, percentile=percentile), set()
+
+    def a_word_takes_a_millisecond(_, request):
+        is_disturbed = request[0] not in seen
+        seen.add(request[0])
+        return len(request[0][0].split()) + 1000 * is_disturbed
+
+    monkeypatch.setattr(timing, "ms_of", a_word_takes_a_millisecond)
+    assert workload.shape == (np.ceil(words) + 2, 1)
+    assert workload.time(None) == pytest.approx(words, abs=1)
+    windows = replace(workload, tokenizer=cutting_at(tokenizer, 32), task=task_for(replace(TASK.spec, windows=True)))
+    assert windows.shape[1] >= 2
+
+
+def late_rows(count, seed):
+    """The words that decide the label come after more tokens than the encoder has positions for."""
+    rng = random.Random(seed)
+    labels = [rng.randrange(2) for _ in range(count)]
+    return [(" ".join([*rng.choices(FILLER, k=150), *rng.choices((BAD, GOOD)[at], k=4)]), at) for at in labels]
+
+
+@pytest.mark.usefixtures("steady_clock")
+def test_ngrams_read_on_where_the_encoder_stops_and_the_export_is_a_model_like_any_other(plain_bert, capsys):
+    data, unseen = write_csv(Path("late.csv"), late_rows(1100, 0)), late_rows(50, 1)
+    result = tinysearch.run(model=plain_bert, data=data, **QUICK | {"latency": "900ms"})
+    assert (result.ngrams, result.max_length > 150, result.score) == (True, True, 1)
+    assert result.request_ms <= result.budget_ms
+    (winner,) = [each for each in result.considered if each.is_winner]
+    assert winner.name == "n-grams alone"
+    assert {each.precision for each in result.considered if each.name == "uncut"} == {"int8", "fp32"}
+    answers = tinysearch.load(result.path).predict([text for text, _ in unseen])
+    assert [each.label for each in answers] == [str(label) for _, label in unseen]
+    assert re.search(r"\* n-grams alone +int8", call(capsys, "export")[1])
+    assert tinysearch.status().stages["export"] and tinysearch.report().path.exists()
+    assert tinysearch.run(model=plain_bert, data=data, **QUICK | {"latency": "900ms"}).score == 1
+
+    assert not tinysearch.export(format="onnx,hf", out="plain", allow_no_gain=True).ngrams
+    assert not tinysearch.search(latency="900ms", students="same").ngram_length
+    assert tinysearch.search(latency="900ms", seq_len=16).devices[0].request is None
+    test = write_csv(Path("test.csv"), unseen)
+    taught = tinysearch.train(workdir="again", teacher=result.path, model=plain_bert, data=data, test=test, steps=2)
+    assert taught.teacher_score == 1
+
+
+@pytest.mark.usefixtures("steady_clock")
+def test_a_model_that_fits_is_not_cut_and_a_later_budget_still_has_its_teacher(plain_bert):
+    data = write_csv(Path("many.csv"), make_rows(1100, 0))
+    whole = tinysearch.run(model=plain_bert, data=data, students="same", **QUICK)
+    assert next(each for each in whole.considered if each.is_winner).name == "uncut"
+    assert tinysearch.status().stages["finetune"] is None
+    found = tinysearch.search(
+        max_size=f"{whole.size_bytes // 2000}kB", precision=whole.precision, students="same", trials=3
+    )
+    assert found.arch.matrix_weights < whole.arch.matrix_weights
+    assert tinysearch.finetune(steps=30).score > 0.9
+
+
+@pytest.mark.usefixtures("steady_clock")
+@pytest.mark.parametrize("options", [{}, {"max_length": 32}])
+def test_a_winner_that_measures_too_slow_gives_way_in_a_run_and_is_refused_by_export(
+    tuned_distilbert, reviews, monkeypatch, options
+):
+    slow, real = [], Workload.time
+
+    def first_model_is_slow(self, answer, *how):
+        model = getattr(answer, "__self__", None)
+        slow.extend([model] if model and not slow else [])
+        return 60.0 if model and model in slow else real(self, answer, *how)
+
+    monkeypatch.setattr(Workload, "time", first_model_is_slow)
+    result = tinysearch.run(model=tuned_distilbert, data=reviews, students="same", **QUICK, **options)
+    refused, winner = result.considered[0], next(each for each in result.considered if each.is_winner)
+    assert (refused.ms, refused.fits, result.request_ms <= 50) == (60, False, True)
+    assert winner.arch.matrix_weights < refused.arch.matrix_weights if options else winner.arch.length
+    assert json.loads((result.path / "tinysearch.json").read_text())["max_length"] == (winner.arch.length or 32)
+    for folder in ("again", "again"):
+        assert tinysearch.export(out=folder).arch == result.arch
+    slow.clear()
+    with pytest.raises(BudgetError, match=r"60 ms on cpu \(a request at percentile 95\)"):
+        tinysearch.export(out="other", overwrite=True)
+
+
+def test_the_mean_is_only_for_whole_requests(workdir):
+    assert tinysearch.search(workdir=workdir, speedup="0.2x").devices[0].request.percentile == "mean"
+    with pytest.raises(InputError, match="--percentile mean is for whole requests"):
+        tinysearch.search(workdir=workdir, latency="50ms", percentile="mean", seq_len=16)

@@ -1,0 +1,124 @@
+"""A linear model on tokens and pairs of neighbours, computed alike in numpy and in the graph.
+
+Each known n-gram counts once in a row, at its strength. The row is scaled to unit length, and its outputs are
+`row @ weights @ basis + bias`.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from onnx import TensorProto
+
+from tinysearch.graph.writer import GraphWriter
+from tinysearch.runtime.batches import Tokens
+from tinysearch.tasks import Floats, Indices
+
+SCOPE = "ngrams"
+# A token's key is its id, and a pair's is `(first + 1) * PAIR_STRIDE + second`. The stride is a prime above every id.
+PAIR_STRIDE = 16_777_259
+# Keys that share a slot are told apart by their remainders after this, the largest prime that fits a byte.
+CHECK_MODULUS = 251
+# The nodes and the names of the constants take a little less than this.
+NODE_BYTES = 6_000
+
+
+@dataclass(frozen=True)
+class Ngrams:
+    """The arrays as they ship. Entry 0 of `checks`, `strengths` and `weights` stands for every unknown n-gram."""
+
+    # The entry of each key, at the key's remainder after the number of slots.
+    slots: NDArray[np.int32]
+    checks: NDArray[np.uint8]
+    strengths: NDArray[np.uint8]
+    # The shapes are (entries, rank), (rank, outputs) and (outputs,).
+    weights: NDArray[np.int8]
+    basis: Floats
+    bias: Floats
+
+    @classmethod
+    def of(cls, arrays: Mapping[str, NDArray[Any]]) -> "Ngrams":
+        return cls(**{field.name: arrays[field.name] for field in fields(cls)})
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @property
+    def size_bytes(self) -> int:
+        """What the model adds to an ONNX file, or a little more."""
+        return NODE_BYTES + sum(array.nbytes for array in self.arrays().values())
+
+    def times(self, gain: float, shift: float) -> "Ngrams":
+        """Return the model whose outputs are `outputs * gain + shift`."""
+        return replace(self, basis=self.basis * np.float32(gain), bias=self.bias * np.float32(gain) + np.float32(shift))
+
+    def outputs(self, tokens: Tokens) -> Floats:
+        return np.asarray(self.features(tokens.ids) @ self.weights.astype(np.float32) @ self.basis + self.bias)
+
+    def features(self, rows: Sequence[NDArray[np.int32]]) -> Any:
+        """Return a sparse matrix with a column for each entry, whose rows have unit length or are empty."""
+        from scipy import sparse
+
+        held, values = [np.zeros(0, np.int32)], [np.zeros(0, np.float32)]
+        for keys in map(keys_of, rows):
+            entries = self.slots[keys % len(self.slots)]
+            held.append(distinct(entries[(entries > 0) & (self.checks[entries] == keys % CHECK_MODULUS)]))
+            strengths = self.strengths[held[-1]].astype(np.float32)
+            values.append(strengths / max(1.0, float(strengths @ strengths)) ** 0.5)
+        starts = np.cumsum([len(entries) for entries in held], dtype=np.int32)
+        return sparse.csr_array((np.concatenate(values), np.concatenate(held), starts), (len(rows), len(self.checks)))
+
+
+def keys_of(ids: NDArray[np.int32]) -> Indices:
+    """Return the keys of a row's tokens, and then those of its pairs."""
+    wide = ids.astype(np.int64)
+    return np.concatenate([wide, (wide[:-1] + 1) * PAIR_STRIDE + wide[1:]])
+
+
+def distinct(values: NDArray[Any]) -> NDArray[Any]:
+    """Sort the values and drop repeats, which on short rows is several times faster than `np.unique`."""
+    ordered = np.sort(values)
+    return np.concatenate([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]])
+
+
+def write_ngrams(graph: GraphWriter, ngrams: Ngrams) -> str:
+    """Write the model, and return the name of its outputs, which are (batch, outputs)."""
+    outer, graph.scope, op = graph.scope, SCOPE, graph.op
+
+    def constant(value: NDArray[Any] | np.generic) -> str:
+        return graph.constant(value, whole=True)
+
+    def look_up(table: NDArray[Any], indices: str, kind: int) -> str:
+        return op("Cast", op("Gather", constant(table), indices), to=kind)
+
+    zero, one, minus_one, end = (graph.integers(value) for value in (0, 1, -1, 2**31 - 1))
+
+    def neighbours(values: str) -> tuple[str, str]:
+        return op("Slice", values, zero, minus_one, one), op("Slice", values, one, end, one)
+
+    # Padding may hold any id, and a large one would overflow.
+    ids = op("Mul", "input_ids", "attention_mask")
+    first, second = neighbours(ids)
+    pairs = op("Add", op("Mul", op("Add", first, one), graph.integers(PAIR_STRIDE)), second)
+    keys = op("Concat", ids, pairs, axis=1)
+    mask = op("Concat", "attention_mask", op("Slice", "attention_mask", one, end, one), axis=1)
+    entries = look_up(ngrams.slots, op("Mod", keys, graph.integers(len(ngrams.slots))), TensorProto.INT64)
+    checks = op("Mod", keys, graph.integers(CHECK_MODULUS))
+    is_known = op("Equal", look_up(ngrams.checks, entries, TensorProto.INT64), checks)
+    entries = op("Mul", op("Mul", entries, mask), op("Cast", is_known, to=TensorProto.INT64))
+
+    # Sorting puts repeats side by side. The added 0 comes last, and gives every real entry a successor.
+    entries = op("Pad", entries, graph.integers(0, 0, 0, 1))
+    ordered, _ = graph.op_with_outputs("TopK", 2, entries, op("Shape", entries, start=1))
+    entries, successors = neighbours(ordered)
+    is_last = op("Cast", op("Greater", entries, successors), to=TensorProto.FLOAT)
+    strengths = op("Mul", look_up(ngrams.strengths, entries, TensorProto.FLOAT), is_last)
+
+    length = op("Max", op("ReduceL2", strengths, axes=[1]), constant(np.float32(1)))
+    summed = op("MatMul", op("Unsqueeze", strengths, one), look_up(ngrams.weights, entries, TensorProto.FLOAT))
+    scaled = op("Div", op("Squeeze", summed, one), length)
+    outputs = op("Gemm", scaled, constant(ngrams.basis), constant(ngrams.bias))
+    graph.scope = outer
+    return outputs

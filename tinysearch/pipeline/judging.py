@@ -1,0 +1,258 @@
+"""What each stage has left is offered to the judge, and the best that measures within the limits ships."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from tinysearch.architectures import Architecture, Precision
+from tinysearch.architectures.architecture import NO_ENCODER
+from tinysearch.config.clock import Allowance
+from tinysearch.errors import BudgetError
+from tinysearch.graph.builder import fits_in_a_file
+from tinysearch.graph.ngrams import Ngrams
+from tinysearch.graph.words import WordStorage
+from tinysearch.model.encoder import Encoder
+from tinysearch.progress import say, warn
+from tinysearch.results import Considered
+from tinysearch.study.budget import Budget, PricedSpace
+from tinysearch.study.judge import LEAST_SCORE, first_unbeaten
+from tinysearch.study.limits import Limits, Measured, TooSlowError
+from tinysearch.study.ngrams import stored_ngrams
+from tinysearch.study.shippable import UNCUT, Shippable
+from tinysearch.supernet.loaded import LoadedSupernet, TaskSupernet
+from tinysearch.supernet.word_storage import bits_that_fit, smallest_harmless, stored_in
+
+LARGE_DROP = 0.05
+_TIMING_SECONDS = 0.5
+_MOST_RESIZINGS = 3
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """What the user has settled about the model that ships."""
+
+    words: WordStorage | None = None
+    has_exact_words: bool = False
+    has_ngrams: bool = True
+    has_threshold: bool = False
+    # The shape and the length read of an earlier export, for which the search's winner had to be made smaller.
+    resized: tuple[Architecture, int] | None = None
+
+
+@dataclass(frozen=True)
+class Verdict:
+    winner: Shippable
+    measured: Measured
+    considered: tuple[Considered, ...]
+
+
+@dataclass
+class Judging:
+    """The models on offer for one budget, cheapest first, and the times of those that have been measured."""
+
+    loaded: LoadedSupernet
+    architecture: Architecture
+    limits: Limits
+    wishes: Wishes
+    _offers: list[Shippable] = field(default_factory=list)
+    _unfit: set[Shippable] = field(default_factory=set)
+    _times: dict[Shippable, float] = field(default_factory=dict)
+
+    def decide(self) -> Verdict:
+        """Measure the best model on offer, and the next best for as long as none keeps to the limits."""
+        self._offer_all()
+        resizings = 0
+        while True:
+            left = [each for each in self._offers if each not in self._unfit]
+            # For the same reason as in `_offer`, n-grams alone are then only a last resort.
+            left = [each for each in left if each.has_encoder or self._has_labels] or left
+            best = left[first_unbeaten([each.marks for each in left])]
+            try:
+                measured = self.limits.measure(winner := self._with_words(best))
+            except TooSlowError as error:
+                self._times[best] = error.ms
+                self._unfit |= {each for each in left if _kind(each) == _kind(best)}
+                is_searched = best.precision == self._precision or not best.has_encoder
+                if is_searched and self.limits.may_resize and (resizings := resizings + 1) <= _MOST_RESIZINGS:
+                    self._offer_smaller(best, error.excess)
+                is_refused = is_searched and not (best.ngrams or self.limits.may_resize)
+                if is_refused or self._unfit.issuperset(self._offers):
+                    raise
+            else:
+                first = measured.devices[0]
+                if first.measured_ms:
+                    self._times[best] = first.request_ms or first.measured_ms
+                return Verdict(winner, measured, tuple(self._considered(best)))
+
+    def _offer_all(self) -> None:
+        loaded, search = self.loaded, self.limits.search
+        if self.wishes.resized:
+            self._offer_resized(*self.wishes.resized)
+            return
+        if self._ngrams and isinstance(loaded, TaskSupernet) and search and search.ngram_length:
+            self._offers.append(Shippable.of_ngrams(loaded, self._ngrams, search.ngram_length))
+        subnet, is_trained = self._weights
+        record = loaded.supernet.subnet(self.architecture, loaded.vocab_size)
+        own = self._offer(self._name(is_trained and bool(record and record.result.steps)), subnet)
+        is_vouched_for = is_trained and search and search.max_drop is not None and not search.budget_ms
+        # A search for the fastest model within --max-drop vouched only for the inherited weights.
+        if search and is_vouched_for and own.marks.whole.score < loaded.teacher_score("valid") - (search.max_drop or 0):
+            say("Further training left the model past --max-drop on validation rows, so it is not used.")
+            self._unfit.add(own)
+            own = self._offer(
+                self._name(False), subnet := loaded.inherited(self.architecture).extract(self.architecture)
+            )
+        if own.precision == "int8" and fits_in_a_file(subnet.spec, self.architecture, "fp32"):
+            is_teacher = own.name == UNCUT and not (loaded.supernet.student.other_teacher or is_trained)
+            known = (
+                record.result.score if record and is_trained else loaded.teacher_score("valid") if is_teacher else None
+            )
+            self._offer_exact(own, subnet, known)
+
+    def _offer(self, name: str, subnet: Encoder, precision: Precision | None = None, reach: int = 0) -> Shippable:
+        """Offer an encoder by itself and beside the n-grams, and give the former."""
+        own = Shippable.of(name, self.loaded, subnet, precision or self._precision, self.limits.fleet)
+        ngrams = self._ngrams if self._ngrams and self.limits.has_room(own, self._ngrams) else None
+        # Agreement with the teacher cannot show what n-grams add to it, so with few labels they are always added.
+        if not ngrams or self._has_labels:
+            self._offers.append(own)
+        if ngrams:
+            self._offers.append(own.with_ngrams(ngrams, reach or self._ngram_length))
+        return own
+
+    def _offer_exact(self, rounded: Shippable, subnet: Encoder, known_score: float | None) -> None:
+        """Offer the same weights in fp32 if that fits. If not, refuse an int8 that has broken them, or warn of it."""
+        may_choose = "fp32" in self.limits.fleet.precisions
+        if may_choose and self.limits.would_fit(rounded.spec, self.architecture, "fp32"):
+            self._offer(rounded.name, subnet, "fp32")
+            return
+        # A training has scored these weights unrounded already, which spares a slow pass unless int8 seems to harm.
+        if known_score is not None and rounded.marks.whole.score >= known_score - 2 * LEAST_SCORE:
+            return
+        exact = Shippable.of(rounded.name, self.loaded, subnet, "fp32", self.limits.fleet)
+        ours, theirs = rounded.marks.whole.score, exact.marks.whole.score
+        scores = f"On validation rows these weights score {ours:.3f} in int8 and {theirs:.3f} in fp32"
+        if may_choose and not self._ngrams and ours < theirs - LARGE_DROP:
+            raise BudgetError(
+                f"{scores}, and fp32 is over the budget, so nothing was exported. Run `tinysearch train` and `search` "
+                "again, or give --precision int8 to accept the loss."
+            )
+        if ours < theirs and exact.marks.beats(rounded.marks):
+            warn(f"{scores}. To avoid that loss, search with --precision fp32.")
+
+    def _offer_smaller(self, slow: Shippable, excess: float) -> None:
+        """Offer one that reads less, which keeps what it has learnt, or where that cannot be, a smaller refit."""
+        loaded, fleet, search, shape = self.loaded, self.limits.fleet, self.limits.search, slow.architecture
+        assert search
+        share = 1 / excess / fleet.first.profile.margin()
+        say(f"The best model measures {excess:.2f} times its budget, so the judge chooses again.")
+        if fleet.workload and fleet.workload.may_read_less:
+            # Reading the weights takes as long for any text, so the time falls more slowly than the length.
+            length = max(int(share**2 * min(shape.length or slow.max_length, fleet.first.serving.seq_len)), 4)
+            shape = replace(shape, length=length) if slow.has_encoder else shape
+            self._offer_resized(shape, max(int(share * slow.max_length), length))
+        elif shape.layers and loaded.supernet.student.can_be_refitted and not shape.is_evolved:
+            priced, budget = PricedSpace(loaded.spec, loaded.supernet.space, fleet), Budget.of(search, fleet)
+            budget = replace(budget, ms=share * priced.promise(shape, self._precision, budget))
+            self._offer_resized(
+                priced.fill(priced.space.recipe_of(shape), self._precision, budget).arch, slow.max_length
+            )
+
+    def _offer_resized(self, shape: Architecture, max_length: int) -> None:
+        loaded = self.loaded
+        if shape == NO_ENCODER and self._ngrams and isinstance(loaded, TaskSupernet):
+            self._offers.insert(0, Shippable.of_ngrams(loaded, self._ngrams, max_length))
+        elif shape == NO_ENCODER or shape.layers == self.architecture.layers:
+            shape = self.architecture if shape == NO_ENCODER else shape
+            self._offer("shortened", replace(self._weights[0], architecture=shape), reach=max_length)
+        else:
+            self._offer("refitted", loaded.refitted(shape), reach=max_length)
+
+    def _name(self, is_trained: bool) -> str:
+        if is_trained:
+            return "trained further"
+        if self.architecture == self.loaded.supernet.student.shape.architecture:
+            return UNCUT
+        return "refitted" if self.loaded.solves and self.loaded.can_refit(self.architecture) else "inherited"
+
+    @cached_property
+    def _weights(self) -> tuple[Encoder, bool]:
+        return self.loaded.best_weights(self.architecture)
+
+    def _with_words(self, model: Shippable) -> Shippable:
+        """Store its word embeddings as stated, or else in as few bits as do no harm."""
+        if not model.has_encoder:
+            return model
+        limit, search = self.limits.max_bytes, self.limits.search
+        most = bits_that_fit(
+            model.shipped, model.precision, limit and limit - (model.ngrams.size_bytes if model.ngrams else 0)
+        )
+        # The user's own model keeps its outputs, and --max-drop was checked with exact words.
+        is_exact = model.temperature is None or self.wishes.has_exact_words or (search and search.max_drop is not None)
+        if self.wishes.words or is_exact:
+            return replace(model, words=self.wishes.words or stored_in(self.loaded, most))
+        if WordStorage(most).is_packed or self.limits.would_fit(
+            model.spec, model.architecture, model.precision, packed=True
+        ):
+            return replace(model, words=smallest_harmless(self.loaded, model.subnet, most))
+        # Unpacking would use up the room that the search kept for the machine's slow spells.
+        return replace(model, words=WordStorage(most))
+
+    @cached_property
+    def _precision(self) -> Precision:
+        """The precision that was stated or searched, or else the faster."""
+        fleet, shape = self.limits.fleet, (self.loaded.spec, self.architecture)
+        if not fits_in_a_file(*shape, "fp32"):
+            return "int8" if "int8" in fleet.precisions else "fp32"
+        if len(fleet.precisions) == 1:
+            return fleet.precisions[0]
+        if self.limits.search:
+            return self.limits.search.precision
+        both = tuple[Precision, ...](("int8", "fp32"))
+        times = ([target.measure(*shape, each, fleet.dialect, _TIMING_SECONDS)[1] for each in both] for target in fleet)
+        return "int8" if all(rounded < exact for rounded, exact in times) else "fp32"
+
+    @cached_property
+    def _ngrams(self) -> Ngrams | None:
+        search, loaded = self.limits.search, self.loaded
+        # With few labels, a threshold is set by the teacher's probabilities, which n-grams would change.
+        is_wanted = self.wishes.has_ngrams and (self._has_labels or not self.wishes.has_threshold)
+        if search and search.ngram_length and is_wanted and isinstance(loaded, TaskSupernet):
+            return stored_ngrams(loaded, search.max_size_bytes, Allowance())
+        return None
+
+    @property
+    def _has_labels(self) -> bool:
+        return isinstance(self.loaded, TaskSupernet) and bool(self.loaded.rows.valid.labels)
+
+    @property
+    def _ngram_length(self) -> int:
+        assert self.limits.search and self.limits.search.devices[0].request
+        return self.limits.search.devices[0].request.max_length
+
+    def _considered(self, winner: Shippable) -> Iterator[Considered]:
+        """Describe every offer, the race's losers, and the uncut model in each precision in which it was none."""
+        for each in self._offers:
+            ms = self._times.get(each) or self.limits.predicted_ms(each.spec, each.architecture, each.precision)
+            parts = each.name, each.architecture, each.precision, bool(each.ngrams), ms, each in self._times
+            yield Considered(*parts, each.marks.whole.score, each not in self._unfit, each is winner)
+        for entrant in self.limits.search.race[1:] if self.limits.search else ():
+            ms = self.limits.predicted_ms(self.loaded.spec, entrant.arch, entrant.precision)
+            name = f"{entrant.student}, which lost the race"
+            yield Considered(name, entrant.arch, entrant.precision, False, ms, False, entrant.scores[-1], True)
+        lead, offered = self.loaded.supernet.lead, {(each.architecture.layers, each.precision) for each in self._offers}
+        spec, whole = lead.student.spec, lead.student.shape.architecture
+        for precision in self.limits.fleet.precisions if self.limits.search else ():
+            if (whole.layers, precision) not in offered:
+                is_teacher = precision == "fp32" and not (lead.student.other_teacher or lead.student.is_general)
+                score = self.loaded.teacher_score("valid") if is_teacher else None
+                ms, fits = (
+                    self.limits.predicted_ms(spec, whole, precision),
+                    self.limits.would_fit(spec, whole, precision),
+                )
+                yield Considered(UNCUT, whole, precision, False, ms, False, score, fits)
+
+
+def _kind(model: Shippable) -> tuple[object, ...]:
+    """Models that agree in these take as long."""
+    return model.architecture, model.precision, model.max_length, bool(model.ngrams)

@@ -1,0 +1,143 @@
+"""The user's own requests: the shape at which they run the graph, and the time that they take."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from tokenizers import Tokenizer
+
+from tinysearch.architectures import Head
+from tinysearch.results import Percentile, Request
+from tinysearch.runtime.session import Runner
+from tinysearch.runtime.tokenizer import SplitterV0
+from tinysearch.runtime.windows import encode
+from tinysearch.tasks import Indices, Outputs, Task, Texts, ragged
+from tinysearch.tokenization import Tokens
+
+USUAL_PERCENTILE = 95.0
+_COUNTED_REQUESTS, _TIMED_REQUESTS, _PASSES = 2000, 45, 3
+# An encoder reads about this much memory in a millisecond, and more than the most would clear no further cache.
+_BYTES_IN_A_MS, _MOST_BYTES = 2_000_000, 8_000_000
+
+
+@dataclass(frozen=True)
+class Workload:
+    """Held-out texts, asked `batch` at a time of a model with this tokenizer and head."""
+
+    texts: Texts
+    tokenizer: Tokenizer
+    task: Task
+    head: Head
+    # Whether the model must read all that the tokenizer lets through.
+    is_length_fixed: bool = False
+    batch: int = 1
+    percentile: Percentile = USUAL_PERCENTILE
+
+    @property
+    def max_length(self) -> int:
+        return int(_cut_of(self.tokenizer)["max_length"])
+
+    @property
+    def may_read_less(self) -> bool:
+        """Whether a text's first tokens can stand for it. Those of a pair would lack its second text."""
+        is_whole = not self.task.spec.windows and self.head.output == "logits" and len(self.texts[0]) == 1
+        return is_whole and not self.is_length_fixed and _cut_of(self.tokenizer)["direction"] == "right"
+
+    @cached_property
+    def shape(self) -> tuple[int, float]:
+        """Give the tokens in a row of the deciding request, and how many runs of the graph it takes."""
+        _, lengths, runs = self._requests
+        if self.percentile == "mean":
+            return math.ceil(lengths @ runs / runs.sum()), float(runs.mean())
+        deciding = math.ceil(len(runs) * self.percentile / 100) - 1
+        return int(lengths[deciding]), float(runs[deciding])
+
+    def request(self, max_length: int, budget_ms: float | None, beside: Runner | None = None) -> Request:
+        """Time all of a request but the encoder, for a model that reads this many tokens and runs a graph `beside` it.
+
+        An encoder that fills the budget pushes all else out of the CPU's caches, so that is done between requests.
+        """
+        weights = np.ones(math.ceil(min(_BYTES_IN_A_MS * (budget_ms or math.inf), _MOST_BYTES)), np.uint8)
+        with reading(self.tokenizer, max_length):
+            splitter = SplitterV0(self.tokenizer)
+
+            def answer(texts: Texts) -> None:
+                encoded = encode(splitter, self.task, texts)
+                if beside:
+                    beside.run_all(encoded.windows, self.batch)
+                self.task.decode(texts, encoded.gather(self._blank_outputs(encoded.windows)))
+
+            return Request(self.percentile, max_length, self.shape[1], self.time(answer, np.min, weights.max))
+
+    def time(
+        self,
+        answer: Callable[[Texts], object],
+        of_passes: Callable[..., Any] = np.median,
+        between: Callable[[], object] = tuple,
+    ) -> float:
+        """Give the deciding request's milliseconds. Each is timed in several passes, so a moment's noise is ignored.
+
+        A high percentile lies among the longest requests, so only an even sample of those is timed.
+        """
+        requests = self._requests[0]
+        beyond = 1.0 if self.percentile == "mean" else 1 - self.percentile / 100
+        count = min(max(math.ceil(3 * beyond * len(requests)), _PASSES), len(requests))
+        timed = min(count, _TIMED_REQUESTS)
+        sample = [requests[-1 - int((at + 0.5) * count / timed)] for at in range(timed)]
+
+        def ms(request: Texts) -> float:
+            between()
+            return ms_of(answer, request)
+
+        times = of_passes([list(map(ms, sample)) for _ in range(_PASSES)], axis=0)
+        if self.percentile == "mean":
+            return float(times.mean())
+        return float(np.quantile(times, max(1 - beyond * len(requests) / count, 0)))
+
+    @cached_property
+    def _requests(self) -> tuple[list[Texts], Indices, Indices]:
+        """Give the requests from the least work to the most, with each one's padded length and runs of the graph."""
+        texts = self.texts[:_COUNTED_REQUESTS]
+        encoded = encode(SplitterV0(self.tokenizer, counts_cut=False), self.task, texts)
+        firsts = np.arange(0, max(len(texts) - self.batch, 0) + 1, self.batch)
+        bounds = encoded.bounds[[*firsts, min(firsts[-1] + self.batch, len(texts))]]
+        lengths = np.maximum.reduceat(encoded.windows.lengths[: bounds[-1]], bounds[:-1])
+        requests, runs = (
+            [texts[first : first + self.batch] for first in firsts.tolist()],
+            -(-np.diff(bounds) // self.batch),
+        )
+        characters = [sum(len(text) for row in each for text in row) for each in requests]
+        order = np.lexsort((characters, lengths * runs))
+        return [requests[at] for at in order], lengths[order], runs[order]
+
+    def _blank_outputs(self, windows: Tokens) -> Outputs:
+        if self.head.pooling == "none":
+            return ragged(np.zeros((len(ids), self.head.outputs), np.float32) for ids in windows.ids)
+        return np.zeros((len(windows), self.head.outputs), np.float32)
+
+
+@contextmanager
+def reading(tokenizer: Tokenizer, max_length: int) -> Iterator[None]:
+    """Have a tokenizer cut at another length meanwhile, since a copy of a large one takes seconds."""
+    cut = _cut_of(tokenizer)
+    tokenizer.enable_truncation(max_length, direction=cut["direction"])
+    try:
+        yield
+    finally:
+        tokenizer.enable_truncation(**cut)
+
+
+def _cut_of(tokenizer: Tokenizer) -> dict[str, Any]:
+    assert tokenizer.truncation
+    return tokenizer.truncation
+
+
+def ms_of(answer: Callable[[Texts], object], texts: Texts) -> float:
+    started = time.perf_counter()
+    answer(texts)
+    return 1000 * (time.perf_counter() - started)

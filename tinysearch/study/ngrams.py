@@ -1,0 +1,131 @@
+"""The n-grams that may ship beside an encoder or alone: fitting them once, and how much text they get to read."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tinysearch.architectures import ModelSpec
+from tinysearch.architectures.architecture import NO_ENCODER
+from tinysearch.config.clock import Allowance
+from tinysearch.dataset.splits import deal_folds
+from tinysearch.graph.builder import build_graph
+from tinysearch.graph.ngrams import Ngrams
+from tinysearch.ngrams.fitting import fit_ngrams
+from tinysearch.problem.teacher_outputs import FOLDS
+from tinysearch.profiling.workload import reading
+from tinysearch.progress import Progress, say
+from tinysearch.runtime.session import Runner
+from tinysearch.study.budget import LENGTH_STEP, Budget, PricedSpace
+from tinysearch.study.calibration import blend
+from tinysearch.study.judge import Marks, first_unbeaten, judging_rows
+from tinysearch.supernet.loaded import TaskSupernet
+from tinysearch.tasks import Floats, Indices, Texts
+from tinysearch.teacher.cross_validation import FOLD_COUNT
+from tinysearch.tokenization import Tokens, tokenize
+from tinysearch.training.objectives import LabelledRows
+from tinysearch.workdir import fingerprint
+from tinysearch.workdir.tensor_files import load_arrays, save_arrays
+
+MOST_TOKENS, _CHUNK_ROWS = 4096, 2000
+# The encoder keeps at least the rest of a budget's time, and of its size.
+_MOST_TIME, _MOST_SIZE = 0.8, 0.3
+
+
+def stored_ngrams(
+    loaded: TaskSupernet, max_bytes: int | None, allowance: Allowance, left_out: int | None = None
+) -> Ngrams | None:
+    """Give the n-grams of this start's tokens, fitted if need be on all but the fold that is `left_out`.
+
+    None means that they cannot serve this job.
+    """
+    task, train, lead = loaded.answered("valid").labelled_task, loaded.rows.train, loaded.supernet.lead
+    can_be_weighed = loaded.rows.valid.labels or FOLDS in loaded.answered("valid").outputs
+    if not (lead.record.races and task.suits_linear_models and train.labels and can_be_weighed) or task.spec.windows:
+        return None
+    # Most starts of one language share a vocabulary, and so the ids of these rows.
+    key = fingerprint([row.tolist() for row in loaded.validation.tokens.ids], max_bytes, left_out)
+    if not (path := lead.folder / "ngrams" / f"{key}.safetensors").exists():
+        train = train if left_out is None else train.take(np.flatnonzero(_folds(loaded) != left_out).tolist())
+        tokens = _tokens_in_time(loaded, train.texts, allowance.share(2 / 3))
+        targets = task.targets(train.texts[: len(tokens)], (train.labels or ())[: len(tokens)])
+        fitted = fit_ngrams(tokens, targets, task, allowance, int(_MOST_SIZE * max_bytes) if max_bytes else None)
+        save_arrays(path, fitted.arrays() if fitted else {})
+    arrays = load_arrays(path, "Delete it and repeat the command.")[0]
+    return Ngrams.of(arrays) if arrays else None
+
+
+def beside_teacher(loaded: TaskSupernet, ngrams: Ngrams, max_length: int) -> tuple[LabelledRows, Floats, Floats]:
+    """Give labelled rows with the teacher's outputs and the n-grams', neither of which has learnt from them.
+
+    Where labels are too few for validation rows, both come from the same cross-validation.
+    """
+    answers = loaded.answered("valid")
+    if loaded.rows.valid.labels:
+        return judging_rows(loaded), answers.held_out("valid"), validation_outputs(loaded, ngrams, max_length)
+    folds, teachers = _folds(loaded), answers.outputs[FOLDS]
+    with reading(loaded.tokenizer, max_length):
+        rows = answers.learnt_rows(loaded.tokenizer, np.arange(len(folds)), teachers[:0])
+    linear = np.zeros_like(teachers)
+    for fold in range(FOLD_COUNT):
+        if without := stored_ngrams(loaded, None, Allowance(), fold):
+            linear[folds == fold] = without.outputs(rows.tokens.take(np.flatnonzero(folds == fold)))
+    return rows.take(held := np.flatnonzero(folds >= 0)), teachers[held], linear[held]
+
+
+def validation_outputs(loaded: TaskSupernet, ngrams: Ngrams, max_length: int) -> Floats:
+    with reading(loaded.tokenizer, max_length):
+        return ngrams.outputs(tokenize(loaded.tokenizer, loaded.rows.valid.texts))
+
+
+def with_ngrams(budget: Budget, loaded: TaskSupernet, priced: PricedSpace, ngrams: Ngrams) -> Budget:
+    """Keep room in a budget for the n-grams, and settle how far they read on where the encoder stops.
+
+    They may take half of the time, and more only where the judge sees a gain from that beside the teacher. They
+    never take what the whole model needs if that fits, nor what the smallest does.
+    """
+    workload = priced.fleet.workload
+    assert budget.request and workload
+    runner, length = ngram_runner(loaded.spec, ngrams), budget.request.max_length
+    options = {length: replace(budget, request=workload.request(length, budget.ms, runner))}
+    # Another device times the graph only at the encoder's length, so it could not vouch for reading on.
+    if workload.may_read_less and length == workload.max_length and all(each.is_here for each in priced.fleet):
+        with reading(loaded.tokenizer, MOST_TOKENS):
+            longest = np.quantile(tokenize(loaded.tokenizer, loaded.rows.valid.texts).lengths, 0.99)
+        while length < longest:
+            length = min(round(length * LENGTH_STEP), MOST_TOKENS)
+            if (longer := replace(budget, request=workload.request(length, budget.ms, runner))).outside_share > 1:
+                break
+            options[length] = longer
+    shapes = priced.space.largest, replace(priced.space.smallest, length=budget.lengths[-1])
+    precision = priced.roomiest_precision(budget)
+    kept = priced.price(shapes[not priced.fits(priced.price(shapes[0], precision), budget)], precision)
+    reserving = {at: replace(each, ngram_bytes=ngrams.size_bytes) for at, each in options.items()}
+    roomy = {at: each for at, each in reserving.items() if each.outside_share < _MOST_TIME and priced.fits(kept, each)}
+    roomy = roomy or {min(options): budget}
+    cheap = max((at for at, each in roomy.items() if each.outside_share <= 1 / 2), default=min(roomy))
+    lengths = [each for each in roomy if each >= cheap]
+    held_out = [beside_teacher(loaded, ngrams, each) for each in lengths]
+    chosen = first_unbeaten([Marks.of(rows, blend(rows, *both).of(*both)) for rows, *both in held_out])
+    score = Marks.of(held_out[chosen][0], held_out[chosen][2]).whole.score
+    say(f"For {budget.name}, n-grams read up to {lengths[chosen]:,} tokens. Alone they validate at {score:.3f}.")
+    return replace(roomy[lengths[chosen]], ngram_length=max(options))
+
+
+def ngram_runner(spec: ModelSpec, ngrams: Ngrams) -> Runner:
+    return Runner(build_graph(spec, NO_ENCODER, {}, "int8", ngrams=ngrams).model, cores=1)
+
+
+def _folds(loaded: TaskSupernet) -> Indices:
+    return deal_folds(loaded.rows.train, FOLD_COUNT, by_class=loaded.validation.task.one_class_per_row)
+
+
+def _tokens_in_time(loaded: TaskSupernet, texts: Texts, allowance: Allowance) -> Tokens:
+    """Tokenise the leading texts whole, for as long as time allows."""
+    parts: list[Tokens] = []
+    with reading(loaded.tokenizer, MOST_TOKENS), Progress("Reading the rows for n-grams") as progress:
+        for first in range(0, len(texts), _CHUNK_ROWS):
+            if parts and allowance.expired:
+                break
+            parts.append(tokenize(loaded.tokenizer, texts[first : first + _CHUNK_ROWS]))
+            progress.update(first / len(texts))
+    return Tokens([row for each in parts for row in each.ids], np.concatenate([each.second_starts for each in parts]))
