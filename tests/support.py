@@ -52,6 +52,13 @@ def make_rows(count, seed, labels=("0", "1")):
     return rows
 
 
+def late_rows(count, seed):
+    """The words that decide the label come after more tokens than the encoder has positions for."""
+    rng = random.Random(seed)
+    labels = [rng.randrange(2) for _ in range(count)]
+    return [(" ".join([*rng.choices(FILLER, k=150), *rng.choices((BAD, GOOD)[at], k=4)]), at) for at in labels]
+
+
 def write_csv(path, rows, header=("text", "label")):
     with path.open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows([header, *rows])
@@ -203,11 +210,11 @@ def shorten_timings(patch):
     patch.setattr("tinysearch.profiling.profiler._PROBE_SECONDS", 0.004)
     patch.setattr("tinysearch.profiling.probes._MOST_WEIGHTS", 1e6)
     for name in (
-        "study.finalists._TIMING",
-        "study.budget._TEACHER",
+        "study.finalists.TIMING",
+        "study.budget.TIMING",
         "profiling.benchmark.TIMING",
-        "study.limits._TIMING",
-        "pipeline.judging._TIMING",
+        "study.limits.TIMING",
+        "pipeline.judging.TIMING",
         "exporting.requests.",
     ):
         patch.setattr(f"tinysearch.{name}_SECONDS", 0.02)

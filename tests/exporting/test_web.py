@@ -19,6 +19,7 @@ from support import (
     FILLER,
     GOOD,
     edit_json,
+    late_rows,
     make_rows,
     make_tokenizer,
     required,
@@ -167,6 +168,19 @@ def test_a_classifier_reads_windows_keeps_to_its_cutoff_and_rejects(browser, exp
         with opened(browser, changed := with_goal(folder, tmp_path, **changes)) as page:
             labels = {each["label"] for each in assert_answers_as_python(page, changed)}
             assert (None in labels) == ("reject_below" in changes)
+
+
+@pytest.mark.system
+def test_the_page_reads_on_with_ngrams(browser, plain_bert, tmp_path):
+    required(shutil.which("npm"), "Install Node.js and npm.")
+    data, unseen = write_csv(tmp_path / "late.csv", late_rows(1100, 0)), late_rows(20, 1)
+    options = {"latency": "900ms", "probes": 12, "augment": False, "format": "web"}
+    result = tinysearch.run(model=plain_bert, data=data, out=tmp_path / "out", **options)
+    assert result.ngrams
+    with opened(browser, result.path) as page:
+        assert_answers_as_python(page, result.path, tolerance=1e-2)
+        answers = assert_answers_as_python(page, result.path, tolerance=1e-2, rows=[row[:1] for row in unseen])
+    assert [each["label"] for each in answers] == [str(label) for _, label in unseen]
 
 
 @pytest.mark.system

@@ -1,6 +1,9 @@
 """The linear model on n-grams: its fit, its graph, its size and what it stores."""
 
+import subprocess
+import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -8,12 +11,16 @@ import onnxruntime
 import pytest
 from onnx import TensorProto, helper
 
+from support import random_encoder, required
+from tinysearch.architectures import Architecture, Backbone, Head, ModelSpec
 from tinysearch.config.clock import Allowance
+from tinysearch.graph.builder import build_graph
 from tinysearch.graph.dialect import SAFE_DIALECT
 from tinysearch.graph.ngrams import SCOPE, Ngrams, write_ngrams
 from tinysearch.graph.writer import GraphWriter
 from tinysearch.ngrams.fitting import fit_ngrams
 from tinysearch.runtime.batches import Tokens
+from tinysearch.runtime.session import Runner
 from tinysearch.tasks import NO_TARGET, TaskSpec, task_for
 
 CUES = 240_000
@@ -65,6 +72,28 @@ def test_the_graph_agrees_with_numpy_whatever_the_padding(classes):
         ids = np.where(mask, inputs["input_ids"], random.integers(-5, 40, mask.shape))
         (logits,) = session.run(None, {"input_ids": ids, "attention_mask": mask})
         np.testing.assert_allclose(logits, model.outputs(tokens.take(chosen)), atol=1e-4)
+
+
+@pytest.mark.system
+@pytest.mark.parametrize(("runtime", "provider"), [("oldest", "CPU"), ("openvino", "OpenVINO")])
+def test_other_runtimes_add_them_to_an_encoder_that_reads_less(runtime, provider):
+    shape, model = replace(Architecture.uniform(1, 16, 32, 2, 16), length=4), classifier(3)
+    encoder = random_encoder(ModelSpec(Backbone(CUES + 50, 8), Head(3, pooling="mean")), shape, 0)
+    built = encoder.spec, shape, encoder.arrays(), "fp32", replace(SAFE_DIALECT, portable=provider != "CPU")
+    batch = (tokens := tokens_of([[3], [*range(30), CUES + 1], *rows_with(range(48)).ids])).batch(np.arange(50))
+    Path("model.onnx").write_bytes(build_graph(*built, ngrams=model).model)
+    np.savez("inputs.npz", **batch.inputs)
+    code = f"""
+import numpy, onnxruntime
+session = onnxruntime.InferenceSession("model.onnx", None, ["{provider}ExecutionProvider"])
+given = numpy.load("inputs.npz")
+numpy.save("logits.npy", session.run(None, {{each.name: given[each.name] for each in session.get_inputs()}})[0])
+"""
+    subprocess.run(
+        [required(Path(sys.prefix, "runtimes", runtime, "bin/python"), "run `make runtimes`"), "-c", code], check=True
+    )
+    alone = Runner(build_graph(*built).model).run(batch)
+    np.testing.assert_allclose(np.load("logits.npy"), alone + model.outputs(tokens), atol=2e-2)
 
 
 def test_a_model_is_rescaled_and_rebuilt_from_its_arrays():

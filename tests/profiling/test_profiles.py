@@ -120,7 +120,8 @@ def test_an_absent_device_gets_a_prediction_a_margin_and_a_command(capsys, workd
         code, benched, err = call(capsys, *shlex.split(command.replace("ssh://USER@HOST", "cpu"))[1:], "--json")
         assert code == 0, err
         assert (benched["arch"], benched["serving"]["threads"]) == (found.arch.to_json(), 4)
-        assert benched["measured_ms"] <= benched["budget_ms"] == pytest.approx(ms, rel=1e-3)
+        # `bench` times the graph alone, so it gets what tokenising leaves of the budget.
+        assert max(benched["measured_ms"], found.predicted_ms) <= benched["budget_ms"] < ms
     assert "was made for cpu on Cortex-A72" in err
     assert tinysearch.export(workdir=workdir, device="cpu").budget_ms == found.budget_ms
 

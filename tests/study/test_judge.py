@@ -10,11 +10,12 @@ import numpy as np
 import pytest
 
 import tinysearch
-from support import BAD, FILLER, GOOD, call, make_rows, write_csv
+from support import FILLER, call, late_rows, make_rows, write_csv
 from tinysearch.architectures import Head
 from tinysearch.errors import BudgetError, InputError
 from tinysearch.model.tokenizer import backend_of, load_tokenizer
 from tinysearch.profiling import workload as timing
+from tinysearch.profiling.profiler import Profiler
 from tinysearch.profiling.workload import Workload
 from tinysearch.study.calibration import blend
 from tinysearch.study.judge import Marks, first_unbeaten
@@ -78,13 +79,6 @@ def test_the_deciding_request_is_found_whatever_a_moments_noise(plain_bert, monk
     assert workload.time(None) == pytest.approx(words, abs=1)
     windows = replace(workload, tokenizer=cutting_at(tokenizer, 32), task=task_for(replace(TASK.spec, windows=True)))
     assert windows.shape[1] >= 2
-
-
-def late_rows(count, seed):
-    """The words that decide the label come after more tokens than the encoder has positions for."""
-    rng = random.Random(seed)
-    labels = [rng.randrange(2) for _ in range(count)]
-    return [(" ".join([*rng.choices(FILLER, k=150), *rng.choices((BAD, GOOD)[at], k=4)]), at) for at in labels]
 
 
 @pytest.mark.usefixtures("steady_clock")
@@ -152,3 +146,12 @@ def test_the_mean_is_only_for_whole_requests(workdir):
     assert tinysearch.search(workdir=workdir, speedup="0.2x").devices[0].request.percentile == "mean"
     with pytest.raises(InputError, match="--percentile mean is for whole requests"):
         tinysearch.search(workdir=workdir, latency="50ms", percentile="mean", seq_len=16)
+
+
+def test_a_lucky_timing_of_the_requests_does_not_pass_a_slow_model(workdir, monkeypatch):
+    tinysearch.search(workdir=workdir, latency="50ms", trials=3)
+    times, real = iter([70.0, 45.0, 45.0]), Workload.time
+    monkeypatch.setattr(Profiler, "is_busy", lambda *_: False)
+    monkeypatch.setattr(Workload, "time", lambda self, answer, *how: real(self, answer, *how) if how else next(times))
+    with pytest.raises(BudgetError, match=r"measures 53\.3 ms"):
+        tinysearch.export(workdir=workdir)

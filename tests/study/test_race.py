@@ -132,12 +132,12 @@ def test_listed_starts_that_are_not_cached_are_left_out_and_named_ones_refused(l
     refused(["search", "--latency", "50ms", "--students", "a/b", "--space", "stock"], "--space and --students")
 
 
-@pytest.mark.parametrize(("seconds_each", "count"), [(4000, 0), (2500, 2), (1700, 3)])
+@pytest.mark.parametrize(("seconds_each", "count"), [(1500, 0), (900, 2), (600, 3)])
 def test_only_as_many_enter_as_have_time_to_train(lead, plain_bert, monkeypatch, seconds_each, count):
     monkeypatch.setattr(race, "needs_race", lambda *_: True)
     monkeypatch.setattr(entrants, "choose_starts", lambda _, texts: choose_starts([str(plain_bert)], texts))
     monkeypatch.setattr(entrants, "_FEWEST_SECONDS", seconds_each)
-    assert len(tinysearch.search(time="100m", **QUICK).race) == count
+    assert len(tinysearch.run(time="100m", out="out", **QUICK).race) == count
 
 
 def test_unless_named_starts_race_only_against_a_deep_cut_that_trails(lead):

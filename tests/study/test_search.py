@@ -146,6 +146,21 @@ def test_every_strategy_keeps_to_the_limits_repeats_resumes_and_ranks_by_loss(pr
     assert len(scored) == 12 + 12 + 3
 
 
+@pytest.mark.parametrize("strategy", ["refine", "random"])
+def test_a_tight_budget_gets_few_layers_though_many_thin_ones_score_better(priced, tmp_path, strategy):
+    units = {"mixer": 12, "ffn": 3072}
+    errors = {f"{at}/{kind}": [*range(units[kind], -1, -1)] for at in range(6) for kind in units}
+    study = Study(priced, worth_scorer, strategy, trials=12, seed=0, errors=lambda: errors)
+
+    def depths(ms, study=study):
+        trials = study.run(Budget("", ms), "int8", tmp_path / f"{ms}-{bool(study.errors())}", Allowance())
+        return [len(each.candidate.arch.layers) for each in trials if each.recipe.hidden == 768]
+
+    tight = 1.1 * priced.promise(SPACE.build(replace(SPACE.usual_recipe, depth=2), 1 / 12), "int8", Budget(""))
+    assert max(depths(tight)) == 2 < max(depths(tight, replace(study, errors=dict)))
+    assert max(depths(10 * tight)) > 3
+
+
 def test_a_shared_study_takes_over_an_interrupted_trial(priced, tmp_path):
     tried = []
 
@@ -222,7 +237,7 @@ def test_an_export_waits_out_a_slow_spell_only_if_the_reference_shows_it(profile
         profiler = Profiler(Workdir(Path("work")), device)
         # A slow spell cannot be had on demand, so its timings are scripted.
         profiler.profile, profiler.time = profile, lambda *_, **__: next(timings)
-        timing, ms = time_within(10, None, profiler, float, Allowance())
+        timing, ms = time_within(10, None, profiler, lambda ms, _: ms, Allowance())
     assert (timing.samples == (9,), ms) == (passes, 9 if passes else 13)
 
 

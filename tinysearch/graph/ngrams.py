@@ -4,6 +4,7 @@ Each known n-gram counts once in a row, at its strength. The row is scaled to un
 `row @ weights @ basis + bias`.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
@@ -29,7 +30,7 @@ NODE_BYTES = 6_000
 class Ngrams:
     """The arrays as they ship. Entry 0 of `checks`, `strengths` and `weights` stands for every unknown n-gram."""
 
-    # The entry of each key, at the key's remainder after the number of slots.
+    # The entry of each key, at the key's remainder after the number of slots, which is a `slot_count`.
     slots: NDArray[np.int32]
     checks: NDArray[np.uint8]
     strengths: NDArray[np.uint8]
@@ -71,6 +72,12 @@ class Ngrams:
         return sparse.csr_array((np.concatenate(values), np.concatenate(held), starts), (len(rows), len(self.checks)))
 
 
+def slot_count(most: int) -> int:
+    """Give the largest `n * (n + 1)` up to `most` that has no factor in common with the check's modulus."""
+    counts = (each * (each + 1) for each in range(math.isqrt(most), 0, -1))
+    return next(each for each in counts if each <= most and each % CHECK_MODULUS)
+
+
 def keys_of(ids: NDArray[np.int32]) -> Indices:
     """Return the keys of a row's tokens, and then those of its pairs."""
     wide = ids.astype(np.int64)
@@ -98,14 +105,21 @@ def write_ngrams(graph: GraphWriter, ngrams: Ngrams) -> str:
     def neighbours(values: str) -> tuple[str, str]:
         return op("Slice", values, zero, minus_one, one), op("Slice", values, one, end, one)
 
-    # Padding may hold any id, and a large one would overflow.
-    ids = op("Mul", "input_ids", "attention_mask")
-    first, second = neighbours(ids)
-    pairs = op("Add", op("Mul", op("Add", first, one), graph.integers(PAIR_STRIDE)), second)
-    keys = op("Concat", ids, pairs, axis=1)
+    # Some runtimes compute with integers in 32 bits or as floats, so no number may pass 2 ** 24. A key is therefore
+    # held as its remainders after the check's modulus and after both factors of the number of slots.
+    factor = math.isqrt(len(ngrams.slots))
+    moduli, places = np.array([factor, factor + 1, CHECK_MODULUS]), np.arange(len(ngrams.slots))
+    by_remainders = np.empty_like(ngrams.slots)
+    by_remainders[places % factor * (factor + 1) + places % (factor + 1)] = ngrams.slots
+
+    # Padding may hold any id.
+    ids = op("Unsqueeze", op("Mul", "input_ids", "attention_mask"), minus_one)
+    first, second = neighbours(singles := op("Mod", ids, constant(moduli)))
+    pairs = op("Add", op("Mul", op("Add", first, one), constant(PAIR_STRIDE % moduli)), second)
+    keys = op("Concat", singles, op("Mod", pairs, constant(moduli)), axis=1)
+    high, low, checks = (op("Gather", keys, constant(np.int64(at)), axis=2) for at in range(len(moduli)))
     mask = op("Concat", "attention_mask", op("Slice", "attention_mask", one, end, one), axis=1)
-    entries = look_up(ngrams.slots, op("Mod", keys, graph.integers(len(ngrams.slots))), TensorProto.INT64)
-    checks = op("Mod", keys, graph.integers(CHECK_MODULUS))
+    entries = look_up(by_remainders, op("Add", op("Mul", high, graph.integers(factor + 1)), low), TensorProto.INT64)
     is_known = op("Equal", look_up(ngrams.checks, entries, TensorProto.INT64), checks)
     entries = op("Mul", op("Mul", entries, mask), op("Cast", is_known, to=TensorProto.INT64))
 

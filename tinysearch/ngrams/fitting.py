@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse, special
 
 from tinysearch.config.clock import Allowance
-from tinysearch.graph.ngrams import CHECK_MODULUS, NODE_BYTES, PAIR_STRIDE, Ngrams, distinct, keys_of
+from tinysearch.graph.ngrams import CHECK_MODULUS, NODE_BYTES, PAIR_STRIDE, Ngrams, distinct, keys_of, slot_count
 from tinysearch.graph.writer import TABLE_LEVELS, quantize
 from tinysearch.runtime.batches import Tokens
 from tinysearch.tasks import Detector, Floats, Indices, Targets, Task
@@ -118,10 +118,7 @@ def _unfitted(tokens: Tokens, rank: int, outputs: int, room: int) -> Ngrams | No
     entries = min(len(keys), room // (rank + 10) - 1)
     if entries < 1:
         return None
-    slots = np.zeros(min(16 * entries, (room - (entries + 1) * (rank + 2)) // 4), np.int32)
-    if len(slots) % CHECK_MODULUS == 0:
-        # The check would only repeat what the slot says.
-        slots = slots[1:]
+    slots = np.zeros(slot_count(min(16 * entries, (room - (entries + 1) * (rank + 2)) // 4)), np.int32)
     # The commonest key of a slot takes it. Entries are stored in the order of their slots.
     _, winners = np.unique(keys % len(slots), return_index=True)
     kept = winners[winners <= np.sort(winners)[:entries][-1]]

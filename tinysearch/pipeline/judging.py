@@ -14,7 +14,7 @@ from tinysearch.graph.words import WordStorage
 from tinysearch.model.encoder import Encoder
 from tinysearch.progress import say, warn
 from tinysearch.results import Considered
-from tinysearch.study.budget import Budget, PricedSpace
+from tinysearch.study.budget import TIMING_SECONDS, Budget, PricedSpace
 from tinysearch.study.judge import LEAST_SCORE, first_unbeaten
 from tinysearch.study.limits import Limits, Measured, TooSlowError
 from tinysearch.study.ngrams import stored_ngrams
@@ -23,7 +23,6 @@ from tinysearch.supernet.loaded import LoadedSupernet, TaskSupernet
 from tinysearch.supernet.word_storage import bits_that_fit, smallest_harmless, stored_in
 
 LARGE_DROP = 0.05
-_TIMING_SECONDS = 0.5
 _MOST_RESIZINGS = 3
 
 
@@ -209,7 +208,7 @@ class Judging:
         if self.limits.search:
             return self.limits.search.precision
         both = tuple[Precision, ...](("int8", "fp32"))
-        times = ([target.measure(*shape, each, fleet.dialect, _TIMING_SECONDS)[1] for each in both] for target in fleet)
+        times = ([target.measure(*shape, each, fleet.dialect, TIMING_SECONDS)[1] for each in both] for target in fleet)
         return "int8" if all(rounded < exact for rounded, exact in times) else "fp32"
 
     @cached_property

@@ -13,7 +13,8 @@ from tinysearch.progress import say
 from tinysearch.results import Candidate, Request, SearchResult
 from tinysearch.units import format_ms
 
-_TEACHER_SECONDS = 1.0
+# A graph is timed for this long.
+TIMING_SECONDS = 0.8
 # The lengths that are tried differ by this factor.
 LENGTH_STEP = 2**0.5
 _FEWEST_TOKENS, _LENGTHS = 16, 5
@@ -187,7 +188,7 @@ def time_teacher(teacher: Shape | None, target: Target) -> float | None:
     shape, profiler = (teacher.spec, teacher.architecture), target.profiler
     if profiler is None:
         return target.profile.predict(*shape, "fp32") if target.profile.prices(*shape, "fp32") else None
-    return profiler.ms(profiler.device.time(profiler.probe(*shape, "fp32"), _TEACHER_SECONDS))
+    return profiler.ms(profiler.device.time(profiler.probe(*shape, "fp32"), TIMING_SECONDS))
 
 
 def _require_teacher_ms(teacher: Shape | None, target: Target, request: Request | None) -> float:

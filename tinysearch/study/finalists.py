@@ -8,10 +8,9 @@ from tinysearch.architectures import Architecture, Precision, Recipe
 from tinysearch.errors import BudgetError
 from tinysearch.graph.builder import planned_word_bits
 from tinysearch.results import Candidate
-from tinysearch.study.budget import Budget, PricedSpace
+from tinysearch.study.budget import TIMING_SECONDS, Budget, PricedSpace
 from tinysearch.units import format_bytes, format_ms
 
-_TIMING_SECONDS = 0.8
 _ATTEMPTS = 5
 # A prediction is not off by this factor.
 _WORTH_TIMING = 2.0
@@ -29,7 +28,7 @@ class Timer:
         """The candidate with its measured latency, and the latency that we could promise on each device."""
         spec, fleet = self.priced.spec, self.priced.fleet
         bits = planned_word_bits(spec, architecture, self.priced.max_bytes)
-        timed = (each.measure(spec, architecture, precision, fleet.dialect, _TIMING_SECONDS, bits) for each in fleet)
+        timed = (each.measure(spec, architecture, precision, fleet.dialect, TIMING_SECONDS, bits) for each in fleet)
         measured, promised = zip(*timed, strict=True)
         candidate = self.priced.price(architecture, precision)
         return replace(candidate, measured_ms=measured[0], each_measured_ms=measured), promised

@@ -1,5 +1,6 @@
 """Whether a model keeps to the limits of its search, by prediction or by measuring the very graph that would ship."""
 
+import statistics
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -19,13 +20,13 @@ from tinysearch.results import Latency, SearchResult
 from tinysearch.runtime.session import Runner, usable_cores
 from tinysearch.runtime.tokenizer import SplitterV0
 from tinysearch.runtime.windows import encode
+from tinysearch.study.budget import TIMING_SECONDS
 from tinysearch.study.ngrams import ngram_runner
 from tinysearch.study.shippable import Shippable
 from tinysearch.tasks import Texts, task_for
 from tinysearch.units import format_bytes, format_ms
 from tinysearch_latency import Graph, Timing
 
-_TIMING_SECONDS = 1.0
 _MOST_TIMINGS, _MOST_CALM_TIMINGS = 30, 3
 
 
@@ -90,7 +91,7 @@ class Limits:
                 # No profile has a price for unpacking words.
                 return False
             if packed or not target.profile.prices(spec, shape, precision):
-                ms = target.measure(spec, shape, precision, self.fleet.dialect, _TIMING_SECONDS / 2, bits)[1]
+                ms = target.measure(spec, shape, precision, self.fleet.dialect, TIMING_SECONDS, bits)[1]
             else:
                 ms = target.promise(spec, shape, precision)
             if (searched.request.ms(ms, target.profile.margin()) if searched.request else ms) > searched.budget_ms:
@@ -158,8 +159,14 @@ class Limits:
         require_on_provider(graph, profiler)
         answer = _Requests(model, graph, dialect, target).answer if workload and target.is_here else None
 
-        def limited_ms(graph_ms: float) -> float:
-            return workload.time(answer) if workload and answer else request.ms(graph_ms) if request else graph_ms
+        requests_ms: list[float] = []
+
+        def limited_ms(graph_ms: float, calm_timings: int) -> float:
+            if not (workload and answer):
+                return request.ms(graph_ms) if request else graph_ms
+            # As with the graph's timings, only those of a slow spell are dropped, so that no lucky one can decide.
+            requests_ms[calm_timings:] = [workload.time(answer)]
+            return statistics.fmean(requests_ms)
 
         timing, ms = time_within(budget_ms, graph, profiler, limited_ms, self.patience)
         if budget_ms and ms > budget_ms:
@@ -192,16 +199,21 @@ class Limits:
 
 
 def time_within(
-    budget_ms: float | None, graph: Graph, profiler: Profiler, limited_ms: Callable[[float], float], patience: Allowance
+    budget_ms: float | None,
+    graph: Graph,
+    profiler: Profiler,
+    limited_ms: Callable[[float, int], float],
+    patience: Allowance,
 ) -> tuple[Timing, float]:
     """Time a graph, and from that what its budget limits. While that is over the budget, the timing is extended.
 
-    Only spells that slow the reference graph too are waited out.
+    Only spells that slow the reference graph too are waited out. `limited_ms` is given the graph's time, and how many
+    earlier timings count toward it.
     """
     ms, counted = 0.0, list[Timing]()
     for attempt in range(_MOST_TIMINGS):
-        timing = profiler.time(graph, _TIMING_SECONDS, min_runs=20)
-        earlier_ms, ms = ms, limited_ms(profiler.ms(pooled := sum(counted, timing)))
+        timing = profiler.time(graph, TIMING_SECONDS, min_runs=20)
+        earlier_ms, ms = ms, limited_ms(profiler.ms(pooled := sum(counted, timing)), len(counted))
         if budget_ms is None or ms <= budget_ms:
             if earlier_ms:
                 warn(f"The machine's speed varies: a moment earlier, the model took {format_ms(earlier_ms)}.")

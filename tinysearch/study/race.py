@@ -21,6 +21,7 @@ from tinysearch.progress import say
 from tinysearch.results import Entrant, SearchResult
 from tinysearch.study.budget import Budget
 from tinysearch.study.entrants import Contender, OtherStarts
+from tinysearch.study.judge import LEAST_SCORE
 from tinysearch.study.scoring import assess_graph
 from tinysearch.study.searches import search_result
 from tinysearch.supernet.finetuning import further_rate
@@ -35,7 +36,6 @@ from tinysearch.workdir import Unfinished, named
 # With more of --model left than this, its refit is far ahead of any model that has the task still to learn.
 # A task with an output for each token takes much longer to learn.
 _MOST_KEPT, _MOST_KEPT_BY_TOKEN = 0.25, 0.1
-_CLOSE_TO_TEACHER = 0.005
 _JUDGING_TOKENS, _JUDGING_ROWS = 16_000, 200
 _FIRST_STEPS, _MOST_EPOCHS = 25, 4
 _OF_THE_SEARCH = "metric teacher_score max_drop vocab_size finalists"
@@ -54,7 +54,7 @@ def needs_race(lead: TaskSupernet, found: SearchResult, students: Sequence[str])
         return bool({*students} - {SAME_STUDENT})
     kept = found.arch.matrix_weights / lead.supernet.space.largest.matrix_weights
     most_kept = _MOST_KEPT_BY_TOKEN if lead.spec.head.pooling == "none" else _MOST_KEPT
-    is_behind = (found.score or 0) < (found.teacher_score or 0) - _CLOSE_TO_TEACHER
+    is_behind = (found.score or 0) < (found.teacher_score or 0) - LEAST_SCORE
     return lead.supernet.record.races and kept <= most_kept and is_behind
 
 

@@ -34,6 +34,9 @@ _UNSCORED_LOSS = 1e6
 _SHORTENING = "shortening"
 # A refit makes up for lost FFN units better than for lost heads.
 _REFIT_ATTENTION = 1.5
+# A layer with fewer FFN units than this, and as little attention, spends most of its time on norms. The layers of a
+# narrow model may be thinner, down to this share.
+_USEFUL_UNITS, _USEFUL_SHARE = 256, 1 / 6
 
 Scorer = Callable[[Architecture], tuple[float, float]]
 
@@ -66,7 +69,7 @@ class Study:
         The study minimises the loss, since on a few hundred rows it is far less noisy than the score.
         """
         with self.opened(budget.name, journal) as study, Progress(f"Searching for {budget.name}") as progress:
-            doubtful = _running(study)
+            doubtful, is_refitted = _running(study), bool(self._block_errors())
             self._begin(study, budget, precision)
             for _ in range(self.trials * _MOST_DRAWS_PER_TRIAL):
                 if (count := len(_scored(study))) >= self.trials or (count and allowance.expired):
@@ -74,7 +77,9 @@ class Study:
                 progress.update(count / self.trials)
                 trial = study.ask()
                 try:
-                    self._judge(study, trial, self._suggest(trial, budget), precision, budget, doubtful)
+                    recipe = self._suggest(trial, budget)
+                    recipe = self._shallow_enough(recipe, budget, precision) if is_refitted else recipe
+                    self._judge(study, trial, recipe, precision, budget, doubtful)
                 except UpdateFinishedTrialError:
                     continue  # a much faster worker has taken it over
                 except NoPointLeftError:
@@ -92,12 +97,14 @@ class Study:
         """The usual recipe at its widest hidden size that fits, its neighbours, then ever shallower ones."""
         space = self.priced.space
         usual = replace(space.usual_recipe, length=budget.lengths[0])
-        if not space.is_uniform and (errors := self.errors()):
+        if errors := self._block_errors():
             # No one of these is the best for every model, so the study tries them all first.
             by_error = allocate(self.priced, errors, budget, precision)
             whole_heads = replace(usual, head_size=space.head_sizes[0], attention_ratio=_REFIT_ATTENTION)
             leads = replace(evened(by_error), attention_ratio=_REFIT_ATTENTION), usual, whole_heads, by_error
-            yield from (each for each in leads if self.priced.fits(self.priced.fill(each, precision, budget), budget))
+            for lead in (self._shallow_enough(each, budget, precision) for each in leads):
+                if self.priced.fits(self.priced.fill(lead, precision, budget), budget):
+                    yield lead
 
         def fitting(depth: int) -> Iterator[Recipe]:
             options = (replace(usual, depth=depth, hidden=hidden) for hidden in space.hidden_sizes)
@@ -122,6 +129,22 @@ class Study:
     def opened(self, name: str, journal: Path) -> Iterator[optuna.Study]:
         with self.database.guarded() if self.database else nullcontext():
             yield self.database.open(name) if self.database else open_journal(journal, name)
+
+    def _block_errors(self) -> Mapping[str, Sequence[float]] | None:
+        return None if self.priced.space.is_uniform else self.errors()
+
+    def _shallow_enough(self, recipe: Recipe, budget: Budget, precision: Precision) -> Recipe:
+        """Drop layers until the time allows those that are left a useful width.
+
+        Many thin layers keep more of the model through a refit, so they would win the study, but they then learn less.
+        """
+        space, in_time = self.priced.space, replace(budget, max_bytes=None)
+        size = min(_USEFUL_UNITS / max(1, *(layer.ffn for layer in space.largest.layers)), _USEFUL_SHARE)
+        for depth in range(recipe.depth, 1, -1):
+            plain = replace(space.usual_recipe, hidden=recipe.hidden, depth=depth, length=recipe.length)
+            if self.priced.use(space.build(plain, size), precision, in_time) <= 1:
+                return replace(recipe, depth=depth)
+        return replace(recipe, depth=1)
 
     def _begin(self, study: optuna.Study, budget: Budget, precision: Precision) -> None:
         if done := len(_scored(study)):
