@@ -18,6 +18,8 @@ import numpy as np
 from suite_files import FILES, Answer, File, Row, entity, shuffle_key
 
 TIMED_TEXTS, WARM_UP_TEXTS, PASSES = 300, 20, 5
+# A shared machine's slow spells last for seconds, so the passes go on for longer than that.
+FEWEST_SECONDS = 10
 
 
 def scored(file: File, rows: Sequence[Row], answers: Sequence[Answer]) -> dict[str, Any]:
@@ -37,7 +39,9 @@ def timed(request: Callable[[tuple[str, ...]], object], rows: Sequence[Row]) -> 
         return 1000 * (time.perf_counter() - started)
 
     # As in a budget, a text's time is its median over several passes. Its least shows a shared machine at its quietest.
-    passes = [list(map(ms, ordered[:TIMED_TEXTS])) for _ in range(PASSES)]
+    passes, end = list[list[float]](), time.perf_counter() + FEWEST_SECONDS
+    while len(passes) < PASSES or time.perf_counter() < end:
+        passes.append(list(map(ms, ordered[:TIMED_TEXTS])))
     times, quiet = np.median(passes, axis=0), float(np.percentile(np.min(passes, axis=0), 95))
     median, high = np.percentile(times, (50, 95)).tolist()
     return {"mean": float(np.mean(times)), "median": median, "p95": high, "quiet_p95": quiet}

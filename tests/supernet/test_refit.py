@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import tinysearch
-from support import TWO_CLASSES, make_rows, make_tokenizer, random_architecture, save_checkpoint
+from support import TWO_CLASSES, make_rows, make_tokenizer, random_architecture, save_checkpoint, write_csv
 from tinysearch.architectures import Architecture
 from tinysearch.config.clock import Allowance
 from tinysearch.config.resolve import resolve_settings
@@ -145,3 +145,12 @@ def test_a_solved_head_needs_no_steps(reviews):
     fit_probe(job.encoder, trainer, Allowance())
     after = trainer.assess(job.encoder, shape)
     assert before.score < 0.7 < 0.95 < after.score
+
+
+def test_a_teacher_with_no_time_to_tune_is_its_solved_head(caplog):
+    caplog.set_level("INFO", "tinysearch")
+    data = write_csv(Path("many.csv"), make_rows(1100, 0))
+    model = save_checkpoint(Path("plain"), "bert", head=False)
+    assert tinysearch.train(model=model, data=data, pooling="mean", time="0.001s").teacher_score > 0.9
+    assert "frozen: validation score" in caplog.text
+    assert "no time for a single step" not in caplog.text

@@ -167,6 +167,8 @@ def test_short_english_is_english():
     orders = ["refund please", "cancel order", "reset password", "no delivery", "invoice copy", "talk to agent"]
     assert language_of([(each,) for each in orders * 2]) == "en"
     assert language_of([row[:1] for row in GERMAN + make_rows(60, 0)]) == "de"
+    long_english = "Hello there. The parcel that I ordered last week has still not arrived, and I would like a refund."
+    assert language_of([("包裹还没有到，请问什么时候发货",)] * 4 + [(long_english,)] * 6) == "zh"  # noqa: RUF001
 
 
 def test_altered_rows_bring_words_that_the_file_lacks(plain_bert):

@@ -12,13 +12,12 @@ _LEAST_ENGLISH, _LEAST_OTHER = 0.7, 0.25
 
 
 def language_of(texts: Texts) -> str:
-    """As an ISO 639 code."""
+    """Give the ISO 639 code of the rows' language. Each row counts once, since some scripts need far fewer letters."""
     import py3langid
 
-    sample, characters = [" ".join(row)[:_CHARACTERS] for row in sample_of(list(texts))[:_ROWS]], Counter[str]()
-    for text in sample:
-        characters[py3langid.classify(text)[0]] += len(text)
-    if characters[ENGLISH] >= _LEAST_ENGLISH * characters.total():
+    sample = [" ".join(row)[:_CHARACTERS] for row in sample_of(list(texts))[:_ROWS]]
+    rows = Counter[str](py3langid.classify(text)[0] for text in sample)
+    if rows[ENGLISH] >= _LEAST_ENGLISH * len(sample):
         return ENGLISH
-    other = max(characters.keys() - {ENGLISH}, key=lambda code: (characters[code], code))
-    return other if characters[other] >= _LEAST_OTHER * characters.total() else py3langid.classify(" ".join(sample))[0]
+    other = max(rows.keys() - {ENGLISH}, key=lambda code: (rows[code], code))
+    return other if rows[other] >= _LEAST_OTHER * len(sample) else py3langid.classify(" ".join(sample))[0]

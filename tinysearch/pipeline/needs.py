@@ -8,7 +8,17 @@ from functools import partial
 
 import torch
 
-from tinysearch.pipeline.plan import FEWEST_SHARED_STEPS, LEAST_SHARE, LITTLE_TEXT_FACTOR, TRAIN_STEPS, Plan
+from tinysearch.pipeline.plan import (
+    FEWEST_SHARED_STEPS,
+    FEWEST_SPARE,
+    GRAPH_SPEED,
+    LEAST_SHARE,
+    LITTLE_TEXT_FACTOR,
+    STEPS,
+    TRAIN_STEPS,
+    VALIDATIONS,
+    Plan,
+)
 from tinysearch.problem.networks import OwnNetwork
 from tinysearch.problem.records import Rows
 from tinysearch.problem.teachers import Teacher
@@ -23,24 +33,7 @@ from tinysearch.tokenization import encode, tokenize
 from tinysearch.training.pace import Pace
 from tinysearch.units import format_seconds
 
-# For each step: seconds of timings and of loading libraries, tokens read by the whole model, and copies of its weights.
-# Training on a token counts as three readings.
-_WORK = {
-    "profile": (8, 0, 0),
-    "answers": (0, 0, 6),
-    "states": (0, 25_000, 8),
-    "n-grams": (2, 0, 0),
-    "study": (8, 15_000, 4),
-    "training": (2, 15_000, 6),
-    "export": (17, 0, 40),
-}
 _TIMED_TOKENS, _COUNTED_ROWS = 1024, 300
-# An export reads the validation rows this often: to judge, to set thresholds, and with rounded words.
-_VALIDATIONS = 3
-# The whole model's graph reads about this many times as fast as it does in training.
-_GRAPH_SPEED = 2
-# With less than this share of the time to spare, little is learnt.
-_FEWEST_SPARE = 0.3
 
 
 @contextmanager
@@ -54,7 +47,7 @@ def planned(plan: Plan, job: Job, *, budgets: int = 1, warns: bool = True) -> It
         plan.scale("answers", LITTLE_TEXT_FACTOR if job.rows.valid_is_altered else 1)
     else:
         plan.skip("teacher", "answers", "n-grams", "race")
-        plan.needs = {name: fixed for name, (fixed, _, _) in _WORK.items()}
+        plan.needs = {name: step.seconds for name, step in STEPS.items()}
     if not (isinstance(job, TaskJob) and (seconds := plan.allowance.seconds_left) is not None):
         del job
         yield
@@ -84,7 +77,7 @@ def follow_search(plan: Plan, loaded: LoadedSupernet, found: SearchResult) -> No
 
 
 def _scored_texts(rows: Rows) -> Texts:
-    return rows.test.texts + _VALIDATIONS * rows.valid.texts
+    return rows.test.texts + VALIDATIONS * rows.valid.texts
 
 
 def _measure_needs(job: TaskJob, budgets: int) -> tuple[dict[str, float], float]:
@@ -102,7 +95,7 @@ def _measure_needs(job: TaskJob, budgets: int) -> tuple[dict[str, float], float]
     def reading_of(texts: Texts) -> float:
         return len(texts) * float(counted.windows.lengths.sum()) / len(counted) / rate
 
-    needs = {name: fixed + tokens / rate + copies * copying for name, (fixed, tokens, copies) in _WORK.items()}
+    needs = {name: step.seconds + step.tokens / rate + step.copies * copying for name, step in STEPS.items()}
     if task.suits_linear_models:
         # N-grams gain the most for their time, but only from all the rows. Fitting adds half to the tokenising.
         sample = job.rows.train.texts[:_COUNTED_ROWS]
@@ -110,7 +103,7 @@ def _measure_needs(job: TaskJob, budgets: int) -> tuple[dict[str, float], float]
             seconds = _seconds(partial(tokenize, job.tokenizer, sample)) * len(job.rows.train) / len(sample)
         needs["n-grams"] += min(1.5 * seconds, 4 * LEAST_SHARE * (job.config.time or 0))
     needs["answers"] += slower * reading_of(valid)
-    needs["scoring"] = reading_of(_scored_texts(job.rows)) / _GRAPH_SPEED
+    needs["scoring"] = reading_of(_scored_texts(job.rows)) / GRAPH_SPEED
     needs = {
         name: need * (1 if name in ("profile", "n-grams", *TRAIN_STEPS) else budgets) for name, need in needs.items()
     }
@@ -118,7 +111,7 @@ def _measure_needs(job: TaskJob, budgets: int) -> tuple[dict[str, float], float]
 
 
 def _warn_if_short(plan: Plan, given: float, left: float, rate: float) -> None:
-    needed = (given - left + sum(plan.needs.get(name, 0.0) for name in plan.weights)) / (1 - _FEWEST_SPARE)
+    needed = (given - left + sum(plan.needs.get(name, 0.0) for name in plan.weights)) / (1 - FEWEST_SPARE)
     if needed > given:
         warn(
             f"Here the model reads about {rate:,.0f} tokens a second, so {format_seconds(given)} leaves "

@@ -10,27 +10,34 @@ from tinysearch.units import format_seconds
 
 
 class Step(NamedTuple):
-    """A step's stage, as the terminal names it, and its claim on the time that no step needs."""
+    """A step's stage, as the terminal names it, its claim on the time that no step needs, and its own needs.
+
+    Those are `seconds` of timings and of loading libraries, `tokens` that the whole model reads, and `copies` of its
+    weights. Training on a token counts as three readings.
+    """
 
     stage: str
     weight: float
+    seconds: float = 0
+    tokens: int = 0
+    copies: int = 0
 
 
 PROFILING, TEACHING, SEARCHING = "timing the device", "making the teacher", "searching"
 TRAINING, EXPORTING = "training the winner", "exporting"
 STEPS = {
-    "profile": Step(PROFILING, 2),
+    "profile": Step(PROFILING, 2, seconds=8),
     "teacher": Step(TEACHING, 32),
-    "answers": Step(TEACHING, 9),
-    "states": Step(TEACHING, 3),
+    "answers": Step(TEACHING, 9, copies=6),
+    "states": Step(TEACHING, 3, tokens=25_000, copies=8),
     "sharing": Step(TEACHING, 40),
-    "n-grams": Step(SEARCHING, 5),
-    "study": Step(SEARCHING, 6),
+    "n-grams": Step(SEARCHING, 5, seconds=2),
+    "study": Step(SEARCHING, 6, seconds=8, tokens=15_000, copies=4),
     "race": Step(SEARCHING, 12),
-    "training": Step(TRAINING, 22),
+    "training": Step(TRAINING, 22, seconds=2, tokens=15_000, copies=6),
     "comparison": Step(EXPORTING, 0),
     "scoring": Step(EXPORTING, 0),
-    "export": Step(EXPORTING, 0),
+    "export": Step(EXPORTING, 0, seconds=17, copies=40),
 }
 TRAIN_STEPS = tuple(name for name, step in STEPS.items() if step.stage == TEACHING)
 # These serve only a model that is cut.
@@ -41,6 +48,12 @@ LITTLE_TEXT_FACTOR = 2.5
 LEAST_SHARE = 0.05
 # Where subnets can be refitted, a supernet is trained only if its time holds this many steps.
 FEWEST_SHARED_STEPS = 5000
+# An export reads the validation rows this often: to judge, to set thresholds, and with rounded words.
+VALIDATIONS = 3
+# The whole model's graph reads about this many times as fast as it does in training.
+GRAPH_SPEED = 2
+# With less than this share of the time to spare, little is learnt.
+FEWEST_SPARE = 0.3
 
 
 @dataclass

@@ -76,6 +76,8 @@ def prepare_task(supernet: Supernet, job: TaskJob, plan: Plan) -> Prepared:
         encoder = Encoder.load(folder / WEIGHTS, job.encoder.spec, job.encoder.architecture, retrain_cure(folder))
     plan.skip("teacher")
     encoder = encoder.to(job.accelerator.device)
+    # These compute the same, and the job's own would otherwise stay in memory beside them.
+    job.encoder.weights.update(encoder.weights)
     if not (job.other_teacher or "answers" in plan.weights):
         outputs.extend(
             "valid", Teacher(OwnNetwork(encoder, job.accelerator), job.tokenizer, outputs.task("valid")), Allowance()

@@ -117,7 +117,9 @@ def _train(supernet: Supernet, job: Job, prepare: Prepare, plan: Plan, *, shares
         folder = supernet.workdir.student(prepared.record.student_key) / STATES
         rows, calibrating = prepared.calibrating_rows, plan.begin("states")
         samples = calibrate(folder, encoder, rows, job.accelerator, calibrating, adds=True)
-        history = _refit_history(prepared, samples, space)
+        # A search that follows scores subnets for itself.
+        if "sharing" in plan.weights or "study" not in plan.weights:
+            history = _refit_history(prepared, samples, space)
     plan.skip("states")
     has_time = unfinished.once("has-time", lambda: "sharing" in plan.weights)
     shared = _share(supernet, job, prepared, space, history if solves else None, plan) if space and has_time else None

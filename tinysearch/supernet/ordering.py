@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from tinysearch.architectures import Head, ModelSpec
+from tinysearch.architectures import WORDS, Head, ModelSpec
 from tinysearch.model.encoder import Encoder
 from tinysearch.model.forward import Forward, Inputs
 
@@ -41,7 +41,9 @@ def order_by_importance(
     """The same function, with heads, the units of each head, FFN units and hidden units sorted."""
     with torch.autocast(encoder.weights["head/out"].device.type, torch.bfloat16, enabled=bf16):
         moments = _measure(encoder, batches)
-    weights = {name: weight.cpu().clone() for name, weight in encoder.weights.items()}
+    # The words can be most of a model, and unless they have a width of their own, ordering copies them anyway.
+    copied_later = () if encoder.spec.backbone.embedding_width else (WORDS,)
+    weights = {name: w.cpu() if name in copied_later else w.cpu().clone() for name, w in encoder.weights.items()}
     for layer in encoder.architecture.layers:
         if layer.mixer and layer.mixer.is_standard:
             block = f"{layer.source}/mixer"

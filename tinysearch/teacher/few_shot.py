@@ -17,14 +17,14 @@ from tinysearch.tasks import Floats, TaskSpec
 from tinysearch.tasks.regression import Regression
 from tinysearch.teacher.cross_validation import FOLD_COUNT, FewLabels, Solved
 from tinysearch.teacher.linear_head import LinearHead
-from tinysearch.teacher.probe import with_identity_head
+from tinysearch.teacher.probe import READING_SHARE, with_identity_head
 from tinysearch.teacher.untaught import Untaught
 from tinysearch.training.history import Check, History
 from tinysearch.training.loop import usual_rate
 from tinysearch.training.task_trainer import TaskTrainer
 from tinysearch.workdir import Unfinished
 
-_READING_SHARE, _TRIAL_SHARE = 0.75, 0.7
+_TRIAL_SHARE = 0.7
 _MOST_VECTORS, _MANY_ROWS, _COMPARED_ROWS = 15_000, 2000, 64
 # Fine-tuning is tried only with time for this many frozen passes over the rows that helped: about three epochs.
 _FEWEST_PASSES = 12
@@ -36,7 +36,7 @@ _HEAD_KEPT, _RATE_FACTOR = 0.3, 0.5
 def teach_from_few(model: Untaught, outputs: TeacherOutputs, allowance: Allowance, unfinished: Unfinished) -> History:
     """Fit the model in place. If it stays frozen, `outputs` gains its answers for the rows that it has read."""
     labelled = outputs.learnt_rows(model.tokenizer, np.arange(len(model.rows.train)), outputs.outputs["train"][:0])
-    started, vectors = time.monotonic(), _read_vectors(model, allowance.share(_READING_SHARE))
+    started, vectors = time.monotonic(), _read_vectors(model, allowance.share(READING_SHARE))
     row_seconds = (time.monotonic() - started) / len(vectors)
     folds = deal_folds(model.rows.train, FOLD_COUNT, by_class=labelled.task.one_class_per_row)
     few = FewLabels(labelled, torch.from_numpy(vectors), LinearHead.of(model.encoder), folds)

@@ -10,8 +10,11 @@ from tinysearch.config.clock import Allowance
 from tinysearch.model.encoder import Encoder
 from tinysearch.progress import Progress
 from tinysearch.teacher.linear_head import PENALTIES, LinearHead
+from tinysearch.training.history import Assessment
 from tinysearch.training.task_trainer import TaskTrainer
 
+# Reading the frozen model's vectors may take this much of the teacher's time.
+READING_SHARE = 0.75
 _CHUNK_ROWS = 256
 # More rows than this for each output hardly improve a linear head.
 _ROWS_FOR_EACH_OUTPUT = 200
@@ -26,8 +29,8 @@ def with_identity_head(encoder: Encoder) -> Encoder:
     return encoder.under(plain, kept | identity).to(encoder.device)
 
 
-def fit_probe(encoder: Encoder, trainer: TaskTrainer, allowance: Allowance) -> None:
-    """Write the head's last matrix, solved on the rows that there is time to read.
+def fit_probe(encoder: Encoder, trainer: TaskTrainer, allowance: Allowance) -> Assessment:
+    """Write the head's last matrix, solved on the rows that there is time to read, and say how it validates.
 
     The penalty is the one that validates best.
     """
@@ -54,3 +57,4 @@ def fit_probe(encoder: Encoder, trainer: TaskTrainer, allowance: Allowance) -> N
             break
         best, least_loss = head, loss
     best.write_to(encoder)
+    return validation.assess_rows(best(held_out).numpy())

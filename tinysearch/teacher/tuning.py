@@ -1,16 +1,16 @@
 """Fitting a model that came without the task's head: a probe on its frozen states, then fine-tuning from that."""
 
+import time
+
 from tinysearch.config.clock import Allowance
 from tinysearch.progress import say
-from tinysearch.teacher.probe import fit_probe
+from tinysearch.teacher.probe import READING_SHARE, fit_probe
 from tinysearch.teacher.untaught import Untaught
-from tinysearch.training.history import History
+from tinysearch.training.history import Check, History
 from tinysearch.training.loop import usual_rate
 from tinysearch.training.task_trainer import TaskTrainer
 from tinysearch.workdir import Unfinished
 
-# Reading the frozen model's vectors may take this much of the teacher's time.
-_PROBE_SHARE = 0.25
 # Under a solved head there is less to learn, and a fast rate would spoil it.
 _RATE_FACTOR, _PROBED_RATE_FACTOR = 0.7, 0.5
 
@@ -29,7 +29,11 @@ def fine_tune(model: Untaught, trainer: TaskTrainer, allowance: Allowance, unfin
     rate = stated_rate or usual_rate(model.encoder.architecture.hidden)
     rate *= _PROBED_RATE_FACTOR if probes else _RATE_FACTOR
     if probes and not checkpoint.exists():
-        fit_probe(model.encoder, trainer, allowance.share(_PROBE_SHARE))
+        # A row costs the probe a third of what it costs to train on, so the probe has the first claim on the time.
+        started, probed = time.monotonic(), fit_probe(model.encoder, trainer, allowance.share(READING_SHARE))
+        if allowance.reserving(time.monotonic() - started).expired:
+            say(f"Fitted a head to {model.name}, frozen: validation score {probed.score:.3f}. More --time tunes it.")
+            return History((Check(0, *probed),), 0)
     history = trainer.fit(
         "Fine-tuning the model", model.encoder, allowance, rate=rate, new_head=new_head, checkpoint=checkpoint
     )
