@@ -46,7 +46,10 @@ class DataResult(Result):
 
 @dataclass(frozen=True)
 class TrainResult(Result):
-    """Scores are on validation rows. `score` is the mean over the subnets that were watched."""
+    """Scores are on validation rows.
+
+    `score` is the mean over the subnets that were watched. `run` may watch none, and then it is the teacher's.
+    """
 
     path: Path
     arch: Arch

@@ -19,6 +19,7 @@ from tinysearch.profiling.profiler import Profiler
 from tinysearch.profiling.workload import Workload
 from tinysearch.study.calibration import blend
 from tinysearch.study.judge import Marks, first_unbeaten
+from tinysearch.study.limits import Limits, TooSlowError
 from tinysearch.tasks import TaskSpec, task_for
 from tinysearch.tokenization import Encoded, Tokens, cutting_at
 from tinysearch.training.objectives import LabelledRows
@@ -140,6 +141,32 @@ def test_a_winner_that_measures_too_slow_gives_way_in_a_run_and_is_refused_by_ex
     slow.clear()
     with pytest.raises(BudgetError, match=r"60 ms on cpu \(a request at percentile 95\)"):
         tinysearch.export(out="other", overwrite=True)
+
+
+@pytest.mark.usefixtures("steady_clock")
+def test_an_export_that_fell_back_on_another_offer_is_repeated_exactly(plain_bert, monkeypatch):
+    real, data = Limits.measure, write_csv(Path("late.csv"), late_rows(1100, 0))
+
+    def ngrams_are_slow(self, model):
+        if model.ngrams:
+            raise TooSlowError("Too slow.", 1000, 900, 1.05)
+        return real(self, model)
+
+    tinysearch.train(model=plain_bert, data=data, augment=False, time="60s")
+    tinysearch.search(latency="900ms", probes=12)
+    with monkeypatch.context() as slow:
+        slow.setattr(Limits, "measure", ngrams_are_slow)
+        first = tinysearch.export(allow_no_gain=True)
+    for folder in (first.path, "again"):
+        again = tinysearch.export(allow_no_gain=True, out=folder)
+        assert (again.ngrams, again.precision, again.score) == (False, first.precision, first.score)
+    assert tinysearch.export(overwrite=True).ngrams
+
+
+def test_a_batch_is_timed_whole_though_the_texts_are_fewer(plain_bert):
+    tokenizer, sizes = cutting_at(backend_of(load_tokenizer(str(plain_bert))), 32), set()
+    Workload([("a film",)] * 3, tokenizer, TASK, Head(2), batch=10).time(lambda texts: sizes.add(len(texts)))
+    assert sizes == {10}
 
 
 def test_the_mean_is_only_for_whole_requests(workdir):

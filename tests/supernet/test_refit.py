@@ -152,5 +152,5 @@ def test_a_teacher_with_no_time_to_tune_is_its_solved_head(caplog):
     data = write_csv(Path("many.csv"), make_rows(1100, 0))
     model = save_checkpoint(Path("plain"), "bert", head=False)
     assert tinysearch.train(model=model, data=data, pooling="mean", time="0.001s").teacher_score > 0.9
-    assert "frozen: validation score" in caplog.text
+    assert "no time to fine-tune it" in caplog.text
     assert "no time for a single step" not in caplog.text

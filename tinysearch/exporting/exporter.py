@@ -96,8 +96,8 @@ def export_choice(
     words = stored_in(loaded, word_bits) if word_bits or existing else None
     rates = config.thresholds.reject, *config.thresholds.limits.values()
     earlier = None if config.overwrite else ExportRecord.last_of(lead, choice.search)
-    resized = earlier.resized if earlier else None
-    wishes = Wishes(words, config.max_drop is not None, "hf" not in config.format, {*rates} != {None}, resized)
+    fallback = earlier.fallback if earlier else None
+    wishes = Wishes(words, config.max_drop is not None, "hf" not in config.format, {*rates} != {None}, fallback)
     verdict = Judging(loaded, choice.architecture, limits, wishes).decide()
     winner, (graph, dialect, devices, timing) = verdict.winner, verdict.measured
     precision, first = winner.precision, devices[0]
@@ -179,7 +179,7 @@ def export_choice(
         path=folder, teacher_ms=teacher.graph_ms, teacher_size_bytes=lead.student.teacher_bytes, **shared
     )
     shares = time_shares(fleet.first.profile, winner.spec, winner.architecture, precision)
-    ExportRecord(result, choice.search, loaded.vocab_size, scores.evidence, shares, bool(resized)).save(lead)
+    ExportRecord(result, choice.search, loaded.vocab_size, scores.evidence, shares, bool(fallback)).save(lead)
     return result
 
 

@@ -3,10 +3,9 @@
 from contextlib import suppress
 from dataclasses import dataclass
 
-from tinysearch.architectures import Architecture
 from tinysearch.errors import InputError
 from tinysearch.exporting.evidence import Evidence
-from tinysearch.results import ExportResult, SearchResult
+from tinysearch.results import Considered, ExportResult, SearchResult
 from tinysearch.supernet.records import Supernet
 from tinysearch.workdir import read_record, write_record
 
@@ -20,7 +19,7 @@ class ExportRecord:
     vocab_size: int | None
     evidence: Evidence | None
     shares: dict[str, float]
-    is_repeat_of_resized: bool = False
+    repeats_fallback: bool = False
 
     @classmethod
     def all_of(cls, supernet: Supernet) -> list["ExportRecord"]:
@@ -38,10 +37,12 @@ class ExportRecord:
         return None
 
     @property
-    def resized(self) -> tuple[Architecture, int] | None:
-        """The shape and the length that shipped, if a better model measured over the budget."""
-        was_too_slow = any(each.is_measured and not each.fits for each in self.result.considered)
-        return (self.result.arch, self.result.max_length or 0) if was_too_slow or self.is_repeat_of_resized else None
+    def fallback(self) -> tuple[Considered, int] | None:
+        """The model that shipped and the tokens that it reads, if a better one measured over the budget."""
+        considered = self.result.considered
+        if self.repeats_fallback or any(each.is_measured and not each.fits for each in considered):
+            return next(each for each in considered if each.is_winner), self.result.max_length or 0
+        return None
 
     def save(self, supernet: Supernet) -> None:
         name = self.search.budget if self.search else self.result.arch.key

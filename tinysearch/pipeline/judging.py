@@ -18,12 +18,13 @@ from tinysearch.study.budget import TIMING_SECONDS, Budget, PricedSpace
 from tinysearch.study.judge import LEAST_SCORE, first_unbeaten
 from tinysearch.study.limits import Limits, Measured, TooSlowError
 from tinysearch.study.ngrams import stored_ngrams
-from tinysearch.study.shippable import UNCUT, Shippable
+from tinysearch.study.shippable import NGRAMS, UNCUT, Shippable
 from tinysearch.supernet.loaded import LoadedSupernet, TaskSupernet
 from tinysearch.supernet.word_storage import bits_that_fit, smallest_harmless, stored_in
 
 LARGE_DROP = 0.05
 _MOST_RESIZINGS = 3
+_SHORTENED = "shortened"
 
 
 @dataclass(frozen=True)
@@ -34,8 +35,8 @@ class Wishes:
     has_exact_words: bool = False
     has_ngrams: bool = True
     has_threshold: bool = False
-    # The shape and the length read of an earlier export, for which the search's winner had to be made smaller.
-    resized: tuple[Architecture, int] | None = None
+    # What an earlier export shipped because a better model was too slow, and the tokens that it reads.
+    fallback: tuple[Considered, int] | None = None
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,10 @@ class Judging:
 
     def decide(self) -> Verdict:
         """Measure the best model on offer, and the next best for as long as none keeps to the limits."""
-        self._offer_all()
+        if self.wishes.fallback:
+            self._offer_again(*self.wishes.fallback)
+        else:
+            self._offer_all()
         resizings = 0
         while True:
             left = [each for each in self._offers if each not in self._unfit]
@@ -70,11 +74,13 @@ class Judging:
                 measured = self.limits.measure(winner := self._with_words(best))
             except TooSlowError as error:
                 self._times[best] = error.ms
-                self._unfit |= {each for each in left if _kind(each) == _kind(best)}
+                self._unfit |= {each for each in left if _is_no_faster(each, best)}
                 is_searched = best.precision == self._precision or not best.has_encoder
                 if is_searched and self.limits.may_resize and (resizings := resizings + 1) <= _MOST_RESIZINGS:
-                    self._offer_smaller(best, error.excess)
-                is_refused = is_searched and not (best.ngrams or self.limits.may_resize)
+                    self._offer_smaller(best, error)
+                # Without labels to judge by, nothing shows whether either part would do without the other.
+                has_parts = best.ngrams and self._has_labels
+                is_refused = is_searched and not (has_parts or self.limits.may_resize)
                 if is_refused or self._unfit.issuperset(self._offers):
                     raise
             else:
@@ -85,11 +91,8 @@ class Judging:
 
     def _offer_all(self) -> None:
         loaded, search = self.loaded, self.limits.search
-        if self.wishes.resized:
-            self._offer_resized(*self.wishes.resized)
-            return
         if self._ngrams and isinstance(loaded, TaskSupernet) and search and search.ngram_length:
-            self._offers.append(Shippable.of_ngrams(loaded, self._ngrams, search.ngram_length))
+            self._offers.append(Shippable.of_ngrams(loaded, self._ngrams, self._vouched_for(search.ngram_length)))
         subnet, is_trained = self._weights
         record = loaded.supernet.subnet(self.architecture, loaded.vocab_size)
         own = self._offer(self._name(is_trained and bool(record and record.result.steps)), subnet)
@@ -107,6 +110,18 @@ class Judging:
                 record.result.score if record and is_trained else loaded.teacher_score("valid") if is_teacher else None
             )
             self._offer_exact(own, subnet, known)
+
+    def _offer_again(self, earlier: Considered, max_length: int) -> None:
+        """Offer only what shipped before, so that a repeat does not hang on the machine's speed at this moment."""
+        if earlier.name in (NGRAMS, _SHORTENED) or earlier.arch.layers != self.architecture.layers:
+            self._offer_resized(earlier.arch, max_length)
+        else:
+            self._offer_all()
+        wanted = earlier.arch.layers, earlier.precision, earlier.ngrams
+        same = [
+            each for each in self._offers if (each.architecture.layers, each.precision, bool(each.ngrams)) == wanted
+        ]
+        self._offers = same or self._offers
 
     def _offer(self, name: str, subnet: Encoder, precision: Precision | None = None, reach: int = 0) -> Shippable:
         """Offer an encoder by itself and beside the n-grams, and give the former."""
@@ -139,19 +154,22 @@ class Judging:
         if ours < theirs and exact.marks.beats(rounded.marks):
             warn(f"{scores}. To avoid that loss, search with --precision fp32.")
 
-    def _offer_smaller(self, slow: Shippable, excess: float) -> None:
+    def _offer_smaller(self, slow: Shippable, error: TooSlowError) -> None:
         """Offer one that reads less, which keeps what it has learnt, or where that cannot be, a smaller refit."""
         loaded, fleet, search, shape = self.loaded, self.limits.fleet, self.limits.search, slow.architecture
         assert search
-        share = 1 / excess / fleet.first.profile.margin()
-        say(f"The best model measures {excess:.2f} times its budget, so the judge chooses again.")
+        share = 1 / error.excess / error.margin
+        say(f"The best model measures {error.excess:.2f} times its budget, so the judge chooses again.")
         if fleet.workload and fleet.workload.may_read_less:
             # Reading the weights takes as long for any text, so the time falls more slowly than the length.
             length = max(int(share**2 * min(shape.length or slow.max_length, fleet.first.serving.seq_len)), 4)
             shape = replace(shape, length=length) if slow.has_encoder else shape
             self._offer_resized(shape, max(int(share * slow.max_length), length))
         elif shape.layers and loaded.supernet.student.can_be_refitted and not shape.is_evolved:
-            priced, budget = PricedSpace(loaded.spec, loaded.supernet.space, fleet), Budget.of(search, fleet)
+            priced, budget = (
+                PricedSpace(loaded.spec, loaded.supernet.space, fleet, self.limits.max_bytes),
+                Budget.of(search, fleet),
+            )
             budget = replace(budget, ms=share * priced.promise(shape, self._precision, budget))
             self._offer_resized(
                 priced.fill(priced.space.recipe_of(shape), self._precision, budget).arch, slow.max_length
@@ -163,7 +181,7 @@ class Judging:
             self._offers.insert(0, Shippable.of_ngrams(loaded, self._ngrams, max_length))
         elif shape == NO_ENCODER or shape.layers == self.architecture.layers:
             shape = self.architecture if shape == NO_ENCODER else shape
-            self._offer("shortened", replace(self._weights[0], architecture=shape), reach=max_length)
+            self._offer(_SHORTENED, replace(self._weights[0], architecture=shape), reach=max_length)
         else:
             self._offer("refitted", loaded.refitted(shape), reach=max_length)
 
@@ -227,7 +245,12 @@ class Judging:
     @property
     def _ngram_length(self) -> int:
         assert self.limits.search and self.limits.search.devices[0].request
-        return self.limits.search.devices[0].request.max_length
+        return self._vouched_for(self.limits.search.devices[0].request.max_length)
+
+    def _vouched_for(self, length: int) -> int:
+        """Another device times the graph only at the encoder's length, so for one of those, n-grams do not read on."""
+        is_here = all(each.is_here for each in self.limits.fleet)
+        return length if is_here else min(length, self.loaded.supernet.student.max_length)
 
     def _considered(self, winner: Shippable) -> Iterator[Considered]:
         """Describe every offer, the race's losers, and the uncut model in each precision in which it was none."""
@@ -252,6 +275,7 @@ class Judging:
                 yield Considered(UNCUT, whole, precision, False, ms, False, score, fits)
 
 
-def _kind(model: Shippable) -> tuple[object, ...]:
-    """Models that agree in these take as long."""
-    return model.architecture, model.precision, model.max_length, bool(model.ngrams)
+def _is_no_faster(model: Shippable, other: Shippable) -> bool:
+    """Say whether a model has the other's encoder, and does at least as much beside it."""
+    is_alike = (model.architecture, model.precision) == (other.architecture, other.precision)
+    return is_alike and model.max_length >= other.max_length and bool(model.ngrams or not other.ngrams)

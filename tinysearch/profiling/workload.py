@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import cycle, islice
 from typing import Any
 
 import numpy as np
@@ -102,10 +103,11 @@ class Workload:
     @cached_property
     def _requests(self) -> tuple[list[Texts], Indices, Indices]:
         """Give the requests from the least work to the most, with each one's padded length and runs of the graph."""
-        texts = self.texts[:_COUNTED_REQUESTS]
+        # The texts repeat if they are too few to fill one request.
+        texts = list(islice(cycle(self.texts), max(min(len(self.texts), _COUNTED_REQUESTS), self.batch)))
         encoded = encode(SplitterV0(self.tokenizer, counts_cut=False), self.task, texts)
-        firsts = np.arange(0, max(len(texts) - self.batch, 0) + 1, self.batch)
-        bounds = encoded.bounds[[*firsts, min(firsts[-1] + self.batch, len(texts))]]
+        firsts = np.arange(0, len(texts) - self.batch + 1, self.batch)
+        bounds = encoded.bounds[[*firsts, firsts[-1] + self.batch]]
         lengths = np.maximum.reduceat(encoded.windows.lengths[: bounds[-1]], bounds[:-1])
         requests, runs = (
             [texts[first : first + self.batch] for first in firsts.tolist()],

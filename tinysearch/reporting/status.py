@@ -61,9 +61,8 @@ def _trained(supernet: Supernet) -> str:
     what = f"{student.model} ({student.shape.architecture}) for {student.problem.task_spec.task}"
     others = sum(not key.startswith(f"{supernet.key}-") for key in supernet.workdir.supernets_newest_first()) - 1
     scores = f"validation {record.metric} {record.history.best.score:.3f}, teacher {record.teacher_score:.3f}"
-    trained = (
-        f"{record.history.steps:,} steps, {scores}" if record.history.steps else f"solved with no training, {scores}"
-    )
+    solved = f"solved with no training, teacher's validation {record.metric} {record.teacher_score:.3f}"
+    trained = f"{record.history.steps:,} steps, {scores}" if record.history.steps else solved
     trained = "cut with no supernet" if supernet.is_stand_in else trained
     return f"{what}: {trained}" + f"; {others} more are kept" * bool(others)
 

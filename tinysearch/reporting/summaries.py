@@ -46,10 +46,9 @@ def _data(result: results.DataResult) -> None:
 @print_summary.register
 def _train(result: results.TrainResult) -> None:
     how = f"trained for {result.steps:,} steps" if result.steps else "solved with no training"
-    _line(
-        f"Supernet {result.arch}, {how}. Validation {result.metric}: "
-        f"{result.score:.3f} over small to large subnets, {result.teacher_score:.3f} for the teacher."
-    )
+    subnets = "" if result.score == result.teacher_score else f"{result.score:.3f} over small to large subnets, "
+    scores = f"{subnets}{result.teacher_score:.3f} for the teacher"
+    _line(f"Supernet {result.arch}, {how}. Validation {result.metric}: {scores}.")
     _to_label(result.to_label)
     _line("Next: tinysearch search --latency 20ms")
 

@@ -31,11 +31,11 @@ _MOST_TIMINGS, _MOST_CALM_TIMINGS = 30, 3
 
 
 class TooSlowError(BudgetError):
-    """A model took `ms`, which is `excess` times its budget."""
+    """A model took `ms`, which is `excess` times its budget. The machine can be `margin` times as slow as it was."""
 
-    def __init__(self, message: str, ms: float, budget_ms: float) -> None:
+    def __init__(self, message: str, ms: float, budget_ms: float, margin: float) -> None:
         super().__init__(message)
-        self.ms, self.excess = ms, ms / budget_ms
+        self.ms, self.excess, self.margin = ms, ms / budget_ms, margin
 
 
 class Measured(NamedTuple):
@@ -153,6 +153,7 @@ class Limits:
                     "exported. Search again with these settings.",
                     promised_ms,
                     budget_ms,
+                    target.profile.margin(),
                 )
             return target.latency(*shape, None, budget_ms, request), None
 
@@ -176,6 +177,7 @@ class Limits:
                 "If the machine was busy, export again when it is quiet; otherwise search again.",
                 ms,
                 budget_ms,
+                target.profile.margin(timing.reference_ms),
             )
         latency = target.latency(*shape, profiler.ms(timing), budget_ms, request)
         return replace(latency, request_ms=ms if request else None), timing

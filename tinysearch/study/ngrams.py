@@ -101,6 +101,9 @@ def with_ngrams(budget: Budget, loaded: TaskSupernet, priced: PricedSpace, ngram
     kept = priced.price(shapes[not priced.fits(priced.price(shapes[0], precision), budget)], precision)
     reserving = {at: replace(each, ngram_bytes=ngrams.size_bytes) for at, each in options.items()}
     roomy = {at: each for at, each in reserving.items() if each.outside_share < _MOST_TIME and priced.fits(kept, each)}
+    if not (roomy or loaded.rows.valid.labels):
+        # With no room for both, they could only ship alone, and there are no labels by which to choose that.
+        return budget
     roomy = roomy or {min(options): budget}
     cheap = max((at for at, each in roomy.items() if each.outside_share <= 1 / 2), default=min(roomy))
     lengths = [each for each in roomy if each >= cheap]

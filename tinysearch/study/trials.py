@@ -141,7 +141,9 @@ class Study:
         space, in_time = self.priced.space, replace(budget, max_bytes=None)
         size = min(_USEFUL_UNITS / max(1, *(layer.ffn for layer in space.largest.layers)), _USEFUL_SHARE)
         for depth in range(recipe.depth, 1, -1):
-            plain = replace(space.usual_recipe, hidden=recipe.hidden, depth=depth, length=recipe.length)
+            plain = replace(
+                space.usual_recipe, hidden=recipe.hidden, depth=depth, length=recipe.length or budget.lengths[0]
+            )
             if self.priced.use(space.build(plain, size), precision, in_time) <= 1:
                 return replace(recipe, depth=depth)
         return replace(recipe, depth=1)

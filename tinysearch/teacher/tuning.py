@@ -32,7 +32,7 @@ def fine_tune(model: Untaught, trainer: TaskTrainer, allowance: Allowance, unfin
         # A row costs the probe a third of what it costs to train on, so the probe has the first claim on the time.
         started, probed = time.monotonic(), fit_probe(model.encoder, trainer, allowance.share(READING_SHARE))
         if allowance.reserving(time.monotonic() - started).expired:
-            say(f"Fitted a head to {model.name}, frozen: validation score {probed.score:.3f}. More --time tunes it.")
+            say(f"Fitted a head to {model.name}, frozen. There was no time to fine-tune it as well.")
             return History((Check(0, *probed),), 0)
     history = trainer.fit(
         "Fine-tuning the model", model.encoder, allowance, rate=rate, new_head=new_head, checkpoint=checkpoint

@@ -13,6 +13,7 @@ from tinysearch.exporting.exporter import ExportConfig, TeacherFigures, export_c
 from tinysearch.exporting.requests import time_teachers_requests
 from tinysearch.exporting.scored_rows import scored_rows
 from tinysearch.exporting.web import require_web
+from tinysearch.pipeline.plan import STEPS
 from tinysearch.profiling.devices import DeviceConfig, as_searched, open_fleet, shape_of
 from tinysearch.reporting.card import model_card
 from tinysearch.results import ExportResult, first_of_several
@@ -77,8 +78,8 @@ def export_winners(
 
 
 def _patience(whole_run: Allowance | None) -> Allowance:
-    """A run with a deadline has a smaller model to turn to, and no time to wait for a quiet machine."""
-    return Allowance.starting_now(0) if whole_run and whole_run.deadline else Allowance()
+    """A smaller model is worse for good, so a run waits out a slow spell for as long as it could still turn to one."""
+    return whole_run.reserving(STEPS["export"].seconds / 2) if whole_run else Allowance()
 
 
 def _insisting_command(settings: Settings) -> str:
