@@ -131,7 +131,7 @@ def test_a_winner_that_measures_too_slow_gives_way_in_a_run_and_is_refused_by_ex
         return 60.0 if model and model in slow else real(self, answer, *how)
 
     monkeypatch.setattr(Workload, "time", first_model_is_slow)
-    result = tinysearch.run(model=tuned_distilbert, data=reviews, students="same", **QUICK, **options)
+    result = tinysearch.run(model=tuned_distilbert, data=reviews, students="same", precision="int8", **QUICK, **options)
     refused, winner = result.considered[0], next(each for each in result.considered if each.is_winner)
     assert (refused.ms, refused.fits, result.request_ms <= 50) == (60, False, True)
     assert winner.arch.matrix_weights < refused.arch.matrix_weights if options else winner.arch.length
