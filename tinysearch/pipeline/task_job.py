@@ -40,6 +40,7 @@ from tinysearch.problem.teachers import Trained
 from tinysearch.profiling.lengths import TextLengths
 from tinysearch.progress import say, warn
 from tinysearch.supernet.job import JobConfig, StudentConfig, TaskJob, as_it_starts, describe_student, load_start
+from tinysearch.supernet.new_tokens import add_unknown_characters
 from tinysearch.supernet.records import Student, Supernet
 from tinysearch.table import sample_of
 from tinysearch.tasks import TASKS, Fit, Task, task_for, unknown_names
@@ -105,13 +106,17 @@ def prepare_task_job(config: JobConfig, workdir: Workdir | None = None, earlier:
     encoder = _export_to_tune(pretrained, model, task, config.student) if fit is None else None
     encoder = encoder or _encoder(pretrained, trained, None if is_other else fit, task, config)
     announce(problem, rows)
+    is_teacher, added = bool(fit) and not is_other, list[str]()
+    # A finished teacher must keep its outputs, and plain fine-tuning is there to measure a model as it is.
+    if workdir and not is_teacher:
+        encoder, added = add_unknown_characters(encoder, tokenizer, rows.given_texts)
 
     student = describe_student(
         problem, model, own_tokenizer, encoder, max_length, from_random=config.student.init == "random"
     )
     may_read_on = reads_one_text and bool(dataset.examples.labels) and "max_length" not in config.student.given
     student = _with_lengths(student, tokenizer, rows, part, may_read_on=may_read_on)
-    student = replace(student, is_teacher=bool(fit) and not is_other)
+    student = replace(student, is_teacher=is_teacher)
     rows = with_enough_validation(rows, tokenizer, task)
     sorts = not pretrained.is_supernet and config.student.space_name not in PAPER_SPACES
     origins = [
@@ -119,6 +124,7 @@ def prepare_task_job(config: JobConfig, workdir: Workdir | None = None, earlier:
         not student.is_teacher,
         sorts,
         *(trained.departures if trained else ()),
+        *added,
     ]
     key = student.key(origins, *rows.key_inputs, config.task.label_map, config.data.seed)
     other = trained.teacher(task, fit) if is_other and trained and fit else None

@@ -26,6 +26,12 @@ def rows_holding(rows: Iterable[NDArray[np.int32]], vocabulary: int) -> Indices:
     return np.where(counts >= FEWEST_ROWS, counts, 0)
 
 
+def counted_texts(column: Iterable[str], read: slice = slice(None)) -> list[str]:
+    """Give the part that is `read` of as many of the leading distinct texts as are worth counting."""
+    distinct = [text[read] for text in dict.fromkeys(column)]
+    return distinct[: len(leading(np.array(list(map(len, distinct))), _COUNTED_CHARACTERS, FEWEST_ROWS))]
+
+
 def texts_holding(tokenizer: Tokenizer, texts: Texts) -> Indices:
     """Count as `rows_holding` does, in the leading texts. They must be the user's own, not altered copies.
 
@@ -36,8 +42,6 @@ def texts_holding(tokenizer: Tokenizer, texts: Texts) -> Indices:
     read = slice(-most, None) if cut and cut["direction"] == "left" else slice(most)
 
     def counts(column: Iterable[str]) -> Indices:
-        distinct = [(text[read],) for text in dict.fromkeys(column)]
-        counted = leading(np.array([len(text) for (text,) in distinct]), _COUNTED_CHARACTERS, FEWEST_ROWS)
-        return rows_holding(tokenize(tokenizer, distinct[: len(counted)]).ids, vocabulary)
+        return rows_holding(tokenize(tokenizer, [(text,) for text in counted_texts(column, read)]).ids, vocabulary)
 
     return np.asarray(np.max([counts(column) for column in zip(*texts, strict=True)], axis=0))
