@@ -18,6 +18,7 @@ from tinysearch.profiling.lengths import TextLengths
 from tinysearch.supernet.checkpoints import save_student
 from tinysearch.supernet.job import describe_student, load_start
 from tinysearch.supernet.loaded import TaskSupernet
+from tinysearch.supernet.new_tokens import add_unknown_characters
 from tinysearch.supernet.ordering import order_by_importance
 from tinysearch.supernet.records import UNSHARED, Supernet
 from tinysearch.supernet.refit import regress
@@ -75,12 +76,11 @@ def _prepare(lead: TaskSupernet, start: Start, folder: Path) -> None:
     if first.max_length > (positions := pretrained.encoder.spec.backbone.positions):
         raise InputError(f"It reads at most {positions} tokens, and --max-length is {first.max_length}.")
     tokenizer, answers = cutting_at(backend_of(own_tokenizer), first.max_length), lead.answered("valid")
+    encoder, _ = add_unknown_characters(pretrained.encoder, tokenizer, lead.rows.given_texts)
     head = replace(task.new_head("mean"), outputs=first.spec.head.outputs, unit_length=first.spec.head.unit_length)
     taught = answers.outputs["train"][: _PROBE_TOKENS // 4]
     encoded = encode(tokenizer, task, answers.texts("train")[: len(taught)])
-    encoder = _under_solved_head(
-        pretrained.encoder.to(lead.accelerator.device), head, encoded, taught, lead.accelerator
-    )
+    encoder = _under_solved_head(encoder.to(lead.accelerator.device), head, encoded, taught, lead.accelerator)
     sorting = encoded.windows.take(encoded.windows.leading(_SORTING_TOKENS)).batches(lead.accelerator.token_budget)
     encoder = order_by_importance(encoder, map(lead.accelerator.inputs, sorting), bf16=lead.accelerator.bf16)
     student = describe_student(first.problem, start.model, own_tokenizer, encoder, first.max_length)
