@@ -1,5 +1,6 @@
 """The list of starts: pretrained models that race, or that teach when no --model is given."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -21,6 +22,7 @@ SAME_STUDENT = "same"
 MULTILINGUAL_VOCABULARY = 100_000
 _ENGLISH_WORDS = "although already because between enough himself nothing perhaps several therefore whatever yourself"
 _MOST_UNKNOWN, _OPENING_CHARACTERS = 0.2, 300
+_EMOJI = re.compile("[\u2600-\u27bf\ufe0f\U0001f000-\U0001faff]")
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,8 @@ def choose_starts(names: Sequence[str], texts: Texts) -> list[Start]:
 def reading_fault(name: str, tokenizer: Tokenizer, texts: Texts) -> str | None:
     """Why this model cannot read these texts, if it cannot, and which can."""
     openings = [" ".join(row)[:_OPENING_CHARACTERS] for row in sample_of(list(texts))]
-    rows = tokenizer.encode_batch(openings, add_special_tokens=False)
+    # Emoji say nothing of the language, and training gives them tokens.
+    rows = tokenizer.encode_batch([_EMOJI.sub(" ", each) for each in openings], add_special_tokens=False)
     unknown = {index for index, each in tokenizer.get_added_tokens_decoder().items() if "unk" in each.content.lower()}
     share = sum(index in unknown for row in rows for index in row.ids) / max(sum(map(len, rows)), 1)
     is_english = tokenizer.get_vocab_size() < MULTILINGUAL_VOCABULARY and all(
