@@ -11,6 +11,7 @@ from pathlib import Path
 from urllib.request import urlopen
 
 import pytest
+from tokenizers import AddedToken
 
 import task_data
 import tinysearch
@@ -103,6 +104,7 @@ splitter = splitter_of((given := json.load(sys.stdin))[0], 24)
 read = splitter.tokens(list(map(tuple, given[1])))
 print(json.dumps([type(splitter).__name__, [each.tolist() for each in read.ids], read.second_starts.tolist()]))"""
     folder, tokenizer, rows = export_of("classification"), with_specials(trained(kind)), long_rows(kind)
+    tokenizer.add_tokens([AddedToken(each, normalized=False) for each in "🤯語"])
     tokenizer.enable_truncation(24, direction=end)
     given, wanted = json.dumps([tokenizer.to_str(), rows]).encode(), SplitterV0(tokenizer).tokens(rows)
     found = json.loads(subprocess.check_output([python_for(folder), "-c", code], cwd=folder, input=given))

@@ -279,7 +279,9 @@ def trained(model, trainer, normalizer, pre_tokenizer, processor=None):
     tokenizer.normalizer, tokenizer.pre_tokenizer, tokenizer.post_processor = normalizer, pre_tokenizer, processor
     tokenizer.train_from_iterator([text for text, _ in make_rows(99, 0)] + ODD[::2], trainer)
     tokenizer.add_special_tokens([AddedToken("<mask>", lstrip=True), AddedToken("[MASK]", rstrip=True)])
-    tokenizer.add_tokens([AddedToken("cast", single_word=True)])
+    tokenizer.add_tokens(
+        [AddedToken("cast", single_word=True), *(AddedToken(each, normalized=False) for each in "👍🏽")]
+    )
     return tokenizer
 
 
