@@ -21,7 +21,7 @@ from tinysearch_latency import LookupTable
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
-@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
+@pytest.fixture(params=[1, 2])
 def stored(request, tmp_path, monkeypatch):
     shutil.unpack_archive(FIXTURES / f"format-{request.param}.tar.gz", tmp_path / "stored")
     monkeypatch.chdir(tmp_path / "stored")

@@ -33,6 +33,8 @@ class Folder:
     size_bytes: int
     digests: dict[str, str]
     version: str
+    # The columns that are joined into its one text, if there are several.
+    text_fields: tuple[str, ...] = ()
 
     @classmethod
     def open(cls, folder: str | PathLike[str]) -> "Folder":
@@ -64,6 +66,7 @@ class Folder:
             manifest["size_bytes"],
             manifest.get("digests", {}),
             manifest["versions"].get("tinysearch-nas", ""),
+            tuple(manifest["columns"].get("fields", ())),
         )
 
     def read_model(self) -> bytes:

@@ -9,6 +9,7 @@ from .answers import AnswerDecoder
 from .arrays import Outputs, Texts
 from .batches import Tokens
 from .decoders import ClassDecoder, Decoder, LabelsDecoder, NoDecoder, ScoreDecoder, VectorDecoder
+from .documents import join_fields
 from .entities import EntityDecoder
 from .errors import InputError
 from .folder import Folder
@@ -114,10 +115,10 @@ class Model:
                 )
             return tuple(row[name] for name in columns)
 
-        given: list[Any] = [
-            from_dict(each) if isinstance(each, Mapping) else each
-            for each in ([texts] if isinstance(texts, str | Mapping) else texts)
-        ]
+        given: list[Any] = [texts] if isinstance(texts, str | Mapping) else list(texts)
+        if self.folder.text_fields:
+            given = list(map(self._as_document, given))
+        given = [from_dict(each) if isinstance(each, Mapping) else each for each in given]
         plain = [text for text in given if isinstance(text, str)]
         if len(plain) == len(given):
             rows = [tuple(plain[start : start + width]) for start in range(0, len(plain), width)]
@@ -132,6 +133,21 @@ class Model:
             except UnicodeEncodeError:
                 raise InputError(f"{row!r:.80} is not valid Unicode. Give the text as UTF-8.") from None
         return rows
+
+    def _as_document(self, row: Any) -> Any:
+        """Join a dict of some of the fields, or a tuple of them all. A text alone is the whole document."""
+        names = self.folder.text_fields
+        if not (isinstance(row, Mapping) or (isinstance(row, tuple | list) and len(row) != 1)):
+            return row
+        values = [row.get(name) for name in names] if isinstance(row, Mapping) else row
+        # pandas gives NaN for an empty cell.
+        present = [each for each in values if not (each is None or (isinstance(each, float) and math.isnan(each)))]
+        if len(values) != len(names) or not present or not all(isinstance(each, str) for each in present):
+            raise InputError(
+                f"This model reads a document with the fields {', '.join(map(repr, names))}, not {row!r:.80}. "
+                "Give a dict with text in at least one of them, or give the whole text."
+            )
+        return join_fields(present)
 
 
 def open_session(folder: Folder, device: str = "cpu") -> Runner:

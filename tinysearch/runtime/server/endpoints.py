@@ -123,7 +123,7 @@ class Endpoints:
 
         def row(each: Any) -> Any:
             keys = next((keys for keys in _PAIR_KEYS if isinstance(each, dict) and each.keys() >= {*keys}), None)
-            return [each[key] for key in keys] if keys else [each] if isinstance(each, str) else each
+            return [each[key] for key in keys] if keys and is_pair else [each] if isinstance(each, str) else each
 
         return self.model.as_rows(list(map(row, inputs if is_batch else [inputs]))), is_batch
 
