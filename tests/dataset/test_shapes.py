@@ -115,7 +115,7 @@ def test_two_even_lists_name_the_flags_that_settle_them():
     with pytest.raises(InputError, match=r"--task classification .* --text ham,spam"):
         read(content)
     assert len(read(content, task="classification").examples) == 40
-    assert read(content, text=["ham", "spam"]).examples.texts == list(zip(*content.values(), strict=True))
+    assert read(content, text=["ham", "spam"], pair=True).examples.texts == list(zip(*content.values(), strict=True))
 
 
 def test_one_file_of_splits_serves_as_all_three(plain_bert):

@@ -149,15 +149,14 @@ def test_columns_are_inferred(read, header, row, text, label):
 
 
 def test_a_column_passed_over_is_named(read):
-    (note,) = read(table("title|text|label", "{s}|{s}!|{b}")).notes
-    assert "took column 'text' as the text, not 'title'" in note
+    (note,) = read(table("notes|text|label", "{s}|{s}!|{b}")).notes
+    assert "took column 'text' as the text, not 'notes'" in note
 
 
 @pytest.mark.parametrize(
     ("header", "row", "flag"),
     [
-        ("a|b|c|label", "{s}|{s}|{s}|{b}", "--text"),
-        ("review|comment|label", "{s}|{s}|{b}", "--text"),
+        ("notes|answer|label", "{s}|{s}|{b}", "--text"),
         ("text|text|label", "{s}|{s}|{b}", "--text"),
         ("id|label", "{n}|{b}", "--text"),
         ("sentence1|sentence2|label", "|{s}|{b}", "--text"),
@@ -173,11 +172,11 @@ def test_doubt_names_the_flag_that_settles_it(read, header, row, flag):
 
 def test_stated_columns(read):
     content = table("A|B|C|spam|urgent", "{s}|{s}|{s}|{b}|{b}")
-    assert read(content, text=["c", "a"], label="URGENT").columns == Columns(("C", "A"), "urgent")
+    assert read(content, text=["c", "a"], label="URGENT", pair=True).columns == Columns(("C", "A"), "urgent")
     assert read(table("", "{s}|{s}|{b}|{b}"), text=["2"], label="3").columns == Columns(("2",), "3")
     with pytest.raises(InputError, match=r"no column 'urgnet'. Did you mean 'urgent'.*'A', 'B'.*--label"):
         read(content, text=["a"], label="urgnet")
-    for text in (["a", "b", "c"], ["a", "a"], ["spam"]):
+    for text in (["a", "a"], ["spam"]):
         with pytest.raises(InputError, match="--text takes"):
             read(content, text=text, label="spam")
 

@@ -69,6 +69,7 @@ class BudgetOptions(TargetOptions, total=False):
 
 
 class DataOptions(ColumnOptions, total=False):
+    pair: bool
     group: str
     task: str
     classes: PathName | Sequence[str] | Mapping[str, str]

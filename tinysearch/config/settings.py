@@ -47,7 +47,8 @@ class Settings(BaseModel):
     valid: File | None = _option(None, "FILE", "Rows that steer the search. Held out of --data if not given.")
     test: File | None = _option(None, "FILE", "Rows for the final score. Held out of --data if not given.")
     unlabeled: File | None = _option(None, "FILE", "More text, for the teacher to label.")
-    text: ColumnNames | None = _option(None, "COL[,COL]", "The text column, or two for a pair. Inferred if not given.")
+    text: ColumnNames | None = _option(None, "COL[,...]", "The text columns, in order. Inferred if not given.")
+    pair: bool | None = _option(None, "", "Compare two text columns, or else join them in one. Inferred if not given.")
     label: str | None = _option(None, "COL", "The label column, or none. Inferred if not given.")
     encoding: Annotated[str, AfterValidator(parsers.encoding_name)] | None = _option(
         None, "NAME", "The encoding of the text files, such as cp1252. Guessed if not given."
@@ -307,6 +308,7 @@ FILE_SETTINGS = ("data", "valid", "test", "unlabeled")
 DATA_SETTINGS = (
     *FILE_SETTINGS,
     "text",
+    "pair",
     "label",
     "encoding",
     "group",

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
+from tinysearch.dataset.fields import are_named_as_pair, is_left_out, names_a_field
 from tinysearch.errors import InputError, counted, did_you_mean, first_few
 from tinysearch.table import Table, is_number, name_key, sample_of
 from tinysearch.tasks.layout import LABEL_NAMES, TEXT_NAMES, name_tier, names_an_id
@@ -19,7 +20,10 @@ _PAIR_NAMES = (
 )
 _CODE = re.compile(r"(?=.*\d)(?=.*[^\W\d])\S+")
 _WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff]{1,2}|\S*[^\W\d_]\S*")
+_LIST_MARK = re.compile(r"[,;|]|\b(?:O|[BIES]-\w+)(?!\S)")
 _SENTENCE_WORDS = 4
+# A field of up to this many characters goes before longer ones, so that cutting the text does not lose it.
+_SHORT_FIELD = 100
 _OTHER_NAMES = ("id idx index tokens nertags answers",)
 
 HEADER_NAMES = frozenset(" ".join(_OTHER_NAMES + TEXT_NAMES + LABEL_NAMES).split()).union(*_PAIR_NAMES)
@@ -34,6 +38,13 @@ class Columns:
     group: str | None = None
     # The class of each place in a list of probabilities, if --classes named them.
     places: tuple[str, ...] = ()
+    # The columns of a document, in the order in which they are joined. `text` then holds one name for them all.
+    fields: tuple[str, ...] = ()
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        """The file's columns that the text comes from."""
+        return self.fields or self.text
 
 
 @dataclass(frozen=True)
@@ -46,6 +57,8 @@ class _Content:
     words: float
     is_id: bool
     is_code: bool
+    is_list: bool
+    characters: float
 
     @property
     def is_prose(self) -> bool:
@@ -66,20 +79,42 @@ def choose_columns(
     group: str | None,
     labelled: bool | None,
     like: Columns | None,
+    pair: bool | None,
+    joins: bool,
+    may_rank: bool,
 ) -> tuple[Columns, list[str]]:
-    """The columns to read, and notes on any choice that had a rival. If `labelled` is None, labels are optional."""
-    chooser = _Chooser(table, path)
+    """The columns to read, and notes on any choice that had a rival. If `labelled` is None, labels are optional.
+
+    `pair` is the user's word on whether two columns are a pair. Without it they are a pair if the task never `joins`
+    columns or if they look like one, as they do where the model `may_rank` and the first repeats.
+    """
+    if like and pair is None and (like.fields or like.text[1:]):
+        pair, joins = False if like.fields else None, False
+    chooser = _Chooser(table, path, pair, joins if pair is None else not pair, may_rank)
     group = None if group is None else chooser.stated(group, "--group")
     label = None if label is None else chooser.stated(label, "--label")
     texts = tuple(chooser.stated(name, "--text") for name in text or ())
-    if len(texts) > 2 or len({*texts, label}) <= len(texts):
-        raise InputError("--text takes one column, or two different ones for a pair, and none may be the label.")
+    if len({*texts, label}) <= len(texts):
+        raise InputError("--text takes each column once, and none may be the label.")
 
+    is_stated = bool(texts)
     if like is not None:
         like_texts, like_label = chooser.shared_with(like)
+        if like_texts and not texts and len(like_texts) < len(like.fields):
+            chooser.notes.append(
+                f"{path} has only {first_few(like_texts)} of the training data's {first_few(like.fields)}, "
+                "so the rest count as empty; --text names other columns."
+            )
         texts = texts or (like_texts if label not in like_texts else ())
         label = label or (like_label if like_label not in texts else None)
-    texts = texts or chooser.infer_text(besides=label)
+    is_inferred, texts = not texts, texts or chooser.infer_text(besides=label, group=group)
+    if pair and len(texts) != 2:
+        raise chooser.refusal(f"--pair needs two text columns, and it is read as {first_few(texts)}", "--text")
+    sources, fields = texts, texts if texts[1:] and not chooser.are_pair(texts) else ()
+    if fields and (is_inferred or (is_stated and len(fields) == 2 and pair is None and like is None)):
+        cure = "--text chooses other columns" + ", and --pair compares the two" * (len(fields) == 2 and like is None)
+        chooser.notes.append(f"{path}: joined {first_few(fields, limit=30)} into one text; {cure}.")
+    texts = (" + ".join(fields),) if fields else texts
     if like is not None and len(texts) != len(like.text):
         raise chooser.refusal(
             f"it is read as {counted(len(texts), 'text column')} ({first_few(texts)}), "
@@ -87,13 +122,14 @@ def choose_columns(
             "--text",
         )
     if labelled is not False:
-        label = label or chooser.infer_label(besides=(*texts, group), required=bool(labelled))
-    return Columns(texts, None if labelled is False else label, group), chooser.notes
+        label = label or chooser.infer_label(besides=(*sources, group), required=bool(labelled))
+    return Columns(texts, None if labelled is False else label, group, fields=fields), chooser.notes
 
 
 class _Chooser:
-    def __init__(self, table: Table, path: Path) -> None:
+    def __init__(self, table: Table, path: Path, pair: bool | None, joins: bool, may_rank: bool) -> None:
         self._table, self._path = table, path
+        self._pair, self._joins, self._may_rank = pair, joins, may_rank
         sample = sample_of(table.rows)
         self._content = {
             name: _describe(name, [row[position] for row in sample]) for position, name in enumerate(table.names)
@@ -109,17 +145,34 @@ class _Chooser:
         raise self.refusal(f"it has no column {name!r}", flag, hint=did_you_mean(name, names))
 
     def shared_with(self, like: Columns) -> tuple[tuple[str, ...], str | None]:
-        """The training file's text columns, if this file has them all, and its label column."""
-        texts = tuple(found for name in like.text if (found := self._find(name)))
+        """The training file's text columns, if this file has them all or some of a document's, and its label."""
+        texts = tuple(found for name in like.sources if (found := self._find(name)))
         label = self._find(like.label) if like.label else None
         if not self._table.has_header:
             # Every such file has a column "1", so a position counts only if its content agrees.
             prose = {name for name, content in self._content.items() if content.is_prose}
-            if len(texts) < len(like.text) or (prose and not prose.issuperset(texts)):
+            agrees = not prose.isdisjoint(texts) if like.fields else prose.issuperset(texts)
+            if len(texts) < len(like.sources) or (prose and not agrees):
                 return (), None
-        return texts if len(texts) == len(like.text) else (), label
+        return texts if len(texts) >= len(like.text) else (), label
 
-    def infer_text(self, *, besides: str | None) -> tuple[str, ...]:
+    def are_pair(self, names: Sequence[str]) -> bool:
+        """Say whether the task compares these columns. If not, they are one document."""
+        if len(names) != 2 or self._pair is not None:
+            return len(names) == 2 and bool(self._pair)
+        return not self._joins or self._look_compared(*names)
+
+    def _look_compared(self, first: str, second: str) -> bool:
+        if self._may_rank and 2 * len({*self._table.column(first)}) <= len(self._table.rows):
+            return True
+        if not self._table.has_header:
+            # With no names to go by, a title gives itself away by being much the shorter.
+            shorter, longer = sorted(self._content[name].characters for name in (first, second))
+            return longer <= 2 * shorter
+        keys = name_key(first), name_key(second)
+        return keys in _PAIR_NAMES or keys[::-1] in _PAIR_NAMES or are_named_as_pair(first, second, self._table.names)
+
+    def infer_text(self, *, besides: str | None, group: str | None) -> tuple[str, ...]:
         # An empty column stays in the running, so that no other is read in its place unnoticed.
         eligible = [
             name
@@ -140,13 +193,31 @@ class _Chooser:
         named = named or _best_named(prose or free, TEXT_NAMES)
         sentences = [name for name in prose if self._content[name].words >= _SENTENCE_WORDS]
         varied = [name for name in free if not self._content[name].repeats]
-        if not named and len(sentences) == 2:
-            self.notes.append(f"{self._path}: read {first_few(sentences)} as a pair; --text chooses otherwise.")
-            return tuple(sentences)
+        two = sentences if len(sentences) == 2 else prose
+        if self.are_pair(two) and (self._pair or self._look_compared(*two) or (two is sentences and not named)):
+            cure = "--text chooses other columns, and --no-pair joins the two"
+            self.notes.append(f"{self._path}: read {first_few(two)} as a pair; {cure}.")
+            return tuple(two)
+        # Two columns that are both called "text" are rivals, and not parts of one document.
+        is_tie = len(named) > 1 and name_tier(named[0], TEXT_NAMES) == 1
+        main = [name for name in named if not is_left_out(name, ())] or named
+        others = [name for name in free if name != group and self._is_field(name, main)]
+        fields = [name for name in self._content if name in main or name in others]
+        if self._joins and not is_tie and (fields[1:] or {*fields} & {*(sentences or prose)}):
+            self._note_passed_over(fields, prose, "text")
+            return tuple(sorted(fields, key=lambda name: self._content[name].characters > _SHORT_FIELD))
         candidates = named or sentences or prose or varied or free
         if not candidates and len(self._content) == 1:
             return self._table.names
         return (self._only(candidates, rivals=prose, role="text"),)
+
+    def _is_field(self, name: str, named: list[str]) -> bool:
+        # Repeated values and lists are some kind of label, and may give the real one away.
+        if (content := self._content[name]).repeats or content.is_list or is_left_out(name, named):
+            return False
+        if names_a_field(name):
+            return not content.is_code or content.is_prose
+        return content.is_prose and content.words >= _SENTENCE_WORDS
 
     def infer_label(self, *, besides: tuple[str | None, ...], required: bool) -> str | None:
         free = {name: content for name, content in self._content.items() if name not in besides}
@@ -172,12 +243,15 @@ class _Chooser:
             raise self.refusal(f"no column looks like the {role}", f"--{role}")
         if len(candidates) > 1:
             raise self.refusal(f"the {role} could be any of {first_few(candidates)}", f"--{role}")
-        if passed_over := [name for name in rivals if name not in candidates]:
-            self.notes.append(
-                f"{self._path}: took column {candidates[0]!r} as the {role}, not {first_few(passed_over)}; "
-                f"--{role} chooses otherwise."
-            )
+        self._note_passed_over(candidates, rivals, role)
         return candidates[0]
+
+    def _note_passed_over(self, chosen: list[str], rivals: list[str], role: str) -> None:
+        if passed_over := [name for name in rivals if name not in chosen]:
+            self.notes.append(
+                f"{self._path}: took column{'s' * bool(chosen[1:])} {first_few(chosen)} as the {role}, "
+                f"not {first_few(passed_over)}; --{role} chooses otherwise."
+            )
 
     def _find(self, name: str) -> str | None:
         if name in self._table.names:
@@ -203,4 +277,6 @@ def _describe(name: str, cells: list[str]) -> _Content:
         words=0.0 if is_nested else fmean(words),
         is_id=is_serial or names_an_id(name),
         is_code=2 * sum(_CODE.fullmatch(value) is not None for value in values) > len(values),
+        is_list=3 * sum(len(_LIST_MARK.findall(value[:200])) for value in values) > sum(words),
+        characters=sum(map(len, values)) / max(len(values), 1),
     )

@@ -11,11 +11,13 @@ from tinysearch.dataset.shapes import with_a_row_for_each_text, with_first_word_
 from tinysearch.errors import InputError, counted, first_few, on_lines
 from tinysearch.files.formats import read_table, stream_table
 from tinysearch.progress import say, warn
+from tinysearch.runtime.documents import join_fields
 from tinysearch.table import Table, holds_lists, name_key, read_list, sample_of
 from tinysearch.tasks import TASKS, Detector, Examples, Texts, TokenTask
 from tinysearch.tasks.chances import chance_columns, holds_chances, read_chances
 from tinysearch.tasks.labels import Clues, LabelColumn
 from tinysearch.tasks.layout import Layout
+from tinysearch.tasks.ranking import Ranking
 
 NO_LABEL = "none"
 _TAKE_CHANCES = {kind.one_class_per_row: kind for kind in TASKS.values() if issubclass(kind, Detector)}
@@ -38,7 +40,8 @@ class ReadOptions:
 
     `labelled` is None if labels are read where there are some. Without labels, no row is skipped. `like` is the
     training file's columns, which are preferred where this file has them. `hints` are the model's own tasks.
-    `classes` name the places in a list of probabilities. `split` chooses from a file of several.
+    `classes` name the places in a list of probabilities. `split` chooses from a file of several. `pair` is the user's
+    word on two text columns, and `joins` is false if the model is known to read no document of several.
     """
 
     text: Sequence[str] | None = None
@@ -51,6 +54,8 @@ class ReadOptions:
     classes: Sequence[str] = ()
     encoding: str | None = None
     split: str = "train"
+    pair: bool | None = None
+    joins: bool = True
 
     @property
     def request(self) -> dict[str, Any]:
@@ -60,7 +65,7 @@ class ReadOptions:
 
     @property
     def header_names(self) -> frozenset[str]:
-        like = (*self.like.text, self.like.label) if self.like else ()
+        like = (*self.like.sources, self.like.label) if self.like else ()
         expected = [*(self.text or ()), *(self.label or "").split(","), self.group, *like]
         return (HEADER_NAMES | {name_key(name) for name in expected if name and not name.strip().isdecimal()}) - {""}
 
@@ -73,7 +78,7 @@ def stream_texts(path: Path, reading: ReadOptions, *, typed: bool = False) -> It
     """A file's texts in pieces, from the columns that are chosen in the first. Each piece comes as the file has it."""
     for table in stream_table(path, typed=typed, **reading.request):
         piece = _interpret(layout := _reshaped(table, path, reading), reading)
-        reading = ReadOptions(piece.columns.text, task=piece.task, labelled=False)
+        reading = ReadOptions(piece.columns.sources, task=piece.task, labelled=False, pair=len(piece.columns.text) == 2)
         yield table if table.lines is layout.table.lines else layout.table, piece
 
 
@@ -99,14 +104,15 @@ def _reshaped(table: Table, path: Path, reading: ReadOptions) -> Layout:
     layout = replace(layout, label=None) if labelled is False else layout
     may_infer = labelled is not False and not reading.classes and (labelled or not like.text)
     layout = with_first_word_as_label(layout, like.label, labelled=labelled, may_infer=bool(may_infer))
-    layout = with_paths(layout, (*layout.text, layout.label, layout.group, *like.text, like.label))
-    if not (like.text and {*like.text, like.label or like.text[0]} <= {*layout.table.names}):
+    layout = with_paths(layout, (*layout.text, layout.label, layout.group, *like.sources, like.label))
+    shared = [name for name in like.fields if name in layout.table.names] or like.text
+    if not (shared and {*shared, like.label or shared[0]} <= {*layout.table.names}):
         layout = with_nested_roles(layout, labelled=labelled is not False)
-    return with_a_row_for_each_text(layout, like.text)
+    return with_a_row_for_each_text(layout, like.sources)
 
 
 def _interpret(layout: Layout, reading: ReadOptions) -> Dataset:
-    table, path = layout.table, layout.path
+    given, table, path = layout, layout.table, layout.path
 
     def named(column: str) -> str:
         is_position = column not in table.names and column.isdecimal() and 1 <= int(column) <= len(table.names)
@@ -124,15 +130,28 @@ def _interpret(layout: Layout, reading: ReadOptions) -> Dataset:
         found = (kind.find_layout(layout) for kind in reversed(TASKS.values()) if layout.task in (None, kind.name))
         layout = (chance_columns(layout) if _may_have_chances(layout) else None) or next(filter(None, found), layout)
     table = layout.table
+    # A task that needs a pair or marks places in its text reads no document of several columns.
+    kinds = [TASKS[name] for name in ([layout.task] if layout.task else reading.hints) if name in TASKS]
+    joins = reading.joins and (not kinds or any(kind.text_counts == (1, 2) for kind in kinds))
     columns, choices = choose_columns(
-        table, path, text=layout.text, label=layout.label, group=layout.group, labelled=labelled, like=reading.like
+        table,
+        path,
+        text=layout.text,
+        label=layout.label,
+        group=layout.group,
+        labelled=labelled,
+        like=reading.like,
+        pair=reading.pair,
+        joins=joins,
+        may_rank=not layout.task and Ranking.name in reading.hints,
     )
     notes = [*table.notes, *choices, *_spill_notes(table, columns, path)]
     if columns.label and layout.task is None:
         refuse_offsets(table, path, columns.label)
-    texts = list(zip(*(_as_text(table.column(name)) for name in columns.text), strict=True))
+    texts = list(zip(*(_as_text(table.column(name)) for name in columns.sources), strict=True))
+    texts = [(join_fields(row),) for row in texts] if columns.fields else texts
     cells = table.column(columns.label) if columns.label else None
-    column = cells and LabelColumn(path, cells, table.column(columns.text[-1]), table.lines, notes)
+    column = cells and LabelColumn(path, cells, table.column(columns.sources[-1]), table.lines, notes)
     missing = (
         column.blank_missing() if column and not issubclass(TASKS.get(layout.task or "", object), TokenTask) else set()
     )
@@ -145,8 +164,11 @@ def _interpret(layout: Layout, reading: ReadOptions) -> Dataset:
         layout = replace(layout, task=_TAKE_CHANCES[exclusive].name)
     clues = Clues(texts, columns.text, cells, reading.hints)
     task = layout.task or next(kind.name for kind in reversed(TASKS.values()) if kind.claims(clues))
-    if len(columns.text) not in TASKS[task].text_counts:
-        wanted = "one text column" if len(columns.text) == 2 else "two text columns, the question or query first"
+    counts = TASKS[task].text_counts
+    if columns.fields and counts == (1,) and not layout.task:
+        return _interpret(replace(given, task=task), reading)
+    if len(columns.text) not in counts or (columns.fields and counts == (1,)):
+        wanted = "one text column" if counts == (1,) else "two text columns, the question or query first"
         raise InputError(f"{path}: {task} takes {wanted}, not {first_few(columns.text)}. Choose with --text or --task.")
     group = columns.group or (columns.text[0] if TASKS[task].scored_by_group else None)
     groups = table.column(group) if group else None
@@ -195,7 +217,7 @@ def _spill_notes(table: Table, columns: Columns, path: Path) -> list[str]:
     if not table.spilled_lines:
         return []
     rows = f"{counted(len(table.spilled_lines), 'row')} ({on_lines(table.spilled_lines)})"
-    if table.names[-1] not in columns.text:
+    if table.names[-1] not in columns.sources:
         # If a text broke apart further left, every cell after it is in the wrong column.
         raise InputError(
             f"{path} has cells beyond its last named column in {rows}. "

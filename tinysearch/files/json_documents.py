@@ -150,7 +150,7 @@ def _from_classes(document: dict[str, Any], file: TextFile, request: Request) ->
     if is_even and len(lists) == 2 and not request.by_class:
         raise InputError(
             f"In {file.path}, {first_few(list(document))} could be two classes with their texts, or two columns. "
-            f"Give --task classification for classes, or --text {','.join(document)} for a pair."
+            f"Give --task classification for classes, or --text {','.join(document)} for columns."
         )
     rows = [{"text": text, "label": name} for name, texts in document.items() for text in texts]
     reading = _from_array(rows, file, request)

@@ -36,6 +36,7 @@ class DataConfig:
     test: Path | None
     unlabeled: Path | None
     text: tuple[str, ...] | None
+    pair: bool | None
     label: str | None
     encoding: str | None
     group: str | None
@@ -45,7 +46,9 @@ class DataConfig:
     seed: int
 
 
-def read_training_file(config: DataConfig, hints: tuple[str, ...], classes: Mapping[str, str]) -> Dataset:
+def read_training_file(
+    config: DataConfig, hints: tuple[str, ...], classes: Mapping[str, str], *, joins: bool = True
+) -> Dataset:
     assert config.data
     task = config.task or (Classification.name if classes else None)
     reading = ReadOptions(
@@ -57,6 +60,8 @@ def read_training_file(config: DataConfig, hints: tuple[str, ...], classes: Mapp
         labelled=None,
         classes=list(classes),
         encoding=config.encoding,
+        pair=config.pair,
+        joins=joins,
     )
     dataset = read_rows(config.data, reading)
     if classes and not dataset.examples.chances and not TASKS[dataset.task].one_class_per_row:
@@ -149,7 +154,7 @@ def with_class_names(rows: Rows, classes: Mapping[str, str]) -> Rows:
     texts: list[tuple[str, ...]] = [(in_words(*each),) for each in classes.items()]
     train = rows.train
     if len(train.texts[0]) > 1:
-        raise InputError("--classes is for single texts, and these are pairs. Choose one column with --text.")
+        raise InputError("--classes is for single texts, and these are pairs. Give --no-pair, or one column as --text.")
     if train.labels is None:
         unlabeled = train.texts + rows.unlabeled
         return replace(rows, train=Examples(texts, list(classes)), unlabeled=unlabeled, requested=len(unlabeled))

@@ -25,4 +25,4 @@ def data(path: Path, settings: Settings) -> DataResult:
         warn(notes[-1])
     counts = Counter(TASKS[dataset.task].names_in(examples.labels or ()))
     labels = {name: counts[name] for name in label_names(counts)}
-    return DataResult(len(examples), dataset.task, columns.text, columns.label, labels, preview, notes)
+    return DataResult(len(examples), dataset.task, columns.sources, columns.label, labels, preview, notes)

@@ -60,4 +60,4 @@ def _tables(model: Model, texts: Input | None, settings: Settings) -> Iterator[t
             say(f"{settings.data.name}: text in {' and '.join(map(repr, piece.columns.text))}.")
         for note in piece.notes:
             warn(note)
-        yield table, piece.columns.text, piece.examples.texts
+        yield table, piece.columns.sources, piece.examples.texts

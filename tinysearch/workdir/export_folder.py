@@ -106,7 +106,12 @@ class Manifest:
 
     @property
     def FORMAT(self) -> int:
-        """A reader of format 1 would label the texts that are to be rejected, and leave out a sigmoid."""
+        """A reader of format 1 would label the texts that are to be rejected, and leave out a sigmoid.
+
+        One of format 2 would read only one of a document's fields.
+        """
+        if self.columns.fields:
+            return 3
         return 1 if self.goal.reject_below is None and not self.goal.sigmoid else 2
 
     def for_serving(self, folder: Path) -> Folder:
