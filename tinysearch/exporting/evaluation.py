@@ -74,7 +74,7 @@ def _check_labels(task: Task, labels: list[str]) -> None:
 
 def _evaluate_pairs(model: Model, path: Path, reading: ReadOptions, metric: str | None) -> EvalResult:
     """An embedder is scored on pairs: by how alike they are said to be, or else by finding each query's passage."""
-    pairs = read_rows(path, replace(reading, task=Regression.name, labelled=None)).examples
+    pairs = read_rows(path, replace(reading, task=Regression.name, labelled=None, joins=False)).examples
     pairs = pairs.take(index for index, row in enumerate(pairs.texts) if all(row))
     if not pairs or len(pairs.texts[0]) == 1:
         raise InputError(f"An embedder is scored on pairs, and {path} has none. Name their two columns with --text.")

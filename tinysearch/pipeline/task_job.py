@@ -20,7 +20,7 @@ from tinysearch.model.repository import public_name
 from tinysearch.model.sentence import is_embedder, read_embedder, saved_class
 from tinysearch.model.tokenizer import backend_of, load_tokenizer
 from tinysearch.problem.definition import announce, define_problem
-from tinysearch.problem.entailment import ZeroShot
+from tinysearch.problem.entailment import ZeroShot, is_nli_model
 from tinysearch.problem.few_labels import has_few_labels, with_text_to_teach
 from tinysearch.problem.loading import load_trained
 from tinysearch.problem.networks import OwnNetwork
@@ -55,7 +55,7 @@ _COUNTED_CHARACTERS = 1_000_000
 
 def prepare_task_job(config: JobConfig, workdir: Workdir | None = None, earlier: Supernet | None = None) -> TaskJob:
     """With no `workdir` it is plain fine-tuning of --model. Few labels are treated as in the `earlier` job."""
-    dataset, roles, classes = _read_and_assign(config, workdir, None if earlier else config.time)
+    dataset, roles, classes = _read_and_assign(config, workdir, earlier)
     kind, model, teacher = TASKS[dataset.task], roles.model, roles.teacher
     pretrained, own_tokenizer = load_start(model)
     pretrained = replace(pretrained, encoder=as_it_starts(pretrained.encoder, config.student))
@@ -126,21 +126,36 @@ def prepare_task_job(config: JobConfig, workdir: Workdir | None = None, earlier:
 
 
 def _read_and_assign(
-    config: JobConfig, workdir: Workdir | None, seconds: float | None
+    config: JobConfig, workdir: Workdir | None, earlier: Supernet | None
 ) -> tuple[Dataset, Roles, dict[str, str]]:
     if config.data.data is None:
         raise InputError("Training needs --data, as in --data train.csv.")
     model, teacher, classes = config.student.model, config.student.teacher, read_classes(config.data.classes)
     named = teacher or model
-    dataset = read_training_file(config.data, hints := trained_tasks(named) if named else (), classes)
+    hints = trained_tasks(named) if named else ()
+    # With --classes, an NLI model's second text is the class.
+    joins = not (named and hints and not classes and _reads_pairs(named))
+    dataset = read_training_file(config.data, hints, classes, joins=joins)
+    known = earlier.problem.columns.text if earlier else ()
+    if {*known} & {*dataset.columns.sources} and dataset.columns.text[: len(known)] != known:
+        say("This workdir was trained before text columns were joined, so the file is read again as it was then.")
+        dataset = read_training_file(config.data, hints, classes, joins=False)
     is_unlabelled = dataset.columns.label is None and not classes and dataset.task not in hints
     if is_unlabelled and (config.data.task is None or TASKS[dataset.task].has_labels):
         raise _nothing_to_learn(config, named)
     if named:
         return dataset, assign_roles(model, teacher, dataset, {} if dataset.examples.chances else classes), classes
     assert workdir
-    roles = choose_teacher(dataset, seconds, config.trainer.accelerator, workdir)
+    roles = choose_teacher(dataset, None if earlier else config.time, config.trainer.accelerator, workdir)
     return dataset, roles, classes
+
+
+def _reads_pairs(name: str) -> bool:
+    if export := task_export(name):
+        return len(export.manifest.columns.text) == 2
+    # sentence-transformers leaves one of these in the config of a cross-encoder that it saves.
+    marks = {"sbert_ce_default_activation_function", "sentence_transformers"} & vars(hub.load_config(name)).keys()
+    return bool(marks) or is_nli_model(name)
 
 
 def _unseen_split(roles: Roles, dataset: Dataset, config: DataConfig, classes: list[str], *, validates: bool) -> Rows:

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any
 
 from pydantic import Field
 
@@ -125,7 +125,10 @@ class Problem:
     # Whether the test rows are those of --test, which the user vouches for.
     is_test_given: bool = False
 
-    FORMAT: ClassVar[int] = 2
+    @property
+    def FORMAT(self) -> int:
+        """A reader of format 2 would export a document's model without its fields."""
+        return 3 if self.columns.fields else 2
 
     @property
     def key_inputs(self) -> dict[str, Any]:
