@@ -171,6 +171,21 @@ def test_a_classifier_reads_windows_keeps_to_its_cutoff_and_rejects(browser, exp
 
 
 @pytest.mark.system
+def test_a_document_has_a_box_for_each_field(browser, tmp_path):
+    required(shutil.which("npm"), "Install Node.js and npm.")
+    rows = [(f"film {at}", text, label) for at, (text, label) in enumerate(make_rows(40, 0))]
+    data = write_csv(tmp_path / "rows.csv", rows, ["title", "body", "label"])
+    model = save_checkpoint(tmp_path / "model", "bert", randomise=True)
+    options = {"arch": "1-32-64-4-32", "steps": 1, "augment": False, "precision": "fp32"}
+    folder = tinysearch.run(model=model, data=data, out=tmp_path / "out", format="web", **options).path
+    with opened(browser, folder) as page:
+        given = [{"body": "so dull", "title": " a film "}, {"body": "great", "title": None}, ["a", "film"], "a film"]
+        assert_answers_as_python(page, folder, rows=given)
+        assert page.locator("#fields label").all_inner_texts() == ["title", "body"]
+        assert typed(page, "", "a great film") == typed(page, "a great film", "")
+
+
+@pytest.mark.system
 def test_the_page_reads_on_with_ngrams(browser, plain_bert, tmp_path):
     required(shutil.which("npm"), "Install Node.js and npm.")
     data, unseen = write_csv(tmp_path / "late.csv", late_rows(1100, 0)), late_rows(20, 1)

@@ -38,6 +38,9 @@ python -m {package}.server --port 8080{device}
 def model_card(manifest: Manifest, formats: Collection[str] = ()) -> str:
     is_pair = len(manifest.columns.text) == 2
     spec, example = manifest.goal, '("the first text", "the second text")' if is_pair else '"your text here"'
+    fields = manifest.columns.fields
+    # A column's name is the user's, and must not close the fence around the snippet.
+    example = json.dumps(dict.fromkeys(fields, "...")).replace("`", r"\u0060") if fields else example
     task = None if spec.is_general else task_for(spec)
     # Python has no provider for WebAssembly.
     device = "" if manifest.serving.device in CPU_PROVIDERS else manifest.serving.device
@@ -63,6 +66,8 @@ def model_card(manifest: Manifest, formats: Collection[str] = ()) -> str:
         **({} if (error := manifest.calibration_error) is None else {"Calibration error": f"{error:.3f}"}),
         "Input": f"{'A pair of texts' if is_pair else 'One text'}, {reading} {manifest.max_length} tokens",
     }
+    if fields:
+        facts["Fields"] = f"{', '.join(map(_as_code, fields))}, joined by line breaks. Any one is enough."
     facts |= {"Labels": f"{len(spec.classes)}, listed in `config.json`"} if spec.classes else {}
     facts |= {f"Test {name.replace('_', ' ')}": f"{rate:.2%}" for name, rate in manifest.rates.items()}
     facts |= {f"{role.title()} prefix": _as_code(json.dumps(prefix)) for role, prefix in spec.prefixes.items()}

@@ -16,6 +16,20 @@ const here = (name) => new URL(name, import.meta.url);
 const rowsOf = (data, width) =>
   Array.from({ length: data.length / width }, (_, at) => data.slice(at * width, (at + 1) * width));
 
+/** A document's fields as one text, as in Python's `join_fields`. They come by name, or all in order. */
+function joined(given, names) {
+  if (typeof given === "string" || given?.length === 1) return given;
+  const values = Array.isArray(given) ? given : names.map((name) => given?.[name]);
+  const present = values.filter((value) => value !== undefined && value !== null);
+  if (values.length !== names.length || !present.length || present.some((value) => typeof value !== "string")) {
+    throw new Error(`This model reads a document. Give text in at least one of ${names.join(", ")}, or the whole text.`);
+  }
+  return present
+    .map((value) => value.trim())
+    .filter(Boolean)
+    .join("\n");
+}
+
 async function fetched(name) {
   // A file that the browser kept may be of an earlier export.
   const response = await fetch(here(name), { cache: "no-cache" });
@@ -76,7 +90,7 @@ class Model {
     this.#unknown = classes.unassigned;
   }
 
-  /** The answer for a text, or for a pair as an array. An embedder with prefixes reads it as a query or a passage. */
+  /** The answer for a text, a pair as an array, or a document's fields. An embedder reads a query or a passage. */
   async predict(texts, options) {
     return (await this.read(texts, options)).answer;
   }
@@ -84,7 +98,8 @@ class Model {
   /** The answer, with its tokens and windows counted, its times in milliseconds, and any warnings about this text. */
   read(texts, { role = "query" } = {}) {
     // A session runs one batch at a time.
-    const reading = this.#queue.then(() => this.#read([texts].flat(), role));
+    const { fields } = this.manifest.columns;
+    const reading = this.#queue.then(() => this.#read([fields.length ? joined(texts, fields) : texts].flat(), role));
     this.#queue = reading.catch(() => {});
     return reading;
   }

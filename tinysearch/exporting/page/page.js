@@ -14,6 +14,7 @@ function warn(warnings) {
 
 function fieldNames({ goal, columns }) {
   if (goal.task === "embedding") return ["Text", "A text to compare it with, if you like"];
+  if (columns.fields.length) return columns.fields.map((name) => (/^\d+$/.test(name) ? `Column ${name}` : name));
   if (columns.text.length === 1) return ["Text"];
   if (goal.task === "qa") return ["Question", "Context"];
   return columns.text.every((name) => /^\d+$/.test(name)) ? ["First text", "Second text"] : columns.text;
