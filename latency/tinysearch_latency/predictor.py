@@ -24,10 +24,11 @@ class Predictor:
     timed: dict[frozenset[tuple[str, float]], float]
 
     @classmethod
-    def fit(cls, timings: Timings, *, spread: bool = False) -> "Predictor":
+    def fit(cls, timings: Timings, *, spread: bool = False, trust: Sequence[float] = ()) -> "Predictor":
         """Minimise the relative error, since budgets span orders of magnitude.
 
-        With `spread`, a ridge penalty shares the time among terms that the timings cannot tell apart.
+        With `spread`, a ridge penalty shares the time among terms that the timings cannot tell apart. Timings count
+        by their `trust`, or else alike.
         """
         # Imported here: scikit-learn takes a second to load, and serving never needs it.
         import numpy as np
@@ -38,10 +39,12 @@ class Predictor:
         scales = per_ms.max(axis=0)
         penalty = np.sqrt(_SPREAD) * np.eye(len(names) if spread else 0, len(names))
         features, wanted = np.vstack([per_ms / scales, penalty]), np.repeat([1.0, 0.0], [len(timings), len(penalty)])
-        model = LinearRegression(positive=True, fit_intercept=False).fit(features, wanted)
+        given = np.array(trust or [1.0] * len(timings))
+        weights = np.concatenate([given / given.mean(), np.ones(len(penalty))])
+        model = LinearRegression(positive=True, fit_intercept=False).fit(features, wanted, sample_weight=weights)
         for _ in range(_REWEIGHTINGS):
-            trust = _USUAL_ERROR / np.maximum(np.abs(model.predict(features) - 1), _USUAL_ERROR)
-            model.fit(features, wanted, sample_weight=np.where(wanted, trust, 1.0))
+            agreement = _USUAL_ERROR / np.maximum(np.abs(model.predict(features) - 1), _USUAL_ERROR)
+            model.fit(features, wanted, sample_weight=weights * np.where(wanted, agreement, 1.0))
         prices = dict(zip(names, (model.coef_ / scales).tolist(), strict=True))
         return cls(prices, {terms_key(terms): ms for terms, ms in timings})
 
@@ -76,12 +79,13 @@ class FitErrors:
         return cls(len(errors), sum(errors) / len(errors), max(errors), close / len(errors), max(overrun, 0.0))
 
 
-def cross_validate(timings: Timings, *, spread: bool = False) -> FitErrors:
+def cross_validate(timings: Timings, *, spread: bool = False, trust: Sequence[float] = ()) -> FitErrors:
     """Predict each probe from a fit that left it out."""
     predicted, timed = [], []
     for fold in range(min(_FOLDS, len(timings))):
         others = [timing for index, timing in enumerate(timings) if index % _FOLDS != fold]
-        predictor = Predictor.fit(others, spread=spread)
+        trusted = [each for index, each in enumerate(trust) if index % _FOLDS != fold]
+        predictor = Predictor.fit(others, spread=spread, trust=trusted)
         predicted += [predictor.predict(terms) for terms, _ in timings[fold::_FOLDS]]
         timed += [ms for _, ms in timings[fold::_FOLDS]]
     return FitErrors.between(predicted, timed)

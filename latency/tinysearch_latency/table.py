@@ -11,6 +11,8 @@ from tinysearch_latency.values import DeviceInfo, Serving
 # Amounts of work, named `kind/term`.
 Terms: TypeAlias = dict[str, float]
 
+# A probe counts half if the reference ran this much slower than when the machine is calm.
+_HALF_TRUSTED = 0.03
 _MOST_REFERENCES = 500
 
 
@@ -100,6 +102,15 @@ class LookupTable:
         usual = self.usual_reference_ms
         chosen = [entry for entry in self.entries if entry.precision == precision]
         return [(entry.terms, entry.ms * usual / entry.reference_ms) for entry in chosen]
+
+    def trust(self, precision: str) -> list[float]:
+        """Say how much each of `timings` counts in a fit, from 1 where the machine was calm to nearly 0.
+
+        A busy neighbour slows a probe more or less than it slows the reference, so that cannot make up for it.
+        """
+        references = [entry.reference_ms for entry in self.entries if entry.precision == precision]
+        calm_ms = sorted(references)[len(references) // 4] if references else 0.0
+        return [1 / (1 + (max(ms / calm_ms - 1, 0) / _HALF_TRUSTED) ** 2) for ms in references]
 
     def unpriced_kinds(self, precision: str, terms: Terms) -> set[str]:
         """The kinds of block in `terms` that no probe of this precision holds."""

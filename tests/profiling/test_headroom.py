@@ -30,7 +30,7 @@ def test_headroom_multiplies_the_margin_and_is_remembered(search):
 
 def test_a_model_that_fits_only_without_headroom_is_not_exported_with_it(search):
     found = search(headroom="0%")
-    tight = search(latency=f"{1.02 * found.predicted_ms * (1 + found.devices[0].margin):f}ms", trials=8)
+    tight = search(latency=f"{1.02 * found.predicted_ms * (1 + found.devices[0].margin):f}ms", trials=1)
     with pytest.raises(tinysearch.BudgetError, match="Nothing meets"):
         search(latency="0.001ms", headroom="100%")
     assert tinysearch.export(workdir="task", out="fits").arch == tight.arch

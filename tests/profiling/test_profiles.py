@@ -81,6 +81,18 @@ def test_one_profile_prices_every_length_that_it_has_reached():
     assert surveyed(1024, 12).prices(spec, shape, "fp32")
 
 
+def test_probes_from_a_slow_spell_hardly_move_the_prices():
+    """A neighbour slows the reference by a fifth, and the probes by much more."""
+    calm, shape = surveyed(128, 64), Architecture.uniform(4, 384, 768, 6, 192)
+    entries = [
+        replace(each, ms=1.6 * each.ms, reference_ms=1.2) if at % 5 < 3 else each
+        for at, each in enumerate(calm.table.entries)
+    ]
+    disturbed = Profile(calm.path, replace(calm.table, entries=tuple(entries)))
+    wanted = calm.predict(ModelSpec(), shape, "fp32")
+    assert disturbed.predict(ModelSpec(), shape, "fp32") == pytest.approx(wanted, rel=0.05)
+
+
 def test_a_brief_survey_keeps_most_probes_at_its_own_length():
     lengths = Counter(each.terms[TOKENS] for each in surveyed(20, 12).table.entries)
     assert lengths == {20: 8, 8: 1, 32: 1, 128: 1, 512: 1}

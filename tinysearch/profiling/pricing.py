@@ -74,14 +74,18 @@ class Profile:
 
     def predictor(self, precision: Precision, evolved: bool = False) -> Predictor:
         if (precision, evolved) not in self._predictors:
-            timings = self.probes(evolved).timings(precision)
-            self._predictors[precision, evolved] = Predictor.fit(timings, spread=self.table.covers_lengths)
+            probes = self.probes(evolved)
+            self._predictors[precision, evolved] = Predictor.fit(
+                probes.timings(precision), spread=probes.covers_lengths, trust=probes.trust(precision)
+            )
         return self._predictors[precision, evolved]
 
     def errors(self, precision: Precision, evolved: bool = False) -> FitErrors:
         if (precision, evolved) not in self._errors:
-            timings = self.probes(evolved).timings(precision)
-            self._errors[precision, evolved] = cross_validate(timings, spread=self.table.covers_lengths)
+            probes = self.probes(evolved)
+            self._errors[precision, evolved] = cross_validate(
+                probes.timings(precision), spread=probes.covers_lengths, trust=probes.trust(precision)
+            )
         return self._errors[precision, evolved]
 
     def steps(self, precision: Precision) -> tuple[str, ...]:
