@@ -72,7 +72,7 @@ def test_the_page_chooses_the_same_tags(scheme, tmp_path):
         logits, gaps = rng.normal(size=(count, len(task.spec.classes))), rng.integers(1, 3, count)
         starts = gaps.cumsum()
         rows.append([logits.tolist(), [False, *(gaps[1:] == 1).tolist()]])
-        wanted.append(task._read(np.column_stack([starts, starts + 1]), lines_of(logits, starts))[0])
+        wanted.append(task._read(np.column_stack([starts, starts + 1]), lines_of(logits, starts)))
     code = f"""import {{ validTags }} from "./answers.js";
 const [goal, rows] = {json.dumps([asdict(task.spec), rows])};
 console.log(JSON.stringify(rows.map((row) => validTags(goal, ...row).map((tag) => goal.classes[tag]))));"""

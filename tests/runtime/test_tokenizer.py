@@ -77,3 +77,13 @@ def test_windows_hold_every_token_at_its_place(kind):
     }
     assert [each[1:] for each in sorted(seen)] == wanted
     assert set(encoded.windows.lengths) == {20}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_plain_text_has_the_librarys_offsets(kind):
+    tokenizer, rng = with_specials(trained(kind)), random.Random(0)
+    pieces = [*KNOWN, *(each.upper() for each in KNOWN), *"  .,'#-_~7\t\0", "##", "zq" * 60, "[SEP]"]
+    for text in ("".join(rng.choices([each for each in pieces if each.isascii()], k=8)) for _ in range(300)):
+        (((ids,), offsets),) = SplitterV0(tokenizer).uncut([(text,)], with_offsets=True)
+        wanted = tokenizer.encode(text, add_special_tokens=False)
+        assert (ids, offsets) == (wanted.ids, wanted.offsets)

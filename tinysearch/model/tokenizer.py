@@ -43,7 +43,7 @@ def load_tokenizer(name: str) -> Any:
 
 def backend_of(tokenizer: Any) -> Tokenizer:
     """A copy that cuts the same end off a long text. `cutting_at` then says where."""
-    copy = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
+    copy = cutting_at(tokenizer.backend_tokenizer, None)
     copy.enable_truncation(2**31, direction=tokenizer.truncation_side)
     return copy
 

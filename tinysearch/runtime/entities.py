@@ -10,7 +10,7 @@ import numpy as np
 from .arrays import Floats, Indices, Outputs, Texts, softmax
 from .decoders import Decoder
 from .predictions import Span, Spans
-from .words import UNSPACED, covering, raw_words
+from .words import UNSPACED, covering, words_and_tokens
 
 _PREFIXED = re.compile(r"([BIESLU])[-_](.+)")
 
@@ -20,9 +20,11 @@ class EntityDecoder(Decoder):
 
     def decode(self, texts: Texts, outputs: Outputs) -> list[Spans]:
         def spans(text: str, lines: Floats) -> Iterator[Span]:
-            words = raw_words(text, lines[1:])
-            tags, chances = self._read(words, lines)
-            edges, scores = words.tolist(), chances.tolist()
+            edges, firsts = words_and_tokens(text, lines[1:])
+            if not (edges and len(lines) > 1):
+                return
+            chosen = self._choose(logits := lines[1:, 2:].take(firsts, 0), edges)
+            tags = [self.spec.classes[index] for index in chosen]
             found: list[tuple[str, int, int]] = []
             for kind, first, last in entities(tags):
                 # The pieces of a word such as "U.S." repeat its tag, even one that ends an entity.
@@ -32,21 +34,26 @@ class EntityDecoder(Decoder):
                 if is_piece and found and tags[first - 1] == tags[first] and _parts(tags[first])[0] != "B":
                     first = found.pop()[1]
                 found.append((kind, first, last))
+            scores = [row.item(at) for row, at in zip(softmax(logits), chosen, strict=True)] if found else []
             for kind, first, last in found:
                 start, end, own = edges[first][0], edges[last][1], scores[first : last + 1]
                 yield Span(kind, sum(own) / len(own), start, end, text[start:end])
 
         return [Spans(tuple(spans(row[0], lines))) for row, lines in zip(texts, outputs, strict=True)]
 
-    def _read(self, words: Indices, lines: Floats) -> tuple[list[str], Floats]:
-        """Give each word's tag in the likeliest valid sequence, and the tag's probability."""
+    def _read(self, words: Indices, lines: Floats) -> list[str]:
+        """Give each of these words its tag."""
         if len(lines) == 1:
-            return ["O"] * len(words), np.ones(len(words), np.float32)
-        logits = lines[1:].take(covering(lines[1:], words[:, 0]), 0)[:, 2:]
-        chosen, outside = logits.argmax(-1).tolist(), len(self.spec.classes)
-        if not self._forbidden.isdisjoint(pairwise([outside, *chosen, outside])):
-            chosen = self._viterbi(logits, (words[:-1, 1] == words[1:, 0]).tolist())
-        return [self.spec.classes[index] for index in chosen], softmax(logits)[np.arange(len(chosen)), chosen]
+            return ["O"] * len(words)
+        logits = lines[1:, 2:].take(covering(lines[1:], words[:, 0]), 0)
+        return [self.spec.classes[index] for index in self._choose(logits, words.tolist())]
+
+    def _choose(self, logits: Floats, words: Sequence[Sequence[int]]) -> list[int]:
+        """Give each word's class in the likeliest valid sequence."""
+        chosen: list[int] = logits.argmax(-1).tolist()
+        if self._forbidden.isdisjoint(pairwise([outside := len(self.spec.classes), *chosen, outside])):
+            return chosen
+        return self._viterbi(logits, [before[1] == after[0] for before, after in pairwise(words)])
 
     @cached_property
     def _forbidden(self) -> set[tuple[int, int]]:

@@ -179,12 +179,10 @@ class SplitterV0(Splitter):
     """Before 1.0 the limit is part of a tokenizer, so this works with a twin that shares its parts and has none."""
 
     def __init__(self, tokenizer: Tokenizer, *, counts_cut: bool = True) -> None:
-        cut, self.counts_cut, twin = tokenizer.truncation, counts_cut, Tokenizer(tokenizer.model)
+        cut, self.counts_cut, twin = tokenizer.truncation, counts_cut, twin_of(tokenizer)
         self.limit, self.cut_end = (cut["max_length"], cut["direction"]) if cut else (None, "right")
-        for name in ("normalizer", "pre_tokenizer", "post_processor", "encode_special_tokens"):
-            if (step := getattr(tokenizer, name)) is not None:
-                setattr(twin, name, step)
-        twin.add_tokens(added := [token for _, token in sorted(tokenizer.get_added_tokens_decoder().items())])
+        twin.encode_special_tokens = tokenizer.encode_special_tokens
+        added = twin.get_added_tokens_decoder().values()
         self._tokenizer, self._model = twin, twin.model
         steps = [type(each).__name__ for each in (twin.normalizer, twin.pre_tokenizer, twin.model)]
         self._is_bert = (
@@ -225,7 +223,25 @@ class SplitterV0(Splitter):
         return self._tokenizer.encode(row[0], row[1] if row[1:] else None)
 
     def _placed(self, texts: list[str]) -> Iterator[tuple[Ids, Offsets]]:
+        if self._is_bert and not _is_worth_sharing(texts) and all(map(self._is_plain, texts)):
+            return map(self._bert_placed, texts)
         return ((each.ids, each.offsets) for each in self._tokenizer.encode_batch(texts, add_special_tokens=False))
+
+    def _is_plain(self, text: str) -> bool:
+        return text.isascii() and text.isprintable() and not self._added.search(text)
+
+    def _bert_placed(self, text: str) -> tuple[Ids, Offsets]:
+        """As `_bert_ids`, for a text in which normalising moves no character."""
+        ids, offsets, find = list[int](), list[tuple[int, int]](), self._model.token_to_id
+        for word in _BERT_WORD.finditer(text.lower() if self._lowers else text):
+            if len(word[0]) <= _REACH and (found := find(word[0])) is not None:
+                ids.append(found)
+                offsets.append(word.span())
+                continue
+            for token in self._model.tokenize(word[0]):
+                ids.append(token.id)
+                offsets.append((word.start() + token.offsets[0], word.start() + token.offsets[1]))
+        return ids, offsets
 
 
 class SplitterV1(Splitter):
@@ -252,16 +268,22 @@ def _is_worth_sharing(texts: list[str]) -> bool:
 def splitter_of(text: str, limit: int) -> Splitter:
     """Make a splitter from the text of a `tokenizer.json`."""
     tokenizer = Tokenizer.from_str(text)
-    return SplitterV1(tokenizer, limit) if hasattr(tokenizer, "compile") else SplitterV0(_cut_at(tokenizer, limit))
+    return SplitterV1(tokenizer, limit) if hasattr(tokenizer, "compile") else SplitterV0(cutting_at(tokenizer, limit))
 
 
 def cutting_at(tokenizer: Tokenizer, max_length: int | None) -> Tokenizer:
     """A copy that cuts text at `max_length` tokens, if that is given, from the same end. It never pads."""
-    return _cut_at(Tokenizer.from_str(tokenizer.to_str()), max_length)
+    twin, end = twin_of(tokenizer), tokenizer.truncation["direction"] if tokenizer.truncation else "right"
+    if max_length:
+        twin.enable_truncation(max_length, direction=end)
+    return twin
 
 
-def _cut_at(tokenizer: Tokenizer, max_length: int | None) -> Tokenizer:
-    tokenizer.no_padding()
-    end = tokenizer.truncation["direction"] if tokenizer.truncation else "right"
-    tokenizer.enable_truncation(max_length, direction=end) if max_length else tokenizer.no_truncation()
-    return tokenizer
+def twin_of(tokenizer: Tokenizer) -> Tokenizer:
+    """A tokenizer that neither cuts nor pads. It shares this one's parts, since a large one takes a second to copy."""
+    twin = Tokenizer(tokenizer.model)
+    for name in ("normalizer", "pre_tokenizer", "post_processor", "decoder"):
+        if (step := getattr(tokenizer, name)) is not None:
+            setattr(twin, name, step)
+    twin.add_tokens([token for _, token in sorted(tokenizer.get_added_tokens_decoder().items())])
+    return twin

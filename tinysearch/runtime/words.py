@@ -2,8 +2,8 @@
 
 import re
 import unicodedata
+from bisect import bisect_right
 from functools import cache
-from itertools import chain
 
 import numpy as np
 
@@ -22,19 +22,26 @@ def covering(spans: Floats | Indices, places: Floats | Indices) -> Indices:
 
 def given_words(text: str) -> Indices:
     """Labelled text is its words joined by spaces."""
-    return _spans(re.compile(r"\S+"), text)
+    return np.array([each.span() for each in re.finditer(r"\S+", text)], np.int64).reshape(-1, 2)
 
 
 def raw_words(text: str, tokens: Floats) -> Indices:
     """Split at punctuation too, and between the letters of scripts without spaces, but never within one token."""
-    words = _spans(_ASCII_WORD if text.isascii() else _raw_word(), text)
-    if not (len(tokens) and len(words)):
-        return words
-    token = tokens.take(covering(tokens, words[1:, 0]), 0)
-    goes_on = (token[:, 0] < words[:-1, 1]) & (words[1:, 0] < token[:, 1])
-    if not goes_on.any():
-        return words
-    return np.column_stack([words[np.append(True, ~goes_on), 0], words[np.append(~goes_on, True), 1]])
+    return np.array(words_and_tokens(text, tokens)[0], np.int64).reshape(-1, 2)
+
+
+def words_and_tokens(text: str, tokens: Floats) -> tuple[list[tuple[int, int]], list[int]]:
+    """Give the `raw_words`, and the token that covers the start of each. On a sentence, numpy would be slower."""
+    spans, words, firsts = tokens[:, :2].tolist(), list[tuple[int, int]](), list[int]()
+    ends = [end for _, end in spans[:-1]]
+    for start, end in map(re.Match.span, (_ASCII_WORD if text.isascii() else _raw_word()).finditer(text)):
+        first = bisect_right(ends, start)
+        if spans and words and spans[first][0] < words[-1][1] and start < spans[first][1]:
+            words[-1] = words[-1][0], end
+        else:
+            words.append((start, end))
+            firsts.append(first)
+    return words, firsts
 
 
 @cache
@@ -42,7 +49,3 @@ def _raw_word() -> re.Pattern[str]:
     """A combining mark or a joiner belongs to the letter before it, and `re` has no class for those."""
     marks = "".join(each for each in map(chr, range(0x300, 0x1F000)) if unicodedata.category(each)[0] == "M")
     return re.compile(f"[^\\W{_UNSPACED}](?:[^\\W{_UNSPACED}]|[{marks}\u200c\u200d])*|\\S[{marks}]*")
-
-
-def _spans(pattern: re.Pattern[str], text: str) -> Indices:
-    return np.fromiter(chain.from_iterable(map(re.Match.span, pattern.finditer(text))), np.int64).reshape(-1, 2)

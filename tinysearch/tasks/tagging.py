@@ -124,7 +124,7 @@ class Tagging(EntityDecoder, TokenTask):
 
     def imitating(self, texts: Texts, outputs: Outputs) -> Targets:
         each = ((raw_words(row[0], lines[1:]), lines) for row, lines in zip(texts, outputs, strict=True))
-        return ragged(Tagged(words, self._read(words, lines)[0]) for words, lines in each)
+        return ragged(Tagged(words, self._read(words, lines)) for words, lines in each)
 
     def align(
         self, spans: Indices, target: object, taught: Floats | None, temperature: float
@@ -148,7 +148,7 @@ class Tagging(EntityDecoder, TokenTask):
         return named([target.tags for target in targets]), named(self._tags(outputs, targets))
 
     def _tags(self, outputs: Outputs, targets: Targets) -> list[list[str]]:
-        return [self._read(target.words, lines)[0] for target, lines in zip(targets, outputs, strict=True)]
+        return [self._read(target.words, lines) for target, lines in zip(targets, outputs, strict=True)]
 
     @property
     def kinds(self) -> Collection[str]:
