@@ -10,11 +10,13 @@ from tokenizers import Tokenizer
 from torch import Tensor
 
 from tinysearch.architectures import Head, ModelSpec
+from tinysearch.graph.builder import build_graph
+from tinysearch.graph.dialect import SAFE_DIALECT, Dialect
 from tinysearch.model.encoder import Encoder
 from tinysearch.model.forward import Forward
 from tinysearch.model.libraries import logits_of
 from tinysearch.runtime.batches import group_by_length
-from tinysearch.runtime.session import Progress
+from tinysearch.runtime.session import Progress, Runner, saturates
 from tinysearch.tasks import Fit, Floats, Outputs, Texts
 from tinysearch.tokenization import Batch, Tokens, in_row_order, tokenize
 from tinysearch.training.accelerator import Accelerator
@@ -36,6 +38,12 @@ class OwnNetwork:
     def run_all(self, tokens: Tokens, batch_size: int, progress: Progress | None = None) -> Outputs:
         """In torch, a row's outputs do not depend on its batch."""
         return self.run_by_length(tokens)
+
+    def in_int8(self) -> Runner:
+        """Give it as a graph for this CPU, with as many bits as that multiplies at full speed."""
+        encoder, bits = self.encoder, SAFE_DIALECT.weight_bits if saturates() else 8
+        graph = build_graph(encoder.spec, encoder.architecture, encoder.arrays(), "int8", Dialect(weight_bits=bits))
+        return Runner(graph.model, weight_bits=bits)
 
     def fitted(self, fit: Fit) -> Self:
         encoder = self.encoder.keeping_outputs(fit.kept) if fit.kept else self.encoder

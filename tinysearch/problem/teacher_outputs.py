@@ -10,7 +10,9 @@ from tokenizers import Tokenizer
 from tinysearch.architectures import Head
 from tinysearch.config.clock import CHECKPOINT_SECONDS, Allowance
 from tinysearch.problem.records import Rows
+from tinysearch.problem.rows import part_read
 from tinysearch.problem.teachers import Teacher, answer_in_time
+from tinysearch.runtime.batches import leading
 from tinysearch.tasks import Detector, Indices, Outputs, Targets, Task, TaskSpec, Texts, ragged, task_for
 from tinysearch.tokenization import encode
 from tinysearch.training.accelerator import Accelerator
@@ -23,6 +25,8 @@ SPLITS = ("valid", "test", "train")
 # Where labels are few: for each labelled row, the outputs of a teacher that was fitted without it.
 FOLDS = "folds"
 _MOST_REPEATS = 5
+# A CPU trains on less text than this for each second of a job, so tokenising more would only take the training's time.
+_CHARACTERS_A_SECOND, _FEWEST_CHARACTERS = 50_000, 4_000_000
 
 
 @dataclass
@@ -120,9 +124,16 @@ class TeacherOutputs:
     def trainer(
         self, tokenizer: Tokenizer, rows_taught: int, accelerator: Accelerator, config: TrainerConfig
     ) -> TaskTrainer:
-        """It learns from the first `rows_taught` rows that the teacher answers, and from every labelled one."""
+        """It learns from the first `rows_taught` rows that the teacher answers, and the labelled ones within reach."""
         order, labels = np.array(self.rows.teaching_order()), len(self.rows.train.labels or ())
         used = order[(np.arange(len(order)) < rows_taught) | (order < labels)]
+        if config.time and accelerator.device.type == "cpu":
+            texts, part = (
+                self.rows.train.texts + self.rows.unlabeled,
+                part_read(tokenizer, in_windows=self.task_spec.windows),
+            )
+            sizes = np.array([sum(len(text[part]) for text in texts[row]) for row in used])
+            used = used[leading(sizes, int(max(_CHARACTERS_A_SECOND * config.time, _FEWEST_CHARACTERS)), rows_taught)]
         labelled = self.learnt_rows(tokenizer, used, self.outputs["train"][:rows_taught])
         # Real rows teach more than altered ones, so they repeat until they make up about half.
         real = np.flatnonzero(used < len(self.rows.real_texts))

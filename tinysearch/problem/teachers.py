@@ -10,14 +10,11 @@ from tokenizers import Tokenizer
 
 from tinysearch.config.clock import Allowance
 from tinysearch.errors import InputError
-from tinysearch.graph.builder import build_graph
-from tinysearch.graph.dialect import SAFE_DIALECT
 from tinysearch.model import hub
 from tinysearch.problem.networks import Network, OwnNetwork, TextNetwork, TransformersNetwork, run_cut
 from tinysearch.problem.records import Shape, TeacherRecord
 from tinysearch.progress import Progress
 from tinysearch.runtime.batches import leading
-from tinysearch.runtime.session import Runner
 from tinysearch.runtime.tokenizer import SplitterV0
 from tinysearch.runtime.windows import encode
 from tinysearch.tasks import Fit, Outputs, Task, Texts
@@ -26,7 +23,7 @@ from tinysearch.tasks import Fit, Outputs, Task, Texts
 _FIRST_CHUNK_ROWS = 32
 _MOST_CHUNK_ROWS, _MOST_CHUNK_CHARACTERS = 2048, 60_000
 # An int8 teacher stands in if its outputs shift by less than this. For classes, that is in probability.
-_MOST_INT8_SHIFT = 0.02
+_MOST_INT8_SHIFT = 0.05
 
 
 @dataclass(frozen=True)
@@ -50,14 +47,12 @@ class Teacher:
     def _splitter(self) -> SplitterV0:
         return SplitterV0(self.tokenizer, counts_cut=False)
 
-    def quickened(self, texts: Texts, exact: Outputs, most_shift: float = _MOST_INT8_SHIFT) -> "Teacher":
+    def quickened(self, texts: Texts, exact: Outputs) -> "Teacher":
         """On a CPU, the teacher as an int8 graph, if that gives nearly its `exact` answers for these texts."""
         if not isinstance(self.network, OwnNetwork) or self.network.accelerator.device.type != "cpu":
             return self
-        encoder = self.network.encoder
-        graph = build_graph(encoder.spec, encoder.architecture, encoder.arrays(), "int8")
-        quick = replace(self, network=Runner(graph.model, weight_bits=SAFE_DIALECT.weight_bits))
-        return quick if self.task.shift(quick.answer(texts), exact) < most_shift else self
+        quick = replace(self, network=self.network.in_int8())
+        return quick if self.task.shift(quick.answer(texts), exact) < _MOST_INT8_SHIFT else self
 
 
 @dataclass(frozen=True)

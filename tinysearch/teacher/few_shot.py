@@ -1,7 +1,6 @@
 """A teacher from few labels, or from class names: a head on frozen vectors, fine-tuned if that validates better."""
 
 import itertools
-import time
 
 import numpy as np
 import torch
@@ -9,23 +8,21 @@ import torch
 from tinysearch.config.clock import Allowance
 from tinysearch.dataset.splits import deal_folds
 from tinysearch.model.encoder import Encoder
-from tinysearch.problem.networks import OwnNetwork
 from tinysearch.problem.teacher_outputs import FOLDS, TeacherOutputs
-from tinysearch.problem.teachers import Teacher, answer_in_time
 from tinysearch.progress import say
-from tinysearch.tasks import Floats, TaskSpec
-from tinysearch.tasks.regression import Regression
+from tinysearch.tasks import Floats
 from tinysearch.teacher.cross_validation import FOLD_COUNT, FewLabels, Solved
 from tinysearch.teacher.linear_head import LinearHead
-from tinysearch.teacher.probe import READING_SHARE, with_identity_head
+from tinysearch.teacher.probe import READING_SHARE, frozen_vectors
 from tinysearch.teacher.untaught import Untaught
+from tinysearch.tokenization import tokenize
 from tinysearch.training.history import Check, History
 from tinysearch.training.loop import usual_rate
 from tinysearch.training.task_trainer import TaskTrainer
 from tinysearch.workdir import Unfinished
 
 _TRIAL_SHARE = 0.7
-_MOST_VECTORS, _MANY_ROWS, _COMPARED_ROWS = 15_000, 2000, 64
+_MOST_VECTORS = 15_000
 # Fine-tuning is tried only with time for this many frozen passes over the rows that helped: about three epochs.
 _FEWEST_PASSES = 12
 _EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 5, 60, 400
@@ -36,8 +33,9 @@ _HEAD_KEPT, _RATE_FACTOR = 0.3, 0.5
 def teach_from_few(model: Untaught, outputs: TeacherOutputs, allowance: Allowance, unfinished: Unfinished) -> History:
     """Fit the model in place. If it stays frozen, `outputs` gains its answers for the rows that it has read."""
     labelled = outputs.learnt_rows(model.tokenizer, np.arange(len(model.rows.train)), outputs.outputs["train"][:0])
-    started, vectors = time.monotonic(), _read_vectors(model, allowance.share(READING_SHARE))
-    row_seconds = (time.monotonic() - started) / len(vectors)
+    tokens = tokenize(model.tokenizer, model.rows.real_texts[: len(labelled) + _MOST_VECTORS])
+    reading = allowance.share(READING_SHARE)
+    vectors, row_seconds = frozen_vectors(model.encoder, model.accelerator, tokens, len(labelled), reading)
     folds = deal_folds(model.rows.train, FOLD_COUNT, by_class=labelled.task.one_class_per_row)
     few = FewLabels(labelled, torch.from_numpy(vectors), LinearHead.of(model.encoder), folds)
     if folds.max() < FOLD_COUNT - 1:
@@ -60,18 +58,6 @@ def teach_from_few(model: Untaught, outputs: TeacherOutputs, allowance: Allowanc
     if not labelled.task.spec.windows:
         outputs.outputs["train"] = head(few.vectors[read]).numpy()
     return history
-
-
-def _read_vectors(model: Untaught, allowance: Allowance) -> Floats:
-    """Of every labelled row, and of the unlabelled ones that there is time for."""
-    texts, count = model.rows.real_texts[: len(model.rows.train) + _MOST_VECTORS], len(model.rows.train)
-    # Vectors are so many numbers, as a regressor's outputs are.
-    numbers = Regression(TaskSpec(Regression.name, ""))
-    reader = Teacher(OwnNetwork(with_identity_head(model.encoder), model.accelerator), model.tokenizer, numbers)
-    if len(texts) > _MANY_ROWS:
-        reader = reader.quickened(texts[:_COMPARED_ROWS], reader.answer(texts[:_COMPARED_ROWS]), most_shift=0.05)
-    parts = [*answer_in_time("Reading the labelled rows", reader, texts[:count], 0, Allowance())]
-    return np.concatenate([*parts, *answer_in_time("Reading the unlabelled rows", reader, texts, count, allowance)])
 
 
 def _fine_tuned(

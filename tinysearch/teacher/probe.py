@@ -1,5 +1,7 @@
 """A new head that is solved on the frozen model's vectors, for fine-tuning to start from."""
 
+import math
+import time
 from dataclasses import replace
 from functools import partial
 
@@ -8,16 +10,26 @@ import torch
 
 from tinysearch.config.clock import Allowance
 from tinysearch.model.encoder import Encoder
+from tinysearch.problem.networks import Network, OwnNetwork
 from tinysearch.progress import Progress
+from tinysearch.runtime.batches import leading
+from tinysearch.runtime.session import usable_cores
+from tinysearch.tasks import Floats
 from tinysearch.teacher.linear_head import PENALTIES, LinearHead
+from tinysearch.tokenization import Tokens
+from tinysearch.tokenization.tokens import joined, renumbered
+from tinysearch.training.accelerator import Accelerator
 from tinysearch.training.history import Assessment
+from tinysearch.training.loop import CHECK_TOKENS
 from tinysearch.training.task_trainer import TaskTrainer
 
 # Reading the frozen model's vectors may take this much of the teacher's time.
 READING_SHARE = 0.75
-_CHUNK_ROWS = 256
 # More rows than this for each output hardly improve a linear head.
-_ROWS_FOR_EACH_OUTPUT = 200
+_ROWS_FOR_EACH_OUTPUT = 500
+_CHUNK_TOKENS = 4000
+# int8 stands in if it moves the vectors by less than this share of their spread.
+_MOST_SHIFT = 0.2
 
 
 def with_identity_head(encoder: Encoder) -> Encoder:
@@ -29,31 +41,48 @@ def with_identity_head(encoder: Encoder) -> Encoder:
     return encoder.under(plain, kept | identity).to(encoder.device)
 
 
+def frozen_vectors(
+    encoder: Encoder, accelerator: Accelerator, tokens: Tokens, fewest: int, allowance: Allowance
+) -> tuple[Floats, float]:
+    """Read what the head's last matrix gets, for the `fewest` first rows and those that there is then time for.
+
+    On a CPU an int8 graph reads several times as fast. The second result is the seconds that torch takes for a row.
+    """
+    reader = with_identity_head(encoder)
+    # The words that no row holds can be most of a model, and would take seconds to write.
+    tokens, used = renumbered(tokens)
+    reader, first = reader.keeping_words(used), tokens.take(tokens.leading(_CHUNK_TOKENS // 4, 8))
+    exact = OwnNetwork(reader, accelerator)
+    network: Network = exact
+    started, parts = time.monotonic(), [network.run_by_length(first)]
+    row_seconds, done = (time.monotonic() - started) / len(first), len(first)
+    if accelerator.device.type == "cpu" and tokens.lengths.sum() > 2 * _CHUNK_TOKENS:
+        rounded = exact.in_int8()
+        if (rounded.run_by_length(first) - parts[0]).std() < _MOST_SHIFT * parts[0].std(0).mean():
+            network = rounded
+    with Progress("Reading the frozen model's vectors") as progress:
+        while done < len(tokens) and (done < fewest or not allowance.expired):
+            rows = done + leading(tokens.lengths[done:], _CHUNK_TOKENS * usable_cores(), 1)
+            parts.append(network.run_by_length(tokens.take(rows)))
+            progress.update((done := done + len(rows)) / len(tokens))
+    return np.concatenate(parts), row_seconds
+
+
 def fit_probe(encoder: Encoder, trainer: TaskTrainer, allowance: Allowance) -> Assessment:
     """Write the head's last matrix, solved on the rows that there is time to read, and say how it validates.
 
     The penalty is the one that validates best.
     """
-    reader, training, parts = with_identity_head(encoder), trainer.training, []
-    count = min(len(training), _ROWS_FOR_EACH_OUTPUT * encoder.spec.head.outputs)
-    with Progress("Reading the frozen model's vectors") as progress:
-        for first in range(0, count, _CHUNK_ROWS):
-            windows = training.first_windows.take(np.arange(first, min(first + _CHUNK_ROWS, count)))
-            parts.append(trainer.accelerator.outputs(reader, reader.architecture, windows))
-            progress.update(first / count)
-            if allowance.expired:
-                break
-    given = torch.from_numpy(np.concatenate(parts))
-    validation = trainer.validation.take(np.arange(min(len(trainer.validation), len(given) // 4 + 1)))
-    held_out = torch.from_numpy(trainer.accelerator.outputs(reader, reader.architecture, validation.first_windows))
+    training, outputs = trainer.training, encoder.spec.head.outputs
+    validation = trainer.validation.leading(CHECK_TOKENS, min(4 * outputs, _ROWS_FOR_EACH_OUTPUT))
+    learnt = training.first_windows.take(np.arange(min(len(training), _ROWS_FOR_EACH_OUTPUT * outputs)))
+    both = joined([validation.first_windows, learnt])
+    vectors = frozen_vectors(encoder, trainer.accelerator, both, 2 * len(validation), allowance)[0]
+    held_out, given = torch.from_numpy(vectors).split([len(validation), len(vectors) - len(validation)])
 
-    def unseen_loss(head: LinearHead) -> float:
-        return float(validation.loss(head(held_out), np.arange(len(held_out))).nan_to_num(1e9))
-
-    best = LinearHead.of(encoder)
-    least_loss = unseen_loss(best)
+    best, least_loss = LinearHead.of(encoder), math.inf
     for head in best.fits(given, partial(training.loss, rows=np.arange(len(given))), PENALTIES):
-        if (loss := unseen_loss(head)) > least_loss:
+        if (loss := validation.assess_rows(head(held_out).numpy()).loss) > least_loss:
             break
         best, least_loss = head, loss
     best.write_to(encoder)

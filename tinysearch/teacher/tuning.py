@@ -1,9 +1,11 @@
 """Fitting a model that came without the task's head: a probe on its frozen states, then fine-tuning from that."""
 
 import time
+from dataclasses import replace
 
 from tinysearch.config.clock import Allowance
 from tinysearch.progress import say
+from tinysearch.tasks.tagging import Tagging
 from tinysearch.teacher.probe import READING_SHARE, fit_probe
 from tinysearch.teacher.untaught import Untaught
 from tinysearch.training.history import Check, History
@@ -13,12 +15,18 @@ from tinysearch.workdir import Unfinished
 
 # Under a solved head there is less to learn, and a fast rate would spoil it.
 _RATE_FACTOR, _PROBED_RATE_FACTOR = 0.7, 0.5
+# Where every token has a label, a few rows give a sure gradient, so many small, bold steps learn most in the time.
+_TAGGING_RATE_FACTOR, _TAGGING_BATCH_SHARE = 1.3, 0.4
 
 
 def fine_tune(model: Untaught, trainer: TaskTrainer, allowance: Allowance, unfinished: Unfinished) -> History:
     """Fine-tune the model in place, and return its history."""
     has_fixed_steps = allowance.steps is not None
     head, stated_rate = model.encoder.spec.head, model.config.learning_rate
+    is_tagging = isinstance(trainer.training.task, Tagging) and allowance.deadline is not None
+    if is_tagging and not model.config.token_budget:
+        tokens = round(_TAGGING_BATCH_SHARE * trainer.token_budget)
+        trainer = replace(trainer, config=replace(trainer.config, token_budget=tokens))
     allowance = allowance.or_else(
         usual_steps=min(max(trainer.steps_in(4), 150), 1500), most_steps=max(trainer.steps_in(8), 300)
     )
@@ -27,7 +35,7 @@ def fine_tune(model: Untaught, trainer: TaskTrainer, allowance: Allowance, unfin
     # A frozen model's state says little of how two texts relate.
     probes = new_head and head.pooling != "none" and len(model.rows.train.texts[0]) == 1 and not has_fixed_steps
     rate = stated_rate or usual_rate(model.encoder.architecture.hidden)
-    rate *= _PROBED_RATE_FACTOR if probes else _RATE_FACTOR
+    rate *= _PROBED_RATE_FACTOR if probes else _TAGGING_RATE_FACTOR if is_tagging else _RATE_FACTOR
     if probes and not checkpoint.exists():
         # A row costs the probe a third of what it costs to train on, so the probe has the first claim on the time.
         started, probed = time.monotonic(), fit_probe(model.encoder, trainer, allowance.share(READING_SHARE))

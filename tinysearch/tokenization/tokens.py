@@ -1,14 +1,17 @@
 """Text to token ids, with `tokenizers` alone."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeAlias
 
+import numpy as np
 from tokenizers import Tokenizer, normalizers
 
 from tinysearch.errors import InputError, flag
 from tinysearch.progress import warn
 from tinysearch.runtime import windows
+from tinysearch.runtime.arrays import Indices
 from tinysearch.runtime.batches import Tokens
 from tinysearch.runtime.tokenizer import SplitterV0
 from tinysearch.tasks import Task, Texts
@@ -51,3 +54,13 @@ def within_positions(name: str, length: int, positions: int, given: Collection[s
     if length > positions and name in given:
         raise InputError(f"{flag(name)} is {length}, but the model reads at most {positions} tokens. Lower it.")
     return min(length, positions)
+
+
+def joined(parts: Sequence[Tokens]) -> Tokens:
+    return Tokens([row for each in parts for row in each.ids], np.concatenate([each.second_starts for each in parts]))
+
+
+def renumbered(tokens: Tokens, also: Indices | None = None) -> tuple[Tokens, Indices]:
+    """Give the rows in a vocabulary of only their own tokens and `also` those, and each token's old id."""
+    used = np.unique(np.concatenate([*tokens.ids, *([] if also is None else [also])])).astype(np.int64)
+    return replace(tokens, ids=[used.searchsorted(row).astype(np.int32) for row in tokens.ids]), used

@@ -48,6 +48,8 @@ class TrainerConfig:
     chunk_count: int = 1
     draws: int = 1
     checkpoint_every: float = CHECKPOINT_SECONDS
+    # The seconds that the whole command has.
+    time: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

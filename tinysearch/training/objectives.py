@@ -11,6 +11,7 @@ from torch import Tensor
 from tinysearch.tasks import Indices, Outputs, Targets, Task, TokenTask
 from tinysearch.tasks.losses import TEMPERATURE
 from tinysearch.tokenization import Encoded, Tokens
+from tinysearch.tokenization.tokens import renumbered
 from tinysearch.training.history import Assessment
 
 # As a share of the mean class.
@@ -52,8 +53,7 @@ class LabelledRows:
 
     def renumbered(self, also: Indices | None = None) -> tuple["LabelledRows", Indices]:
         """Give the rows in a vocabulary of only their own tokens and `also` those, and each token's old id."""
-        used = np.unique(np.concatenate([*self.tokens.ids, *([] if also is None else [also])])).astype(np.int64)
-        windows = replace(self.tokens, ids=[used.searchsorted(row).astype(np.int32) for row in self.tokens.ids])
+        windows, used = renumbered(self.tokens, also)
         return replace(self, encoded=replace(self.encoded, windows=windows)), used
 
     def with_rare_repeated(self) -> Indices:
