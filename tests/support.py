@@ -59,6 +59,22 @@ def late_rows(count, seed):
     return [(" ".join([*rng.choices(FILLER, k=150), *rng.choices((BAD, GOOD)[at], k=4)]), at) for at in labels]
 
 
+def mixed_rows(count, seed):
+    """A word decides most labels. The rest go by which of two distant words comes first, which n-grams cannot see.
+
+    A few labels are wrong, as real ones are.
+    """
+    rng, rows = random.Random(seed), []
+    for _ in range(count):
+        label, words = rng.randrange(2), rng.choices(FILLER[:8], k=7)
+        if rng.random() < 0.7:
+            words[3] = (BAD, GOOD)[label][2]
+        else:
+            words[1], words[5] = (BAD, GOOD)[label][0], (GOOD, BAD)[label][0]
+        rows.append((" ".join(words), label ^ (rng.random() < 0.03)))
+    return rows
+
+
 def write_csv(path, rows, header=("text", "label")):
     with path.open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows([header, *rows])

@@ -90,16 +90,18 @@ class Request:
     """The request that a budget is held for: the one at this `percentile` of the validation texts.
 
     Up to `max_length` of its tokens are read. It `runs` the graph so often, and takes `outside_ms` for all the rest.
+    Under the mean, a cascade runs the encoder for only the `deferred` share of the text.
     """
 
     percentile: Percentile
     max_length: int
     runs: float
     outside_ms: float
+    deferred: float = 1.0
 
     def ms(self, graph_ms: float, margin: float = 1.0) -> float:
         """Give its whole time. The `margin` is for the rest, where `graph_ms` has one already."""
-        return self.runs * graph_ms + margin * self.outside_ms
+        return self.deferred * self.runs * graph_ms + margin * self.outside_ms
 
     def __str__(self) -> str:
         return "the mean request" if self.percentile == "mean" else f"a request at percentile {self.percentile:g}"
@@ -229,13 +231,15 @@ class Considered:
     score: float | None
     fits: bool
     is_winner: bool = False
+    deferred: float | None = None
 
     def __str__(self) -> str:
         if self.arch == NO_ENCODER:
             return self.name
         layers = f"{counted(len(self.arch.layers), 'layer')}, {self.arch.matrix_weights / 1e6:.2g}M weights"
         reading = f", reading {self.arch.length} tokens" if self.arch.length else ""
-        return f"{self.name} ({layers}{reading}){' with n-grams' if self.ngrams else ''}"
+        cascade = "" if self.deferred is None else f", which answer {1 - self.deferred:.0%} of rows alone"
+        return f"{self.name} ({layers}{reading}){' with n-grams' if self.ngrams else ''}{cascade}"
 
 
 @dataclass(frozen=True)
@@ -246,6 +250,8 @@ class RequestLatency:
     p95_ms: float
     texts_per_core_second: float
     rows: int
+    # Earlier releases did not record it.
+    mean_ms: float | None = None
 
 
 @dataclass(frozen=True)
@@ -292,6 +298,8 @@ class ExportResult(Result):
     max_length: int | None = None
     ngrams: bool = False
     considered: tuple[Considered, ...] = ()
+    # In a cascade, the share of validation rows for which the encoder runs.
+    deferred: float | None = None
 
 
 @dataclass(frozen=True)

@@ -110,6 +110,14 @@ def test_baselines_stand_beside_the_result(exported, workdir):
     assert "Baseline, TF-IDF" in (exported.path / "README.md").read_text()
 
 
+def test_a_tagger_is_scored_beside_a_linear_model_on_its_words(plain_bert, tmp_path):
+    result = tinysearch.run(model=plain_bert, data=task_data.write("tagging", tmp_path), arch="1-32-64-4-32", steps=1)
+    empty, words = result.baselines
+    assert (empty.name, empty.score, words.name) == ("empty answer", 0, "word features")
+    assert words.score > 0.9 and any("word features" in each for each in result.warnings)
+    assert tinysearch.export(arch=result.arch, out="again").baselines == result.baselines
+
+
 @pytest.mark.parametrize("task", ["classification", "tagging"])
 def test_a_searched_model_with_no_gain_is_exported_only_by_the_command_in_its_error(task, plain_bert, tmp_path, capsys):
     if task == "tagging":

@@ -22,6 +22,7 @@ from support import (
     late_rows,
     make_rows,
     make_tokenizer,
+    mixed_rows,
     required,
     save_checkpoint,
     save_embedder,
@@ -176,7 +177,7 @@ def test_a_document_has_a_box_for_each_field(browser, tmp_path):
     rows = [(f"film {at}", text, label) for at, (text, label) in enumerate(make_rows(40, 0))]
     data = write_csv(tmp_path / "rows.csv", rows, ["title", "body", "label"])
     model = save_checkpoint(tmp_path / "model", "bert", randomise=True)
-    options = {"arch": "1-32-64-4-32", "steps": 1, "augment": False, "precision": "fp32"}
+    options = {"arch": "1-32-64-4-32", "steps": 1, "augment": False, "precision": "fp32", "new_head": True}
     folder = tinysearch.run(model=model, data=data, out=tmp_path / "out", format="web", **options).path
     with opened(browser, folder) as page:
         given = [{"body": "so dull", "title": " a film "}, {"body": "great", "title": None}, ["a", "film"], "a film"]
@@ -196,6 +197,17 @@ def test_the_page_reads_on_with_ngrams(browser, plain_bert, tmp_path):
         assert_answers_as_python(page, result.path, tolerance=1e-2)
         answers = assert_answers_as_python(page, result.path, tolerance=1e-2, rows=[row[:1] for row in unseen])
     assert [each["label"] for each in answers] == [str(label) for _, label in unseen]
+
+
+@pytest.mark.system
+def test_the_page_runs_a_cascade(browser, plain_bert, tmp_path):
+    required(shutil.which("npm"), "Install Node.js and npm.")
+    options = {"latency": "900ms", "probes": 12, "augment": False, "format": "web", "learning_rate": 3e-3}
+    data = write_csv(tmp_path / "mixed.csv", mixed_rows(1500, 0))
+    result = tinysearch.run(model=plain_bert, data=data, out=tmp_path / "out", precision="fp32", **options)
+    assert result.deferred
+    with opened(browser, result.path) as page:
+        assert_answers_as_python(page, result.path, tolerance=1e-2, rows=[row[:1] for row in mixed_rows(30, 1)])
 
 
 @pytest.mark.system

@@ -15,6 +15,7 @@ from support import random_encoder, required
 from tinysearch.architectures import Architecture, Backbone, Head, ModelSpec
 from tinysearch.config.clock import Allowance
 from tinysearch.graph.builder import build_graph
+from tinysearch.graph.cascade import Gate
 from tinysearch.graph.dialect import SAFE_DIALECT
 from tinysearch.graph.ngrams import SCOPE, Ngrams, write_ngrams
 from tinysearch.graph.writer import GraphWriter
@@ -81,7 +82,9 @@ def test_other_runtimes_add_them_to_an_encoder_that_reads_less(runtime, provider
     encoder = random_encoder(ModelSpec(Backbone(CUES + 50, 8), Head(3, pooling="mean")), shape, 0)
     built = encoder.spec, shape, encoder.arrays(), "fp32", replace(SAFE_DIALECT, portable=provider != "CPU")
     batch = (tokens := tokens_of([[3], [*range(30), CUES + 1], *rows_with(range(48)).ids])).batch(np.arange(50))
-    Path("model.onnx").write_bytes(build_graph(*built, ngrams=model).model)
+    # Only a graph for ONNX Runtime's own provider may be a cascade. This one defers every row.
+    gate = Gate(1e9, 1, 1, 1) if provider == "CPU" else None
+    Path("model.onnx").write_bytes(build_graph(*built, ngrams=model, gate=gate).model)
     np.savez("inputs.npz", **batch.inputs)
     code = f"""
 import numpy, onnxruntime
@@ -156,7 +159,7 @@ def test_an_allowance_that_is_spent_still_gives_a_useful_model():
     assert accuracy(model, 20) >= 0.9
 
 
-@pytest.mark.parametrize(("classes", "max_bytes"), [(2, 7_000), (20, 12_000), (200, 100_000)])
+@pytest.mark.parametrize(("classes", "max_bytes"), [(2, 8_500), (20, 12_000), (200, 100_000)])
 def test_the_model_keeps_within_max_bytes(classes, max_bytes):
     model = classifier(classes, max_bytes=max_bytes)
     assert len(graph_of(model)) <= model.size_bytes <= max_bytes < classifier(classes).size_bytes
@@ -188,6 +191,56 @@ def test_only_what_three_distinct_rows_hold_leaves_a_trace(holders, is_stored):
         return [array.tobytes() for array in model.arrays().values()]
 
     assert (stored(70_001) != stored(123_456)) == is_stored
+
+
+def meanings():
+    """Token 2n and token 2n + 1 have opposite meanings."""
+    vectors = np.random.default_rng(0).normal(size=(400, 16)).astype(np.float32)
+    vectors[:, 0] += 3 - 6 * (np.arange(400) % 2)
+    return vectors
+
+
+@pytest.mark.parametrize("max_bytes", [None, 12_000])
+def test_word_vectors_lend_weights_to_tokens_that_no_row_holds(max_bytes):
+    learnt, task = np.tile(np.arange(60), 4), task_of("classification", 2)
+    rows, unseen = tokens_of([[token, 300 + row % 7] for row, token in enumerate(learnt)]), np.arange(60, 200)
+    lent, plain = (fit_ngrams(rows, learnt % 2, task, Allowance(), max_bytes, each) for each in (meanings(), None))
+    right = [(each.outputs(tokens_of(unseen[:, None])).argmax(1) == unseen % 2).mean() for each in (lent, plain)]
+    assert right[0] > 0.85 > 0.6 > right[1]
+    assert lent.size_bytes <= (max_bytes or np.inf)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_word_vectors_are_used_only_where_they_have_merit(sign):
+    learnt, unseen = np.tile(np.arange(60), 4), tokens_of(np.arange(60, 200)[:, None])
+    rows, task = tokens_of([[token, 300 + row % 7] for row, token in enumerate(learnt)]), task_of("classification", 2)
+
+    def spread(model):
+        return float(np.ptp(model.outputs(unseen)))
+
+    model = fit_ngrams(rows, learnt % 2, task, Allowance(), None, meanings(), lambda each: sign * spread(each))
+    assert (spread(model) > 1e-3) == (sign == 1)
+    assert (model.outputs(rows).argmax(1) == learnt % 2).all()
+
+
+def test_a_rare_token_leaves_no_trace_through_its_vector():
+    def stored(secret):
+        rows = [*([row % 20, 20 + row % 7] for row in range(140)), [1, secret], [3, secret]]
+        labels, task = np.array([row[0] % 2 for row in rows]), task_of("classification", 2)
+        return fit_ngrams(tokens_of(rows), labels, task, Allowance(), None, meanings()).arrays()
+
+    np.testing.assert_equal(stored(201), stored(302))
+
+
+def test_the_penalty_rises_for_as_long_as_that_has_merit():
+    labels, task, tokens = np.arange(60) % 2, task_of("classification", 2), rows_with(np.arange(60) % 2)
+
+    def spread(model):
+        return float(np.ptp(model.outputs(tokens)))
+
+    merits = None, spread, lambda model: -spread(model)
+    usual, boldest, meekest = (spread(fit_ngrams(tokens, labels, task, Allowance(), merit=each)) for each in merits)
+    assert usual == boldest > 2 * meekest
 
 
 def test_entries_are_stored_in_the_order_of_their_slots():

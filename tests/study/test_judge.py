@@ -82,6 +82,13 @@ def test_the_deciding_request_is_found_whatever_a_moments_noise(plain_bert, monk
     assert windows.shape[1] >= 2
 
 
+def test_slow_requests_count_though_they_are_not_the_longest(plain_bert, monkeypatch):
+    texts = [(" ".join([FILLER[0]] * count),) for count in range(1, 401)]
+    workload = Workload(texts, cutting_at(backend_of(load_tokenizer(str(plain_bert))), 16), TASK, Head(2))
+    monkeypatch.setattr(timing, "ms_of", lambda _, request: 3.0 if 100 < len(request[0][0].split()) < 160 else 1.0)
+    assert workload.time(None) == 3
+
+
 @pytest.mark.usefixtures("steady_clock")
 def test_ngrams_read_on_where_the_encoder_stops_and_the_export_is_a_model_like_any_other(plain_bert, capsys):
     data, unseen = write_csv(Path("late.csv"), late_rows(1100, 0)), late_rows(50, 1)

@@ -129,8 +129,8 @@ def test_with_time_enough_a_supernet_trains_only_if_that_beats_the_refit(
 
 def test_a_time_that_cannot_suffice_is_said_before_any_training(plain_bert, tuned_distilbert, reviews, caplog):
     caplog.set_level("INFO", "tinysearch")
-    tinysearch.train(model=plain_bert, data=reviews, time="1s")
-    assert caplog.text.index("tokens a second, so 1s leaves") < caplog.text.index("Training on")
+    tinysearch.train(model=plain_bert, data=reviews, time="0.001s")
+    assert caplog.text.index("leaves little or no time") < caplog.text.index("Training on")
     assert "m or more" in caplog.text
     caplog.clear()
     tinysearch.train(model=tuned_distilbert, data=reviews, time="10h", augment=False)

@@ -7,36 +7,61 @@ from typing import Any
 import numpy as np
 
 from tinysearch.errors import counted, first_few
+from tinysearch.exporting.word_tagger import tag_words
 from tinysearch.problem.teacher_outputs import TeacherOutputs
 from tinysearch.results import Baseline
 from tinysearch.runtime.batches import leading
 from tinysearch.supernet.loaded import TaskSupernet
-from tinysearch.tasks import Outputs, Targets, Task, Texts
+from tinysearch.tasks import Outputs, Targets, Task, Texts, ragged
+from tinysearch.tasks.tagging import Tagging
 from tinysearch.teacher.catalogue import reading_fault
 from tinysearch.workdir.tensor_files import load_arrays, save_arrays
 
-GUESS, WORDS = "majority class", "TF-IDF"
+GUESS, WORDS, _SPELLING = "majority class", "TF-IDF", "word features"
 # These keep TF-IDF to seconds.
 _MOST_CHARACTERS, _MOST_ROWS_TIMES_CLASSES, _MOST_WEIGHTS = 3_000_000, 2_000_000, 20_000_000
-_FEW_TEST_ROWS = 5
+_FEWEST_CHARACTERS, _FEW_TEST_ROWS = 1000, 5
 
 
-def baseline_outputs(loaded: TaskSupernet) -> dict[str, Outputs]:
-    """Give the outputs of the best constant and of a linear model on the test rows. They are fitted once."""
-    if not loaded.validation.task.suits_linear_models:
-        return {}
+def baseline_outputs(loaded: TaskSupernet, *, has_time: bool = True) -> dict[str, Outputs]:
+    """Give the outputs of the best constant and of a linear model on the test rows. They are fitted once.
+
+    Unless it `has_time`, the linear model is left out. A token task's constant is for the caller to add.
+    """
     if not (path := loaded.supernet.lead.folder / "exports" / "baselines.safetensors").exists():
-        answers = loaded.answered("valid")
-        texts, targets = _training_rows(answers, has_labels=loaded.supernet.problem.columns.label is not None)
-        classes = max(len(answers.task_spec.classes), 1)
-        characters = np.array([sum(map(len, row)) for row in texts[: _MOST_ROWS_TIMES_CLASSES // classes]])
-        count = len(leading(characters, _MOST_CHARACTERS, 1))
-        seen, unseen = _tfidf(texts[:count], answers.rows.test.texts, _MOST_WEIGHTS // classes)
-        guess, words = answers.labelled_task.baselines(seen, targets[:count], unseen)
-        names = GUESS if answers.task_spec.classes else "mean", WORDS + f" of {count:,} rows" * (count < len(texts))
-        save_arrays(path, {"0": guess, "1": words}, {"names": names})
-    outputs, notes = load_arrays(path, "Delete it and repeat the command.")
-    return {name: outputs[str(at)] for at, name in enumerate(notes["names"])}
+        answers, has_labels = loaded.answered("valid"), loaded.supernet.problem.columns.label is not None
+        task, test = answers.labelled_task, answers.rows.test
+        if task.suits_linear_models:
+            fitted = _linear_baselines(task, *_training_rows(answers, has_labels=has_labels), test.texts, has_time)
+        elif isinstance(task, Tagging) and has_labels and test.labels and has_time:
+            texts, targets = _training_rows(answers, has_labels=True)
+            tagged, count = tag_words(task, texts, targets.tolist(), test.texts)
+            fitted = {_of_rows(_SPELLING, count, len(texts)): tagged}
+        else:
+            return {}
+        if not has_time:
+            return fitted
+        arrays = {str(at): np.vstack(list(each)) for at, each in enumerate(fitted.values())}
+        ends = [np.cumsum(list(map(len, each))).tolist() for each in fitted.values() if task.reads_tokens]
+        save_arrays(path, arrays, {"names": list(fitted), "ends": ends})
+    arrays, notes = load_arrays(path, "Delete it and repeat the command.")
+    arrays |= {str(at): ragged(np.split(arrays[str(at)], ends[:-1])) for at, ends in enumerate(notes.get("ends", ()))}
+    return {name: arrays[str(at)] for at, name in enumerate(notes["names"])}
+
+
+def _linear_baselines(task: Task, texts: Texts, targets: Targets, unseen: Texts, has_time: bool) -> dict[str, Outputs]:
+    classes, constant = max(len(task.spec.classes), 1), GUESS if task.spec.classes else "mean"
+    characters = np.array([sum(map(len, row)) for row in texts[: _MOST_ROWS_TIMES_CLASSES // classes]])
+    count = len(leading(characters, _MOST_CHARACTERS, 1))
+    if not has_time:
+        return {constant: task.baselines(np.zeros((count, 1)), targets[:count], np.zeros((len(unseen), 1)))[0]}
+    learnt, asked = _tfidf(texts[:count], unseen, _MOST_WEIGHTS // classes)
+    guess, words = task.baselines(learnt, targets[:count], asked)
+    return {constant: guess, _of_rows(WORDS, count, len(texts)): words}
+
+
+def _of_rows(name: str, count: int, total: int) -> str:
+    return f"{name} of {count:,} rows" if count < total else name
 
 
 def _training_rows(answers: TeacherOutputs, *, has_labels: bool) -> tuple[Texts, Targets]:
@@ -55,9 +80,13 @@ def _tfidf(seen: Texts, unseen: Texts, most_features: int) -> tuple[Any, Any]:
     from sklearn.pipeline import make_union
 
     shared = {"sublinear_tf": True, "max_features": most_features // 2}
+    # Runs of characters take ten times as long as words, so they are from only the openings of very long texts.
+    opening = max(_MOST_CHARACTERS // len(unseen), _FEWEST_CHARACTERS)
     vectorizer = make_union(
         TfidfVectorizer(ngram_range=(1, 2), token_pattern=r"\w+|\S", **shared),
-        TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 4), **shared),
+        TfidfVectorizer(
+            analyzer="char_wb", ngram_range=(2, 4), preprocessor=lambda text: text[:opening].lower(), **shared
+        ),
     )
 
     def features(rows: Any, width: int) -> Any:

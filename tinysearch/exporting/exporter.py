@@ -94,10 +94,9 @@ def export_choice(
         config = replace(config, format=(*config.format, "web"))
     word_bits = config.word_bits or (existing.word_bits if existing else None)
     words = stored_in(loaded, word_bits) if word_bits or existing else None
-    rates = config.thresholds.reject, *config.thresholds.limits.values()
     earlier = None if config.overwrite else ExportRecord.last_of(lead, choice.search)
     fallback = earlier.fallback if earlier else None
-    wishes = Wishes(words, config.max_drop is not None, "hf" not in config.format, {*rates} != {None}, fallback)
+    wishes = Wishes(words, config.max_drop is not None, "hf" not in config.format, config.thresholds.is_given, fallback)
     verdict = Judging(loaded, choice.architecture, limits, wishes).decide()
     winner, (graph, dialect, devices, timing) = verdict.winner, verdict.measured
     precision, first = winner.precision, devices[0]
@@ -149,6 +148,7 @@ def export_choice(
         temperature=winner.temperature,
         word_bits=winner.words.bits,
         ngrams=bool(winner.ngrams),
+        deferred=winner.deferred,
         kept_apart=student.problem.kept_apart,
         teacher_requests=teacher.requests,
         **named(scores, "calibration_error interval baselines warnings"),

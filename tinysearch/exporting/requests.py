@@ -91,7 +91,8 @@ def _timed(
             break
         times.append(ms_of(answer, [row]))
     median, high = np.percentile(times, (50, 95)).tolist()
-    return RequestLatency(median, high, 1000 / statistics.fmean(times) / threads, len(times))
+    mean = statistics.fmean(times)
+    return RequestLatency(median, high, 1000 / mean / threads, len(times), mean)
 
 
 @contextmanager

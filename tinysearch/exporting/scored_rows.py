@@ -1,7 +1,8 @@
 """The rows that an export is scored on, and the teacher's answers on as many of them as there is time for."""
 
+import math
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -11,7 +12,8 @@ from tinysearch.problem.teachers import answer_in_time
 from tinysearch.supernet.loaded import TaskSupernet
 from tinysearch.tasks import Indices, Outputs
 
-_FEWEST_ROWS = 200
+# However late it is, the teacher answers this many rows, or with labels, as many as hold this many tokens.
+_FEWEST_ROWS, _FEWEST_TOKENS = 200, 8000
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,8 @@ class ScoredRows:
     # The places in `kept` of the rows that the teacher has answered.
     answered: Indices
     outputs: Outputs
+    # The baselines' outputs for every test row.
+    baselines: dict[str, Outputs] = field(default_factory=dict)
 
     @property
     def note(self) -> str | None:
@@ -45,7 +49,8 @@ def scored_rows(loaded: TaskSupernet, allowance: Allowance) -> ScoredRows:
     texts = [test.texts[row] for row in unseen]
     order = np.argsort([zlib.crc32(row[0].encode(errors="replace")) for row in texts], kind="stable")
     texts, teacher, title = [texts[row] for row in order], loaded.teacher(), "Scoring the teacher"
-    parts = [teacher.answer(texts[:_FEWEST_ROWS])]
+    fewest = math.ceil(_FEWEST_TOKENS * len(loaded.validation) / loaded.validation.tokens.lengths.sum())
+    parts = [teacher.answer(texts[: min(fewest, _FEWEST_ROWS) if test.labels else _FEWEST_ROWS])]
     outputs = np.concatenate([*parts, *answer_in_time(title, teacher, texts, len(parts[0]), allowance)])
     places = np.argsort(answered := order[: len(outputs)])
     if len(outputs) == len(test):

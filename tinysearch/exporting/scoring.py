@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
-from tinysearch.exporting.baselines import baseline_outputs, shortfalls, thin_evidence
+from tinysearch.exporting.baselines import shortfalls, thin_evidence
 from tinysearch.exporting.evaluation import untested_note
 from tinysearch.exporting.evidence import Evidence, gather_evidence
 from tinysearch.exporting.intervals import estimate
@@ -74,10 +74,10 @@ def _on_task(
     targets = (
         plain_task.targets(test.texts, test.labels) if test.labels else plain_task.imitating(test.texts, rows.outputs)
     )
-    plain = {name: each[rows.kept] for name, each in baseline_outputs(loaded).items()}
+    plain = {name: each[rows.kept] for name, each in rows.baselines.items()}
     if task.reads_tokens:
         # With no line for any token, a tagger tags every word O, and a question has no answer.
-        plain = {"empty answer": ragged(lines[:1] for lines in outputs)}
+        plain = {"empty answer": ragged(lines[:1] for lines in outputs)} | plain
     own, *others = estimate([(task, outputs, targets), *((plain_task, each, targets) for each in plain.values())])
     baselines = tuple(Baseline(name, *each) for name, each in zip(plain, others, strict=True))
 

@@ -23,6 +23,10 @@ class ThresholdConfig:
     def limits(self) -> dict[str, float | None]:
         return {"max_fpr": self.max_fpr, "min_recall": self.min_recall}
 
+    @property
+    def is_given(self) -> bool:
+        return {self.reject, *self.limits.values()} != {None}
+
 
 def wanted_detector(task: Task, rows: Rows, config: ThresholdConfig) -> Detector | None:
     """The task, if it is to get a cutoff and can."""

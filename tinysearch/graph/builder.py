@@ -13,6 +13,7 @@ from onnx import TensorProto, ValueInfoProto, helper
 from tinysearch.architectures import WORDS, Architecture, ModelSpec, Precision, weight_shapes
 from tinysearch.architectures.architecture import NO_ENCODER
 from tinysearch.errors import InputError
+from tinysearch.graph.cascade import Gate, write_cascade
 from tinysearch.graph.dialect import SAFE_DIALECT, Dialect
 from tinysearch.graph.mixers import ONNX_MIXERS
 from tinysearch.graph.ngrams import Ngrams, write_ngrams
@@ -41,10 +42,14 @@ def build_graph(
     dialect: Dialect = SAFE_DIALECT,
     words: WordStorage = _AS_THE_LAYERS,
     ngrams: Ngrams | None = None,
+    gate: Gate | None = None,
 ) -> Graph:
-    """Write the graph that ships, from weights that are already cut to size. The outputs of `ngrams` are added."""
+    """Write the graph that ships, from weights that are already cut to size.
+
+    The outputs of `ngrams` are added. With a `gate`, they answer alone where they are sure.
+    """
     require_fits_in_a_file(spec, architecture, precision)
-    return _Builder(GraphWriter(precision, dialect), spec, architecture, weights, words).build(ngrams)
+    return _Builder(GraphWriter(precision, dialect), spec, architecture, weights, words).build(ngrams, gate)
 
 
 def build_probe(
@@ -114,10 +119,13 @@ class _Builder:
     def __post_init__(self) -> None:
         self.positions = Positions(self.graph, self.architecture.length)
 
-    def build(self, ngrams: Ngrams | None = None) -> Graph:
-        terms = [] if ngrams and self.architecture == NO_ENCODER else [self._encode()]
-        if ngrams:
-            terms.append(write_ngrams(self.graph, ngrams))
+    def build(self, ngrams: Ngrams | None = None, gate: Gate | None = None) -> Graph:
+        if ngrams and gate:
+            linear = write_ngrams(self.graph, ngrams)
+            terms = [write_cascade(self.graph, gate, linear, lambda: self._sum(self._encode(), linear))]
+        else:
+            terms = [] if ngrams and self.architecture == NO_ENCODER else [self._encode()]
+            terms += [write_ngrams(self.graph, ngrams)] if ngrams else []
         inputs = [
             helper.make_tensor_value_info(name, TensorProto.INT64, ["batch", "length"])
             for name in self.spec.input_names

@@ -22,8 +22,8 @@ SCOPE = "ngrams"
 PAIR_STRIDE = 16_777_259
 # Keys that share a slot are told apart by their remainders after this, the largest prime that fits a byte.
 CHECK_MODULUS = 251
-# The nodes and the names of the constants take a little less than this.
-NODE_BYTES = 6_000
+# The nodes and the names of the constants, with a cascade's, take a little less than this.
+NODE_BYTES = 7_500
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from google.protobuf.message import DecodeError
 from tinysearch.architectures import Architecture, Mixer, ModelSpec, weight_shapes
 from tinysearch.architectures.architecture import NO_ENCODER
 from tinysearch.graph import ngrams
+from tinysearch.graph.cascade import all_nodes
 from tinysearch.graph.words import SCOPE, Packed
 from tinysearch.tasks import Floats
 
@@ -30,8 +31,9 @@ def recover_weights(model: bytes, spec: ModelSpec, architecture: Architecture) -
 
 def _constants(graph: onnx.GraphProto) -> dict[str, deque[Floats]]:
     """Each block's weights in the order that they were written, as floats."""
-    angles = {node.input[0] for node in graph.node if node.op_type == "Cos"}
-    speeds = {name for node in graph.node if node.output[0] in angles for name in node.input}
+    nodes = all_nodes(graph)
+    angles = {node.input[0] for node in nodes if node.op_type == "Cos"}
+    speeds = {name for node in nodes if node.output[0] in angles for name in node.input}
     by_block: dict[str, deque[Floats]] = defaultdict(deque)
     levels = None
     if packed := [onnx.numpy_helper.to_array(each) for each in graph.initializer if each.name.startswith(SCOPE)]:

@@ -1,12 +1,13 @@
 """A small helper for writing ONNX graphs, in fp32 or int8."""
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from tinysearch.architectures import Precision
 from tinysearch.architectures.backbone import Activation
@@ -20,6 +21,7 @@ OPSET = 17
 RUNTIME_DOMAIN = "com.microsoft"
 
 TABLE_LEVELS = 127
+_CHUNK_ROWS = 4096
 
 
 class GraphWriter:
@@ -31,16 +33,23 @@ class GraphWriter:
         self._nodes: list[NodeProto] = []
         self._initializers: list[TensorProto] = []
         self._missing: list[MissingWeight] = []
+        self._numbers = itertools.count()
         self.scope = "inputs"
 
     def op(self, kind: str, *inputs: str, **attributes: Any) -> str:
         return self.op_with_outputs(kind, 1, *inputs, **attributes)[0]
 
     def op_with_outputs(self, kind: str, count: int, *inputs: str, **attributes: Any) -> list[str]:
-        name = f"{self.scope}/{kind}_{len(self._nodes)}"
+        name = f"{self.scope}/{kind}_{next(self._numbers)}"
         outputs = [f"{name}:{index}" for index in range(count)]
         self._nodes.append(helper.make_node(kind, inputs, outputs, name, **attributes))
         return outputs
+
+    def branch(self, write: Callable[[], str]) -> GraphProto:
+        """Give the nodes that `write` adds as a graph of their own, for an `If`. Their weights stay in this one."""
+        first, value = len(self._nodes), write()
+        nodes, self._nodes = self._nodes[first:], self._nodes[:first]
+        return helper.make_graph(nodes, value, [], [helper.make_tensor_value_info(value, TensorProto.FLOAT, None)])
 
     def constant(self, value: NDArray[Any] | np.generic, *, whole: bool = False) -> str:
         """A `whole` one is written even in a hollow graph."""
@@ -124,5 +133,9 @@ def quantize(matrix: Floats, levels: int, axis: int) -> tuple[NDArray[np.int8], 
     """Symmetric levels, with one scale for each line along `axis`."""
     largest = np.maximum(matrix.max(axis=axis, keepdims=True), -matrix.min(axis=axis, keepdims=True))
     scales = np.where(largest > 0, largest / levels, 1e-3).astype(np.float32)
-    scaled = matrix / scales
-    return np.rint(scaled, out=scaled).astype(np.int8), scales
+    # A multilingual table would take 400 MB if it were scaled all at once.
+    rounded, divisors = np.empty(matrix.shape, np.int8), np.broadcast_to(scales, matrix.shape)
+    for first in range(0, len(matrix), _CHUNK_ROWS):
+        rows = slice(first, first + _CHUNK_ROWS)
+        rounded[rows] = np.rint(matrix[rows] / divisors[rows])
+    return rounded, scales

@@ -4,23 +4,25 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from tinysearch.architectures import Architecture, Precision
+from tinysearch.architectures import WORDS, Architecture, Precision
 from tinysearch.architectures.architecture import NO_ENCODER
 from tinysearch.config.clock import Allowance
-from tinysearch.errors import BudgetError
+from tinysearch.errors import BudgetError, InputError
 from tinysearch.graph.builder import fits_in_a_file
 from tinysearch.graph.ngrams import Ngrams
 from tinysearch.graph.words import WordStorage
 from tinysearch.model.encoder import Encoder
 from tinysearch.progress import say, warn
-from tinysearch.results import Considered
+from tinysearch.results import Considered, Request
 from tinysearch.study.budget import TIMING_SECONDS, Budget, PricedSpace
+from tinysearch.study.cascade import can_cascade
 from tinysearch.study.judge import LEAST_SCORE, first_unbeaten
 from tinysearch.study.limits import Limits, Measured, TooSlowError
 from tinysearch.study.ngrams import stored_ngrams
 from tinysearch.study.shippable import NGRAMS, UNCUT, Shippable
 from tinysearch.supernet.loaded import LoadedSupernet, TaskSupernet
 from tinysearch.supernet.word_storage import bits_that_fit, smallest_harmless, stored_in
+from tinysearch.training.accelerator import return_freed_memory
 
 LARGE_DROP = 0.05
 _MOST_RESIZINGS = 3
@@ -93,6 +95,13 @@ class Judging:
         loaded, search = self.loaded, self.limits.search
         if self._ngrams and isinstance(loaded, TaskSupernet) and search and search.ngram_length:
             self._offers.append(Shippable.of_ngrams(loaded, self._ngrams, self._vouched_for(search.ngram_length)))
+        if self.architecture == NO_ENCODER:
+            if not self._offers:
+                raise InputError(
+                    "The search left no encoder, and n-grams alone cannot serve --format hf, or a threshold with few "
+                    "labels. Search again with more --time, or with --students same."
+                )
+            return
         subnet, is_trained = self._weights
         record = loaded.supernet.subnet(self.architecture, loaded.vocab_size)
         own = self._offer(self._name(is_trained and bool(record and record.result.steps)), subnet)
@@ -113,7 +122,9 @@ class Judging:
 
     def _offer_again(self, earlier: Considered, max_length: int) -> None:
         """Offer only what shipped before, so that a repeat does not hang on the machine's speed at this moment."""
-        if earlier.name in (NGRAMS, _SHORTENED) or earlier.arch.layers != self.architecture.layers:
+        if (
+            earlier.name in (NGRAMS, _SHORTENED) and (self._ngrams or self.architecture != NO_ENCODER)
+        ) or earlier.arch.layers != self.architecture.layers:
             self._offer_resized(earlier.arch, max_length)
         else:
             self._offer_all()
@@ -127,11 +138,17 @@ class Judging:
         """Offer an encoder by itself and beside the n-grams, and give the former."""
         own = Shippable.of(name, self.loaded, subnet, precision or self._precision, self.limits.fleet)
         ngrams = self._ngrams if self._ngrams and self.limits.has_room(own, self._ngrams) else None
-        # Agreement with the teacher cannot show what n-grams add to it, so with few labels they are always added.
-        if not ngrams or self._has_labels:
+        if ngrams is None:
             self._offers.append(own)
-        if ngrams:
-            self._offers.append(own.with_ngrams(ngrams, reach or self._ngram_length))
+            return own
+        assert isinstance(self.loaded, TaskSupernet)
+        deferred, reach = self._request.deferred, reach or self._vouched_for(self._request.max_length)
+        # A threshold on probabilities needs the best ones that there are, even for a row whose class is sure.
+        may_defer = can_cascade(self.loaded, self.limits.fleet) and (deferred < 1 or not self.wishes.has_threshold)
+        blended = own.with_ngrams(ngrams, reach, deferred if may_defer else None)
+        # Agreement with the teacher cannot show what n-grams add to it, so with few labels they are always added.
+        alone = [own] if self._has_labels and not (blended.gate and deferred < 1) else []
+        self._offers += [blended, *alone] if blended.gate else [*alone, blended]
         return own
 
     def _offer_exact(self, rounded: Shippable, subnet: Encoder, known_score: float | None) -> None:
@@ -177,7 +194,7 @@ class Judging:
 
     def _offer_resized(self, shape: Architecture, max_length: int) -> None:
         loaded = self.loaded
-        if shape == NO_ENCODER and self._ngrams and isinstance(loaded, TaskSupernet):
+        if NO_ENCODER in (shape, self.architecture) and self._ngrams and isinstance(loaded, TaskSupernet):
             self._offers.insert(0, Shippable.of_ngrams(loaded, self._ngrams, max_length))
         elif shape == NO_ENCODER or shape.layers == self.architecture.layers:
             shape = self.architecture if shape == NO_ENCODER else shape
@@ -194,7 +211,12 @@ class Judging:
 
     @cached_property
     def _weights(self) -> tuple[Encoder, bool]:
-        return self.loaded.best_weights(self.architecture)
+        # A multilingual model's words take 400 MB, twice over while they are read.
+        return_freed_memory()
+        subnet, is_trained = self.loaded.best_weights(self.architecture)
+        if subnet.weights[WORDS].equal(frozen := self.loaded.pretrained.weights[WORDS]):
+            subnet = replace(subnet, weights=subnet.weights | {WORDS: frozen})
+        return subnet, is_trained
 
     def _with_words(self, model: Shippable) -> Shippable:
         """Store its word embeddings as stated, or else in as few bits as do no harm."""
@@ -243,21 +265,20 @@ class Judging:
         return isinstance(self.loaded, TaskSupernet) and bool(self.loaded.rows.valid.labels)
 
     @property
-    def _ngram_length(self) -> int:
+    def _request(self) -> Request:
         assert self.limits.search and self.limits.search.devices[0].request
-        return self._vouched_for(self.limits.search.devices[0].request.max_length)
+        return self.limits.search.devices[0].request
 
     def _vouched_for(self, length: int) -> int:
         """Another device times the graph only at the encoder's length, so for one of those, n-grams do not read on."""
-        is_here = all(each.is_here for each in self.limits.fleet)
-        return length if is_here else min(length, self.loaded.supernet.student.max_length)
+        return length if self.limits.fleet.is_here else min(length, self.loaded.supernet.student.max_length)
 
     def _considered(self, winner: Shippable) -> Iterator[Considered]:
         """Describe every offer, the race's losers, and the uncut model in each precision in which it was none."""
         for each in self._offers:
             ms = self._times.get(each) or self.limits.predicted_ms(each.spec, each.architecture, each.precision)
             parts = each.name, each.architecture, each.precision, bool(each.ngrams), ms, each in self._times
-            yield Considered(*parts, each.marks.whole.score, each not in self._unfit, each is winner)
+            yield Considered(*parts, each.marks.whole.score, each not in self._unfit, each is winner, each.deferred)
         for entrant in self.limits.search.race[1:] if self.limits.search else ():
             ms = self.limits.predicted_ms(self.loaded.spec, entrant.arch, entrant.precision)
             name = f"{entrant.student}, which lost the race"

@@ -42,7 +42,7 @@ def planned(plan: Plan, job: Job, *, budgets: int = 1, warns: bool = True) -> It
     if isinstance(job, TaskJob):
         if not job.needs_tuning:
             plan.skip("teacher")
-        if not (task_for(job.problem.task_spec).suits_linear_models and job.rows.train.labels):
+        if not job.suits_ngrams:
             plan.skip("n-grams")
         plan.scale("answers", LITTLE_TEXT_FACTOR if job.rows.valid_is_altered else 1)
     else:
@@ -69,7 +69,7 @@ def planned(plan: Plan, job: Job, *, budgets: int = 1, warns: bool = True) -> It
 
 def follow_search(plan: Plan, loaded: LoadedSupernet, found: SearchResult) -> None:
     """Note the winners' score, and the time that their measured speed needs for an export's rows."""
-    plan.best_score = found.score
+    plan.note_score(found.score)
     if isinstance(loaded, TaskSupernet):
         tokens = len(_scored_texts(loaded.rows)) * loaded.validation.tokens.lengths.sum() / len(loaded.validation)
         ms = sum(each.measured_ms or each.predicted_ms for each in found.results or (found,))
@@ -96,7 +96,7 @@ def _measure_needs(job: TaskJob, budgets: int) -> tuple[dict[str, float], float]
         return len(texts) * float(counted.windows.lengths.sum()) / len(counted) / rate
 
     needs = {name: step.seconds + step.tokens / rate + step.copies * copying for name, step in STEPS.items()}
-    if task.suits_linear_models:
+    if job.suits_ngrams:
         # N-grams gain the most for their time, but only from all the rows. Fitting adds half to the tokenising.
         sample = job.rows.train.texts[:_COUNTED_ROWS]
         with reading(job.tokenizer, MOST_TOKENS):

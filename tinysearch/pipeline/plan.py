@@ -73,6 +73,8 @@ class Plan:
     stages: tuple[str, ...] = ()
     best_score: float | None = None
     stage: str = "reading the data and the model"
+    # Whether there is time to cut a model that does not fit whole. Without it, the n-grams ship alone.
+    cuts: bool = True
 
     @classmethod
     def of(cls, allowance: Allowance, steps: Collection[str]) -> "Plan":
@@ -85,20 +87,27 @@ class Plan:
         if step in self.weights:
             self.weights[step] *= factor
 
-    def follow_fit(self, kept: float, *, learns_from_answers: bool) -> None:
+    def follow_fit(self, kept: float, *, learns_from_answers: bool, must_cut: bool = True) -> None:
         """Share the time for a budget that holds this share of the model.
 
         The more of it fits, the less there is to search for and to relearn, and the more depends on the teacher. If
-        all of it does, the steps that serve a cut go.
+        all of it does, the steps that serve a cut go. So they do if their needs cannot be met, unless it `must_cut`.
         """
-        steps = [each for each in CUTTING_STEPS if each != "answers" or not learns_from_answers]
+        steps, needs = [each for each in CUTTING_STEPS if each != "answers" or not learns_from_answers], self.needs
         for step in steps:
             self.scale(step, 1 - min(kept, 1))
-        self.needs["scoring"] = self.needs.get("scoring", 0.0) * min(kept, 1)
+        needs["scoring"] = needs.get("scoring", 0.0) * min(kept, 1)
+        needed = sum(needs.get(each, 0.0) for each in self.weights if each != "comparison")
+        self.cuts = must_cut or kept >= 1 or not self.allowance.reserving(needed).expired
         if kept >= 1:
             self.skip(*steps)
             # The teacher is still sorted and validated, and its graph is timed.
-            self.needs["export"] = sum(self.needs.get(each, 0.0) for each in ("export", "answers", "states"))
+            needs["export"] = sum(needs.get(each, 0.0) for each in ("export", "answers", "states"))
+        elif not self.cuts:
+            say("There is no time to cut and train a model, so n-grams will ship alone.")
+            self.skip(*steps)
+            self.weights["n-grams"] = STEPS["teacher"].weight
+            needs["export"] = needs.get("answers", 0.0) + STEPS["study"].seconds
 
     def seconds(self, slowness: float = 1.0) -> dict[str, float]:
         """Share the time that is left among the steps. Where it cannot meet their needs, all fall short alike."""
@@ -125,6 +134,9 @@ class Plan:
                 say(f"Stage {self.stages.index(stage) + 1} of {len(self.stages)}: {stage}.{self._standing}")
         self.weights.setdefault(step, STEPS[step].weight)
         seconds = None if self.allowance.deadline is None else self.seconds(self.slowness())[step]
+        if seconds is not None and step == "n-grams":
+            # They are the floor under the score, so they have what they need however late it is.
+            seconds = max(seconds, self.needs.get(step, 0.0))
         return Allowance.starting_now(seconds, self.allowance.steps)
 
     def announce(self) -> None:
@@ -134,6 +146,9 @@ class Plan:
             seconds = self.seconds()
             each = {stage: sum(seconds[n] for n in seconds if STEPS[n].stage == stage) for stage in self.stages}
             say(f"Plan: {', '.join(f'{format_seconds(spent)} for {stage}' for stage, spent in each.items())}.")
+
+    def note_score(self, score: float | None) -> None:
+        self.best_score = max((each for each in (self.best_score, score) if each is not None), default=None)
 
     def report_progress(self) -> str:
         return f"Still {self.stage}.{self._standing}"

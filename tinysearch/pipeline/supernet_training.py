@@ -72,6 +72,7 @@ def finished_supernet(workdir: Workdir, job: Job, *, any_length: bool) -> Supern
         if key.startswith(prefix) and supernet.folder.exists():
             record = supernet.record
             is_brief = supernet.is_stand_in or record.seconds < BRIEF_SHARE * (job.config.time or 0)
+            is_brief |= record.races and not record.seconds
             fewest_rows = min(_FEWEST_ROWS, job.problem.row_counts["train"])
             # A task's teacher that has answered no row was left to do so when a subnet needs it.
             has_rows = record.rows_taught >= fewest_rows or not (record.rows_taught or job.student.is_general)
@@ -126,7 +127,8 @@ def _train(supernet: Supernet, job: Job, prepare: Prepare, plan: Plan, *, shares
     if space and not shared:
         say("Subnets get their weights by a refit, so the supernet is not trained.")
     history = shared or history
-    seconds = min(time.time() - began, job.config.time or math.inf)
+    # With no time to cut it, the teacher was only a first look, which a run with another --time must not reuse.
+    seconds = min(time.time() - began, job.config.time or math.inf) if plan.cuts else 0.0
     with atomic(supernet.folder) as staging:
         write_record(staging / RECORD, replace(prepared.record, seconds=seconds, history=history, races=solves))
         if shared or (shares and job.student.is_general):

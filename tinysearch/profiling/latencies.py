@@ -26,7 +26,8 @@ def confirming_commands(model: Sequence[object], devices: Iterable[Latency]) -> 
 def _command(model: Sequence[object], latency: Latency) -> str:
     serving, request, budget_ms = latency.serving, latency.request, latency.budget_ms
     # `bench` times the graph alone.
-    budget_ms = round((budget_ms - request.outside_ms) / request.runs, 3) if budget_ms and request else budget_ms
+    if budget_ms and request:
+        budget_ms = round((budget_ms - request.outside_ms) / (request.runs * request.deferred or 1), 3)
     words = (
         *("tinysearch", "bench", *model),
         *("--device", "ssh://USER@HOST" + ("" if serving.device == "cpu" else f"/{serving.device}")),
@@ -38,8 +39,9 @@ def _command(model: Sequence[object], latency: Latency) -> str:
 
 
 def describe_requests(timed: RequestLatency) -> str:
+    mean = f"mean {format_ms(timed.mean_ms)}, " if timed.mean_ms else ""
     return (
-        f"median {format_ms(timed.median_ms)}, 95th percentile {format_ms(timed.p95_ms)}, "
+        f"{mean}median {format_ms(timed.median_ms)}, 95th percentile {format_ms(timed.p95_ms)}, "
         f"{timed.texts_per_core_second:,.{0 if timed.texts_per_core_second >= 10 else 1}f} texts a second per core "
         f"({timed.rows:,} test texts, one at a time, on the CPU that made the export)"
     )

@@ -6,12 +6,14 @@ import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import cast
 
 import onnx
 
 from tinysearch.architectures import Architecture, Backbone, Head, ModelSpec, Precision
 from tinysearch.config.clock import Allowance
 from tinysearch.graph.builder import build_probe
+from tinysearch.graph.cascade import all_nodes
 from tinysearch.graph.costs import EVOLVED_KINDS, is_evolved, multiply_adds
 from tinysearch.graph.dialect import CPU_PROVIDERS, Dialect
 from tinysearch.profiling.pricing import Profile, cache_profile, cached_profile, profile_key, stored_profiles
@@ -74,7 +76,7 @@ class Profiler:
             left = self.device.operators_left_to_cpu(graph, **shape)
         except GraphError as error:
             return str(error)
-        every = [node.op_type for node in onnx.load_from_string(graph.model).graph.node]
+        every = [node.op_type for node in all_nodes(onnx.load_from_string(graph.model).graph)]
         if 2 * sum(map(_is_product, left)) > sum(map(_is_product, every)):
             return f"{self.device.name} would leave the matrix products to the CPU."
         return None
@@ -112,6 +114,7 @@ class Profiler:
         else:
             # How the machine drifted during an earlier survey says little about it now.
             profile.table = replace(profile.table, references_ms=(self.reference_ms(),))
+        timed: list[tuple[Probe, Entry]] = []
         with Progress("Timing probes") as progress:
             while True:
                 taken = {p: [each for each in profile.table.pending if each.precision == p] for p in precisions}
@@ -122,10 +125,11 @@ class Profiler:
                 shares = len(precisions) * max(min(probes, _PROBES_IN_TIME) - done, 2 * _MOST_SHARES) / _MOST_SHARES
                 most_ms = 1000 * (allowance.seconds_left or 0) / shares / (serving.fewest_runs + 2)
                 chosen = next_probe(spec, serving, taken[precision], most_ms)
-                entry = self.entry(chosen, precision, most_ms)
+                timed.append((chosen, entry := self.entry(chosen, precision, most_ms)))
                 profile.store(replace(profile.table, pending=(*profile.table.pending, entry)))
                 progress.update((done + 1) / probes)
         profile.store(replace(profile.table.with_survey_ended(precisions), serving=serving))
+        self._time_disturbed_again(timed, allowance)
         if done < probes:
             say(f"Time allowed {done} of {probes} probes. `tinysearch profile --time 5m` takes more.")
         if profile.table.noise > _TOO_NOISY:
@@ -135,6 +139,16 @@ class Profiler:
             )
         else:
             cache_profile(profile.table)
+
+    def _time_disturbed_again(self, timed: list[tuple[Probe, Entry]], allowance: Allowance) -> None:
+        """A slow spell can outlast many probes, so only the whole survey shows which were taken in one."""
+        table = self.profile.table
+        for probe, entry in timed:
+            alike = [each for each in table.entries if each.precision == entry.precision]
+            is_disturbed = entry in alike and table.trust(entry.precision)[alike.index(entry)] < 1 / 2
+            if is_disturbed and not allowance.expired:
+                again = self.entry(probe, cast(Precision, entry.precision), 0)
+                self.profile.add([min(entry, again, key=lambda each: each.reference_ms)])
 
     def cover(
         self, spec: ModelSpec, largest: Architecture, precisions: Sequence[Precision], probes: int, allowance: Allowance

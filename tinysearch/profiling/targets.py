@@ -105,6 +105,11 @@ class Fleet:
         """The one whose figures stand at the top of a result."""
         return self.targets[0]
 
+    @property
+    def is_here(self) -> bool:
+        """Whether whole requests can be timed for every device."""
+        return all(each.is_here for each in self)
+
     def cover(self, spec: ModelSpec, largest: Architecture, probes: int, allowance: Allowance) -> None:
         """See that every profile prices this model, timing what a live device's lacks."""
         for index, target in reversed(list(enumerate(self))):

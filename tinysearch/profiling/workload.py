@@ -21,7 +21,7 @@ from tinysearch.tasks import Indices, Outputs, Task, Texts, ragged
 from tinysearch.tokenization import Tokens
 
 USUAL_PERCENTILE = 95.0
-_COUNTED_REQUESTS, _TIMED_REQUESTS, _PASSES = 2000, 45, 3
+_COUNTED_REQUESTS, _TIMED_REQUESTS, _PASSES = 2000, 32, 3
 # An encoder reads about this much memory in a millisecond, and more than the most would clear no further cache.
 _BYTES_IN_A_MS, _MOST_BYTES = 2_000_000, 8_000_000
 
@@ -83,13 +83,17 @@ class Workload:
     ) -> float:
         """Give the deciding request's milliseconds. Each is timed in several passes, so a moment's noise is ignored.
 
-        A high percentile lies among the longest requests, so only an even sample of those is timed.
+        A high percentile lies mostly among the longest requests, so half of the sample is of those. The rest can be
+        slow too, since the time to tokenise a text that is cut has little to do with its length.
         """
         requests = self._requests[0]
         beyond = 1.0 if self.percentile == "mean" else 1 - self.percentile / 100
-        count = min(max(math.ceil(3 * beyond * len(requests)), _PASSES), len(requests))
-        timed = min(count, _TIMED_REQUESTS)
-        sample = [requests[-1 - int((at + 0.5) * count / timed)] for at in range(timed)]
+        shorter = len(requests) - min(max(math.ceil(3 * beyond * len(requests)), _PASSES), len(requests))
+        sample, shares = list[Texts](), list[float]()
+        for part in filter(None, (requests[:shorter], requests[shorter:])):
+            timed = min(len(part), _TIMED_REQUESTS * (1 if shorter else 2))
+            sample += [part[int((at + 0.5) * len(part) / timed)] for at in range(timed)]
+            shares += [len(part) / timed / len(requests)] * timed
 
         def ms(request: Texts) -> float:
             between()
@@ -98,7 +102,8 @@ class Workload:
         times = of_passes([list(map(ms, sample)) for _ in range(_PASSES)], axis=0)
         if self.percentile == "mean":
             return float(times.mean())
-        return float(np.quantile(times, max(1 - beyond * len(requests) / count, 0)))
+        ordered = np.take(shares, np.argsort(times))
+        return float(np.interp(1 - beyond, ordered.cumsum() - ordered / 2, np.sort(times)))
 
     @cached_property
     def _requests(self) -> tuple[list[Texts], Indices, Indices]:

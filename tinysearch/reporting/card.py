@@ -55,7 +55,8 @@ def model_card(manifest: Manifest, formats: Collection[str] = ()) -> str:
     reading = "read in windows of" if spec.windows else "cut at"
     facts = {
         "Architecture": f"{manifest.arch}, {manifest.precision}"
-        + (", with a linear model on n-grams" if manifest.ngrams else ""),
+        + (", with a linear model on n-grams" if manifest.ngrams else "")
+        + ("" if manifest.deferred is None else f" that defers {manifest.deferred:.0%} of validation rows to it"),
         "Size": format_bytes(manifest.size_bytes) + f", with {manifest.word_bits}-bit word embeddings" * is_packed,
         "Latency": "; ".join(f"{describe_latency(each)} on {_as_code(str(each.device))}" for each in manifest.devices),
         **{name: describe_requests(each) for name, each in requests.items() if each},

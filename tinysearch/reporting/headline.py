@@ -45,7 +45,11 @@ class Speeds:
             and result.requests.rows == result.teacher_requests.rows
             and (_is_timed_on_a_cpu(result) or not (ms and result.teacher_ms))
         ):
-            return cls(result.requests.median_ms, result.teacher_requests.median_ms, of_requests=True)
+            ours, theirs = result.requests, result.teacher_requests
+            # A cascade's median request may never run the encoder, which would flatter it.
+            if result.deferred is not None:
+                return cls(ours.mean_ms, theirs.mean_ms, of_requests=True)
+            return cls(ours.median_ms, theirs.median_ms, of_requests=True)
         return cls(ms, result.teacher_ms, is_predicted=is_predicted)
 
     @property

@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tinysearch.architectures import Architecture
+from tinysearch.architectures.architecture import NO_ENCODER
 from tinysearch.errors import InputError
 from tinysearch.exporting.records import ExportRecord
 from tinysearch.profiling.pricing import Profile
@@ -50,6 +51,8 @@ def _next(workdir: Workdir, stages: dict[str, str | None], unfinished: tuple[str
         return f"tinysearch report{place}"
     if stages["finetune"] and not stages["search"]:
         return f"tinysearch export --arch {shlex.quote(_subnets(Supernet.required(workdir))[0][0].written)}{place}"
+    if stages["search"] and all(shape == NO_ENCODER for shape, _, _ in _subnets(Supernet.required(workdir))):
+        return f"tinysearch export{place}"
     commands = {"train": TRAIN_COMMAND, "search": "tinysearch search --latency 20ms", "finetune": "tinysearch finetune"}
     return next((command for name, command in commands.items() if not stages[name]), "tinysearch export") + place
 

@@ -12,6 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from tinysearch import results
+from tinysearch.architectures.architecture import NO_ENCODER
 from tinysearch.profiling.latencies import describe_latency
 from tinysearch.progress import printable
 from tinysearch.tasks import TASKS
@@ -70,6 +71,9 @@ def _profile(result: results.ProfileResult) -> None:
 @print_summary.register
 def _search(result: results.SearchResult) -> None:
     for each in result.results or (result,):
+        if each.arch == NO_ENCODER:
+            _line(f"Winner for {each.budget}: n-grams alone, which `export` times and scores.")
+            continue
         if each.score is None:
             _candidates(f"Well-known models that fit {each.budget}", each.front, each)
             _candidates(f"The largest shapes that fit {each.budget}", each.finalists, each)
@@ -80,7 +84,9 @@ def _search(result: results.SearchResult) -> None:
             teacher = "" if each.teacher_score is None else f", teacher {each.teacher_score:.3f}"
             _line(f"Winner: {each.arch}, {each.precision}. Validation {each.metric} {each.score:.3f}{teacher}.")
         _latencies(each)
-    if result.score is not None:
+    if all(each.arch == NO_ENCODER for each in result.results or (result,)):
+        _line("Next: tinysearch export")
+    elif result.score is not None or result.arch == NO_ENCODER:
         _line("Next: tinysearch finetune")
 
 
@@ -247,13 +253,18 @@ def _predict(result: results.PredictResult) -> None:
 
 def _requests(timed: Mapping[str, results.RequestLatency | None]) -> None:
     rows = [
-        (name, format_ms(each.median_ms), format_ms(each.p95_ms), f"{each.texts_per_core_second:,.1f}", str(each.rows))
+        (
+            name,
+            *(format_ms(ms) if ms else "" for ms in (each.mean_ms, each.median_ms, each.p95_ms)),
+            f"{each.texts_per_core_second:,.1f}",
+            str(each.rows),
+        )
         for name, each in timed.items()
         if each
     ]
     if rows:
         title = "Whole requests of one test text, with tokenising and decoding, on this CPU"
-        _table(title, ("model", "median", "95th percentile", "texts a second per core", "texts timed"), rows)
+        _table(title, ("model", "mean", "median", "95th percentile", "texts a second per core", "texts timed"), rows)
 
 
 def _race(race: Sequence[results.Entrant]) -> None:

@@ -36,9 +36,10 @@ class Budget:
     # From the time outside the graph, as it was measured, to one that we promise.
     margin: float = 1.0
     lengths: tuple[int | None, ...] = (None,)
-    # What n-grams take of `max_bytes`, and how many tokens they could read with no encoder.
+    # What n-grams take of `max_bytes`, how many tokens they could read with no encoder, and how they then validate.
     ngram_bytes: int = 0
     ngram_length: int | None = None
+    ngram_score: float | None = None
 
     @classmethod
     def of(cls, search: SearchResult, fleet: Fleet) -> "Budget":

@@ -68,12 +68,24 @@ class Timer:
         candidate, promises = self.measure(whole, precision)
         return candidate if budget.admits(budget.tightest(promises), candidate.size_bytes) else None
 
-    def require_possible(self, budgets: Sequence[Budget]) -> None:
-        """Refuse a budget that the smallest architecture misses. That is timed only where it may come close."""
+    def require_possible(self, budgets: Sequence[Budget], *, has_ngrams: bool = False) -> None:
+        """Refuse a budget that the smallest architecture misses. That is timed only where it may come close.
+
+        N-grams need little more time than tokenising does.
+        """
         for budget in sorted(budgets, key=lambda budget: budget.ms or 0):
+            budget = replace(budget, ms=None) if has_ngrams and budget.outside_share < 1 else budget
             uses = (self.priced.use(self._smallest(budget), each, budget) for each in self.priced.fleet.precisions)
             if min(uses) > 1 / _WORTH_TIMING:
                 self.smallest_within(budget)
+
+    def has_room(self, budget: Budget) -> bool:
+        """Say whether any architecture measures within the budget."""
+        try:
+            self.require_possible([budget])
+        except BudgetError:
+            return False
+        return True
 
     def _smallest(self, budget: Budget) -> Architecture:
         return replace(self.priced.space.smallest, length=budget.lengths[-1])

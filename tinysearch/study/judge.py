@@ -12,7 +12,7 @@ from tinysearch.training.objectives import LabelledRows
 
 _FOLDS = 10
 # However alike two models answer, a smaller change than this in the score, or in a share of the loss, is none.
-LEAST_SCORE, _LEAST_LOSS = 0.005, 0.02
+LEAST_SCORE, LEAST_LOSS = 0.005, 0.02
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Marks:
 
         The score is what the user asked for, but on a few hundred rows the loss shows a gain much more surely.
         """
-        errors = np.array([LEAST_SCORE, _LEAST_LOSS * abs(other.whole.loss) + 1e-4])
+        errors = np.array([LEAST_SCORE, LEAST_LOSS * abs(other.whole.loss) + 1e-4])
         if self.folds[1:]:
             spread = np.std(np.subtract(self.folds, other.folds), axis=0, ddof=1)
             errors = np.maximum(errors, spread / len(self.folds) ** 0.5)

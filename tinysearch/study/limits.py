@@ -9,6 +9,7 @@ from tinysearch.architectures import Architecture, ModelSpec, Precision
 from tinysearch.config.clock import Allowance
 from tinysearch.errors import BudgetError, TinysearchError
 from tinysearch.graph.builder import MAX_FILE_BYTES, estimate_file_bytes, planned_word_bits
+from tinysearch.graph.cascade import always_deferring
 from tinysearch.graph.dialect import SAFE_DIALECT, Dialect
 from tinysearch.graph.ngrams import Ngrams
 from tinysearch.graph.words import WORD_BITS
@@ -63,14 +64,14 @@ class Limits:
 
     def measure(self, model: Shippable) -> Measured:
         """Build a model's graph and time it, raising a BudgetError if it is too large or too slow."""
-        graph, dialect = self._graph_that_agrees(model, self.fleet.dialect)
+        graph, deferring, dialect = self._graph_that_agrees(model, self.fleet.dialect)
         if self.max_bytes and len(graph.model) > self.max_bytes:
             raise BudgetError(
                 f"The model is {format_bytes(len(graph.model))}, over the limit of {format_bytes(self.max_bytes)}, so "
                 "nothing was exported. Export with the precision and vocabulary that the search chose and no "
                 "--word-bits, or search again."
             )
-        devices, timings = zip(*(self._latency(model, graph, dialect, each) for each in self.fleet), strict=True)
+        devices, timings = zip(*(self._latency(model, deferring, dialect, each) for each in self.fleet), strict=True)
         return Measured(graph, dialect, devices, timings[0])
 
     def predicted_ms(self, spec: ModelSpec, architecture: Architecture, precision: Precision) -> float | None:
@@ -116,18 +117,22 @@ class Limits:
             if match and match.device != target.profile.table.device:
                 say(f"The search was for {match.device}. Its budget is now checked on {target.profile.table.device}.")
 
-    def _graph_that_agrees(self, model: Shippable, dialect: Dialect) -> tuple[Graph, Dialect]:
-        """Give a graph with the same outputs on every live device as here. A CPU's flags may promise too much."""
+    def _graph_that_agrees(self, model: Shippable, dialect: Dialect) -> tuple[Graph, Graph, Dialect]:
+        """Give a graph with the same outputs on every live device as here. A CPU's flags may promise too much.
+
+        The second graph runs the encoder for every row, and is the one to check and to time.
+        """
         graph, tokens = model.graph(dialect), model.loaded.judge.validation_tokens
+        deferring = always_deferring(graph)
         for target in self.fleet:
-            if target.profiler and (fault := disagreement(graph, tokens, target.profiler.device)):
+            if target.profiler and (fault := disagreement(deferring, tokens, target.profiler.device)):
                 safer, is_int8 = replace(dialect, weight_bits=SAFE_DIALECT.weight_bits), model.precision == "int8"
                 if not is_int8 or safer == dialect:
                     cure = "Export with --precision fp32." if is_int8 else "Try another provider or version."
                     raise TinysearchError(f"{fault}, so nothing was exported. {cure}")
                 warn(f"{fault}, so the weights get {safer.weight_bits} bits.")
                 return self._graph_that_agrees(model, safer)
-        return graph, dialect
+        return graph, deferring, dialect
 
     def _latency(
         self, model: Shippable, graph: Graph, dialect: Dialect, target: Target
@@ -140,6 +145,9 @@ class Limits:
             request = workload.request(
                 model.max_length, budget_ms, ngram_runner(model.spec, model.ngrams) if model.ngrams else None
             )
+        if request:
+            # A deferred row can be the one at any percentile, so only a mean counts on those that are not.
+            request = replace(request, deferred=model.gate.work if model.gate and request.percentile == "mean" else 1)
         if request and not target.is_here:
             say(f"{target.name} gets no text, so tokenising is estimated here, at {format_ms(request.outside_ms)}.")
         if not (profiler := target.profiler):
@@ -167,7 +175,8 @@ class Limits:
                 return request.ms(graph_ms) if request else graph_ms
             # As with the graph's timings, only those of a slow spell are dropped, so that no lucky one can decide.
             requests_ms[calm_timings:] = [workload.time(answer)]
-            return statistics.fmean(requests_ms)
+            ms = statistics.fmean(requests_ms)
+            return ms - (1 - request.deferred) * max(ms - request.outside_ms, 0) if request else ms
 
         timing, ms = time_within(budget_ms, graph, profiler, limited_ms, self.patience)
         if budget_ms and ms > budget_ms:

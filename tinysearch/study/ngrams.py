@@ -1,10 +1,11 @@
 """The n-grams that may ship beside an encoder or alone: fitting them once, and how much text they get to read."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from tinysearch.architectures import ModelSpec
+from tinysearch.architectures import WORDS, ModelSpec
 from tinysearch.architectures.architecture import NO_ENCODER
 from tinysearch.config.clock import Allowance
 from tinysearch.dataset.splits import deal_folds
@@ -17,11 +18,13 @@ from tinysearch.progress import Progress, say
 from tinysearch.runtime.session import Runner
 from tinysearch.study.budget import LENGTH_STEP, Budget, PricedSpace
 from tinysearch.study.calibration import blend
+from tinysearch.study.cascade import can_cascade, cascades
 from tinysearch.study.judge import Marks, first_unbeaten, judging_rows
 from tinysearch.supernet.loaded import TaskSupernet
-from tinysearch.tasks import Floats, Indices, Texts
+from tinysearch.tasks import Floats, Indices
 from tinysearch.teacher.cross_validation import FOLD_COUNT
 from tinysearch.tokenization import Tokens, tokenize
+from tinysearch.tokenization.tokens import joined
 from tinysearch.training.objectives import LabelledRows
 from tinysearch.workdir import fingerprint
 from tinysearch.workdir.tensor_files import load_arrays, save_arrays
@@ -45,10 +48,12 @@ def stored_ngrams(
     # Most starts of one language share a vocabulary, and so the ids of these rows.
     key = fingerprint([row.tolist() for row in loaded.validation.tokens.ids], max_bytes, left_out)
     if not (path := lead.folder / "ngrams" / f"{key}.safetensors").exists():
-        train = train if left_out is None else train.take(np.flatnonzero(_folds(loaded) != left_out).tolist())
-        tokens = _tokens_in_time(loaded, train.texts, allowance.share(2 / 3))
-        targets = task.targets(train.texts[: len(tokens)], (train.labels or ())[: len(tokens)])
-        fitted = fit_ngrams(tokens, targets, task, allowance, int(_MOST_SIZE * max_bytes) if max_bytes else None)
+        tokens = loaded.whole_tokens = loaded.whole_tokens or _tokens_in_time(loaded, allowance.share(2 / 3))
+        rows = np.arange(len(tokens)) if left_out is None else np.flatnonzero(_folds(loaded)[: len(tokens)] != left_out)
+        train, words = train.take(rows.tolist()), loaded.pretrained.weights[WORDS].cpu().numpy()
+        room, merit = int(_MOST_SIZE * max_bytes) if max_bytes else None, _merit(loaded)
+        targets = task.targets(train.texts, train.labels or ())
+        fitted = fit_ngrams(tokens.take(rows), targets, task, allowance, room, words, merit)
         save_arrays(path, fitted.arrays() if fitted else {})
     arrays = load_arrays(path, "Delete it and repeat the command.")[0]
     return Ngrams.of(arrays) if arrays else None
@@ -88,7 +93,7 @@ def with_ngrams(budget: Budget, loaded: TaskSupernet, priced: PricedSpace, ngram
     runner, length = ngram_runner(loaded.spec, ngrams), budget.request.max_length
     options = {length: replace(budget, request=workload.request(length, budget.ms, runner))}
     # Another device times the graph only at the encoder's length, so it could not vouch for reading on.
-    if workload.may_read_less and length == workload.max_length and all(each.is_here for each in priced.fleet):
+    if workload.may_read_less and length == workload.max_length and priced.fleet.is_here:
         with reading(loaded.tokenizer, MOST_TOKENS):
             longest = np.quantile(tokenize(loaded.tokenizer, loaded.rows.valid.texts).lengths, 0.99)
         while length < longest:
@@ -101,34 +106,67 @@ def with_ngrams(budget: Budget, loaded: TaskSupernet, priced: PricedSpace, ngram
     kept = priced.price(shapes[not priced.fits(priced.price(shapes[0], precision), budget)], precision)
     reserving = {at: replace(each, ngram_bytes=ngrams.size_bytes) for at, each in options.items()}
     roomy = {at: each for at, each in reserving.items() if each.outside_share < _MOST_TIME and priced.fits(kept, each)}
-    if not (roomy or loaded.rows.valid.labels):
+    has_labels = bool(loaded.rows.valid.labels)
+    if not (roomy or has_labels):
         # With no room for both, they could only ship alone, and there are no labels by which to choose that.
         return budget
-    roomy = roomy or {min(options): budget}
+    has_room, roomy = bool(roomy), roomy or {min(options): budget}
     cheap = max((at for at, each in roomy.items() if each.outside_share <= 1 / 2), default=min(roomy))
     lengths = [each for each in roomy if each >= cheap]
     held_out = [beside_teacher(loaded, ngrams, each) for each in lengths]
     chosen = first_unbeaten([Marks.of(rows, blend(rows, *both).of(*both)) for rows, *both in held_out])
     score = Marks.of(held_out[chosen][0], held_out[chosen][2]).whole.score
     say(f"For {budget.name}, n-grams read up to {lengths[chosen]:,} tokens. Alone they validate at {score:.3f}.")
-    return replace(roomy[lengths[chosen]], ngram_length=max(options))
+    budget = replace(roomy[lengths[chosen]], ngram_length=max(options), ngram_score=score if has_labels else None)
+    if workload.percentile == "mean" and budget.ms and has_room and can_cascade(loaded, priced.fleet):
+        return _deferring(budget, priced, *held_out[chosen])
+    return budget
+
+
+def _deferring(budget: Budget, priced: PricedSpace, rows: LabelledRows, teachers: Floats, linear: Floats) -> Budget:
+    """Let the encoder take longer, by running it for fewer rows.
+
+    That stops where the whole model would fit, or where the judge would see a loss with the teacher as the encoder.
+    """
+    blended, precision = blend(rows, teachers, linear).of(teachers, linear), priced.roomiest_precision(budget)
+    whole, marks = priced.price(priced.space.largest, precision), Marks.of(rows, blended)
+    for each in reversed([*cascades(rows, linear, blended)]):
+        if priced.fits(whole, budget) or marks.beats(each.marks):
+            break
+        assert budget.request
+        budget = replace(budget, request=replace(budget.request, deferred=each.gate.work))
+    return budget
 
 
 def ngram_runner(spec: ModelSpec, ngrams: Ngrams) -> Runner:
     return Runner(build_graph(spec, NO_ENCODER, {}, "int8", ngrams=ngrams).model, cores=1)
 
 
+def _merit(loaded: TaskSupernet) -> Callable[[Ngrams], float] | None:
+    """Give what rates n-grams on the validation rows, if those have labels."""
+    if not loaded.rows.valid.labels:
+        return None
+    with reading(loaded.tokenizer, MOST_TOKENS):
+        rows, tokens = judging_rows(loaded), tokenize(loaded.tokenizer, loaded.rows.valid.texts)
+
+    def merit(ngrams: Ngrams) -> float:
+        outputs = ngrams.outputs(tokens)
+        return Marks.of(rows, blend(rows, 0 * outputs, outputs).of(0 * outputs, outputs)).whole.merit
+
+    return merit
+
+
 def _folds(loaded: TaskSupernet) -> Indices:
     return deal_folds(loaded.rows.train, FOLD_COUNT, by_class=loaded.validation.task.one_class_per_row)
 
 
-def _tokens_in_time(loaded: TaskSupernet, texts: Texts, allowance: Allowance) -> Tokens:
-    """Tokenise the leading texts whole, for as long as time allows."""
-    parts: list[Tokens] = []
+def _tokens_in_time(loaded: TaskSupernet, allowance: Allowance) -> Tokens:
+    """Tokenise the leading training rows whole, for as long as time allows."""
+    texts, parts = loaded.rows.train.texts, list[Tokens]()
     with reading(loaded.tokenizer, MOST_TOKENS), Progress("Reading the rows for n-grams") as progress:
         for first in range(0, len(texts), _CHUNK_ROWS):
             if parts and allowance.expired:
                 break
             parts.append(tokenize(loaded.tokenizer, texts[first : first + _CHUNK_ROWS]))
             progress.update(first / len(texts))
-    return Tokens([row for each in parts for row in each.ids], np.concatenate([each.second_starts for each in parts]))
+    return joined(parts)

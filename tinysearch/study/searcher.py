@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tinysearch.architectures import Precision, Recipe
+from tinysearch.architectures.architecture import NO_ENCODER
 from tinysearch.config.clock import Allowance
 from tinysearch.errors import BudgetError
 from tinysearch.progress import Progress, say, warn
@@ -42,6 +43,8 @@ class Searcher:
     # Whether the whole model may win as it is, and whether a study is held even if it fits.
     may_stay_whole: bool = False
     always_studies: bool = True
+    # Whether there is time to cut a model where n-grams could ship alone.
+    cuts: bool = True
 
     @property
     def precisions(self) -> tuple[Precision, ...]:
@@ -55,6 +58,13 @@ class Searcher:
             say(f"The whole model measures within {budget.name}, so nothing is cut.")
             return Found(tuple(whole), ())
         precision = self.timer.priced.roomiest_precision(budget)
+        if budget.ngram_length and not (self.cuts and self.timer.has_room(budget)):
+            say(f"There is no {'room' if self.cuts else 'time'} for an encoder in {budget.name}, only for n-grams.")
+            untimed = (None,) * len(self.timer.priced.fleet)
+            nothing = Candidate(
+                NO_ENCODER, "int8", 0.0, budget.ngram_bytes, score=budget.ngram_score, each_measured_ms=untimed
+            )
+            return Found((nothing,), ())
         self._sharpen(budget, precision)
         trials = self.study.run(budget, precision, journal, allowance.share(_STUDY_SHARE))
         found = [*whole, *self._finalists(trials, precision, budget, allowance)]

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from pydantic import SecretStr
 
 from tinysearch.architectures import Space
+from tinysearch.architectures.architecture import NO_ENCODER
 from tinysearch.architectures.grid import PAPER_STRATEGIES, Grid
 from tinysearch.config.parsers import as_percentage
 from tinysearch.errors import InputError, flag
@@ -151,7 +152,7 @@ def search_result(
         teacher_score=None,
         serving=priced.fleet.first.serving,
         devices=devices,
-        confirm=confirming_commands(model, devices),
+        confirm=() if winner.arch == NO_ENCODER else confirming_commands(model, devices),
         finalists=tuple(finalists),
         front=tuple(front),
         request_ms=devices[0].request_ms,

@@ -9,12 +9,14 @@ from tokenizers import Tokenizer
 from tinysearch.architectures import Architecture, ModelSpec, Precision
 from tinysearch.architectures.architecture import NO_ENCODER
 from tinysearch.graph.builder import build_graph
+from tinysearch.graph.cascade import Gate
 from tinysearch.graph.dialect import Dialect
 from tinysearch.graph.ngrams import Ngrams
 from tinysearch.graph.words import WordStorage
 from tinysearch.model.encoder import Encoder
 from tinysearch.profiling.targets import Fleet
 from tinysearch.study.calibration import blend, likeliest_temperature
+from tinysearch.study.cascade import harmless
 from tinysearch.study.judge import Marks, judging_rows
 from tinysearch.study.ngrams import beside_teacher, validation_outputs
 from tinysearch.study.scoring import assess_graph, graph_outputs
@@ -41,6 +43,7 @@ class Shippable:
     temperature: float | None = None
     ngrams: Ngrams | None = None
     words: WordStorage = field(default_factory=WordStorage)
+    gate: Gate | None = None
 
     @classmethod
     def of(cls, name: str, loaded: LoadedSupernet, subnet: Encoder, precision: Precision, fleet: Fleet) -> "Shippable":
@@ -65,10 +68,11 @@ class Shippable:
         empty = cls(NGRAMS, loaded, nothing, "int8", max_length, Marks(loaded.validation.assess_rows(blank)), blank)
         return empty.with_ngrams(ngrams, max_length)
 
-    def with_ngrams(self, ngrams: Ngrams, max_length: int) -> "Shippable":
+    def with_ngrams(self, ngrams: Ngrams, max_length: int, most_deferred: float | None = None) -> "Shippable":
         """Add n-grams that read this many tokens, with the gains that suit the validation rows.
 
         Where those have no labels, the gains are the ones that suit the teacher, to which the encoder is calibrated.
+        With `most_deferred` they answer alone where that loses nothing, or where they must to keep to that share.
         """
         assert isinstance(self.loaded, TaskSupernet) and self.outputs is not None
         rows, linear, subnet = (
@@ -88,15 +92,23 @@ class Shippable:
             reads_on = max_length > self.max_length
             shape = replace(self.architecture, length=self.max_length) if reads_on else self.architecture
             subnet = replace(subnet.rescaled(gains.encoder, 0.0), architecture=shape)
+        outputs, gate = gains.of(self.outputs, linear), None
+        if most_deferred and (cascade := harmless(rows, linear, outputs, most_deferred)):
+            outputs, gate = cascade.outputs, cascade.gate.after(gains.ngrams)
         return replace(
             self,
+            gate=gate,
             subnet=subnet,
             max_length=max_length,
-            marks=Marks.of(rows, outputs := gains.of(self.outputs, linear)),
+            marks=Marks.of(rows, outputs),
             outputs=outputs,
             temperature=(self.temperature or 1) / gains.encoder if self.has_encoder else None,
             ngrams=ngrams.times(gains.ngrams, gains.shift),
         )
+
+    @property
+    def deferred(self) -> float | None:
+        return self.gate.rows if self.gate else None
 
     @property
     def architecture(self) -> Architecture:
@@ -121,4 +133,5 @@ class Shippable:
 
     def graph(self, dialect: Dialect) -> Graph:
         weights = self.shipped.arrays()
-        return build_graph(self.spec, self.architecture, weights, self.precision, dialect, self.words, self.ngrams)
+        parts = self.words, self.ngrams, self.gate
+        return build_graph(self.spec, self.architecture, weights, self.precision, dialect, *parts)

@@ -101,13 +101,15 @@ def _first_weights(loaded: LoadedSupernet, architecture: Architecture, wanted: s
     """Sharing weights with small subnets can harm a large one, so then a refit competes with the supernet's."""
     supernet, is_evolved = loaded.supernet, loaded.supernet.own_weights(architecture).exists()
     is_shared = supernet.record.history.steps or is_evolved
-    shared = loaded.inherited(architecture) if is_evolved else loaded.sliced(loaded.shared, architecture)
+    shared = None
+    if is_shared:
+        shared = loaded.inherited(architecture) if is_evolved else loaded.sliced(loaded.shared, architecture)
     is_large = _kept(architecture, supernet.space.largest) >= _LARGE_SHARE or supernet.student.is_general
     if wanted == "best" and loaded.can_refit(architecture) and (is_large or not is_shared):
         refitted, check = loaded.refitted(architecture), partial(loaded.trainer.check, watched=[architecture])
-        if not is_shared or check(refitted).merit > check(shared).merit:
+        if shared is None or check(refitted).merit > check(shared).merit:
             return REFIT, refitted
-    if wanted == "pretrained" or not is_shared:
+    if wanted == "pretrained" or shared is None:
         return "pretrained", loaded.sliced(loaded.pretrained, architecture)
     return "supernet", shared.extract(architecture)
 

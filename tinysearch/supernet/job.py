@@ -90,6 +90,11 @@ class TaskJob(Job):
     def needs_tuning(self) -> bool:
         return not self.student.is_teacher
 
+    @property
+    def suits_ngrams(self) -> bool:
+        task, is_refitted = task_for(self.problem.task_spec), self.sorts and self.student.can_be_refitted
+        return task.suits_linear_models and bool(self.rows.train.labels) and is_refitted and not task.spec.windows
+
     def workload(self, *, is_length_fixed: bool) -> Workload:
         task, head = task_for(self.problem.task_spec), self.encoder.spec.head
         return Workload(self.rows.request_texts, self.tokenizer, task, head, is_length_fixed or bool(self.config.steps))

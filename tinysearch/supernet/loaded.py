@@ -192,6 +192,8 @@ class LoadedSupernet(ABC):
 class TaskSupernet(LoadedSupernet):
     # The other starts that are open, by their keys.
     others: dict[str, "OtherStart"] = field(default_factory=dict)
+    # The leading training rows, uncut, once n-grams have read them.
+    whole_tokens: Tokens | None = None
 
     @cached_property
     def rows(self) -> Rows:

@@ -7,6 +7,7 @@ from tinysearch.architectures.weights import count_parameters
 from tinysearch.config.settings import Settings
 from tinysearch.errors import InputError, flag
 from tinysearch.graph.builder import build_probe, require_fits_in_a_file
+from tinysearch.graph.cascade import always_deferring
 from tinysearch.graph.foreign import read_foreign
 from tinysearch.profiling.agreement import disagreement, random_rows
 from tinysearch.profiling.benchmark import time_graph, with_predictions
@@ -61,7 +62,7 @@ def _bench_export(folder: Path, settings: Settings) -> BenchResult:
             if not any((each.device, each.serving.device) == (device, provider) for each in manifest.devices):
                 made_for = " and ".join(f"{each.serving.device} on {each.device}" for each in manifest.devices)
                 say(f"{folder} was made for {made_for}. This is {provider} on {device}.")
-        graph = Graph(export.model, spec.backbone.vocabulary)
+        graph = always_deferring(Graph(export.model, spec.backbone.vocabulary))
         results = time_graph(
             fleet,
             _budgets_ms(settings, fleet),

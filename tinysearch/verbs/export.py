@@ -8,6 +8,7 @@ from tinysearch.config.keywords import ExportOptions
 from tinysearch.config.parsers import as_percentage
 from tinysearch.config.settings import DEVICE_NAMES, WINNER_SETTINGS, Settings
 from tinysearch.errors import BudgetError, flag
+from tinysearch.exporting.baselines import baseline_outputs
 from tinysearch.exporting.checks import NoGainError
 from tinysearch.exporting.exporter import ExportConfig, TeacherFigures, export_choice, export_folders, spares_time
 from tinysearch.exporting.requests import time_teachers_requests
@@ -54,13 +55,16 @@ def export_winners(
     folders = export_folders(config, [choice.search.budget if choice.search else "" for choice in choices])
     devices, workload = settings.select(DeviceConfig), loaded.workload(is_length_fixed="hf" in settings.format)
     with open_fleet(devices, loaded.text_lengths, workload, searched.devices if searched else ()) as fleet:
-        limits = Limits(searched, fleet, _patience(whole_run), may_resize=whole_run is not None)
+        limits = Limits(searched, fleet, patience(whole_run), may_resize=whole_run is not None)
         limits.report_unchecked()
-        teacher = TeacherFigures(None, None, None)
+        # The teacher's times and the linear baseline are only for comparison, so a run that is late goes without.
+        teacher, is_late = TeacherFigures(None, None, None), limits.patience.expired
         if isinstance(loaded, TaskSupernet):
             rows = scored_rows(loaded, comparing if settings.max_drop is None else Allowance())
-            teacher = TeacherFigures(None, time_teachers_requests(loaded, fleet.first.serving.threads), rows)
-        if spares_time(fleet.first):
+            rows = replace(rows, baselines=baseline_outputs(loaded, has_time=not is_late))
+            requests = None if is_late else time_teachers_requests(loaded, fleet.first.serving.threads)
+            teacher = TeacherFigures(None, requests, rows)
+        if spares_time(fleet.first) and not is_late:
             teacher = replace(teacher, graph_ms=time_teacher(supernet.student.teacher_shape, fleet.first))
         for choice, folder in zip(choices, folders, strict=True):
             source, limits = loaded.of_winner(choice.search), replace(limits, search=choice.search)
@@ -77,7 +81,7 @@ def export_winners(
     return first_of_several(results)
 
 
-def _patience(whole_run: Allowance | None) -> Allowance:
+def patience(whole_run: Allowance | None) -> Allowance:
     """A smaller model is worse for good, so a run waits out a slow spell for as long as it could still turn to one."""
     return whole_run.reserving(STEPS["export"].seconds / 2) if whole_run else Allowance()
 

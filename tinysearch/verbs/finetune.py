@@ -4,8 +4,10 @@ from contextlib import nullcontext
 from functools import partial
 
 from tinysearch.architectures import Architecture
+from tinysearch.architectures.architecture import NO_ENCODER
 from tinysearch.config.clock import Allowance
 from tinysearch.config.settings import Settings
+from tinysearch.errors import InputError
 from tinysearch.results import FinetuneResult, first_of_several
 from tinysearch.study.winners import read_choices
 from tinysearch.supernet.finetuning import is_finetuned, train_further
@@ -21,6 +23,8 @@ def finetune(workdir: Workdir, settings: Settings, allowance: Allowance) -> Fine
     supernet = supernet_or_model(workdir, settings, allowance, may_skip=settings.arch is not None)
     choices = read_choices(supernet, settings.arch, settings.vocab_size)
     loaded = load_supernet(supernet, settings.select(TrainerConfig), settings.stated, choices[0].vocab_size)
+    if all(each.architecture == NO_ENCODER for each in choices):
+        raise InputError("The winner is n-grams alone, which need no more training. Run `tinysearch export`.")
     with Pace.kept() if allowance.deadline else nullcontext():
         return first_of_several(train_winners(loaded, settings, allowance))
 
@@ -37,7 +41,7 @@ def train_winners(
     supernet, workdir = loaded.supernet, loaded.supernet.workdir
     choices = read_choices(supernet, settings.arch, settings.vocab_size)
     cuts = {(supernet.of_winner(each.search), each.architecture): each.search for each in choices}
-    cuts = {cut: search for cut, search in cuts.items() if cut != (supernet, spared)}
+    cuts = {cut: search for cut, search in cuts.items() if cut != (supernet, spared) and cut[1] != NO_ENCODER}
     how, vocab_size = named(settings, "time steps learning_rate token_budget seed start"), loaded.vocab_size
     unfinished = workdir.unfinished(
         "finetune", supernet.key, [str(shape) for _, shape in cuts], vocab_size, how, settings.chunk_count

@@ -30,7 +30,7 @@ from tinysearch.tasks import task_for
 from tinysearch.teacher.catalogue import SAME_STUDENT
 from tinysearch.tokenization import tokenize, trim_vocabulary
 from tinysearch.training.loop import TrainerConfig
-from tinysearch.verbs.export import export_winners
+from tinysearch.verbs.export import export_winners, patience
 from tinysearch.verbs.finetune import train_winners
 from tinysearch.verbs.loading import load_supernet
 from tinysearch.verbs.search import search_supernet, with_vocabulary_to_fit
@@ -54,11 +54,11 @@ def run(workdir: Workdir, settings: Settings, allowance: Allowance) -> ExportRes
         training = replace(plan.begin("training"), least_seconds=LEAST_SHARE * (settings.time or 0))
         if isinstance(loaded, TaskSupernet):
             # Its time is hard to foresee, so it is spent where the training can make up for it.
-            baseline_outputs(loaded)
+            baseline_outputs(loaded, has_time=plan.cuts or not patience(allowance).expired)
         # A whole model that was trained as the teacher, or came as one, has nothing to learn from itself.
         whole = None if settings.arch or settings.steps else supernet.student.shape.architecture
         if trained := train_winners(loaded, settings, training, reuse=True, spared=whole):
-            plan.best_score = trained[0].score
+            plan.note_score(trained[0].score)
 
         if settings.select(BudgetConfig).seeks_fastest:
             # --max-drop has held on validation rows, so the test rows only report.
@@ -72,15 +72,26 @@ def _teach(workdir: Workdir, settings: Settings, plan: Plan, pacing: ExitStack) 
     if is_finished := bool(finished_supernet(workdir, job, any_length=any_length)):
         plan.skip(*TRAIN_STEPS)
     budgets = len(settings.select(BudgetConfig).names)
-    pacing.enter_context(planned(plan, job, budgets=budgets, warns=not is_finished))
     settings = with_vocabulary_to_fit(settings, job.student)
+    pacing.enter_context(planned(plan, job, budgets=budgets, warns=not is_finished))
     kept = _check_before_training(workdir, job, settings, Allowance() if settings.arch else plan.begin("profile"))
     if not (settings.steps or settings.select(BudgetConfig).seeks_fastest) and isinstance(job, TaskJob):
-        plan.follow_fit(kept, learns_from_answers=bool(job.other_teacher))
+        # A refit of a finished teacher needs no training, and can be far better than n-grams.
+        must_cut = is_finished or job.other_teacher or not (job.needs_tuning and _may_ship_ngrams(job, settings))
+        must_cut = bool(must_cut or settings.select(SearchConfig).asks_for_a_study)
+        plan.follow_fit(kept, learns_from_answers=bool(job.other_teacher), must_cut=must_cut)
     plan.announce()
     supernet, _ = train_or_reuse(workdir, job, prepare_student, plan, any_length=any_length)
     make_current(supernet, job, settings, plan)
     return supernet, settings
+
+
+def _may_ship_ngrams(job: Job, settings: Settings) -> bool:
+    """Say whether the job and its settings allow a model that is n-grams alone."""
+    needs_encoder = settings.arch or settings.students or settings.steps or "seq_len" in settings.given
+    needs_encoder = needs_encoder or settings.max_drop is not None or settings.select(ThresholdConfig).is_given
+    is_ruled_out = needs_encoder or settings.select(SearchConfig).keeps_to_model
+    return isinstance(job, TaskJob) and job.suits_ngrams and not is_ruled_out
 
 
 def _check_settings(settings: Settings) -> None:
@@ -123,7 +134,8 @@ def _check_before_training(workdir: Workdir, job: Job, settings: Settings, allow
         fleet.cover(spec, largest, settings.probes, allowance)
         budgets = read_budgets(settings.select(BudgetConfig), job.student.teacher_shape, fleet)
         space = searched_space(space_named(settings.space_name, spec, largest), settings.strategy)
-        (timer := Timer(priced := PricedSpace(spec, space, fleet, settings.max_size))).require_possible(budgets)
+        timer = Timer(priced := PricedSpace(spec, space, fleet, settings.max_size))
+        timer.require_possible(budgets, has_ngrams=_may_ship_ngrams(job, settings))
         if all(map(timer.uncut_within, budgets)) and not settings.select(SearchConfig).asks_for_a_study:
             return 1.0
         return min(FULL_ENOUGH, *(1 / priced.use(largest, priced.roomiest_precision(each), each) for each in budgets))

@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 from tinysearch.architectures import WORDS, weight_shapes
+from tinysearch.architectures.architecture import NO_ENCODER
 from tinysearch.architectures.grid import space_named
 from tinysearch.config.clock import Allowance
 from tinysearch.config.settings import SERVING_SETTINGS, WINNER_SETTINGS, Settings
@@ -94,8 +95,10 @@ def search_supernet(loaded: "LoadedSupernet", settings: Settings, plan: Plan, *,
         fleet.cover(space.spec, space.largest, settings.probes, plan.peek("study"))
         budgets = read_budgets(config.budget, supernet.student.teacher_shape, fleet)
         timer = Timer(PricedSpace(space.spec, space, fleet, settings.max_size))
-        timer.require_possible(budgets)
         budgets = _with_ngrams(loaded, budgets, timer.priced, config, plan.begin("n-grams"))
+        # Starts that were asked for by name must get their race, which n-grams alone would skip.
+        timer.require_possible(budgets, has_ngrams=all(each.ngram_length for each in budgets) and not config.students)
+        plan.note_score(budgets[0].ngram_score)
         studying = plan.begin("study")
         # The whole model's states are read only if a subnet needs them.
         loaded.calibrating = studying
@@ -108,7 +111,8 @@ def search_supernet(loaded: "LoadedSupernet", settings: Settings, plan: Plan, *,
             database,
             loaded.block_errors,
         )
-        searcher = Searcher(study, timer, scorer, bool(workload) and not config.space, config.asks_for_a_study)
+        may_stay_whole = bool(workload) and not config.space
+        searcher = Searcher(study, timer, scorer, may_stay_whole, config.asks_for_a_study, plan.cuts)
         results, unfinished = search_budgets(loaded, searcher, budgets, config, studying, reuse=reuse)
         with TemporaryDirectory() as private:
             # The workers of a shared study may share the workdir too, and each holds its own race.
@@ -150,7 +154,8 @@ def _raced(
     results = [replace(each, student=each.student or loaded.supernet.student.model) for each in found]
     if config.keeps_to_model or not isinstance(loaded, TaskSupernet):
         return results
-    racing = [at for at, each in enumerate(found) if not each.student and needs_race(loaded, each, config.students)]
+    unraced = ((at, each) for at, each in enumerate(found) if not each.student and each.arch != NO_ENCODER)
+    racing = [at for at, each in unraced if needs_race(loaded, each, config.students)]
     race = Race(OtherStarts(loaded, fleet, config), unfinished)
     for done, at in enumerate(racing):
         results[at] = race.hold(results[at], budgets[at], partial(allowance.share, 1 / (len(racing) - done)))

@@ -1,0 +1,55 @@
+"""How many rows the n-grams can answer alone, so that the encoder runs only for the rest."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from tinysearch.graph.cascade import Gate, margins_of
+from tinysearch.profiling.targets import Fleet
+from tinysearch.study.calibration import blend
+from tinysearch.study.judge import LEAST_LOSS, LEAST_SCORE, Marks
+from tinysearch.supernet.loaded import TaskSupernet
+from tinysearch.tasks import Floats
+from tinysearch.training.objectives import LabelledRows
+
+
+class Cascade(NamedTuple):
+    gate: Gate
+    outputs: Floats
+    marks: Marks
+
+
+def can_cascade(loaded: TaskSupernet, fleet: Fleet) -> bool:
+    """Only labels can show that nothing is lost. A batch nearly always defers a row, and some providers lack `If`."""
+    is_judged = bool(loaded.rows.valid.labels) and loaded.validation.task.one_class_per_row
+    return is_judged and fleet.first.serving.batch == 1 and not fleet.dialect.portable
+
+
+def cascades(rows: LabelledRows, linear: Floats, blended: Floats) -> Iterator[Cascade]:
+    """Yield the cascades that defer at most a tenth of these rows and of their tokens, then two tenths, and so on."""
+    order, lengths = np.argsort(margins := margins_of(linear)), rows.tokens.lengths
+    works = np.maximum(lengths[order].cumsum() / lengths.sum(), np.arange(1, len(rows) + 1) / len(rows))
+    for work in (np.arange(1, 10) / 10).tolist():
+        first_sure = int(np.searchsorted(works, work, side="right"))
+        # Halfway between two rows, so that rounding moves neither of them across.
+        margin = float(margins[order[max(first_sure - 1, 0) : first_sure + 1]].mean())
+        sure = np.flatnonzero(~(is_deferred := margins < margin))
+        gain = blend(rows.take(sure), 0 * linear[sure], linear[sure]).ngrams
+        outputs = np.where(is_deferred[:, None], blended, np.float32(gain) * linear)
+        gate = Gate(margin, gain, float(is_deferred.mean()), work)
+        yield Cascade(gate, outputs, Marks.of(rows, outputs))
+
+
+def harmless(rows: LabelledRows, linear: Floats, blended: Floats, most_work: float = 1.0) -> Cascade | None:
+    """Give the cascade that defers least and loses nothing, or else the one that defers `most_work`, if not all."""
+    whole, last = rows.assess_rows(blended), None
+    for each in cascades(rows, linear, blended):
+        if last and each.gate.work > most_work:
+            break
+        # An equal score can be luck, so hardly any answer may change.
+        is_alike = np.mean(each.outputs.argmax(1) != blended.argmax(1)) <= LEAST_SCORE / 2
+        score, loss = (last := each).marks.whole
+        if is_alike and score >= whole.score and loss <= (1 + LEAST_LOSS) * whole.loss:
+            return each
+    return last if most_work < 1 else None
