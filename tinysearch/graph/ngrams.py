@@ -1,7 +1,7 @@
 """A linear model on tokens and pairs of neighbours, computed alike in numpy and in the graph.
 
-Each known n-gram counts once in a row, at its strength. The row is scaled to unit length, and its outputs are
-`row @ weights @ basis + bias`.
+A known n-gram counts at its strength, times one plus about the logarithm of how often the row holds it. The row is
+scaled to unit length, and its outputs are `row @ weights @ basis + bias`.
 """
 
 import math
@@ -23,7 +23,9 @@ PAIR_STRIDE = 16_777_259
 # Keys that share a slot are told apart by their remainders after this, the largest prime that fits a byte.
 CHECK_MODULUS = 251
 # The nodes and the names of the constants, with a cascade's, take a little less than this.
-NODE_BYTES = 7_500
+NODE_BYTES = 8_500
+# The logarithm rises in steps, at these counts, since the graph can test for a count far faster than it can count.
+_DOUBLINGS = (2, 4, 8)
 
 
 @dataclass(frozen=True)
@@ -63,10 +65,13 @@ class Ngrams:
         from scipy import sparse
 
         held, values = [np.zeros(0, np.int32)], [np.zeros(0, np.float32)]
+        doublings, factors = np.array(_DOUBLINGS), 1 + np.log([1, *_DOUBLINGS], dtype=np.float32)
         for keys in map(keys_of, rows):
             entries = self.slots[keys % len(self.slots)]
-            held.append(distinct(entries[(entries > 0) & (self.checks[entries] == keys % CHECK_MODULUS)]))
-            strengths = self.strengths[held[-1]].astype(np.float32)
+            ordered = np.sort(entries[(entries > 0) & (self.checks[entries] == keys % CHECK_MODULUS)])
+            held.append(known := distinct(ordered))
+            counts = ordered.searchsorted(known, "right") - ordered.searchsorted(known)
+            strengths = self.strengths[known] * factors[doublings.searchsorted(counts, "right")]
             values.append(strengths / max(1.0, float(strengths @ strengths)) ** 0.5)
         starts = np.cumsum([len(entries) for entries in held], dtype=np.int32)
         return sparse.csr_array((np.concatenate(values), np.concatenate(held), starts), (len(rows), len(self.checks)))
@@ -128,7 +133,12 @@ def write_ngrams(graph: GraphWriter, ngrams: Ngrams) -> str:
     ordered, _ = graph.op_with_outputs("TopK", 2, entries, op("Shape", entries, start=1))
     entries, successors = neighbours(ordered)
     is_last = op("Cast", op("Greater", entries, successors), to=TensorProto.FLOAT)
-    strengths = op("Mul", look_up(ngrams.strengths, entries, TensorProto.FLOAT), is_last)
+    # An entry is there `count` times if it also stands `count - 1` places earlier.
+    padded = op("Pad", entries, graph.integers(0, _DOUBLINGS[-1] - 1, 0, 0))
+    spans = (map(graph.integers, (_DOUBLINGS[-1] - count, 1 - count, 1)) for count in _DOUBLINGS)
+    reached = (op("Cast", op("Equal", entries, op("Slice", padded, *each)), to=TensorProto.FLOAT) for each in spans)
+    factors = op("Add", op("Mul", op("Sum", *reached), constant(np.log(np.float32(2)))), constant(np.float32(1)))
+    strengths = op("Mul", look_up(ngrams.strengths, entries, TensorProto.FLOAT), op("Mul", is_last, factors))
 
     length = op("Max", op("ReduceL2", strengths, axes=[1]), constant(np.float32(1)))
     summed = op("MatMul", op("Unsqueeze", strengths, one), look_up(ngrams.weights, entries, TensorProto.FLOAT))

@@ -1,6 +1,6 @@
 """The n-grams that may ship beside an encoder or alone: fitting them once, and how much text they get to read."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -21,7 +21,7 @@ from tinysearch.study.calibration import blend
 from tinysearch.study.cascade import can_cascade, cascades
 from tinysearch.study.judge import Marks, first_unbeaten, judging_rows
 from tinysearch.supernet.loaded import TaskSupernet
-from tinysearch.tasks import Floats, Indices
+from tinysearch.tasks import Floats
 from tinysearch.teacher.cross_validation import FOLD_COUNT
 from tinysearch.tokenization import Tokens, tokenize
 from tinysearch.tokenization.tokens import joined
@@ -35,9 +35,9 @@ _MOST_TIME, _MOST_SIZE = 0.8, 0.3
 
 
 def stored_ngrams(
-    loaded: TaskSupernet, max_bytes: int | None, allowance: Allowance, left_out: int | None = None
+    loaded: TaskSupernet, max_bytes: int | None, allowance: Allowance, left_out: Sequence[int] = ()
 ) -> Ngrams | None:
-    """Give the n-grams of this start's tokens, fitted if need be on all but the fold that is `left_out`.
+    """Give the n-grams of this start's tokens, fitted if need be on all but the rows that are `left_out`.
 
     None means that they cannot serve this job.
     """
@@ -49,7 +49,7 @@ def stored_ngrams(
     key = fingerprint([row.tolist() for row in loaded.validation.tokens.ids], max_bytes, left_out)
     if not (path := lead.folder / "ngrams" / f"{key}.safetensors").exists():
         tokens = loaded.whole_tokens = loaded.whole_tokens or _tokens_in_time(loaded, allowance.share(2 / 3))
-        rows = np.arange(len(tokens)) if left_out is None else np.flatnonzero(_folds(loaded)[: len(tokens)] != left_out)
+        rows = np.setdiff1d(np.arange(len(tokens)), left_out)
         train, words = train.take(rows.tolist()), loaded.pretrained.weights[WORDS].cpu().numpy()
         room, merit = int(_MOST_SIZE * max_bytes) if max_bytes else None, _merit(loaded)
         targets = task.targets(train.texts, train.labels or ())
@@ -67,13 +67,14 @@ def beside_teacher(loaded: TaskSupernet, ngrams: Ngrams, max_length: int) -> tup
     answers = loaded.answered("valid")
     if loaded.rows.valid.labels:
         return judging_rows(loaded), answers.held_out("valid"), validation_outputs(loaded, ngrams, max_length)
-    folds, teachers = _folds(loaded), answers.outputs[FOLDS]
+    folds = deal_folds(loaded.rows.train, FOLD_COUNT, by_class=loaded.validation.task.one_class_per_row)
+    teachers = answers.outputs[FOLDS]
     with reading(loaded.tokenizer, max_length):
         rows = answers.learnt_rows(loaded.tokenizer, np.arange(len(folds)), teachers[:0])
     linear = np.zeros_like(teachers)
-    for fold in range(FOLD_COUNT):
-        if without := stored_ngrams(loaded, None, Allowance(), fold):
-            linear[folds == fold] = without.outputs(rows.tokens.take(np.flatnonzero(folds == fold)))
+    for fold in (np.flatnonzero(folds == each) for each in range(FOLD_COUNT)):
+        if without := stored_ngrams(loaded, None, Allowance(), fold.tolist()):
+            linear[fold] = without.outputs(rows.tokens.take(fold))
     return rows.take(held := np.flatnonzero(folds >= 0)), teachers[held], linear[held]
 
 
@@ -154,10 +155,6 @@ def _merit(loaded: TaskSupernet) -> Callable[[Ngrams], float] | None:
         return Marks.of(rows, blend(rows, 0 * outputs, outputs).of(0 * outputs, outputs)).whole.merit
 
     return merit
-
-
-def _folds(loaded: TaskSupernet) -> Indices:
-    return deal_folds(loaded.rows.train, FOLD_COUNT, by_class=loaded.validation.task.one_class_per_row)
 
 
 def _tokens_in_time(loaded: TaskSupernet, allowance: Allowance) -> Tokens:
