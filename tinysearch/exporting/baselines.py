@@ -84,8 +84,13 @@ def _tfidf(seen: Texts, unseen: Texts, most_features: int) -> tuple[Any, Any]:
     opening = max(_MOST_CHARACTERS // len(unseen), _FEWEST_CHARACTERS)
     vectorizer = make_union(
         TfidfVectorizer(ngram_range=(1, 2), token_pattern=r"\w+|\S", **shared),
+        # In a script without spaces, single characters are the words, and runs that one row holds would drown them.
         TfidfVectorizer(
-            analyzer="char_wb", ngram_range=(2, 4), preprocessor=lambda text: text[:opening].lower(), **shared
+            analyzer="char_wb",
+            ngram_range=(1, 4),
+            min_df=min(2, len(seen)),
+            preprocessor=lambda text: text[:opening].lower(),
+            **shared,
         ),
     )
 
