@@ -17,6 +17,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tinysearch.dataset.reading import ReadOptions, read_dataset
 from tinysearch.errors import InputError
 from tinysearch.files import limits
 from tinysearch.files.formats import read_table
@@ -102,7 +103,7 @@ def test_json_strings_and_single_rows(read):
     assert "ignored 'about'" in read("c.json", json.dumps({"about": "films", "rows": RECORDS})).notes[0]
 
 
-def test_squad(read):
+def test_squad(read, tmp_path):
     answer = {"text": "Paris", "answer_start": 5}
     questions = [
         {"id": "a", "question": "Where? ", "answers": [answer]},
@@ -112,11 +113,13 @@ def test_squad(read):
     table = read("a.json", json.dumps({"version": "v2.0", "data": [article]}))
     assert (table.names, table.notes) == (("id", "title", "question", "context", "answers"), ())
     assert table.rows == [
-        ["a", "T", "Where?", "In Paris", '{"text": ["Paris"], "answer_start": [3]}'],
+        ["a", "T", "Where?", "In Paris", '{"text": ["Paris"], "answer_start": [5]}'],
         ["b", "T", "Who?", "In Paris", '{"text": [], "answer_start": []}'],
     ]
     flat = {"context": ["  In Paris"], "answers": [{"text": ["Paris"], "answer_start": [5]}]}
     assert read("a.parquet", parquet(flat)).rows == [table.rows[0][3:]]
+    # The context has lost its leading spaces, and the answer is still found.
+    assert read_dataset(tmp_path / "a.json", ReadOptions()).examples.labels == ["[[3, 8]]", "[]"]
 
 
 CLASSES = {"_type": "ClassLabel", "names": ["no", "yes"]}
@@ -278,6 +281,13 @@ def far_right(rows):
     return out.getvalue()
 
 
+def far_down(row):
+    book = openpyxl.Workbook()
+    book.active.cell(row, 1, "x")
+    book.save(out := io.BytesIO())
+    return out.getvalue()
+
+
 @pytest.mark.parametrize(
     "make",
     [
@@ -288,8 +298,9 @@ def far_right(rows):
         lambda: packed("\n" * 90_000 + "a"),
         lambda: "".join(f'{{"k{n}": 1}}\n' for n in range(2000)),
         lambda: far_right(100),
+        lambda: far_down(10**6),
     ],
-    ids=["dictionary", "list", "deltas", "nulls", "empty lines", "sparse keys", "sparse sheet"],
+    ids=["dictionary", "list", "deltas", "nulls", "empty lines", "sparse keys", "sparse sheet", "empty rows"],
 )
 def test_no_format_expands_without_limit(read, make, monkeypatch):
     monkeypatch.setattr(limits, "FREELY_UNPACKED_BYTES", 1_000_000)

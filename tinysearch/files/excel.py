@@ -10,10 +10,8 @@ from zipfile import ZipFile
 
 from tinysearch.errors import InputError, first_few
 from tinysearch.files.grids import HEADER_WITHIN, Grid, read_grid
-from tinysearch.files.limits import CELL_BYTES, require_few_columns, require_modest_unpacking
+from tinysearch.files.limits import CELL_BYTES, ROW_BYTES, require_few_columns, require_modest_unpacking
 from tinysearch.files.records import Reading, Request
-
-_LAST_ROW = 2**20
 
 
 def read_excel(path: Path, request: Request) -> Reading:
@@ -86,10 +84,9 @@ def _filled_cells(sheet: Any, path: Path, request: Request) -> list[dict[int, st
     sheet.reset_dimensions()
     rows, spanned, size = list[dict[int, str]](), 0, path.stat().st_size
     for line, values in enumerate(sheet.iter_rows(values_only=True), start=1):
-        if line > _LAST_ROW:
-            raise InputError(f"{path} has more rows than Excel allows. Save it as CSV.")
-        # openpyxl gives every empty cell to the left of a filled one.
-        require_modest_unpacking((spanned := spanned + len(values)) * CELL_BYTES, size, path)
+        # openpyxl gives every empty row above a filled cell, and every empty cell to its left.
+        spanned += ROW_BYTES + CELL_BYTES * len(values)
+        require_modest_unpacking(spanned, size, path)
         if not values:
             rows.append({})
             continue

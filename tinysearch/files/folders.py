@@ -10,7 +10,7 @@ from tinysearch.files.conll import CONLL_SUFFIXES
 from tinysearch.files.limits import MAX_CELL_CHARACTERS, cell_too_long
 from tinysearch.files.parquet import read_parquet
 from tinysearch.files.records import Reading, Record, Request
-from tinysearch.files.text_files import TextFile
+from tinysearch.files.text_files import TextFile, suffix_of
 
 _PARQUET_SUFFIXES = (".parquet", ".pq")
 TABLE_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".xlsx", ".arrow", *_PARQUET_SUFFIXES, *CONLL_SUFFIXES)
@@ -27,7 +27,7 @@ def read_folder(path: Path, request: Request) -> Reading:
         return read_parquet(path, shards, request)
 
     texts = [file for file in files if file.parent != path]
-    tables = [file for file in texts if Path(file.name.lower().removesuffix(".gz")).suffix in TABLE_SUFFIXES]
+    tables = [file for file in texts if suffix_of(file) in TABLE_SUFFIXES]
     if not texts or 2 * len(tables) >= len(texts):
         example = f", such as {(tables or files)[0]}" if files else ""
         raise InputError(
@@ -53,7 +53,8 @@ def read_folder(path: Path, request: Request) -> Reading:
                 continue
             if len(text) > MAX_CELL_CHARACTERS:
                 raise cell_too_long(file)
-            guessed += [str(name)] * len(source.notes)
+            if source.notes:
+                guessed.append(str(name))
             yield number, [text.strip(), name.parts[0].strip()]
         for names, what in (
             (unreadable, "skipped {} that could not be read as text"),

@@ -8,9 +8,8 @@ from typing import Any
 from urllib.parse import unquote
 
 from tinysearch.errors import InputError, first_few
-from tinysearch.files.cells import with_answers_aligned
 from tinysearch.files.limits import CELL_BYTES, ROW_BYTES, require_modest_unpacking
-from tinysearch.files.records import Reading, Record, Request, distinct_names
+from tinysearch.files.records import Reading, Request, distinct_names
 
 BATCH_ROWS, _DELTA_ROWS = 2048, 16
 
@@ -43,11 +42,8 @@ def read_parquet(path: Path, shards: Sequence[Path], request: Request) -> Readin
                 for row in arrow_rows(batches, features_in(file.schema_arrow), shard):
                     yield constants | row
 
-    def records() -> Iterator[Record]:
-        for number, row in enumerate(rows(), start=1):
-            yield number, request.cells(map(with_answers_aligned(row).get, names), path, number)
-
-    return Reading(names, records())
+    numbered = enumerate(rows(), start=1)
+    return Reading(names, ((number, request.cells(map(row.get, names), path, number)) for number, row in numbered))
 
 
 def _require_modest_size(path: Path) -> None:

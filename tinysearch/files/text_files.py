@@ -1,12 +1,12 @@
 """Bytes to lines of text: unpacked, decoded, and readable many times without being held in memory."""
 
+import codecs
 import gzip
 import io
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property, partial
-from itertools import chain, islice
 from pathlib import Path
 
 import chardet
@@ -14,20 +14,23 @@ import chardet
 from tinysearch.errors import InputError
 from tinysearch.files.limits import MAX_LINE_CHARACTERS, ROW_BYTES, require_modest_unpacking
 
-_BLOCK = _HEAD_CHARACTERS = 2**18
-_TELLING_BLOCKS = 4
+_BLOCK_BYTES = _HEAD_CHARACTERS = 2**18
+_TELLING_BYTES = 2**20
+# Bytes that the encoding lacks are read as this character, which no text holds, so that their line can be named.
+_UNREADABLE, _MARK_UNREADABLE = "\udfff", "tinysearch-mark"
+codecs.register_error(_MARK_UNREADABLE, lambda error: (_UNREADABLE, error.end))
 
 
 class TextFile:
-    """Line ends all read as "\n". `notes` name an encoding that was guessed."""
+    r"""A file or pipe of text, whose line ends all read as "\n". Its `notes` name an encoding that was guessed."""
 
     def __init__(self, path: Path, encoding: str | None = None) -> None:
-        self.path = path
-        self.suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+        self.path, self.suffix = path, suffix_of(path)
         # A pipe can be read only once.
         self._piped = None if path.is_file() else path.read_bytes()
         self.size = path.stat().st_size if self._piped is None else len(self._piped)
-        self.encoding = encoding or self._guess()
+        telling = self._survey()
+        self.encoding = encoding or _guess_encoding(telling)
         is_sure = encoding or self.encoding.lower().startswith(("utf", "ascii"))
         note = f"{path} is not UTF-8, so it was read as {self.encoding}. If letters look wrong, give --encoding."
         self.notes = [] if is_sure else [note]
@@ -43,78 +46,53 @@ class TextFile:
 
     def read(self, most: int = -1) -> str:
         with self._text() as text:
-            content = text.read(most)
-        if "\0" in content:
-            raise self._not_text(content.count("\n", 0, content.index("\0")) + 1, "a NUL byte")
-        return content.removeprefix("\ufeff")
+            return self._checked(text.read(most), 1)
 
     def lines(self) -> Iterator[str]:
-        return chain.from_iterable(map(io.StringIO, self._runs_of_lines()))
-
-    def _runs_of_lines(self) -> Iterator[str]:
-        """Checking many lines at once is far quicker."""
-        line = 1
         with self._text() as text:
-            while run := text.read(_BLOCK):
-                line, run = line + run.count("\n"), run + (rest := text.readline(MAX_LINE_CHARACTERS + 2))
-                if len(run) - run.rfind("\n", 0, -1) > MAX_LINE_CHARACTERS + 2:
+            for number, line in enumerate(iter(partial(text.readline, MAX_LINE_CHARACTERS + 1), ""), start=1):
+                if len(line) > MAX_LINE_CHARACTERS and not line.endswith("\n"):
                     raise InputError(
-                        f"{self.path}, line {line} has more than {MAX_LINE_CHARACTERS:,} characters, "
+                        f"{self.path}, line {number} has more than {MAX_LINE_CHARACTERS:,} characters, "
                         "which is the limit. Put each example on a line of its own."
                     )
-                line += rest.count("\n")
-                if "\0" in run:
-                    raise self._not_text(line - run.count("\n", run.index("\0")), "a NUL byte")
-                # Files that were joined end to end each bring their byte order mark.
-                yield run.removeprefix("\ufeff").replace("\n\ufeff", "\n")
+                yield self._checked(line, number)
 
-    def _guess(self) -> str:
-        """From the parts that are not ASCII, which may lie deep in a large file."""
-        telling = islice((block for block in self._blocks() if not block.isascii() or b"\0" in block), _TELLING_BLOCKS)
-        guess = chardet.detect(
-            b"".join(telling), encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=2**20, prefer_superset=True
-        )
-        return guess["encoding"] or "utf-8"
+    def _checked(self, text: str, line: int) -> str:
+        """Refuse damaged text that starts on this line. Drop its byte order mark, which each joined file brings."""
+        if _UNREADABLE in text:
+            line += text.partition(_UNREADABLE)[0].count("\n")
+            raise self._not_text(line, f"bytes that are not {self.encoding}")
+        if "\0" in text:
+            raise self._not_text(line + text.partition("\0")[0].count("\n"), "a NUL byte")
+        return text.removeprefix("\ufeff")
 
-    def _blocks(self) -> Iterator[bytes]:
+    def _survey(self) -> bytes:
+        """Refuse a file that unpacks too far, and return its first blocks that are not ASCII, however deep they lie."""
+        telling, unpacked = b"", 0
         with self._bytes() as stream:
-            yield from iter(partial(stream.read, _BLOCK), b"")
-
-    @cached_property
-    def _is_packed(self) -> bool:
-        """If so, it is unpacked once here, to be measured."""
-        with self._stored() as stream:
-            if stream.read(2) != b"\x1f\x8b":
-                return False
-            stream.seek(0)
-            total, unpacked = 0, gzip.GzipFile(fileobj=stream)
-            try:
-                while block := unpacked.read(_BLOCK):
-                    total += len(block) + ROW_BYTES * max(block.count(b"\n"), block.count(b"\r"))
-                    require_modest_unpacking(total, self.size, self.path)
-            except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-                raise InputError(f"{self.path} is a damaged gzip file ({error}). Fetch or pack it again.") from None
-        return True
-
-    def _stored(self) -> io.BufferedReader | io.BytesIO:
-        return self.path.open("rb") if self._piped is None else io.BytesIO(self._piped)
+            while block := stream.read(_BLOCK_BYTES):
+                unpacked += len(block) + ROW_BYTES * max(block.count(b"\n"), block.count(b"\r"))
+                require_modest_unpacking(unpacked, self.size, self.path)
+                if len(telling) < _TELLING_BYTES and (not block.isascii() or b"\0" in block):
+                    telling += block
+        return telling
 
     @contextmanager
     def _bytes(self) -> Iterator[io.BufferedReader | io.BytesIO | gzip.GzipFile]:
-        with self._stored() as stream:
-            yield gzip.GzipFile(fileobj=stream) if self._is_packed else stream
+        with self.path.open("rb") if self._piped is None else io.BytesIO(self._piped) as stored:
+            is_packed = stored.read(2) == b"\x1f\x8b"
+            stored.seek(0)
+            try:
+                yield gzip.GzipFile(fileobj=stored) if is_packed else stored
+            except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+                raise InputError(f"{self.path} is a damaged gzip file ({error}). Fetch or pack it again.") from None
 
     @contextmanager
-    def _text(self, errors: str = "strict") -> Iterator[io.TextIOWrapper]:
+    def _text(self) -> Iterator[io.TextIOWrapper]:
         try:
-            with self._bytes() as stream, io.TextIOWrapper(stream, self.encoding, errors) as text:
+            with self._bytes() as stream, io.TextIOWrapper(stream, self.encoding, errors=_MARK_UNREADABLE) as text:
                 yield text
-        except UnicodeDecodeError:
-            if errors != "strict":
-                raise self._not_text(1, f"bytes that are not {self.encoding}") from None
-            with self._text("replace") as text:
-                line = next((number for number, each in enumerate(text, start=1) if "\ufffd" in each), 1)
-            raise self._not_text(line, f"bytes that are not {self.encoding}") from None
         except UnicodeError:
             raise self._not_text(1, "no byte order mark") from None
 
@@ -123,3 +101,15 @@ class TextFile:
             f"{self.path}, line {line} holds {what}, so it is damaged there, or is not a text file. "
             "Mend that line, give --encoding, or save it as Parquet, as .xlsx, or as CSV or JSON Lines in UTF-8."
         )
+
+
+def _guess_encoding(sample: bytes) -> str:
+    guess = chardet.detect(
+        sample, encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=_TELLING_BYTES, prefer_superset=True
+    )
+    return guess["encoding"] or "utf-8"
+
+
+def suffix_of(path: Path) -> str:
+    """Return the suffix that names a file's format, in lower case and without any .gz."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
