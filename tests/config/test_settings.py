@@ -78,6 +78,13 @@ def test_a_config_that_is_not_a_plain_mapping_is_refused(tmp_path, content):
         resolve(config="my.yaml")
 
 
+def test_yes_and_no_in_a_config_are_labels_or_switches_as_the_option_needs(tmp_path):
+    (tmp_path / "my.yaml").write_text("classes: [yes, no]\nlabel-map: {no: 0}\naugment: no\nportable: True")
+    settings = resolve(config="my.yaml")
+    assert (settings.classes, settings.label_map) == (("yes", "no"), {"no": "0"})
+    assert (settings.augment, settings.portable) == (False, True)
+
+
 def test_every_preset_is_valid():
     names = [
         entry.name.removesuffix(".yaml") for entry in (resources.files("tinysearch_presets") / "settings").iterdir()

@@ -38,9 +38,6 @@ def each(parse: Callable[[Any], Any]) -> BeforeValidator:
 
 def read_label_map(value: Any) -> dict[str, str]:
     if isinstance(value, Mapping):
-        # YAML turns an unquoted yes or no into a boolean, and the spelling is lost.
-        if any(isinstance(name, bool) for pair in value.items() for name in pair):
-            raise InputError("Put quotes around labels such as yes, no and true.")
         return {str(label): str(name) for label, name in value.items()}
     pairs = [str(part).partition("=") for part in listed(value)]
     mapping = {label.strip(): name.strip() for label, _, name in pairs if label.strip() and name.strip()}
@@ -81,11 +78,9 @@ def read_files(value: Any) -> list[Any]:
 def read_classes(value: Any) -> list[Any]:
     """Names, each with any description after a colon, or else one file."""
     if isinstance(value, Mapping):
-        value = [name if isinstance(name, bool) else f"{name}: {text or ''}" for name, text in value.items()]
+        value = [f"{name}: {text or ''}" for name, text in value.items()]
     if isinstance(value, str | os.PathLike) and os.path.isfile(os.path.expanduser(value)):  # noqa: PTH111, PTH113
         return [str(Path(value).expanduser().absolute())]
-    if any(isinstance(name, bool) for name in listed(value)):
-        raise ValueError("Put quotes around names such as yes, no and true.")
     return [os.fspath(name) if isinstance(name, os.PathLike) else name for name in listed(value)]
 
 
@@ -102,7 +97,7 @@ def read_seq_len(value: Any) -> Any:
 
 def read_percentile(value: Any) -> Any:
     with suppress(TypeError, ValueError):
-        if value == "mean" or (not isinstance(value, bool) and 0 < float(value) <= 100):
+        if value == "mean" or 0 < float(value) <= 100:
             return value
     raise InputError(f"Give a number above 0 and up to 100, or mean, not {value!r}.")
 
@@ -128,7 +123,7 @@ def metric_name(name: str) -> str:
 
 def read_rate(value: Any) -> Any:
     """A percentage, or a fraction."""
-    return units.parse_percentage(value) if isinstance(value, str) and "%" in value else not_boolean(value)
+    return units.parse_percentage(value) if isinstance(value, str) and "%" in value else value
 
 
 def read_address(value: Any) -> Any:
@@ -141,12 +136,6 @@ def in_seconds(seconds: float) -> str:
     return f"{seconds:f}s"
 
 
-def not_boolean(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError(f"Give a number, not {value!r}.")
-    return value
-
-
 def read_headroom(value: Any) -> float | None:
     return None if value == "auto" else units.parse_percentage(value)
 
@@ -155,9 +144,8 @@ def as_percentage(fraction: float | None) -> str:
     return "auto" if fraction is None else f"{100 * fraction:g}%"
 
 
-Number = BeforeValidator(not_boolean)
 UserPath: TypeAlias = Annotated[Path, AfterValidator(Path.expanduser)]
 File: TypeAlias = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
 ModelName: TypeAlias = Annotated[str, BeforeValidator(model_name), Field(min_length=1)]
-Count: TypeAlias = Annotated[int, Field(ge=1, le=10**9), Number]
+Count: TypeAlias = Annotated[int, Field(ge=1, le=10**9)]
 ColumnNames: TypeAlias = Annotated[tuple[str, ...], BeforeValidator(listed), Field(min_length=1)]

@@ -26,6 +26,13 @@ _ALTERNATIVES = (("latency", "speedup"), ("time", "steps"), *combinations(("max_
 _RIVALS = (*_ALTERNATIVES, ("arch", "latency", "speedup"))
 
 
+class _ConfigLoader(yaml.SafeLoader):
+    """A loader that leaves yes, no and true as words, since they may be labels. A switch still takes them."""
+
+
+_ConfigLoader.add_constructor("tag:yaml.org,2002:bool", lambda _, node: node.value)
+
+
 def resolve_settings(
     options: Mapping[str, Any],
     allowed: frozenset[str],
@@ -76,16 +83,16 @@ def _usable(remembered: dict[str, Any]) -> dict[str, Any]:
 
 def _still_relevant(remembered: dict[str, Any], stated: dict[str, Any]) -> dict[str, Any]:
     """Another data file or model must not inherit what described the last one, such as its test file."""
-    objective = remembered.get("objective", "task")
-    now = Settings.model_validate(stated).remembered(("data", "model"))
+    now, stale = Settings.model_validate(stated).remembered(("data", "model")), set[str]()
     for name, companions in (("data", DATA_SETTINGS), ("model", MODEL_SETTINGS)):
         if now[name] not in (None, remembered.get(name)):
-            remembered = {key: value for key, value in remembered.items() if key not in companions}
-    if stated.get("objective", remembered.get("objective", "task")) != objective:
-        remembered = {key: value for key, value in remembered.items() if key not in ("space", "teacher", "draws")}
+            stale.update(companions)
+    objective = remembered.get("objective", "task")
+    if stated.get("objective", "task" if "objective" in stale else objective) != objective:
+        stale.update(("space", "teacher", "draws"))
     if stated.keys() & DEVICE_NAMES:
-        remembered = {key: value for key, value in remembered.items() if key not in DEVICE_SETTINGS}
-    return remembered
+        stale.update(DEVICE_SETTINGS)
+    return {name: value for name, value in remembered.items() if name not in stale}
 
 
 def _faults(values: dict[str, Any], describe: Callable[[str], str]) -> Iterator[str]:
@@ -113,7 +120,7 @@ def _read_config(name: str) -> dict[str, Any]:
         raise InputError(f"--config: {name!r} is neither a file nor a preset ({', '.join(sorted(presets))}).")
     try:
         content = source.read_bytes()
-        values, document = yaml.safe_load(content), yaml.compose(content, yaml.SafeLoader)
+        values, document = yaml.load(content, _ConfigLoader), yaml.compose(content, _ConfigLoader)
     except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
         # The parser's own message quotes the line, which may hold a password.
         mark = getattr(error, "problem_mark", None)
