@@ -3,13 +3,12 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from statistics import fmean
 
 from tinysearch.dataset.fields import are_named_as_pair, is_left_out, names_a_field
 from tinysearch.errors import InputError, counted, did_you_mean, first_few
-from tinysearch.table import Table, is_number, name_key, sample_of
-from tinysearch.tasks.layout import LABEL_NAMES, TEXT_NAMES, name_tier, names_an_id
+from tinysearch.table import is_number, name_key, sample_of
+from tinysearch.tasks.layout import LABEL_NAMES, TEXT_NAMES, Layout, name_tier, names_an_id
 
 _PAIR_NAMES = (
     *((f"{stem}{a}", f"{stem}{b}") for stem in ("sentence", "text", "question") for a, b in ("12", "ab")),
@@ -71,17 +70,7 @@ class _Content:
 
 
 def choose_columns(
-    table: Table,
-    path: Path,
-    *,
-    text: Sequence[str] | None,
-    label: str | None,
-    group: str | None,
-    labelled: bool | None,
-    like: Columns | None,
-    pair: bool | None,
-    joins: bool,
-    may_rank: bool,
+    layout: Layout, *, labelled: bool | None, like: Columns | None, pair: bool | None, joins: bool, may_rank: bool
 ) -> tuple[Columns, list[str]]:
     """The columns to read, and notes on any choice that had a rival. If `labelled` is None, labels are optional.
 
@@ -90,10 +79,10 @@ def choose_columns(
     """
     if like and pair is None and (like.fields or like.text[1:]):
         pair, joins = False if like.fields else None, False
-    chooser = _Chooser(table, path, pair, joins if pair is None else not pair, may_rank)
-    group = None if group is None else chooser.stated(group, "--group")
-    label = None if label is None else chooser.stated(label, "--label")
-    texts = tuple(chooser.stated(name, "--text") for name in text or ())
+    path, chooser = layout.path, _Chooser(layout, pair, joins if pair is None else not pair, may_rank)
+    group = None if layout.group is None else chooser.stated(layout.group, "--group")
+    label = None if layout.label is None else chooser.stated(layout.label, "--label")
+    texts = tuple(chooser.stated(name, "--text") for name in layout.text)
     if len({*texts, label}) <= len(texts):
         raise InputError("--text takes each column once, and none may be the label.")
 
@@ -127,22 +116,17 @@ def choose_columns(
 
 
 class _Chooser:
-    def __init__(self, table: Table, path: Path, pair: bool | None, joins: bool, may_rank: bool) -> None:
-        self._table, self._path = table, path
+    def __init__(self, layout: Layout, pair: bool | None, joins: bool, may_rank: bool) -> None:
+        self._table, self._path = layout.table, layout.path
         self._pair, self._joins, self._may_rank = pair, joins, may_rank
-        sample = sample_of(table.rows)
-        self._content = {
-            name: _describe(name, [row[position] for row in sample]) for position, name in enumerate(table.names)
-        }
+        columns = zip(*sample_of(self._table.rows), strict=True)
+        self._content = {name: _describe(name, cells) for name, cells in zip(self._table.names, columns, strict=True)}
         self.notes: list[str] = []
 
     def stated(self, name: str, flag: str) -> str:
-        names = self._table.names
         if found := self._find(name):
             return found
-        if name.strip().isdecimal() and 1 <= int(name) <= len(names):
-            return names[int(name) - 1]
-        raise self.refusal(f"it has no column {name!r}", flag, hint=did_you_mean(name, names))
+        raise self.refusal(f"it has no column {name!r}", flag, hint=did_you_mean(name, self._table.names))
 
     def shared_with(self, like: Columns) -> tuple[tuple[str, ...], str | None]:
         """The training file's text columns, if this file has them all or some of a document's, and its label."""
@@ -264,7 +248,7 @@ def _best_named(names: list[str], tiers: tuple[str, ...]) -> list[str]:
     return [name for name in names if name_tier(name, tiers) == best]
 
 
-def _describe(name: str, cells: list[str]) -> _Content:
+def _describe(name: str, cells: Sequence[str]) -> _Content:
     values = [cell for cell in cells if cell]
     distinct = set(values)
     is_serial = len(distinct) == len(values) > 2 and all(map(str.isdecimal, values))

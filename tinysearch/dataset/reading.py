@@ -115,10 +115,11 @@ def _interpret(layout: Layout, reading: ReadOptions) -> Dataset:
     given, table, path = layout, layout.table, layout.path
 
     def named(column: str) -> str:
-        is_position = column not in table.names and column.isdecimal() and 1 <= int(column) <= len(table.names)
+        is_position = column not in table.names and column.strip().isdecimal() and 1 <= int(column) <= len(table.names)
         return table.names[int(column) - 1] if is_position else column
 
-    layout = replace(layout, text=tuple(map(named, layout.text)), label=layout.label and named(layout.label))
+    label, group = (name and named(name) for name in (layout.label, layout.group))
+    layout = replace(layout, text=tuple(map(named, layout.text)), label=label, group=group)
     if reading.like and table.has_header:
         layout = _as_in_training(layout, reading.like)
     labelled = _wants_labels(layout, reading)
@@ -133,17 +134,9 @@ def _interpret(layout: Layout, reading: ReadOptions) -> Dataset:
     # A task that needs a pair or marks places in its text reads no document of several columns.
     kinds = [TASKS[name] for name in ([layout.task] if layout.task else reading.hints) if name in TASKS]
     joins = reading.joins and (not kinds or any(kind.text_counts == (1, 2) for kind in kinds))
+    may_rank = not layout.task and Ranking.name in reading.hints
     columns, choices = choose_columns(
-        table,
-        path,
-        text=layout.text,
-        label=layout.label,
-        group=layout.group,
-        labelled=labelled,
-        like=reading.like,
-        pair=reading.pair,
-        joins=joins,
-        may_rank=not layout.task and Ranking.name in reading.hints,
+        layout, labelled=labelled, like=reading.like, pair=reading.pair, joins=joins, may_rank=may_rank
     )
     notes = [*table.notes, *choices, *_spill_notes(table, columns, path)]
     if columns.label and layout.task is None:

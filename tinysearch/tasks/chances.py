@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tinysearch.errors import first_few
-from tinysearch.table import is_number, name_key, read_nested, sample_of
+from tinysearch.table import is_number, read_nested, sample_of
 from tinysearch.tasks.examples import Chances
 from tinysearch.tasks.labels import LabelColumn, one_spelling
-from tinysearch.tasks.layout import Layout, names_a_label, names_an_id
+from tinysearch.tasks.layout import Layout
 
 _PREFIX = re.compile(r"^(p|prob|proba|probability|score|chance)[\W_]+", re.IGNORECASE)
 _SEPARATOR = re.compile(r"""[\s,;|'"]+""")
@@ -21,12 +21,7 @@ _MOST_CODES = 50
 
 def chance_columns(stated: Layout) -> Layout | None:
     """The table with one column of objects in place of a column for each class, if it has those."""
-    table = stated.table
-    if stated.label:
-        found = [stated.find(name_key(part)) for part in stated.label.split(",")]
-        names = [name for name in found if name] if all(found) else []
-    else:
-        names = _likely_columns(stated) if table.has_header and not any(map(names_a_label, table.names)) else []
+    table, names = stated.table, stated.class_columns() if stated.label else _likely_columns(stated)
     rows = list(zip(*map(stated.sample, names), strict=True))
     if len(names) < 2 or not all(is_number(cell) for row in rows for cell in row if cell):
         return None
@@ -42,7 +37,7 @@ def chance_columns(stated: Layout) -> Layout | None:
 
 def _likely_columns(stated: Layout) -> list[str]:
     """They add up to 1, or else the task is stated and no other column could hold its labels."""
-    free = {name: stated.sample(name) for name in stated.table.names if not names_an_id(name) and name != stated.group}
+    free = {name: stated.sample(name) for name in stated.class_columns()}
     in_range = [name for name, cells in free.items() if _are_chances(cells)]
     # A column of 0 and 1 alone may be some flag.
     unflagged = [name for name in in_range if {float(cell) for cell in free[name] if cell} not in ({0, 1}, {1})]

@@ -9,15 +9,14 @@ from tinysearch.errors import InputError, did_you_mean
 from tinysearch.progress import say, warn
 from tinysearch.tasks.examples import class_index, unknown_names
 from tinysearch.tasks.spec import Fit
+from tinysearch.tasks.task import LEAST_LEAD
 
 # A sample's true label indices, and the model's logits for it, given which of its classes is the negative one.
 Sample = Callable[[int], tuple[NDArray[np.int64], NDArray[np.float32]]]
 
-# A guess stands only if the model beats chance by this share of the gap to perfect (Cohen's kappa),
-# and no other matching is better by this much accuracy.
-_LEAST_KAPPA = 0.25
+# A guess stands only if no other matching is better by this much accuracy.
 _RIVAL_LEAD = 0.1
-_MOST_LISTED = _SHUFFLES = 8
+_MOST_LISTED = 8
 
 
 def is_for_other_labels(labels: Sequence[str], classes: Sequence[str]) -> bool:
@@ -45,24 +44,24 @@ def match_classes(
     match = certain or _guess(labels, classes)
     truth, logits = sample(match[negative or 0] if match else 0)
     confusion = _confusion(truth, logits, len(labels))
-    best = _best_fitting(confusion)
-    accuracy = float(confusion[range(len(labels)), match].sum()) if match else 0.0
-    chance = float(confusion.sum(1) @ confusion.sum(0)[match]) if match else 0.0
-    best_accuracy = float(confusion[range(len(labels)), best].sum()) if best else 0.0
-    confirmed = accuracy - chance >= _LEAST_KAPPA * (1 - chance) and best_accuracy - accuracy <= _RIVAL_LEAD
 
     def written(indices: Sequence[int]) -> str:
         return ",".join(f"{label}={classes[index]}" for label, index in zip(labels, indices, strict=True))
 
-    if match and (confirmed or certain):
-        shown = written(match) if len(labels) <= _MOST_LISTED else f"all {len(labels)}"
-        report = f"Matched labels to the teacher's classes ({shown}): {accuracy:.0%} right on {len(truth)} rows."
-        say(report) if confirmed else warn(f"{report} Check --label-map, and that the teacher suits this data.")
-        return match
+    if match:
+        accuracy, chance = confusion[range(len(labels)), match].sum(), confusion.sum(1) @ confusion.sum(0)[match]
+        is_best = _best_fit(confusion)[0] - accuracy <= _RIVAL_LEAD
+        confirmed = is_best and accuracy - chance >= LEAST_LEAD * (1 - chance)
+        if confirmed or certain:
+            shown = written(match) if len(labels) <= _MOST_LISTED else f"all {len(labels)}"
+            report = f"Matched labels to the teacher's classes ({shown}): {accuracy:.0%} right on {len(truth)} rows."
+            say(report) if confirmed else warn(f"{report} Check --label-map, and that the teacher suits this data.")
+            return match
     unsure = f"Cannot tell which of the model's classes ({_listed(classes)}) the labels ({_listed(labels)}) mean."
-    readings = [logits, *(sample(each)[1] for each in range(len(classes))[: _MOST_LISTED * (negative is not None)])]
-    fits = [fit for each in readings if (fit := _fit_beyond_chance(truth, each, len(labels)))]
-    if not fits:
+    negatives = () if negative is None else range(len(classes))[:_MOST_LISTED]
+    readings = [logits, *(sample(each)[1] for each in negatives)]
+    fits = [_best_fit(_confusion(truth, each, len(labels))) for each in readings if _are_related(truth, each)]
+    if not fits or len(labels) > len(classes):
         raise InputError(
             f"{unsure} On {len(truth)} rows no match is clearly better than chance, so it may not suit this data. "
             "Give --new-head to fine-tune --model for these labels, or state a --label-map if you know one."
@@ -80,18 +79,20 @@ def _confusion(truth: NDArray[np.int64], logits: NDArray[np.float32], labels: in
     return confusion
 
 
-def _fit_beyond_chance(
-    truth: NDArray[np.int64], logits: NDArray[np.float32], labels: int
-) -> tuple[float, list[int]] | None:
-    """The best matching and its accuracy. Some matching fits shuffled labels too, and that is the chance to beat."""
+def _best_fit(confusion: NDArray[np.float64]) -> tuple[float, list[int]]:
+    """Return the highest accuracy that any matching gives, and that matching."""
+    from scipy.optimize import linear_sum_assignment
 
-    def best_for(truth: NDArray[np.int64]) -> tuple[float, list[int]]:
-        match = _best_fitting(confusion := _confusion(truth, logits, labels)) or []
-        return float(confusion[range(len(match)), match].sum()), match
+    labels, match = linear_sum_assignment(confusion, maximize=True)
+    return float(confusion[labels, match].sum()), match.tolist()
 
-    (accuracy, match), rng = best_for(truth), np.random.default_rng(0)
-    chance = float(np.mean([best_for(rng.permutation(truth))[0] for _ in range(_SHUFFLES)]))
-    return (accuracy, match) if match and accuracy - chance > _LEAST_KAPPA * (1 - chance) else None
+
+def _are_related(truth: NDArray[np.int64], logits: NDArray[np.float32]) -> bool:
+    """Say whether the answers group rows as the labels do. Some matching fits even random answers fairly well."""
+    from sklearn.metrics import adjusted_rand_score
+
+    # The index counts pairs of rows, so it is about the square of the lead over chance.
+    return len(set(truth)) > 1 and adjusted_rand_score(truth, logits.argmax(-1)) > LEAST_LEAD**2
 
 
 def _as_stated(labels: Sequence[str], classes: Sequence[str], stated: Mapping[str, str]) -> list[int]:
@@ -125,13 +126,6 @@ def _by(labels: Sequence[str], classes: Sequence[str], agree: Callable[[str, str
     found = [[index for index, key in enumerate(keys) if agree(_key(label), key)] for label in labels]
     match = [indices[0] for indices in found if len(indices) == 1]
     return match if len(set(match)) == len(labels) else None
-
-
-def _best_fitting(confusion: NDArray[np.float64]) -> list[int] | None:
-    from scipy.optimize import linear_sum_assignment
-
-    match: list[int] = linear_sum_assignment(confusion, maximize=True)[1].tolist()
-    return match if len(match) == len(confusion) else None
 
 
 def _key(name: str) -> str:

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tinysearch.architectures import Head, Pooling
 from tinysearch.errors import InputError, did_you_mean, first_few, on_lines
 from tinysearch.runtime.arrays import Floats, Indices, Outputs, Targets, softmax
 from tinysearch.runtime.decoders import ClassDecoder
@@ -122,9 +121,6 @@ class Classification(ClassDecoder, Detector):
 
     def loss(self, torch: ModuleType, outputs: Tensor, targets: Tensor, taught: Tensor) -> Tensor:
         return cross_entropy(torch, outputs, targets, taught)
-
-    def new_head(self, pooling: Pooling) -> Head:
-        return Head(len(self.spec.classes), pooling, dense=None)
 
     def targets(self, texts: Texts, labels: Sequence[str | None]) -> Targets:
         return class_index(self.spec.classes, labels)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tinysearch.runtime.arrays import Floats, Indices, softmax
+from tinysearch.runtime.arrays import Floats, softmax
 
 _GAINS = np.geomspace(1 / 16, 16, 113)
 # A gain must make the rows this much likelier, in nats, or it may be only their luck.
@@ -37,12 +37,13 @@ def likeliest_gain(logits: Floats, wanted: Floats) -> float:
 
 
 def expected_calibration_error(confidences: Floats, is_right: Floats) -> float:
-    return float(np.abs(np.bincount(_bins(confidences), confidences - is_right)).sum() / len(confidences))
+    bands = confidence_bands(confidences, is_right)
+    return sum(band.count * abs(band.confidence - band.right) for band in bands) / len(confidences)
 
 
 def confidence_bands(confidences: Floats, is_right: Floats) -> tuple[Band, ...]:
-    """Those of the calibration error's bins that hold an answer, least sure first."""
-    bins = _bins(confidences)
+    """Sort the answers into bands of equal width, and return those that are not empty, least sure first."""
+    bins = np.minimum((confidences * _BINS).astype(np.int64), _BINS - 1)
 
     def band(at: int) -> Band:
         rows = bins == at
@@ -50,7 +51,3 @@ def confidence_bands(confidences: Floats, is_right: Floats) -> tuple[Band, ...]:
         return Band(at / _BINS, (at + 1) / _BINS, int(rows.sum()), *means)
 
     return tuple(map(band, np.unique(bins).tolist()))
-
-
-def _bins(confidences: Floats) -> Indices:
-    return np.minimum((confidences * _BINS).astype(np.int64), _BINS - 1)

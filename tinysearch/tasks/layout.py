@@ -38,6 +38,15 @@ class Layout:
     def sample(self, name: str) -> list[str]:
         return sample_of(self.table.column(name))
 
+    def class_columns(self) -> list[str]:
+        """Return the columns that could each stand for a class: those of `--label a,b`, or any if none is the label."""
+        if self.label:
+            found = [self.find(name_key(part)) for part in self.label.split(",")]
+            return [name for name in found if name] if all(found) and not self.find(name_key(self.label)) else []
+        if not self.table.has_header or any(map(names_a_label, self.table.names)):
+            return []
+        return [name for name in self.table.names if not names_an_id(name) and name != self.group]
+
     def with_column(self, name: str, cells: list[str]) -> Table:
         """The table with this column in place of the one of that name, or else first."""
         table = self.table

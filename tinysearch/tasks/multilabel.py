@@ -9,23 +9,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tinysearch.architectures import Head, Pooling
 from tinysearch.errors import InputError, counted, first_few, on_lines
 from tinysearch.runtime.arrays import Outputs, Targets
 from tinysearch.runtime.decoders import LabelsDecoder
-from tinysearch.table import name_key, read_list, read_nested
+from tinysearch.table import read_list, read_nested
 from tinysearch.tasks.class_matching import fit_by_name
 from tinysearch.tasks.examples import Chances, Examples, Texts, class_index
 from tinysearch.tasks.labels import JOINER, Clues, LabelColumn, are_lists, one_spelling
-from tinysearch.tasks.layout import Layout, names_a_label, names_an_id
+from tinysearch.tasks.layout import Layout
 from tinysearch.tasks.losses import TEMPERATURE, Tensor, blend, surprise
 from tinysearch.tasks.spec import Fit, SavedHead, TaskConfig
 from tinysearch.tasks.tallies import Tally
-from tinysearch.tasks.task import EVIDENCE_ROWS, Finding, TrainedModel
+from tinysearch.tasks.task import EVIDENCE_ROWS, LEAST_LEAD, Finding, TrainedModel
 from tinysearch.tasks.thresholds import Detector
 
 _FLAGS = {"0": False, "0.0": False, "false": False, "1": True, "1.0": True, "true": True}
-_LEAST_LEAD = 0.25
 
 
 class Multilabel(LabelsDecoder, Detector):
@@ -40,16 +38,7 @@ class Multilabel(LabelsDecoder, Detector):
     @staticmethod
     def find_layout(stated: Layout) -> Layout | None:
         table = stated.table
-        if stated.label:
-            names = [stated.find(name_key(part)) for part in stated.label.split(",")]
-            if stated.find(name_key(stated.label)) or not all(names):
-                return None
-        elif any(map(names_a_label, table.names)) or not table.has_header:
-            return None
-        else:
-            free = (name for name in table.names if not names_an_id(name) and name != stated.group)
-            names = [name for name in free if _is_mostly_flags(table.column(name))]
-        flags = [name for name in names if name]
+        flags = [name for name in stated.class_columns() if stated.label or _is_mostly_flags(table.column(name))]
         if len(flags) < 2:
             return None
         labels = []
@@ -116,15 +105,12 @@ class Multilabel(LabelsDecoder, Detector):
         task, rows = Multilabel(replace(self.spec, metric="micro_f1")), known.take(range(len(known))[:EVIDENCE_ROWS])
         outputs, targets = teacher.outputs(task, fit, rows.texts), task.targets(rows.texts, rows.labels or ())
         chance = task.score(outputs, np.random.default_rng(0).permutation(targets))
-        return fit if task.score(outputs, targets) - chance >= _LEAST_LEAD * (1 - chance) else None
+        return fit if task.score(outputs, targets) - chance >= LEAST_LEAD * (1 - chance) else None
 
     def loss(self, torch: ModuleType, outputs: Tensor, targets: Tensor, taught: Tensor) -> Tensor:
         softened = taught.nan_to_num(0.0) / TEMPERATURE
         ours, least = (surprise(torch, each, softened.sigmoid()) for each in (outputs / TEMPERATURE, softened))
         return blend(torch, taught, (ours - least) * TEMPERATURE**2, surprise(torch, outputs, targets[:, :-1]))
-
-    def new_head(self, pooling: Pooling) -> Head:
-        return Head(len(self.spec.classes), pooling, dense=None)
 
     def targets(self, texts: Texts, labels: Sequence[str | None]) -> Targets:
         targets = np.zeros((len(labels), len(self.spec.classes) + 1), np.float32)

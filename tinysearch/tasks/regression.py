@@ -16,9 +16,8 @@ from tinysearch.tasks.labels import Clues, are_scores
 from tinysearch.tasks.losses import Tensor, blend, squares, surprise
 from tinysearch.tasks.scores import Scorer
 from tinysearch.tasks.spec import Fit, TaskConfig
-from tinysearch.tasks.task import EVIDENCE_ROWS, TrainedModel
+from tinysearch.tasks.task import EVIDENCE_ROWS, LEAST_LEAD, TrainedModel
 
-_LEAST_CORRELATION = 0.25
 # A regressor is rescaled only if that leaves less than this share of its squared error.
 _WORTH_RESCALING = 0.8
 
@@ -95,7 +94,7 @@ class Regression(Scorer):
 
 
 def _are_related(outputs: Floats, labels: Floats) -> bool:
-    return bool(outputs.std() and labels.std() and np.corrcoef(outputs, labels)[0, 1] >= _LEAST_CORRELATION)
+    return bool(outputs.std() and labels.std() and np.corrcoef(outputs, labels)[0, 1] >= LEAST_LEAD)
 
 
 def _are_chances(labels: Floats, logits: Floats) -> bool:

@@ -32,6 +32,8 @@ MOST_CLASSES = 10_000
 MEANS_OVER_CLASSES = ("macro_f1", "balanced_accuracy")
 # A teacher's outputs are matched to the labels on this many rows.
 EVIDENCE_ROWS = 128
+# It suits them if it closes this share of the gap from chance to perfect, as a kappa or a correlation measures it.
+LEAST_LEAD = 0.25
 
 
 class TrainedModel(Protocol):

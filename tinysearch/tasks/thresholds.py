@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from tinysearch.architectures import Head, Pooling
 from tinysearch.errors import InputError
 from tinysearch.progress import warn
 from tinysearch.runtime.arrays import Floats, Targets
@@ -42,6 +43,9 @@ class Detector(ThresholdDecoder, Task):
     @abstractmethod
     def likeliest_label(chances: Chances) -> str:
         """As a file would write it."""
+
+    def new_head(self, pooling: Pooling) -> Head:
+        return Head(len(self.spec.classes), pooling, dense=None)
 
     def stated_logits(self, rows: Sequence[Chances]) -> Floats:
         """The outputs that would give these probabilities, or NaN for a row that has none."""
