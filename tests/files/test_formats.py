@@ -113,7 +113,7 @@ def test_squad(read, tmp_path):
     table = read("a.json", json.dumps({"version": "v2.0", "data": [article]}))
     assert (table.names, table.notes) == (("id", "title", "question", "context", "answers"), ())
     assert table.rows == [
-        ["a", "T", "Where?", "In Paris", '{"text": ["Paris"], "answer_start": [5]}'],
+        ["a", "T", "Where?", "In Paris", '{"text": ["Paris"], "answer_start": [3]}'],
         ["b", "T", "Who?", "In Paris", '{"text": [], "answer_start": []}'],
     ]
     flat = {"context": ["  In Paris"], "answers": [{"text": ["Paris"], "answer_start": [5]}]}

@@ -65,7 +65,7 @@ def test_the_graph_agrees_with_numpy_whatever_the_padding(classes):
     model, random = classifier(classes).times(3.0, -0.5), np.random.default_rng(0)
     onnx.checker.check_model(graph_of(model), full_check=True)
     session = onnxruntime.InferenceSession(graph_of(model, hollow=True))
-    rows = [[3], [0], [99_999], [7, 7, 7, 7], *rows_with(range(4)).ids, random.integers(0, 60, 3000)]
+    rows = [[3], [0], [99_999], [7, 7, 7, 7], [5] * 7 + [6] * 8 + [9] * 2, *rows_with(range(4)).ids, random.integers(0, 60, 3000)]
     tokens = tokens_of(rows)
     for chosen in [np.arange(len(rows)), *np.arange(len(rows))[:, None]]:
         inputs = tokens.batch(chosen).inputs
@@ -118,6 +118,12 @@ def test_classes_are_learnt(classes, least):
     assert model.weights.shape[1] <= 128
 
 
+def test_an_ngram_counts_for_more_when_it_is_repeated():
+    first, second = CUES, CUES + 1
+    rows = tokens_of([[first, second, second, second, second], [first, first, first, first, second]])
+    assert classifier(2).outputs(rows).argmax(1).tolist() == [1, 0]
+
+
 def test_word_order_is_learnt():
     labels = np.arange(100) % 2
     rows = [[row + 10, *([1, 2] if label else [2, 1])] for row, label in enumerate(labels)]
@@ -159,7 +165,7 @@ def test_an_allowance_that_is_spent_still_gives_a_useful_model():
     assert accuracy(model, 20) >= 0.9
 
 
-@pytest.mark.parametrize(("classes", "max_bytes"), [(2, 8_500), (20, 12_000), (200, 100_000)])
+@pytest.mark.parametrize(("classes", "max_bytes"), [(2, 9_500), (20, 13_000), (200, 100_000)])
 def test_the_model_keeps_within_max_bytes(classes, max_bytes):
     model = classifier(classes, max_bytes=max_bytes)
     assert len(graph_of(model)) <= model.size_bytes <= max_bytes < classifier(classes).size_bytes

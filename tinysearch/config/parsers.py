@@ -97,7 +97,7 @@ def read_seq_len(value: Any) -> Any:
 
 def read_percentile(value: Any) -> Any:
     with suppress(TypeError, ValueError):
-        if value == "mean" or 0 < float(value) <= 100:
+        if value == "mean" or (not isinstance(value, bool) and 0 < float(value) <= 100):
             return value
     raise InputError(f"Give a number above 0 and up to 100, or mean, not {value!r}.")
 
@@ -123,7 +123,7 @@ def metric_name(name: str) -> str:
 
 def read_rate(value: Any) -> Any:
     """A percentage, or a fraction."""
-    return units.parse_percentage(value) if isinstance(value, str) and "%" in value else value
+    return units.parse_percentage(value) if isinstance(value, str) and "%" in value else not_boolean(value)
 
 
 def read_address(value: Any) -> Any:
@@ -136,6 +136,12 @@ def in_seconds(seconds: float) -> str:
     return f"{seconds:f}s"
 
 
+def not_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError(f"Give a number, not {value!r}.")
+    return value
+
+
 def read_headroom(value: Any) -> float | None:
     return None if value == "auto" else units.parse_percentage(value)
 
@@ -144,8 +150,9 @@ def as_percentage(fraction: float | None) -> str:
     return "auto" if fraction is None else f"{100 * fraction:g}%"
 
 
+Number = BeforeValidator(not_boolean)
 UserPath: TypeAlias = Annotated[Path, AfterValidator(Path.expanduser)]
 File: TypeAlias = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
 ModelName: TypeAlias = Annotated[str, BeforeValidator(model_name), Field(min_length=1)]
-Count: TypeAlias = Annotated[int, Field(ge=1, le=10**9)]
+Count: TypeAlias = Annotated[int, Field(ge=1, le=10**9), Number]
 ColumnNames: TypeAlias = Annotated[tuple[str, ...], BeforeValidator(listed), Field(min_length=1)]

@@ -13,7 +13,7 @@ from tinysearch.architectures.backbone import PRECISIONS
 from tinysearch.architectures.notation import read_architecture
 from tinysearch.config import parsers
 from tinysearch.config.clock import CHECKPOINT_SECONDS
-from tinysearch.config.parsers import ColumnNames, Count, File, ModelName, UserPath, as_percentage
+from tinysearch.config.parsers import ColumnNames, Count, File, ModelName, Number, UserPath, as_percentage
 from tinysearch.config.ranks import world_size
 from tinysearch.errors import InputError
 from tinysearch.tasks import TASKS
@@ -37,7 +37,7 @@ class Settings(BaseModel):
 
     workdir: UserPath = _option(DEFAULT_WORKDIR, "DIR", "Where all state is kept.")
     config: Path | None = _option(None, "FILE|PRESET", "A YAML file of options, or a preset such as quick or thorough.")
-    seed: Annotated[int, Field(ge=0, lt=2**32)] = _option(0, "N", "Fixes every random choice.")
+    seed: Annotated[int, Field(ge=0, lt=2**32), Number] = _option(0, "N", "Fixes every random choice.")
 
     model: ModelName | None = _option(
         None, "MODEL", "A Hugging Face encoder (a Hub name or a folder), or an export. Chosen for you if not given."
@@ -86,7 +86,7 @@ class Settings(BaseModel):
     init: Literal["pretrained", "random"] = _option(
         "pretrained", "NAME", "pretrained, or random weights in the shape of --arch or of the model."
     )
-    max_length: Annotated[int, Field(ge=4, lt=10**6)] = _option(
+    max_length: Annotated[int, Field(ge=4, lt=10**6), Number] = _option(
         128, "N", "Cut text at this many tokens. If not given, it is chosen for the task, the time and the budget."
     )
     augment: bool | None = _option(None, "", "Have the teacher label altered rows too. On under 200,000 rows.")
@@ -95,7 +95,7 @@ class Settings(BaseModel):
     accelerator: Literal["auto", "cpu", "cuda", "mps"] = _option("auto", "NAME", "Train on: auto, cpu, cuda, mps.")
     time: Annotated[float, parsers.checked(units.parse_duration)] | None = _option(None, "10m", "Cap the wall time.")
     steps: Count | None = _option(None, "N", "Train for this many steps: the reproducible twin of --time.")
-    learning_rate: Annotated[float, Field(gt=0, le=10)] | None = _option(
+    learning_rate: Annotated[float, Field(gt=0, le=10), Number] | None = _option(
         None, "RATE", "The peak learning rate. Chosen from the model's width if not given."
     )
     token_budget: Annotated[Count, Field(le=10**7)] | None = _option(
@@ -146,7 +146,7 @@ class Settings(BaseModel):
     )
     precision: Literal["auto", "fp32", "int8"] = _option("auto", "NAME", "fp32, int8, or auto for the better.")
     predictor: Literal["prices", "mlp"] = _option("prices", "NAME", "prices for each kind of work, or the paper's mlp.")
-    probes: Annotated[int, Field(ge=12, le=10**4)] = _option(64, "N", "Shapes to time in each precision.")
+    probes: Annotated[int, Field(ge=12, le=10**4), Number] = _option(64, "N", "Shapes to time in each precision.")
 
     latency: Annotated[tuple[tuple[float, ...], ...], parsers.each(parsers.read_latency)] = _option(
         (), "20ms[,...]", "Latency budgets, one model for each. 5ms+80ms is one budget for two devices."
@@ -223,7 +223,7 @@ class Settings(BaseModel):
     host: Annotated[str, Field(min_length=1)] = _option(
         "127.0.0.1", "ADDRESS", "Where to listen. 0.0.0.0 is everywhere."
     )
-    port: Annotated[int, Field(ge=0, lt=2**16)] = _option(8080, "N", "The port. 0 takes any free one.")
+    port: Annotated[int, Field(ge=0, lt=2**16), Number] = _option(8080, "N", "The port. 0 takes any free one.")
     api_key: SecretStr | None = _option(None, "KEY", "Ask clients for this key. TINYSEARCH_API_KEY gives it unseen.")
     allow_no_key: bool = _option(False, "", "Listen beyond loopback with no --api-key, open to whoever can reach it.")
     max_body: Annotated[int, parsers.checked(units.parse_size)] = _option(2_000_000, "2MB", "The largest request.")

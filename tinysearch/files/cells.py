@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 from tinysearch.files.limits import MAX_NESTING, nested_too_deeply
 from tinysearch.table import TypedCell
@@ -26,6 +27,18 @@ def typed_cells(values: Iterable[object], source: object, line: int) -> list[str
     for cell, value in zip(cells, values, strict=True):
         cell.value = _plain(value, 0, numbers=True)
     return list(cells)
+
+
+def with_answers_aligned(row: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Answers are offsets into the context, so they must move when it loses its leading spaces."""
+    context, answers = row.get("context"), row.get("answers")
+    if not (isinstance(context, str) and context[:1].isspace() and isinstance(answers, Mapping)):
+        return row
+    starts, lost = _plain(answers.get("answer_start"), 0), len(context) - len(context.lstrip())
+    if not isinstance(starts, list):
+        return row
+    moved = [max(start - lost, 0) if isinstance(start, int) and start > 0 else start for start in starts]
+    return {**row, "answers": {**answers, "answer_start": moved}}
 
 
 def _cell(value: object) -> str:
