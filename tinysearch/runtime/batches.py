@@ -54,9 +54,12 @@ class Tokens:
 
     def alone(self, row: int) -> dict[str, Indices]:
         """One row's inputs, in few steps, since a small model takes little longer than they do."""
-        inputs = np.zeros((3, 1, len(self.ids[row])), np.int64)
-        inputs[0], inputs[1], inputs[2, 0, self.second_starts[row] :] = self.ids[row], 1, 1
-        return {"input_ids": inputs[0], "attention_mask": inputs[1], "token_type_ids": inputs[2]}
+        ids, second_start = self.ids[row], self.second_starts.item(row)
+        mask, segments = np.empty((1, len(ids)), np.int64), np.zeros((1, len(ids)), np.int64)
+        mask.fill(1)
+        if second_start < len(ids):
+            segments[0, second_start:] = 1
+        return {"input_ids": np.array(ids, np.int64, ndmin=2), "attention_mask": mask, "token_type_ids": segments}
 
     def batches(self, token_budget: int) -> Iterator[Batch]:
         """Every row once, shortest first."""

@@ -1,10 +1,10 @@
 """A model's outputs as answers, for the tasks whose head reads a whole text."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import compress
+from math import exp
 from typing import ClassVar
 
 import numpy as np
@@ -53,16 +53,17 @@ class ThresholdDecoder(Decoder):
 
 class ClassDecoder(ThresholdDecoder):
     def decode(self, texts: Texts, outputs: Outputs) -> list[Prediction]:
-        spec, predictions = self.spec, []
+        spec, classes, predictions = self.spec, self.spec.classes, []
         chosen = self._choose(outputs) if spec.cutoff else None
         # For a few rows, plain Python is quicker than the calls into numpy.
         for at, logits in enumerate((outputs / self.temperature if spec.cutoff else outputs).tolist()):
-            highest = max(logits)
-            raised = [math.exp(each - highest) for each in logits]
-            total, order = sum(raised), sorted(range(len(raised)), key=raised.__getitem__, reverse=True)
+            order = sorted(range(len(logits)), key=logits.__getitem__, reverse=True)
+            highest = logits[order[0]]
+            raised = [exp(each - highest) for each in logits]
+            total = sum(raised)
             best = order[0] if chosen is None else chosen[at]
-            score, chances = raised[best] / total, {spec.classes[each]: raised[each] / total for each in order}
-            predictions.append(Prediction(spec.classes[best] if score >= self._least_score else None, score, chances))
+            score, chances = raised[best] / total, {classes[each]: raised[each] / total for each in order}
+            predictions.append(Prediction(classes[best] if score >= self._least_score else None, score, chances))
         return predictions
 
     @property

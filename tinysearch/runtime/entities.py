@@ -19,27 +19,31 @@ class EntityDecoder(Decoder):
     reads_tokens = True
 
     def decode(self, texts: Texts, outputs: Outputs) -> list[Spans]:
-        def spans(text: str, lines: Floats) -> Iterator[Span]:
-            edges, firsts = words_and_tokens(text, lines[1:])
-            if not (edges and len(lines) > 1):
-                return
-            chosen = self._choose(logits := lines[1:, 2:].take(firsts, 0), edges)
-            tags = [self.spec.classes[index] for index in chosen]
-            found: list[tuple[str, int, int]] = []
-            for kind, first, last in entities(tags):
-                # The pieces of a word such as "U.S." repeat its tag, even one that ends an entity.
-                is_piece = (
-                    first and edges[first - 1][1] == edges[first][0] and not UNSPACED.match(text, edges[first][0])
-                )
-                if is_piece and found and tags[first - 1] == tags[first] and _parts(tags[first])[0] != "B":
-                    first = found.pop()[1]
-                found.append((kind, first, last))
-            scores = [row.item(at) for row, at in zip(softmax(logits), chosen, strict=True)] if found else []
-            for kind, first, last in found:
-                start, end, own = edges[first][0], edges[last][1], scores[first : last + 1]
-                yield Span(kind, sum(own) / len(own), start, end, text[start:end])
+        return [
+            self.spans_in(row[0], lines[1:, :2].tolist(), range(1, len(lines)), lines[:, 2:])
+            for row, lines in zip(texts, outputs, strict=True)
+        ]
 
-        return [Spans(tuple(spans(row[0], lines))) for row, lines in zip(texts, outputs, strict=True)]
+    def spans_in(self, text: str, tokens: Sequence[Sequence[float]], places: Sequence[int], outputs: Floats) -> Spans:
+        """Find a text's entities, from each token's start and end in the text and its place in `outputs`."""
+        edges, firsts = words_and_tokens(text, tokens)
+        if not (edges and tokens):
+            return Spans(())
+        logits = outputs.take([places[each] for each in firsts], 0)
+        chosen = self._choose(logits, edges)
+        tags = [self.spec.classes[index] for index in chosen]
+        found: list[tuple[str, int, int]] = []
+        for kind, first, last in entities(tags):
+            # The pieces of a word such as "U.S." repeat its tag, even one that ends an entity.
+            is_piece = first and edges[first - 1][1] == edges[first][0] and not UNSPACED.match(text, edges[first][0])
+            if is_piece and found and tags[first - 1] == tags[first] and _parts(tags[first])[0] != "B":
+                first = found.pop()[1]
+            found.append((kind, first, last))
+        scores, spans = list(map(softmax(logits).item, enumerate(chosen))) if found else [], []
+        for kind, first, last in found:
+            start, end, own = edges[first][0], edges[last][1], scores[first : last + 1]
+            spans.append(Span(kind, sum(own) / len(own), start, end, text[start:end]))
+        return Spans(tuple(spans))
 
     def _read(self, words: Indices, lines: Floats) -> list[str]:
         """Give each of these words its tag."""

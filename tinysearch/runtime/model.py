@@ -5,6 +5,8 @@ import math
 from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any, Protocol, TypeAlias
 
+import numpy as np
+
 from .answers import AnswerDecoder
 from .arrays import Outputs, Texts
 from .batches import Tokens
@@ -13,10 +15,10 @@ from .documents import join_fields
 from .entities import EntityDecoder
 from .errors import InputError
 from .folder import Folder
-from .predictions import AnyPrediction
+from .predictions import AnyPrediction, Spans
 from .session import Progress, Runner
 from .tokenizer import Splitter, SplitterV1
-from .windows import encode
+from .windows import encode, visible_tokens
 
 Input: TypeAlias = str | Mapping[str, Any] | Sequence[str | Sequence[str] | Mapping[str, Any]]
 
@@ -66,6 +68,8 @@ class Model:
         rows = self.as_rows(texts)
         if not rows:
             return []
+        if len(rows) == 1 and role == "query" and (spans := self._tagged_in_one_window(rows[0][0])):
+            return [spans]
         outputs, rows_cut = self.outputs(rows, role)
         if rows_cut and not self._has_warned:
             self._has_warned = True
@@ -133,6 +137,22 @@ class Model:
             except UnicodeEncodeError:
                 raise InputError(f"{row!r:.80} is not valid Unicode. Give the text as UTF-8.") from None
         return rows
+
+    def _tagged_in_one_window(self, text: str) -> Spans | None:
+        """Tag a text without the arrays that join windows, which add a twentieth to a short request.
+
+        It gives None if the model is no tagger, or the text needs several windows.
+        """
+        splitter, decoder = self.splitter, self.decoder
+        if type(decoder) is not EntityDecoder:
+            return None
+        ids, offsets = splitter.placed(text)
+        if len(ids) > splitter.room(1):
+            return None
+        window, second_start = splitter.joined([ids])
+        places, tokens = visible_tokens(offsets, text, splitter.specials_before[0])
+        outputs = self.engine.run_all(Tokens([window], np.array([second_start])), self.folder.batch)
+        return decoder.spans_in(text, tokens, places, outputs[0])
 
     def _as_document(self, row: Any) -> Any:
         """Join a dict of some of the fields, or a tuple of them all. A text alone is the whole document."""

@@ -71,7 +71,7 @@ class Runner:
         """Outputs for every row, at the serving batch size: in int8 a row's neighbours affect it a little."""
         if len(tokens) == 1:
             outputs = self._run(tokens.alone(0))
-            return outputs if outputs.ndim == 2 else ragged(outputs)
+            return outputs if outputs.ndim == 2 else ragged([outputs[0]])
         rows = np.arange(len(tokens))
         return self._outputs(tokens, [rows[at : at + batch_size] for at in range(0, len(rows), batch_size)], progress)
 

@@ -55,6 +55,12 @@ class Splitter(ABC):
 
     def tokens(self, texts: Texts) -> Tokens:
         """Encode single texts or pairs, and count the rows that were cut."""
+        if len(texts) == 1 and sum(map(len, texts[0])) <= (self.limit or 0):
+            # A short request is spared the loops below, which take as long as tokenising it.
+            read = self._ids([*texts[0]])
+            if sum(map(len, read)) <= self.room(len(read)):
+                row, second = self.joined(read)
+                return Tokens([row], np.array([second], np.int64))
         ids, second_starts, rows_cut = [], [], 0
         for start in range(0, len(texts), _CHUNK_ROWS):
             for read in self._read(texts[start : start + _CHUNK_ROWS]):
@@ -74,13 +80,18 @@ class Splitter(ABC):
             for row, (last, offsets) in zip(rows, placed, strict=True):
                 yield [*(next(firsts) for _ in row[1:]), last], offsets
 
+    def placed(self, text: str) -> tuple[Ids, Offsets]:
+        """Give the ids of one whole text, and where its tokens stand in it."""
+        return next(self._placed([text]))
+
     def room(self, width: int) -> int:
         """Count the tokens that the limit leaves for a row of this many texts."""
         return max((self.limit or 0) - len(self.templates[width - 1]) + width, 0)
 
     def joined(self, texts: Sequence[Ids]) -> tuple[NDArray[np.int32], int]:
         """Add the special tokens to a row's texts, and say where its second segment begins."""
-        ids, second = list[int](), None
+        ids: Ids = []
+        second = None
         for owner, special, segment in self.templates[len(texts) - 1]:
             part = special or texts[owner]
             if segment == 1 and second is None and part:
@@ -100,6 +111,11 @@ class Splitter(ABC):
                 place += 1 if owner < 0 else len(word)
             templates.append(slots)
         return templates
+
+    @cached_property
+    def specials_before(self) -> list[int]:
+        """How many special tokens come before the last text, in a row of one text and in a row of two."""
+        return [[slot.owner for slot in slots].index(last) - last for last, slots in enumerate(self.templates)]
 
     @abstractmethod
     def _ids(self, texts: list[str]) -> list[Ids]: ...
@@ -232,7 +248,7 @@ class SplitterV0(Splitter):
 
     def _bert_placed(self, text: str) -> tuple[Ids, Offsets]:
         """As `_bert_ids`, for a text in which normalising moves no character."""
-        ids, offsets, find = list[int](), list[tuple[int, int]](), self._model.token_to_id
+        ids, offsets, find = [], [], self._model.token_to_id
         for word in _BERT_WORD.finditer(text.lower() if self._lowers else text):
             if len(word[0]) <= _REACH and (found := find(word[0])) is not None:
                 ids.append(found)

@@ -80,8 +80,7 @@ def encode(splitter: Splitter, task: D, texts: Texts) -> Encoded[D]:
         fixed = [first[: max(room // 2, room - len(sliding))] for first in read[:-1]]
         size = max(room - sum(map(len, fixed)), 1)
         final = max(len(sliding) - size, 0)
-        owners = [slot.owner for slot in splitter.templates[len(fixed)]]
-        place = sum(1 if owner < 0 else len(fixed[owner]) for owner in owners[: owners.index(len(fixed))])
+        place = splitter.specials_before[len(fixed)] + sum(map(len, fixed))
         lines = _lines(offsets, row[-1], place) if task.reads_tokens else None
         for start in (*range(0, final, max(round(size * (1 - _OVERLAP)), 1)), final):
             window, second = splitter.joined([*fixed, sliding[start : start + size]])
@@ -95,13 +94,22 @@ def encode(splitter: Splitter, task: D, texts: Texts) -> Encoded[D]:
     return Encoded(task, windows, np.array(bounds), ragged(spans) if task.reads_tokens else None)
 
 
-def _lines(offsets: Offsets, text: str, first_place: int) -> NDArray[np.int32]:
-    """The row's `spans` as one window. Only tokens that hold visible characters count."""
-    values = [0] * 4
+def visible_tokens(offsets: Offsets, text: str, first_place: int) -> tuple[list[int], Offsets]:
+    """Give the place in the window of each token that holds visible characters, and their start and end."""
+    places, spans = [], []
     for place, (start, end) in enumerate(offsets, first_place):
         # Some tokenizers count the space before a word as part of it.
         if visible := text[start:end].lstrip():
-            values += place, end - len(visible), end, len(values) // 4
+            places.append(place)
+            spans.append((end - len(visible), end))
+    return places, spans
+
+
+def _lines(offsets: Offsets, text: str, first_place: int) -> NDArray[np.int32]:
+    """Give the row's `spans` as if it were one window."""
+    values = [0] * 4
+    for place, (start, end) in zip(*visible_tokens(offsets, text, first_place), strict=True):
+        values += place, start, end, len(values) // 4
     return np.array(values, np.int32).reshape(-1, 4)
 
 

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from bisect import bisect_right
+from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
@@ -27,13 +28,13 @@ def given_words(text: str) -> Indices:
 
 def raw_words(text: str, tokens: Floats) -> Indices:
     """Split at punctuation too, and between the letters of scripts without spaces, but never within one token."""
-    return np.array(words_and_tokens(text, tokens)[0], np.int64).reshape(-1, 2)
+    return np.array(words_and_tokens(text, tokens[:, :2].tolist())[0], np.int64).reshape(-1, 2)
 
 
-def words_and_tokens(text: str, tokens: Floats) -> tuple[list[tuple[int, int]], list[int]]:
+def words_and_tokens(text: str, spans: Sequence[Sequence[float]]) -> tuple[list[tuple[int, int]], list[int]]:
     """Give the `raw_words`, and the token that covers the start of each. On a sentence, numpy would be slower."""
-    spans, words, firsts = tokens[:, :2].tolist(), list[tuple[int, int]](), list[int]()
-    ends = [end for _, end in spans[:-1]]
+    words: list[tuple[int, int]] = []
+    ends, firsts = [end for _, end in spans[:-1]], []
     for start, end in map(re.Match.span, (_ASCII_WORD if text.isascii() else _raw_word()).finditer(text)):
         first = bisect_right(ends, start)
         if spans and words and spans[first][0] < words[-1][1] and start < spans[first][1]:
