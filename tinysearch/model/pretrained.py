@@ -110,11 +110,10 @@ def describe_head(name: str) -> SavedHead:
     if saver == "CrossEncoder" and kind is None:
         kind, config.num_labels = "SequenceClassification", 1
         activation = output_activation(name, config)
+    if kind is None and saver and is_setfit(name):
+        return SavedHead("SequenceClassification", 2, None, False)
     if kind is None:
-        is_stacked = saver and is_setfit(name)
-        return (
-            SavedHead("SequenceClassification", 2, None, False) if is_stacked else SavedHead(None, 0, None, bool(saver))
-        )
+        return SavedHead(None, 0, None, bool(saver))
     sigmoid, is_one = kind == "SequenceClassification" and activation == "Sigmoid", config.num_labels == 1
     problem_type = config.problem_type or ("multi_label_classification" if sigmoid and not is_one else None)
     return SavedHead(kind, config.num_labels, problem_type, False, is_one_chance=sigmoid and is_one)
@@ -127,11 +126,8 @@ def require_readable_head(name: str) -> None:
             f"The head of {name!r} has {config.num_labels} outputs, but its config names {saved.num_labels} classes "
             f"({first_few(hub.class_names(saved))}). Correct id2label in its config.json. {cure}"
         )
-    if (activation := output_activation(name, config)) not in (
-        "Identity",
-        "Sigmoid",
-        *["Softmax"] * (config.num_labels > 1),
-    ):
+    activation = output_activation(name, config)
+    if activation not in ("Identity", "Sigmoid") and not (activation == "Softmax" and config.num_labels > 1):
         raise InputError(
             f"Model {name!r} has the activation_fn {activation}, which an export cannot hold. "
             f"Save it with Identity or Sigmoid, and apply yours to the export's scores. {cure}"
@@ -184,24 +180,23 @@ def under_word_head(name: str, encoder: Encoder) -> tuple[Encoder, bool]:
         return encoder, True
     backbone, hidden = encoder.spec.backbone, encoder.architecture.hidden
     head, width = Head(0, "none", backbone.activation, normed=True, output="words"), backbone.embedding_width or hidden
-    names = ("head/in", "head/in_bias", "head/norm_gain", "head/norm_bias", "head/out_bias")
-    weights = [
-        torch.eye(width, hidden),
-        torch.zeros(width),
-        torch.ones(width),
-        torch.zeros(width),
-        torch.zeros(backbone.vocabulary),
-    ]
-    is_pretrained = False
-    if hub.is_transformers_model(name):
-        model, missing = hub.load_model(name, "MaskedLM")
+    weights = {
+        "head/in": torch.eye(width, hidden),
+        "head/in_bias": torch.zeros(width),
+        "head/norm_gain": torch.ones(width),
+        "head/norm_bias": torch.zeros(width),
+        "head/out_bias": torch.zeros(backbone.vocabulary),
+    }
+    if not hub.is_transformers_model(name):
+        return encoder.under(head, weights), False
+    model, missing = hub.load_model(name, "MaskedLM")
+    if not missing:
         # Every family's head is a dense layer, a norm and the decoder, whatever it calls them.
         known = {model.get_output_embeddings(), *model.base_model.modules()}
         dense, norm = (
             next(each for each in model.modules() if isinstance(each, kind) and each not in known)
             for kind in (torch.nn.Linear, torch.nn.LayerNorm)
         )
-        if is_pretrained := not missing:
-            found = (dense.weight, dense.bias, norm.weight, norm.bias, model.get_output_embeddings().bias)
-            weights = [new if each is None else each.detach().clone() for each, new in zip(found, weights, strict=True)]
-    return encoder.under(head, dict(zip(names, weights, strict=True))), is_pretrained
+        found = (dense.weight, dense.bias, norm.weight, norm.bias, model.get_output_embeddings().bias)
+        weights |= {key: each.detach().clone() for key, each in zip(weights, found, strict=True) if each is not None}
+    return encoder.under(head, weights), not missing

@@ -44,10 +44,8 @@ def read_setfit_head(name: str) -> SetFitHead:
             classes = (file.metadata() or {}).get("classes", "").splitlines()
             return file.get_tensor("weight").float(), file.get_tensor("bias").float(), classes
 
-    (weight, bias, classes), settings = (
-        repository.read(name, "SetFit head", load),
-        repository.settings_in(name, _SETTINGS),
-    )
+    weight, bias, classes = repository.read(name, "SetFit head", load)
+    settings = repository.settings_in(name, _SETTINGS)
     if len(bias) == 1:
         weight, bias = torch.cat([-weight, weight]) / 2, torch.cat([-bias, bias]) / 2
     classes = classes or list(map(str, range(len(bias))))

@@ -76,12 +76,10 @@ def prediction(probes: Sequence[tuple[float, float]], chosen: Sequence[tuple[flo
     axes = _axes("predicted ms", "measured ms")
     every = [ms for point in (*probes, *chosen) for ms in point]
     axes.plot(*[[min(every), max(every)]] * 2, color=_MUTED, linewidth=1, label="exact")
-    for points, style, label in (
-        (probes, "k.", "probes, to which it is fitted"),
-        (chosen, "*", "finalists and winner"),
-    ):
-        if points:
-            axes.plot(*zip(*points, strict=True), style, markersize=4 if style == "k." else 12, label=label)
+    if probes:
+        axes.plot(*zip(*probes, strict=True), "k.", markersize=4, label="probes, to which it is fitted")
+    if chosen:
+        axes.plot(*zip(*chosen, strict=True), "*", markersize=12, label="finalists and winner")
     _logarithmic(axes, "x")
     _logarithmic(axes, "y")
     return _image(axes)

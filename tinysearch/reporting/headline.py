@@ -137,11 +137,8 @@ def _agreement(result: ExportResult) -> str:
 
 
 def _difference(result: ExportResult, lead: tuple[float, float] | None) -> str:
-    name, change, is_share = (
-        metric_name(result.metric),
-        result.score - result.teacher_score,
-        result.metric == "accuracy",
-    )
+    name, change = metric_name(result.metric), result.score - result.teacher_score
+    is_share = result.metric == "accuracy"
     scores = (result.score, result.teacher_score)
     both = " against ".join(f"{each:.1%}" if is_share else f"{each:.3f}" for each in scores)
 

@@ -11,7 +11,7 @@ from tinysearch.errors import InputError
 from tinysearch.exporting.records import ExportRecord
 from tinysearch.profiling.pricing import Profile
 from tinysearch.reporting.damage import damage_in
-from tinysearch.results import StatusResult
+from tinysearch.results import ExportResult, SearchResult, StatusResult
 from tinysearch.study.winners import Winners
 from tinysearch.supernet.records import TRAIN_COMMAND, Supernet, refinetune_cure
 from tinysearch.units import format_ms
@@ -63,11 +63,14 @@ def _trained(supernet: Supernet) -> str:
         load_arrays(folder / WEIGHTS, retrain_cure(folder))
     what = f"{student.model} ({student.shape.architecture}) for {student.problem.task_spec.task}"
     others = sum(not key.startswith(f"{supernet.key}-") for key in supernet.workdir.supernets_newest_first()) - 1
-    scores = f"validation {record.metric} {record.history.best.score:.3f}, teacher {record.teacher_score:.3f}"
-    solved = f"solved with no training, teacher's validation {record.metric} {record.teacher_score:.3f}"
-    trained = f"{record.history.steps:,} steps, {scores}" if record.history.steps else solved
-    trained = "cut with no supernet" if supernet.is_stand_in else trained
-    return f"{what}: {trained}" + f"; {others} more are kept" * bool(others)
+    if supernet.is_stand_in:
+        how = "cut with no supernet"
+    elif steps := record.history.steps:
+        best = record.history.best.score
+        how = f"{steps:,} steps, validation {record.metric} {best:.3f}, teacher {record.teacher_score:.3f}"
+    else:
+        how = f"solved with no training, teacher's validation {record.metric} {record.teacher_score:.3f}"
+    return f"{what}: {how}; {others} more are kept" if others else f"{what}: {how}"
 
 
 def _profiled(workdir: Workdir) -> str | None:
@@ -78,10 +81,7 @@ def _profiled(workdir: Workdir) -> str | None:
 def _searched(supernet: Supernet) -> str | None:
     if (winners := Winners.of(supernet)) is None:
         return None
-    lines = (
-        f"{each.budget}: {each.arch}, {each.precision}, {format_ms(each.measured_ms or each.predicted_ms)}"
-        for each in winners.results
-    )
+    lines = (f"{each.budget}: {each.arch}, {each.precision}, {_latency(each)}" for each in winners.results)
     return "\n".join(lines) or f"evolved: {winners.unbudgeted}"
 
 
@@ -89,11 +89,9 @@ def _subnets(supernet: Supernet) -> list[tuple[Architecture, int | None, Superne
     """The winners, or with none, whatever was trained further."""
     if (winners := Winners.of(supernet)) is None:
         return [(record.result.arch, vocab_size, supernet) for record, vocab_size in supernet.subnets()]
-    return (
-        [(winners.unbudgeted, None, supernet)]
-        if winners.unbudgeted
-        else [(each.arch, each.vocab_size, supernet.of_winner(each)) for each in winners.results]
-    )
+    if winners.unbudgeted:
+        return [(winners.unbudgeted, None, supernet)]
+    return [(each.arch, each.vocab_size, supernet.of_winner(each)) for each in winners.results]
 
 
 def _finetuned(supernet: Supernet) -> str | None:
@@ -110,13 +108,11 @@ def _exported(supernet: Supernet) -> str | None:
         for each in ExportRecord.all_of(supernet)
         if not wanted or not each.search or each.search.arch in wanted
     ]
-    return (
-        "\n".join(
-            f"{each.path}: test {each.metric} {each.score:.3f}, {format_ms(each.measured_ms or each.predicted_ms or 0)}"
-            for each in results
-        )
-        or None
-    )
+    return "\n".join(f"{each.path}: test {each.metric} {each.score:.3f}, {_latency(each)}" for each in results) or None
+
+
+def _latency(result: SearchResult | ExportResult) -> str:
+    return format_ms(result.measured_ms or result.predicted_ms or 0)
 
 
 def _size(root: Path) -> int:

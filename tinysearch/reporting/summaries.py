@@ -37,11 +37,8 @@ def _data(result: results.DataResult) -> None:
     shown = [f"{label} ({count:,})" for label, count in list(result.labels.items())[:_MOST_LABELS]]
     more = f" and {len(result.labels) - _MOST_LABELS} more" if len(result.labels) > _MOST_LABELS else ""
     _line(f"{result.rows:,} rows for {result.task}." + (f" Labels: {', '.join(shown)}{more}." if shown else ""))
-    _table(
-        "First rows, as read",
-        list(result.preview[0]),
-        ([cell[:_MOST_SHOWN] + "..." * bool(cell[_MOST_SHOWN:]) for cell in row.values()] for row in result.preview),
-    )
+    rows = (map(_shortened, row.values()) for row in result.preview)
+    _table("First rows, as read", list(result.preview[0]), rows)
 
 
 @print_summary.register
@@ -147,39 +144,21 @@ def _export(result: results.ExportResult) -> None:
     exports = result.results or (result,)
     for each in exports:
         _considered(each)
-        _line(f"{each.path}: {each.arch}{f', from {each.student}' * bool(each.race)}{_rates(each)}")
+        start = f", from {each.student}" if each.race else ""
+        _line(f"{each.path}: {each.arch}{start}{_rates(each)}")
         if each.confirm or each.devices[1:] or each.request_ms:
             _latencies(each)
     teacher_ms = format_ms(result.teacher_ms) if result.teacher_ms else "not timed"
     rows = [("teacher", "fp32", f"{result.teacher_score:.3f}", teacher_ms, "", format_bytes(result.teacher_size_bytes))]
     for each in exports:
-        ms = each.measured_ms or each.predicted_ms or 0
+        ms, score = each.measured_ms or each.predicted_ms or 0, f"{each.score:.3f}{in_brackets(each.interval)}"
         speedup = f"{each.teacher_ms / ms:.1f}x" if each.teacher_ms else ""
-        rows.append(
-            (
-                f"* {each.path}",
-                each.precision,
-                f"{each.score:.3f}{in_brackets(each.interval)}",
-                format_ms(ms),
-                speedup,
-                format_bytes(each.size_bytes),
-            )
-        )
+        rows.append((f"* {each.path}", each.precision, score, format_ms(ms), speedup, format_bytes(each.size_bytes)))
     rows += [(each.name, "", f"{each.score:.3f}{in_brackets(each.interval)}", "", "", "") for each in result.baselines]
     intervals = ", with 95% intervals" if result.interval else ""
     title = f"On {result.rows:,} test rows{intervals}; the graph's latency at {result.serving}. * marks an export."
-    _table(
-        title,
-        (
-            "model",
-            "precision",
-            result.metric,
-            "latency" if result.measured_ms else "predicted latency",
-            "speed-up",
-            "size",
-        ),
-        rows,
-    )
+    latency = "latency" if result.measured_ms else "predicted latency"
+    _table(title, ("model", "precision", result.metric, latency, "speed-up", "size"), rows)
     _requests({"teacher": result.teacher_requests} | {str(each.path): each.requests for each in exports})
     for each in exports:
         _line(_verdict(each))
@@ -262,9 +241,8 @@ def _requests(timed: Mapping[str, results.RequestLatency | None]) -> None:
         for name, each in timed.items()
         if each
     ]
-    if rows:
-        title = "Whole requests of one test text, with tokenising and decoding, on this CPU"
-        _table(title, ("model", "mean", "median", "95th percentile", "texts a second per core", "texts timed"), rows)
+    title = "Whole requests of one test text, with tokenising and decoding, on this CPU"
+    _table(title, ("model", "mean", "median", "95th percentile", "texts a second per core", "texts timed"), rows)
 
 
 def _race(race: Sequence[results.Entrant]) -> None:
@@ -280,12 +258,8 @@ def _race(race: Sequence[results.Entrant]) -> None:
         )
         for each in race
     )
-    if race:
-        _table(
-            "The race, best first",
-            ("start", "architecture", "precision", "latency", "steps", "score by round", "loss"),
-            rows,
-        )
+    headers = ("start", "architecture", "precision", "latency", "steps", "score by round", "loss")
+    _table("The race, best first", headers, rows)
 
 
 def _rates(result: results.ExportResult | results.EvalResult) -> str:
@@ -317,21 +291,27 @@ def _candidates(title: str, candidates: Sequence[results.Candidate], search: res
         )
         for each in candidates
     )
-    if candidates:
-        headers = ("architecture", "precision", "predicted", "measured", "size", search.metric or "score")
-        _table(f"{title} ({search.serving})", headers, rows)
+    headers = ("architecture", "precision", "predicted", "measured", "size", search.metric or "score")
+    _table(f"{title} ({search.serving})", headers, rows)
+
+
+def _shortened(cell: str) -> str:
+    return cell if len(cell) <= _MOST_SHOWN else f"{cell[:_MOST_SHOWN]}..."
 
 
 def _line(text: str) -> None:
     print(printable(text))
 
 
-def _table(title: str, headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+def _table(title: str, headers: Sequence[str], rows: Iterable[Iterable[str]]) -> None:
+    """Print a table under its title, or nothing if it has no rows."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for header in headers:
         table.add_column(Text(printable(header)), overflow="fold")
     for row in rows:
         table.add_row(*(Text(printable(cell)) for cell in row))
+    if not table.rows:
+        return
     _line(f"\n{title}")
     # Off a terminal, a table takes the width that it needs.
     Console(width=None if sys.stdout.isatty() else 200).print(table)

@@ -109,13 +109,12 @@ class ChildTrainer:
         return Branches(first.spec, weights), notes["rounds"]
 
     def _written_back(self, store: Branches, history: list[Scored], rounds: int) -> Branches:
-        numbers = range((rounds - 1) * ROUND, rounds * ROUND)
         if (best := _best_of_round(history, rounds - 1)) is not None:
             child = Encoder.load(self._child_path(best), store.spec, history[best].architecture, RESTART_CURE)
             store = store.with_child(child.to(self.trainer.accelerator.device))
         arrays = {name: weight.cpu().numpy() for name, weight in store.weights.items()}
         save_arrays(self.unfinished.checkpoint("store"), arrays, {"rounds": rounds})
-        for number in numbers:
+        for number in range((rounds - 1) * ROUND, rounds * ROUND):
             self._child_path(number).unlink(missing_ok=True)
         return store
 

@@ -83,7 +83,7 @@ def judging_by_labels(loaded: LoadedSupernet) -> Trainer:
 def affordable_steps(
     children: ChildTrainer, fitter: MixerFitter, start: Architecture, count: int, allowance: Allowance
 ) -> int:
-    """For each candidate, so that all of them fit the time."""
+    """Time the start, and give the steps for each candidate with which all of them fit the time."""
     if allowance.deadline is None:
         return USUAL_STEPS
     seconds = []
@@ -91,11 +91,7 @@ def affordable_steps(
         started = time.monotonic()
         children.assess(children.train_child(fitter, start, steps, "the start") or fitter.child(start))
         seconds.append(time.monotonic() - started)
-    each_step, each_child = (
-        max(seconds[2] - seconds[1], 1e-3) / _TIMED_STEPS,
-        _PLANNED_SHARE * (allowance.seconds_left or 0) / count,
-    )
-    return max(
-        FEWEST_STEPS,
-        min(1 + int((each_child - seconds[1]) / each_step), max(USUAL_STEPS, children.trainer.steps_in(2))),
-    )
+    each_step = max(seconds[2] - seconds[1], 1e-3) / _TIMED_STEPS
+    each_child = _PLANNED_SHARE * (allowance.seconds_left or 0) / count
+    most = max(USUAL_STEPS, children.trainer.steps_in(2))
+    return max(FEWEST_STEPS, min(1 + int((each_child - seconds[1]) / each_step), most))
