@@ -1,9 +1,9 @@
 """Sharing a budget among a model's blocks, by the error that each saves for its milliseconds on the device."""
 
-import math
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,14 @@ from tinysearch.architectures import Layer, Precision, Recipe
 from tinysearch.study.budget import Budget, PricedSpace
 
 _WIDTHS = 16
-_BISECTIONS = 30
+
+
+class _Width(NamedTuple):
+    """A share of a block's heads or units, the error that it leaves, and the share of the budget that it saves."""
+
+    share: float
+    error: float
+    saved: float
 
 
 def allocate(
@@ -27,25 +34,23 @@ def allocate(
     whole, options = priced.use(largest, precision, budget), {}
     for block, curve in errors.items():
         fewest = int(block == f"{largest.last_mixing_layer.source}/mixer")
-        counts = np.unique(np.linspace(fewest, len(curve) - 1, _WIDTHS + 1).round().astype(int))
-        options[block] = (
-            counts / counts[-1],
-            np.array(curve)[counts],
-            np.array([whole - use(block, n) for n in counts.tolist()]),
-        )
+        counts = np.unique(np.linspace(fewest, len(curve) - 1, _WIDTHS + 1).round().astype(int)).tolist()
+        options[block] = [_Width(count / counts[-1], curve[count], whole - use(block, count)) for count in counts]
 
-    def chosen(price: float) -> tuple[dict[str, float], float]:
-        """Each block's share if the whole budget is worth this much error, and the budget that they then use."""
-        best = {block: int(np.argmin(harm - price * saved)) for block, (_, harm, saved) in options.items()}
-        shares = {block: float(options[block][0][at]) for block, at in best.items()}
-        return shares, whole - sum(options[block][2][at] for block, at in best.items())
-
-    scale = max(sum(curve[0] for curve in errors.values()), 1e-30)
-    low, high = 1e-9 * scale, 1e6 * scale
-    for _ in range(_BISECTIONS):
-        middle = math.sqrt(low * high)
-        low, high = (low, middle) if chosen(middle)[1] <= 1 else (middle, high)
-    return Recipe(largest.hidden, priced.space.head_sizes[0], priced.space.depth, factors=chosen(low)[0])
+    # The cut that does the least harm for its saving is made again and again, until one more would fit the budget.
+    kept = {block: widths[-1] for block, widths in options.items()}
+    while cuts := [
+        ((width.error - now.error) / (width.saved - now.saved), block, width)
+        for block, now in kept.items()
+        for width in options[block]
+        if width.saved > now.saved
+    ]:
+        _, block, width = min(cuts)
+        if whole - sum(each.saved for each in (kept | {block: width}).values()) <= 1:
+            break
+        kept[block] = width
+    shares = {block: width.share for block, width in kept.items()}
+    return Recipe(largest.hidden, priced.space.head_sizes[0], priced.space.depth, factors=shares)
 
 
 def evened(recipe: Recipe) -> Recipe:
