@@ -16,6 +16,7 @@ from tinysearch.model.encoder import Encoder
 from tinysearch.model.forward import Forward
 from tinysearch.model.stock import stock_model
 from tinysearch.model.tokenizer import settings_that_rebuild
+from tinysearch.problem.loading import LIBRARY_TOLERANCE
 from tinysearch.progress import say
 from tinysearch.study.shippable import Shippable
 from tinysearch.supernet.checkpoints import checkpoint_files, licence_files
@@ -24,7 +25,6 @@ from tinysearch.workdir import WEIGHTS
 from tinysearch.workdir.export_folder import MODEL, SUBNET, Manifest
 from tinysearch.workdir.records import as_json
 
-_TOLERANCE = 2e-3
 _ACTIVATIONS = {"head/in": "torch.nn.modules.activation.Tanh", "head/out": "torch.nn.modules.linear.Identity"}
 
 
@@ -70,7 +70,7 @@ def _stock_files(loaded: LoadedSupernet, subnet: Encoder, settings: dict[str, ob
         actual = torch.stack(result[:2], -1) if head.output == "span" else result[0]
         if head.output == "embedding":
             actual = Forward(subnet.spec, subnet.weights).conclude(actual, inputs["attention_mask"].bool())
-    if not torch.allclose(actual, expected, rtol=_TOLERANCE, atol=_TOLERANCE * abs(head.scale)):
+    if not torch.allclose(actual, expected, rtol=LIBRARY_TOLERANCE, atol=LIBRARY_TOLERANCE * abs(head.scale)):
         raise TinysearchError(
             f"As a transformers model it differs by {(actual - expected).abs().max():.2g}, so nothing was exported. "
             "Export with --format onnx, and please report this."

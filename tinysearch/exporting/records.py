@@ -28,13 +28,17 @@ class ExportRecord:
         return [read_record(path, cls, "Delete it and run `tinysearch export`.") for path in paths]
 
     @classmethod
-    def last_of(cls, supernet: Supernet, search: SearchResult | None) -> "ExportRecord | None":
-        """Give the last export of this search's winner. A damaged record must not stop the export that replaces it."""
+    def readable(cls, supernet: Supernet) -> list["ExportRecord"]:
+        """Give every record, or none if one is damaged, which must not stop the export that replaces it."""
         with suppress(InputError):
-            for each in cls.all_of(supernet) if search else ():
-                if search and each.search and (each.search.budget, each.search.arch) == (search.budget, search.arch):
-                    return each
-        return None
+            return cls.all_of(supernet)
+        return []
+
+    @classmethod
+    def last_of(cls, supernet: Supernet, search: SearchResult | None) -> "ExportRecord | None":
+        """Give the last export of this search's winner."""
+        by_winner = {(each.search.budget, each.search.arch): each for each in cls.readable(supernet) if each.search}
+        return by_winner.get((search.budget, search.arch)) if search else None
 
     @property
     def fallback(self) -> tuple[Considered, int] | None:

@@ -3,7 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -15,8 +15,9 @@ from tinysearch.exporting.records import ExportRecord
 from tinysearch.graph.builder import build_graph, fits_in_a_file
 from tinysearch.graph.words import WordStorage
 from tinysearch.problem.networks import OwnNetwork
+from tinysearch.problem.rows import cut_to, part_read
 from tinysearch.profiling.workload import ms_of
-from tinysearch.results import ExportResult, RequestLatency
+from tinysearch.results import RequestLatency
 from tinysearch.runtime.folder import Folder
 from tinysearch.runtime.model import Model
 from tinysearch.runtime.session import Runner, usable_cores
@@ -29,15 +30,6 @@ _SECONDS, _MOST_ROWS, _FEWEST_ROWS = 3.0, 400, 3
 _LONGEST_WAIT = 3.0
 # A larger teacher is slow to load, and is timed only for show.
 _MOST_TEACHER_BYTES = 600e6
-_WARMING_CHARACTERS = 3000
-
-
-def _earlier_exports(loaded: TaskSupernet) -> list[ExportResult]:
-    """A report shows these beside the new one, so they settle which texts are timed."""
-    # A damaged record must not stop the export that replaces it.
-    with suppress(InputError):
-        return [each.result for each in ExportRecord.all_of(loaded.supernet.lead)]
-    return []
 
 
 def lone_runner(graph: Graph, threads: int, weight_bits: int | None = None) -> Runner:
@@ -50,7 +42,8 @@ def time_export(
 ) -> RequestLatency:
     """Time the export on the texts that its teacher was timed on."""
     model = Model(folder, SplitterV0(tokenizer), runner)
-    others = [teacher, *(each.requests for each in _earlier_exports(loaded))]
+    # A report shows the earlier exports beside the new one, so they settle which texts are timed.
+    others = [teacher, *(each.result.requests for each in ExportRecord.readable(loaded.supernet.lead))]
     return _timed(lambda rows: model.decoder.decode(rows, model.run(rows)[0]), loaded, runner.threads, others)
 
 
@@ -71,7 +64,7 @@ def time_teachers_requests(loaded: TaskSupernet, threads: int) -> RequestLatency
         teacher = replace(teacher, network=lone_runner(graph, threads))
     elif loaded.accelerator.device.type != "cpu":
         return None
-    others = [each.teacher_requests for each in _earlier_exports(loaded)]
+    others = [each.result.teacher_requests for each in ExportRecord.readable(loaded.supernet.lead)]
     with _torch_threads(threads):
         return _timed(lambda rows: teacher.task.decode(rows, teacher.answer(rows)), loaded, threads, others)
 
@@ -83,8 +76,9 @@ def _timed(
     rows, count = loaded.rows.test.texts, next((each.rows for each in others if each), None)
     # They are shuffled, since a slow model has time for only the first.
     texts = [rows[at] for at in np.random.default_rng(0).permutation(len(rows))[:_MOST_ROWS]]
-    # The longest also sets up whatever long texts need.
-    answer([tuple(text[:_WARMING_CHARACTERS] for text in max(texts, key=lambda row: sum(map(len, row))))])
+    # The start of the longest text warms the model up, and sets up whatever long texts need.
+    longest = max(texts, key=lambda row: sum(map(len, row)))
+    answer(cut_to([longest], part_read(loaded.tokenizer, in_windows=False)))
     times, end = list[float](), time.perf_counter() + _SECONDS
     for row in texts[:count]:
         if times and not count and time.perf_counter() > end + _LONGEST_WAIT * (len(times) < _FEWEST_ROWS):

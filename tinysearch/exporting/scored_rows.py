@@ -7,13 +7,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tinysearch.config.clock import Allowance
+from tinysearch.config.sizes import CHECK_ROWS, TRIAL_TOKENS
 from tinysearch.errors import InputError
 from tinysearch.problem.teachers import answer_in_time
 from tinysearch.supernet.loaded import TaskSupernet
 from tinysearch.tasks import Indices, Outputs
-
-# However late it is, the teacher answers this many rows, or with labels, as many as hold this many tokens.
-_FEWEST_ROWS, _FEWEST_TOKENS = 200, 8000
 
 
 @dataclass(frozen=True)
@@ -49,8 +47,9 @@ def scored_rows(loaded: TaskSupernet, allowance: Allowance) -> ScoredRows:
     texts = [test.texts[row] for row in unseen]
     order = np.argsort([zlib.crc32(row[0].encode(errors="replace")) for row in texts], kind="stable")
     texts, teacher, title = [texts[row] for row in order], loaded.teacher(), "Scoring the teacher"
-    fewest = math.ceil(_FEWEST_TOKENS * len(loaded.validation) / loaded.validation.tokens.lengths.sum())
-    parts = [teacher.answer(texts[: min(fewest, _FEWEST_ROWS) if test.labels else _FEWEST_ROWS])]
+    # However late it is, the teacher answers as many rows as a check has, or with labels, a trial's tokens if less.
+    fewest = math.ceil(TRIAL_TOKENS * len(loaded.validation) / loaded.validation.tokens.lengths.sum())
+    parts = [teacher.answer(texts[: min(fewest, CHECK_ROWS) if test.labels else CHECK_ROWS])]
     outputs = np.concatenate([*parts, *answer_in_time(title, teacher, texts, len(parts[0]), allowance)])
     places = np.argsort(answered := order[: len(outputs)])
     if len(outputs) == len(test):

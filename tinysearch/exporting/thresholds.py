@@ -63,9 +63,8 @@ def with_cutoffs(
     if task is None:
         plain = answers.task("test")
         has_threshold = isinstance(plain, Detector) and not plain.one_class_per_row
-        return answers.tuned(plain, outputs_of(answers.rows.valid.texts) if has_threshold else None), answers.tuned(
-            plain
-        )
+        outputs = outputs_of(answers.rows.valid.texts) if has_threshold else None
+        return answers.tuned(plain, outputs), answers.tuned(plain)
     if not valid.labels and FOLDS in answers.outputs:
         # The file has learnt every labelled row. Its probabilities are calibrated to the teacher's, which stand in.
         targets = task.targets(answers.rows.train.texts, answers.rows.train.labels or ())

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from tinysearch.config.sizes import BATCH_TOKENS
 from tinysearch.errors import InputError
 from tinysearch.model import repository
 from tinysearch.model.checkpoint import task_export
@@ -21,7 +22,9 @@ from tinysearch.tasks import TASKS, Outputs, Texts, TokenTask
 from tinysearch.tokenization import cutting_at
 from tinysearch.training.accelerator import Accelerator
 
-_CHECKED_ROWS, _MOST_CHECKED_TOKENS, _TOLERANCE = 6, 1024, 2e-3
+_CHECKED_ROWS = 6
+# In fp32, the same model in another library gives outputs that differ by at most this share.
+LIBRARY_TOLERANCE = 2e-3
 
 
 def load_trained(
@@ -85,11 +88,11 @@ def _checked(checkpoint: Readings, texts: Texts) -> Trained:
         return first
     rows = _checked_rows(texts, checkpoint.limit, first.prefixes if checkpoint.embeds else {})
     expected = checkpoint.expected(rows)
-    if (gap := _gap(first, rows, expected)) <= _TOLERANCE:
+    if (gap := _gap(first, rows, expected)) <= LIBRARY_TOLERANCE:
         return first
     fault = f"On {len(rows)} rows, tinysearch's reading of {name} differs from that of {original.library}"
     fault += f" by {gap:.1%}" if np.isfinite(gap) else " in its tokens or outputs"
-    second = next((each for each in readings if _gap(each, rows, expected) <= _TOLERANCE), None)
+    second = next((each for each in readings if _gap(each, rows, expected) <= LIBRARY_TOLERANCE), None)
     if second is None and issubclass(TASKS[checkpoint.task], TokenTask):
         raise InputError(
             f"{fault}, and a {checkpoint.task} teacher has to be read token by token. Check the settings in its "
@@ -104,10 +107,10 @@ def _taught_by(library: str) -> str:
 
 
 def _checked_rows(texts: Texts, limit: int, prefixes: dict[str, str]) -> Texts:
-    """A few rows, the longest, and one made long enough to be cut."""
+    """Pick a few rows and the longest, and add one that is long enough to be cut or to fill a batch."""
     rows = [*sample_of(list(texts))[:_CHECKED_ROWS], max(texts, key=lambda row: sum(map(len, row)))]
     words = [word for row in rows for word in row[-1].split()[: 2 * limit]] or ["a"]
-    rows.append((*rows[0][:-1], " ".join((words * limit)[: min(limit, _MOST_CHECKED_TOKENS)])))
+    rows.append((*rows[0][:-1], " ".join((words * limit)[: min(limit, BATCH_TOKENS)])))
     starts = [*prefixes.values()] or [""]
     return [(starts[place % len(starts)] + row[0], *row[1:]) for place, row in enumerate(rows)]
 

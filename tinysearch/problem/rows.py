@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from tokenizers import Tokenizer
 
+from tinysearch.config.sizes import FEWEST_ROWS, VALIDATION_ROWS, VALIDATION_TOKENS
 from tinysearch.dataset.augment import MOST_CHARACTERS, augment
 from tinysearch.dataset.class_names import in_words
 from tinysearch.dataset.lots import KeptApart
@@ -24,9 +25,7 @@ _AUGMENTED_PER_ROW = 4
 _MOST_AUGMENTED = 200_000
 # Ordinary text has four or five characters to a token, so this many reach past the last token that is read.
 _CHARACTERS_PER_TOKEN = 8
-_FEWEST_TO_TEST_ON = 30
-_VALIDATION_TOKENS, _VALIDATION_ROWS = 30_000, 500
-_VALIDATION_QUERIES, _MOST_QUERY_TOKENS = 30, 150_000
+_MOST_QUERY_TOKENS = 150_000
 
 
 @dataclass(frozen=True)
@@ -94,18 +93,14 @@ def gather_rows(
     valid, test, unlabeled = (_with_text(read_rows(path, how).examples) if path else None for path, how in files)
     examples, extra = _with_text(dataset.examples), unlabeled.texts if unlabeled else []
     for path, given in ((config.valid, valid), (config.test, test)) if classes else ():
-        if (
-            given
-            and given.labels
-            and not given.chances
-            and (unknown := unknown_names(classes, label_names(given.labels)))
-        ):
+        named = label_names(given.labels) if given and given.labels and not given.chances else []
+        if unknown := unknown_names(classes, named):
             raise InputError(f"{path} has labels that --classes lacks ({first_few(unknown)}). Spell them alike.")
     if not validates:
         valid, extra = valid or Examples([], None), [*dataset.unlabelled, *extra]
         if dataset.unlabelled:
             say(f"The {len(dataset.unlabelled):,} rows with no label serve as unlabelled text.")
-        if test is None and len(extra) >= _FEWEST_TO_TEST_ON and not can_spare_rows(examples, dataset.task):
+        if test is None and len(extra) >= FEWEST_ROWS and not can_spare_rows(examples, dataset.task):
             texts, none = Examples(extra, None), Examples([], None)
             apart = split_examples(texts, valid=none, test=None, seed=config.seed, exports=exports)
             test, extra = apart.test, apart.train.texts
@@ -179,8 +174,8 @@ def as_task_reads(rows: Rows, task: Task) -> Rows:
 
 
 def with_enough_validation(rows: Rows, tokenizer: Tokenizer, task: Task) -> Rows:
-    """As many validation rows as one score needs. Queries stay whole."""
-    if len(valid := rows.valid) <= _VALIDATION_ROWS:
+    """Keep as many validation rows as one score needs. A query stays whole, and is worth one row as evidence."""
+    if len(valid := rows.valid) <= VALIDATION_ROWS:
         return rows
 
     def rows_within(tokens: int, tried: int = 8) -> int:
@@ -188,10 +183,10 @@ def with_enough_validation(rows: Rows, tokenizer: Tokenizer, task: Task) -> Rows
         found = len(encode(tokenizer, task, valid.texts[:tried]).leading(tokens))
         return found if found < tried else rows_within(tokens, 2 * tried)
 
-    kept = max(rows_within(_VALIDATION_TOKENS), _VALIDATION_ROWS)
+    kept = max(rows_within(VALIDATION_TOKENS), VALIDATION_ROWS)
     if task.scored_by_group:
         ends = [end for end in range(1, len(valid)) if valid.texts[end][0] != valid.texts[end - 1][0]] + [len(valid)]
-        wanted = max(kept, min(ends[:_VALIDATION_QUERIES][-1], rows_within(_MOST_QUERY_TOKENS)))
+        wanted = max(kept, min(ends[:FEWEST_ROWS][-1], rows_within(_MOST_QUERY_TOKENS)))
         kept = next(end for end in ends if end >= wanted)
     return replace(rows, valid=valid.take(range(kept)), spare=valid.take(range(kept, len(valid))))
 

@@ -21,8 +21,8 @@ from tinysearch.supernet.starts import refused_start, store_other_start
 from tinysearch.teacher.catalogue import Start, choose_starts
 from tinysearch.workdir import Unfinished, fingerprint
 
-_ENTERING_SHARE, _CALIBRATING_SECONDS = 0.4, 6.0
-# A further entrant comes only if each would still have about this long in all.
+_ENTERING_SHARE = 0.4
+# A further entrant comes only if each would still have about this long in all, of which its states may take half.
 _FEWEST_SECONDS = 12.0
 _ENTRIES = TypeAdapter(list[tuple[str, Candidate]])
 
@@ -88,7 +88,7 @@ class OtherStarts:
                 say(f"{start.model} is left out of the race. {error}")
                 self._left_out.add(start)
                 continue
-            other.calibrating = Allowance.starting_now(None if entering.deadline is None else _CALIBRATING_SECONDS)
+            other.calibrating = Allowance.starting_now(None if entering.deadline is None else _FEWEST_SECONDS / 2)
             _ = other.samples
             shapes, places = self._shapes(other, budget, is_first=len(entries) == len(own)), max(places_left(), 1)
             entries += [(other.supernet.key, each) for place, each in enumerate(shapes) if place < places]

@@ -14,6 +14,7 @@ import optuna
 from optuna.trial import TrialState
 
 from tinysearch.config.clock import Allowance
+from tinysearch.config.sizes import TRIAL_ROWS, TRIAL_TOKENS
 from tinysearch.dataset.augment import augment
 from tinysearch.model.encoder import Encoder
 from tinysearch.problem.teacher_outputs import TeacherOutputs
@@ -24,7 +25,7 @@ from tinysearch.study.entrants import Contender, OtherStarts
 from tinysearch.study.judge import LEAST_SCORE
 from tinysearch.study.scoring import assess_graph
 from tinysearch.study.searches import search_result
-from tinysearch.supernet.finetuning import further_rate
+from tinysearch.supernet.finetuning import LARGE_SHARE, further_rate
 from tinysearch.supernet.loaded import TaskSupernet
 from tinysearch.supernet.word_storage import rounded_to_fit
 from tinysearch.tasks import Examples
@@ -33,10 +34,8 @@ from tinysearch.training.history import Assessment
 from tinysearch.training.loop import Trainer
 from tinysearch.workdir import Unfinished, named
 
-# With more of --model left than this, its refit is far ahead of any model that has the task still to learn.
-# A task with an output for each token takes much longer to learn.
-_MOST_KEPT, _MOST_KEPT_BY_TOKEN = 0.25, 0.1
-_JUDGING_TOKENS, _JUDGING_ROWS = 16_000, 200
+# A task with an output for each token takes much longer to learn, so other starts can win only against a deeper cut.
+_MOST_KEPT_BY_TOKEN = 0.1
 _FIRST_STEPS, _MOST_EPOCHS = 25, 4
 _OF_THE_SEARCH = "metric teacher_score max_drop vocab_size finalists"
 _CURE = "Delete its folder and repeat the command."
@@ -53,7 +52,7 @@ def needs_race(lead: TaskSupernet, found: SearchResult, students: Sequence[str])
     if students:
         return bool({*students} - {SAME_STUDENT})
     kept = found.arch.matrix_weights / lead.supernet.space.largest.matrix_weights
-    most_kept = _MOST_KEPT_BY_TOKEN if lead.spec.head.pooling == "none" else _MOST_KEPT
+    most_kept = _MOST_KEPT_BY_TOKEN if lead.spec.head.pooling == "none" else LARGE_SHARE
     is_behind = (found.score or 0) < (found.teacher_score or 0) - LEAST_SCORE
     return lead.supernet.record.races and kept <= most_kept and is_behind
 
@@ -68,7 +67,8 @@ def expected_loss(rounds: Sequence[Round]) -> float:
 
 def unflattering_rows(lead: TaskSupernet) -> TeacherOutputs:
     """Validation rows that do not favour the teacher's own subnets, with what to judge them by."""
-    outputs, count = lead.answered("valid"), len(lead.validation.leading(_JUDGING_TOKENS, _JUDGING_ROWS))
+    # Entrants are few and may be close, so they get twice the rows of a trial.
+    outputs, count = lead.answered("valid"), len(lead.validation.leading(2 * TRIAL_TOKENS, 2 * TRIAL_ROWS))
     valid, answers = lead.rows.valid.take(range(count)), outputs.held_out("valid")[:count]
     is_flattered = lead.teacher_knows_validation and not lead.validation.task.scored_by_group
     if is_flattered and (altered := augment(valid.texts, count, seed=0)):

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, replace
 
 from tinysearch.architectures import Architecture, Precision
 from tinysearch.config.clock import Allowance
+from tinysearch.config.sizes import TRIAL_ROWS as TRIAL_ROWS
+from tinysearch.config.sizes import TRIAL_TOKENS as TRIAL_TOKENS
 from tinysearch.graph.builder import build_graph
 from tinysearch.graph.dialect import Dialect
 from tinysearch.model.encoder import Encoder
@@ -16,8 +18,7 @@ from tinysearch.training.history import Assessment
 from tinysearch.training.loop import Trainer, usual_rate
 from tinysearch.training.objectives import LabelledRows
 from tinysearch.training.task_trainer import TaskTrainer
-
-TRIAL_TOKENS, TRIAL_ROWS = 8000, 100
+from tinysearch.training.text_trainers import TextTrainer
 
 
 @dataclass
@@ -77,6 +78,7 @@ def assess_graph(
     """Validate a subnet through its graph."""
     if isinstance(judge, TaskTrainer):
         return judge.validation.assess_rows(graph_outputs(subnet, precision, dialect, judge.validation, batch_size))
+    assert isinstance(judge, TextTrainer)
     return judge.assess_graph(subnet, _runner(judge.shipped(subnet), precision, dialect), batch_size)
 
 

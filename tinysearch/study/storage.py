@@ -17,8 +17,8 @@ from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock
 from tinysearch.errors import InputError, TinysearchError
 
 _CONNECT_SECONDS = 10
-# Workers that start together race to create the tables.
-_ATTEMPTS = 3
+# Workers that start together race to create the tables, and the losers get these errors.
+_ATTEMPTS, _ERRORS_OF_A_RACE = 3, ("IntegrityError", "ProgrammingError", "CommandError")
 
 
 def open_journal(path: Path, name: str, direction: Literal["minimize", "maximize"] = "minimize") -> optuna.Study:
@@ -82,11 +82,7 @@ class Database:
                     "--storage needs its database's driver. For PostgreSQL: pip install 'psycopg[binary]'"
                 ) from None
             except Exception as error:  # each driver has errors of its own
-                if attempt == _ATTEMPTS or type(error).__name__ not in (
-                    "IntegrityError",
-                    "ProgrammingError",
-                    "CommandError",
-                ):
+                if attempt == _ATTEMPTS or type(error).__name__ not in _ERRORS_OF_A_RACE:
                     raise InputError(
                         f"Cannot use the database at {self._masked}: {self._cause(error)} "
                         "Check that it runs, and write --storage as postgresql://USER@HOST/DATABASE."

@@ -26,10 +26,10 @@ from tinysearch.study.budget import Budget, PricedSpace
 from tinysearch.study.paper_samplers import Band, NoPointLeftError
 from tinysearch.study.samplers import make_sampler
 from tinysearch.study.storage import Database, open_journal
+from tinysearch.training.history import WORST_LOSS
 
 # A trial that repeats an architecture or cannot fit costs nothing, so it is not counted, up to a point.
 _MOST_DRAWS_PER_TRIAL = 4
-_UNSCORED_LOSS = 1e6
 # The parameter that picks one of a budget's lengths.
 _SHORTENING = "shortening"
 # A refit makes up for lost FFN units better than for lost heads.
@@ -239,7 +239,7 @@ class Study:
         if earlier := _scored(study).get(written):
             study.tell(trial, earlier.value)
         elif not feasible:
-            study.tell(trial, _UNSCORED_LOSS)
+            study.tell(trial, WORST_LOSS)
         elif any(each.number < trial.number and each.user_attrs.get("arch") == written for each in running):
             study.tell(trial, state=TrialState.PRUNED)
         else:

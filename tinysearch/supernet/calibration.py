@@ -19,6 +19,7 @@ from torch.nn import functional
 
 from tinysearch.architectures import Head
 from tinysearch.config.clock import Allowance
+from tinysearch.config.sizes import BATCH_TOKENS, FEWEST_TOKENS
 from tinysearch.model.encoder import Encoder
 from tinysearch.model.forward import Forward
 from tinysearch.problem.records import Rows
@@ -33,8 +34,8 @@ from tinysearch.workdir.tensor_files import load_arrays, save_arrays
 
 _MOST_BYTES = 700e6
 # The widest solve has an unknown for each FFN unit.
-_TOKENS_FOR_EACH_UNIT, _FEWEST_TOKENS = 12, 3_000
-_BATCH_TOKENS, _SHORT_ROW = 1024, 8
+_TOKENS_FOR_EACH_UNIT = 12
+_SHORT_ROW = 8
 STATES = "states"
 
 
@@ -94,16 +95,16 @@ def calibrate(
         return [Sample.load(path, whole.device) for path in itertools.islice(paths, count)]
     return_freed_memory()
     shape = whole.architecture
-    enough = max(_TOKENS_FOR_EACH_UNIT * max(each.ffn for each in shape.layers), 2 * _FEWEST_TOKENS)
+    enough = max(_TOKENS_FOR_EACH_UNIT * max(each.ffn for each in shape.layers), 2 * FEWEST_TOKENS)
     most = min(enough, int(_MOST_BYTES / (4 * len(shape.layers) * shape.hidden)))
     tokens = read(most)
     tokens = tokens.take(tokens.leading(most))
-    batches, samples, done = list(tokens.batches(_BATCH_TOKENS)), [], 0
+    batches, samples, done = list(tokens.batches(BATCH_TOKENS)), [], 0
     # Any leading batches must be a fair sample of the lengths.
     random.Random(0).shuffle(batches)
     with Progress("Reading the whole model's states") as progress:
         for number, (batch, path) in enumerate(zip(batches, paths, strict=False)):
-            if allowance.expired and done >= _FEWEST_TOKENS and not path.exists():
+            if allowance.expired and done >= FEWEST_TOKENS and not path.exists():
                 break
             if not path.exists():
                 measured = _measure(whole, accelerator, batch, number)

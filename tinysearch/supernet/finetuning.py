@@ -18,8 +18,8 @@ from tinysearch.training.loop import usual_rate
 from tinysearch.workdir import RECORD, Unfinished, atomic, write_record
 
 _RATE_FACTOR, _RATE_POWER, _MOST_RATE_FACTOR = 0.35, 0.7, 5.0
-# A subnet with this share of the weights is large.
-_LARGE_SHARE = 0.3
+# The refit of a subnet with this share of the weights is far ahead of another start, and may beat shared weights.
+LARGE_SHARE = 0.25
 _CALIBRATING_SHARE = 0.25
 _NO_LAYERS_RATE = 3e-3
 _USUAL_STEPS = 800
@@ -104,7 +104,7 @@ def _first_weights(loaded: LoadedSupernet, architecture: Architecture, wanted: s
     shared = None
     if is_shared:
         shared = loaded.inherited(architecture) if is_evolved else loaded.sliced(loaded.shared, architecture)
-    is_large = _kept(architecture, supernet.space.largest) >= _LARGE_SHARE or supernet.student.is_general
+    is_large = _kept(architecture, supernet.space.largest) >= LARGE_SHARE or supernet.student.is_general
     if wanted == "best" and loaded.can_refit(architecture) and (is_large or not is_shared):
         refitted, check = loaded.refitted(architecture), partial(loaded.trainer.check, watched=[architecture])
         if shared is None or check(refitted).merit > check(shared).merit:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from tinysearch.architectures import WORDS, Architecture, ModelSpec
 from tinysearch.config.clock import Allowance
+from tinysearch.config.sizes import MOST_READ_ROWS
 from tinysearch.errors import InputError
 from tinysearch.model import hub
 from tinysearch.model.branches import holding
@@ -42,7 +43,6 @@ from tinysearch.training.task_trainer import TaskTrainer
 from tinysearch.workdir import WEIGHTS, read_record, retrain_cure
 
 _MEMORISED = 0.97
-_MOST_LATE_ANSWERS = 20_000
 
 
 @dataclass
@@ -137,10 +137,8 @@ class LoadedSupernet(ABC):
     def inherited(self, architecture: Architecture) -> Encoder:
         """Where a subnet's weights come from."""
         if (path := self.supernet.own_weights(architecture)).exists():
-            spec, cure = (
-                self.supernet.student.shape.spec,
-                "Delete it and repeat the `search` or `evolve` that wrote it.",
-            )
+            spec = self.supernet.student.shape.spec
+            cure = "Delete it and repeat the `search` or `evolve` that wrote it."
             return self._trim(Encoder.load(path, spec, architecture, cure).to(self.accelerator.device))
         if self.solves and self.can_refit(architecture):
             return self.refitted(architecture, quickly=True)
@@ -233,7 +231,7 @@ class TaskSupernet(LoadedSupernet):
         answers, rows_taught = self.answered("valid"), self.supernet.record.rows_taught
         if not rows_taught:
             # `train` expected the whole model to ship, and so left the answers until a subnet would need them.
-            answers.extend("train", self.teacher(), self.calibrating, _MOST_LATE_ANSWERS, self.config.checkpoint_every)
+            answers.extend("train", self.teacher(), self.calibrating, MOST_READ_ROWS, self.config.checkpoint_every)
             rows_taught = len(answers.outputs["train"])
         elif len(answers.outputs["train"]) < rows_taught:
             answers.extend("train", self.teacher(), Allowance(), rows_taught, self.config.checkpoint_every)

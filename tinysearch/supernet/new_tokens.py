@@ -12,10 +12,9 @@ from tinysearch.architectures import WORDS
 from tinysearch.errors import counted, first_few
 from tinysearch.model.encoder import Encoder
 from tinysearch.progress import say
+from tinysearch.table import SAMPLE_ROWS
 from tinysearch.tasks import Texts
 from tinysearch.tokenization.unknown import frequent_unknowns
-
-_SAMPLED_WORDS = 2048
 
 
 def add_unknown_characters(encoder: Encoder, tokenizer: Tokenizer, texts: Texts) -> tuple[Encoder, list[str]]:
@@ -44,7 +43,7 @@ def _first_vectors(characters: list[str], tokenizer: Tokenizer, words: Tensor) -
     Training leaves them as they are. The name gives a meaning, but THUMBS UP SIGN and THUMBS DOWN SIGN are so alike
     that with names alone, the layers are slow to tell them apart.
     """
-    sample = words[:: max(len(words) // _SAMPLED_WORDS, 1)]
+    sample = words[:: max(len(words) // SAMPLE_ROWS, 1)]
     centre, names = sample.mean(0), [unicodedata.name(each, "").lower() for each in characters]
     spelt = tokenizer.encode_batch(names, add_special_tokens=False)
     meanings = torch.stack([(words[name.ids] - centre).sum(0) for name in spelt])

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from tinysearch.architectures import Head
+from tinysearch.config.sizes import FEWEST_TOKENS, VALIDATION_TOKENS
 from tinysearch.dataset.splits import needs_test
 from tinysearch.errors import InputError
 from tinysearch.model import hub
@@ -22,6 +23,7 @@ from tinysearch.supernet.new_tokens import add_unknown_characters
 from tinysearch.supernet.ordering import order_by_importance
 from tinysearch.supernet.records import UNSHARED, Supernet
 from tinysearch.supernet.refit import regress
+from tinysearch.table import SAMPLE_ROWS
 from tinysearch.tasks import Outputs, TokenTask
 from tinysearch.teacher.catalogue import SAME_STUDENT, Start
 from tinysearch.teacher.probe import with_identity_head
@@ -30,8 +32,6 @@ from tinysearch.training.accelerator import Accelerator
 from tinysearch.training.history import Check, History
 from tinysearch.workdir import RECORD, atomic, fingerprint, write_record
 
-_SAMPLE_ROWS = 2000
-_PROBE_TOKENS, _SORTING_TOKENS = 30_000, 4000
 # Teachers rule some tokens out altogether, which a linear fit cannot follow.
 _MOST_LOGIT = 20.0
 
@@ -78,13 +78,13 @@ def _prepare(lead: TaskSupernet, start: Start, folder: Path) -> None:
     tokenizer, answers = cutting_at(backend_of(own_tokenizer), first.max_length), lead.answered("valid")
     encoder, _ = add_unknown_characters(pretrained.encoder, tokenizer, lead.rows.given_texts)
     head = replace(task.new_head("mean"), outputs=first.spec.head.outputs, unit_length=first.spec.head.unit_length)
-    taught = answers.outputs["train"][: _PROBE_TOKENS // 4]
+    taught = answers.outputs["train"][: VALIDATION_TOKENS // 4]
     encoded = encode(tokenizer, task, answers.texts("train")[: len(taught)])
     encoder = _under_solved_head(encoder.to(lead.accelerator.device), head, encoded, taught, lead.accelerator)
-    sorting = encoded.windows.take(encoded.windows.leading(_SORTING_TOKENS)).batches(lead.accelerator.token_budget)
+    sorting = encoded.windows.take(encoded.windows.leading(FEWEST_TOKENS)).batches(lead.accelerator.token_budget)
     encoder = order_by_importance(encoder, map(lead.accelerator.inputs, sorting), bf16=lead.accelerator.bf16)
     student = describe_student(first.problem, start.model, own_tokenizer, encoder, first.max_length)
-    lengths = TextLengths().reading(encode(tokenizer, task, lead.rows.real_texts[:_SAMPLE_ROWS]).windows).lengths
+    lengths = TextLengths().reading(encode(tokenizer, task, lead.rows.real_texts[:SAMPLE_ROWS]).windows).lengths
     save_student(folder, replace(student, lengths=lengths), encoder, tokenizer)
 
 
@@ -92,7 +92,7 @@ def _under_solved_head(
     encoder: Encoder, head: Head, encoded: Encoded, taught: Outputs, accelerator: Accelerator
 ) -> Encoder:
     """A ridge regression from the frozen model's states to the teacher's outputs."""
-    hidden, task, kept = encoder.architecture.hidden, encoded.task, encoded.leading(_PROBE_TOKENS)
+    hidden, task, kept = encoder.architecture.hidden, encoded.task, encoded.leading(VALIDATION_TOKENS)
     reader = with_identity_head(encoder.under(head, {}))
     encoded, taught = encoded.take(kept), taught[kept]
     states = accelerator.outputs(reader, reader.architecture, encoded.windows)
@@ -101,10 +101,8 @@ def _under_solved_head(
         aligned = (
             task.align(row[:, :2].astype(np.int64), None, each, 1.0)[1] for row, each in zip(rows, taught, strict=True)
         )
-        given, wanted = (
-            np.vstack([row[:, 2:] for row in rows]),
-            np.vstack(list(aligned)).clip(-_MOST_LOGIT, _MOST_LOGIT),
-        )
+        given = np.vstack([row[:, 2:] for row in rows])
+        wanted = np.vstack(list(aligned)).clip(-_MOST_LOGIT, _MOST_LOGIT)
     else:
         given, wanted = states[encoded.bounds[:-1]], taught
     known = np.isfinite(wanted).all(1)

@@ -8,20 +8,21 @@ import numpy as np
 import torch
 
 from tinysearch.architectures import WORDS, Precision
+from tinysearch.config.sizes import TRIAL_TOKENS
 from tinysearch.graph.builder import MAX_FILE_BYTES, estimate_file_bytes, planned_word_bits
 from tinysearch.graph.words import WORD_BITS, WordStorage
 from tinysearch.model.encoder import Encoder
 from tinysearch.supernet.loaded import LoadedSupernet, TaskSupernet
+from tinysearch.table import SAMPLE_ROWS
 from tinysearch.tasks import Outputs
 
 # Fewer can pass validation and still harm the words that it lacks, so only a size limit gives them.
 _FEWEST_UNASKED = 3
 # Signs and function words, which any text has.
 _ALWAYS_KNOWN = 64
-_SAMPLED_WORDS = 2048
 _MOST_SHIFT, _MOST_DROP = 0.02, 0.003
-# A large model is judged on fewer tokens.
-_JUDGING_WORK, _FEWEST_TOKENS, _MOST_TOKENS = 6e10, 1500, 8000
+# A large model is judged on fewer tokens than a trial.
+_JUDGING_WORK, _FEWEST_TOKENS = 6e10, 1500
 
 
 def stored_in(loaded: LoadedSupernet, bits: int | None) -> WordStorage:
@@ -47,10 +48,8 @@ def rounded_to_fit(
 
     Afterwards they are exact again, with whatever they have learnt, so the subnet still suits any other limit.
     """
-    storage, words = (
-        stored_in(loaded, bits_that_fit(loaded.judge.shipped(subnet), precision, max_bytes)),
-        subnet.weights[WORDS],
-    )
+    storage = stored_in(loaded, bits_that_fit(loaded.judge.shipped(subnet), precision, max_bytes))
+    words = subnet.weights[WORDS]
     if not storage.is_packed:
         yield
         return
@@ -65,10 +64,10 @@ def smallest_harmless(loaded: LoadedSupernet, subnet: Encoder, most_bits: int | 
     # An embedder's vectors are put to uses, and to texts, of which its validation rows say little.
     if not (fewer and isinstance(loaded, TaskSupernet)) or subnet.spec.head.output == "embedding":
         return stored_in(loaded, most_bits)
-    tokens = np.clip(_JUDGING_WORK / max(subnet.architecture.matrix_weights, 1), _FEWEST_TOKENS, _MOST_TOKENS)
+    tokens = np.clip(_JUDGING_WORK / max(subnet.architecture.matrix_weights, 1), _FEWEST_TOKENS, TRIAL_TOKENS)
     counted, size = stored_in(loaded, fewer[0]), subnet.spec.backbone.vocabulary
     # Rounding a large vocabulary takes seconds, so a sample stands in for the words that these rows lack.
-    sample = np.concatenate([counted.common[:_ALWAYS_KNOWN], np.arange(0, size, max(size // _SAMPLED_WORDS, 1))])
+    sample = np.concatenate([counted.common[:_ALWAYS_KNOWN], np.arange(0, size, max(size // SAMPLE_ROWS, 1))])
     rows, used = loaded.validation.leading(int(tokens)).renumbered(sample)
     subnet, known = subnet.keeping_words(used), used.searchsorted(counted.common[:_ALWAYS_KNOWN])
 

@@ -6,11 +6,10 @@ import numpy as np
 import torch
 
 from tinysearch.config.clock import Allowance
+from tinysearch.config.sizes import MOST_READ_ROWS
 from tinysearch.dataset.splits import deal_folds
-from tinysearch.model.encoder import Encoder
 from tinysearch.problem.teacher_outputs import FOLDS, TeacherOutputs
 from tinysearch.progress import say
-from tinysearch.tasks import Floats
 from tinysearch.teacher.cross_validation import FOLD_COUNT, FewLabels, Solved
 from tinysearch.teacher.linear_head import LinearHead
 from tinysearch.teacher.probe import READING_SHARE, frozen_vectors
@@ -22,7 +21,6 @@ from tinysearch.training.task_trainer import TaskTrainer
 from tinysearch.workdir import Unfinished
 
 _TRIAL_SHARE = 0.7
-_MOST_VECTORS = 15_000
 # Fine-tuning is tried only with time for this many frozen passes over the rows that helped: about three epochs.
 _FEWEST_PASSES = 12
 _EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 5, 60, 400
@@ -33,7 +31,7 @@ _HEAD_KEPT, _RATE_FACTOR = 0.3, 0.5
 def teach_from_few(model: Untaught, outputs: TeacherOutputs, allowance: Allowance, unfinished: Unfinished) -> History:
     """Fit the model in place. If it stays frozen, `outputs` gains its answers for the rows that it has read."""
     labelled = outputs.learnt_rows(model.tokenizer, np.arange(len(model.rows.train)), outputs.outputs["train"][:0])
-    tokens = tokenize(model.tokenizer, model.rows.real_texts[: len(labelled) + _MOST_VECTORS])
+    tokens = tokenize(model.tokenizer, model.rows.real_texts[: len(labelled) + MOST_READ_ROWS])
     reading = allowance.share(READING_SHARE)
     vectors, row_seconds = frozen_vectors(model.encoder, model.accelerator, tokens, len(labelled), reading)
     folds = deal_folds(model.rows.train, FOLD_COUNT, by_class=labelled.task.one_class_per_row)
@@ -83,7 +81,7 @@ def _fine_tuned(
     history = trainer.fit(
         "Trying to fine-tune the model", trial, trying, rate=rate, new_head=True, checkpoint=checkpoint
     )
-    gain, tuned = few.assess(_outputs(model, trial, trainer), held)
+    gain, tuned = few.assess(model.accelerator.outputs(trial, trial.architecture, trainer.validation_tokens), held)
     frozen = few.assess(solved.folds[held], held)[1]
     is_better = history.best.step and tuned.score >= frozen.score and tuned.loss < frozen.loss
     say(
@@ -99,7 +97,3 @@ def _fine_tuned(
     for name, weight in trial.weights.items():
         model.encoder.weights[name].copy_(weight)
     return history
-
-
-def _outputs(model: Untaught, encoder: Encoder, trainer: TaskTrainer) -> Floats:
-    return model.accelerator.outputs(encoder, encoder.architecture, trainer.validation.tokens)

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from tinysearch.architectures import Architecture
 from tinysearch.config.ranks import world_size
+from tinysearch.config.sizes import BATCH_TOKENS, GROWTH
 from tinysearch.errors import InputError
 from tinysearch.model.encoder import Encoder
 from tinysearch.model.forward import Forward
@@ -64,7 +65,7 @@ class Accelerator:
 
     @property
     def token_budget(self) -> int:
-        return 1024 if self.device.type == "cpu" else 4096
+        return BATCH_TOKENS if self.device.type == "cpu" else GROWTH * BATCH_TOKENS
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16)

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 _LOSS_IN_MERIT = 0.1
+# It stands in for a loss that is missing or not finite, which would neither sort nor survive JSON.
+WORST_LOSS = 1e9
 
 
 class Assessment(NamedTuple):

@@ -14,9 +14,9 @@ from torch import Tensor
 from tinysearch.architectures import WORDS, Architecture
 from tinysearch.config.clock import CHECKPOINT_SECONDS, Allowance
 from tinysearch.config.ranks import world_size
+from tinysearch.config.sizes import CHECK_TOKENS as CHECK_TOKENS
 from tinysearch.model.encoder import Encoder
 from tinysearch.progress import Progress, say, warn
-from tinysearch.runtime.session import Runner
 from tinysearch.tokenization import Batch, Tokens
 from tinysearch.training.accelerator import Accelerator, return_freed_memory
 from tinysearch.training.checkpoints import Checkpoint, Position
@@ -29,7 +29,6 @@ from tinysearch.training.watch import Watch
 Draw: TypeAlias = Callable[[random.Random], Architecture]
 
 _WARM_UP = 0.06
-CHECK_TOKENS = 12_000
 # Above this, long rows get no longer checks, for time, and their larger batches come in pieces, for memory.
 LARGE_WEIGHTS = 20e6
 _NEW_HEAD_RATE_FACTOR = 20.0
@@ -83,10 +82,6 @@ class Trainer(ABC):
         self, encoder: Encoder, architecture: Architecture, tokens: int | None = None, rows: int = 1
     ) -> Assessment:
         """On all validation rows, or on the leading ones that hold about this many `tokens` and `rows`."""
-
-    @abstractmethod
-    def assess_graph(self, subnet: Encoder, runner: Runner, batch_size: int) -> Assessment:
-        """On all validation rows, through the subnet's graph."""
 
     def shipped(self, encoder: Encoder) -> Encoder:
         """Without whatever serves only its training."""

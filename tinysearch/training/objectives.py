@@ -12,7 +12,7 @@ from tinysearch.tasks import Indices, Outputs, Targets, Task, TokenTask
 from tinysearch.tasks.losses import TEMPERATURE
 from tinysearch.tokenization import Encoded, Tokens
 from tinysearch.tokenization.tokens import renumbered
-from tinysearch.training.history import Assessment
+from tinysearch.training.history import WORST_LOSS, Assessment
 
 # As a share of the mean class.
 _RARE, _MOST_COPIES = 0.25, 30
@@ -94,8 +94,7 @@ class LabelledRows:
         else:
             logits = [torch.from_numpy(lines[:, 2:]) for lines in outputs]
             loss = self._token_loss(logits, [lines[:, :2].astype(np.int64) for lines in outputs], rows)
-        # A loss that is not finite would neither sort nor survive JSON.
-        return Assessment(self.task.score(outputs, self.targets), float(loss.nan_to_num(1e9, 1e9)))
+        return Assessment(self.task.score(outputs, self.targets), float(loss.nan_to_num(WORST_LOSS, WORST_LOSS)))
 
     def _token_loss(self, logits: list[Tensor], spans: list[Indices], rows: Indices) -> Tensor:
         assert isinstance(self.task, TokenTask)

@@ -10,26 +10,25 @@ import torch
 from torch import Tensor
 
 from tinysearch.architectures import Architecture
+from tinysearch.config.sizes import BATCH_TOKENS, CHECK_ROWS, CHECK_TOKENS, GROWTH
 from tinysearch.model.encoder import Encoder
 from tinysearch.model.forward import Forward, Inputs
-from tinysearch.runtime.session import Runner
 from tinysearch.tasks import Task, TokenTask
 from tinysearch.tokenization import Batch, Tokens, shuffled_batches
 from tinysearch.training.accelerator import Accelerator
 from tinysearch.training.history import Assessment
-from tinysearch.training.loop import CHECK_TOKENS, LARGE_WEIGHTS, Trainer, TrainerConfig
+from tinysearch.training.loop import LARGE_WEIGHTS, Trainer, TrainerConfig
 from tinysearch.training.objectives import LabelledRows
 from tinysearch.training.steps import Objective
 
-# With fewer targets than these, a batch's gradient undoes a good start, and a check picks a checkpoint by luck.
-_BATCH_ROWS, _CHECK_ROWS = 16, 200
-_MOST_BATCH_TOKENS, _MOST_CHECK_TOKENS = 4096, 48_000
+# With fewer targets than this, a batch's gradient undoes a good start.
+_BATCH_ROWS = 16
 
 
 def batch_tokens(config: TrainerConfig, accelerator: Accelerator, task: Task, tokens: Tokens) -> int:
-    """Unless it is stated, it grows for long rows that have one target each."""
+    """Give a batch's tokens. Unless they are stated, they grow for long rows that have one target each."""
     wanted = 0 if isinstance(task, TokenTask) else _BATCH_ROWS * _mean_length(tokens) // config.chunk_count
-    return config.token_budget or max(accelerator.token_budget, min(wanted, _MOST_BATCH_TOKENS))
+    return config.token_budget or max(accelerator.token_budget, min(wanted, GROWTH * BATCH_TOKENS))
 
 
 def _mean_length(tokens: Tokens) -> int:
@@ -74,13 +73,11 @@ class TaskTrainer(Trainer):
         part = self.validation.leading(tokens, rows) if tokens else self.validation
         return part.assess(self.accelerator.outputs(encoder, architecture, part.tokens))
 
-    def assess_graph(self, subnet: Encoder, runner: Runner, batch_size: int) -> Assessment:
-        return self.validation.assess(runner.run_all(self.validation.tokens, batch_size))
-
     def _check_tokens(self, whole: Architecture) -> int:
+        """Let a check grow for long rows, since on few targets it would pick a checkpoint by luck."""
         if isinstance(self.validation.task, TokenTask) or whole.matrix_weights > LARGE_WEIGHTS:
             return CHECK_TOKENS
-        return max(CHECK_TOKENS, min(_CHECK_ROWS * _mean_length(self.validation.tokens), _MOST_CHECK_TOKENS))
+        return max(CHECK_TOKENS, min(CHECK_ROWS * _mean_length(self.validation.tokens), GROWTH * CHECK_TOKENS))
 
     def _deciding_windows(
         self, encoder: Encoder, architecture: Architecture, batch: Batch

@@ -18,7 +18,7 @@ from tinysearch.model.forward import Forward, Inputs
 from tinysearch.runtime.session import Runner
 from tinysearch.tokenization import Batch, Tokens
 from tinysearch.tokenization.corpus import Corpus
-from tinysearch.training.history import Assessment
+from tinysearch.training.history import WORST_LOSS, Assessment
 from tinysearch.training.loop import Trainer
 from tinysearch.training.steps import Objective
 
@@ -28,7 +28,6 @@ _PREDICTED_SHARE = 0.15
 # Of the tokens to predict, these shares are masked, and masked or replaced. The rest are left as they are.
 _MASKED, _ALTERED = 0.8, 0.9
 _UNASKED = -100
-_MOST_LOSS = 1e9
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,13 +79,10 @@ class TextTrainer(Trainer):
             # A held-out row is masked in the same way every time.
             for batch in (self._posed(each, lambda row: (0, 0, row)) for each in batches):
                 states = torch.from_numpy(runner.run(batch)).to(encoder.device) if runner else None
-                losses.append(
-                    float(
-                        self._loss(architecture, self._wanted(batch), states, forward, self.accelerator.inputs(batch))
-                    )
-                )
+                inputs = self.accelerator.inputs(batch)
+                losses.append(float(self._loss(architecture, self._wanted(batch), states, forward, inputs)))
                 weights.append(self._evidence(batch))
-        loss = float(np.nan_to_num(np.average(losses, weights=weights), nan=_MOST_LOSS, posinf=_MOST_LOSS))
+        loss = float(np.nan_to_num(np.average(losses, weights=weights), nan=WORST_LOSS, posinf=WORST_LOSS))
         return Assessment(-loss, loss)
 
     def _posed(self, batch: Batch, seed: Callable[[int], tuple[int, ...]]) -> Batch:
@@ -113,10 +109,8 @@ class MaskingTrainer(TextTrainer):
 
     def _posed(self, batch: Batch, seed: Callable[[int], tuple[int, ...]]) -> Batch:
         ids = batch.inputs["input_ids"].copy()
-        labels, is_word = (
-            np.full_like(ids, _UNASKED),
-            (batch.inputs["attention_mask"] > 0) & ~np.isin(ids, self.special_ids),
-        )
+        labels = np.full_like(ids, _UNASKED)
+        is_word = (batch.inputs["attention_mask"] > 0) & ~np.isin(ids, self.special_ids)
         for line, row in enumerate(batch.rows.tolist()):
             rng, words = np.random.default_rng(seed(row)), np.flatnonzero(is_word[line])
             asked = rng.permutation(words)[: max(1, round(_PREDICTED_SHARE * len(words)))]

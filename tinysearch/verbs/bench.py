@@ -37,17 +37,14 @@ def _bench_architecture(architecture: Architecture, settings: Settings) -> Bench
     supernet = Supernet.current(Workdir(settings.workdir))
     if supernet and (winners := Winners.of(supernet)):
         supernet = supernet.of_winner(next((each for each in winners.results if each.arch == architecture), None))
-    with open_fleet(
-        settings.select(DeviceConfig), supernet.student.text_lengths if supernet else TextLengths()
-    ) as fleet:
+    lengths = supernet.student.text_lengths if supernet else TextLengths()
+    with open_fleet(settings.select(DeviceConfig), lengths) as fleet:
         spec = supernet.student.spec if supernet else generic_spec(max(t.serving.seq_len for t in fleet))
         precision = fleet.precisions[0]
         require_fits_in_a_file(spec, architecture, precision)
         graph = build_probe(spec, architecture, precision, fleet.dialect)
         # A bare shape is counted with BERT's embeddings, so that it compares with published ones.
-        results = time_graph(
-            fleet, _budgets_ms(settings, fleet), graph, precision, count_parameters(Backbone(), architecture)
-        )
+        results = _time(fleet, settings, graph, precision, count_parameters(Backbone(), architecture))
         return with_predictions(results, fleet, spec, architecture)
 
 
@@ -63,13 +60,7 @@ def _bench_export(folder: Path, settings: Settings) -> BenchResult:
                 made_for = " and ".join(f"{each.serving.device} on {each.device}" for each in manifest.devices)
                 say(f"{folder} was made for {made_for}. This is {provider} on {device}.")
         graph = always_deferring(Graph(export.model, spec.backbone.vocabulary))
-        results = time_graph(
-            fleet,
-            _budgets_ms(settings, fleet),
-            graph,
-            manifest.precision,
-            count_parameters(spec.backbone, manifest.arch),
-        )
+        results = _time(fleet, settings, graph, manifest.precision, count_parameters(spec.backbone, manifest.arch))
         rows = random_rows(graph.vocabulary, min(manifest.max_length, fleet.first.serving.seq_len))
         for target in fleet:
             if target.profiler and (fault := disagreement(graph, rows, target.profiler.device)):
@@ -87,9 +78,7 @@ def _bench_foreign(path: Path, settings: Settings) -> BenchResult:
     settings = _in_precision(settings, model.precision, path).defaulting_to(model.fixed)
     with open_fleet(settings.select(DeviceConfig), TextLengths()) as fleet:
         try:
-            return first_of_several(
-                time_graph(fleet, _budgets_ms(settings, fleet), model.graph, model.precision, model.parameters)
-            )
+            return first_of_several(_time(fleet, settings, model.graph, model.precision, model.parameters))
         except GraphError as error:
             raise InputError(f"{error} If it cannot read that many tokens, lower --seq-len.") from error
 
@@ -102,7 +91,10 @@ def _in_precision(settings: Settings, precision: Precision | None, path: Path) -
     return settings.model_copy(update={"precision": precision or "auto"})
 
 
-def _budgets_ms(settings: Settings, fleet: Fleet) -> list[float | None]:
+def _time(
+    fleet: Fleet, settings: Settings, graph: Graph, precision: Precision | None, parameters: int
+) -> list[BenchResult]:
     if len(settings.latency) > 1:
         raise InputError("`bench` checks one budget. Give --latency one value.")
-    return list(map(read_budgets(settings.select(BudgetConfig), None, fleet)[0].ms_for, range(len(fleet))))
+    budget = read_budgets(settings.select(BudgetConfig), None, fleet)[0]
+    return time_graph(fleet, list(map(budget.ms_for, range(len(fleet)))), graph, precision, parameters)
