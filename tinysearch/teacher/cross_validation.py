@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from tinysearch.config.sizes import FEWEST_ROWS
+from tinysearch.table import SAMPLE_ROWS
 from tinysearch.tasks import Floats, Indices
 from tinysearch.teacher.linear_head import PENALTIES, LinearHead
 from tinysearch.teacher.neighbours import Neighbours
@@ -16,9 +18,6 @@ from tinysearch.training.history import Assessment
 from tinysearch.training.objectives import LabelledRows
 
 FOLD_COUNT = 5
-_FEWEST_UNLABELLED = 30
-# For a head that learns from guessed labels.
-_PENALTY, _ITERATIONS, _MOST_ROWS_IN_A_FOLD = 0.05, 30, 3000
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,7 @@ class FewLabels:
         by_fold = [list(self._supervised(rows, PENALTIES)) for rows in self._training_rows()]
         plain = max(map(self._judged, zip(*by_fold, strict=True)), key=lambda each: each.assessment.merit)
         unlabelled = len(self.vectors) - len(self.labelled)
-        if not self.labelled.task.one_class_per_row or unlabelled < _FEWEST_UNLABELLED:
+        if not self.labelled.task.one_class_per_row or unlabelled < FEWEST_ROWS:
             return plain
         seeds = (heads[-1] for heads in by_fold)
         helped = self._judged(list(map(self._self_trained, seeds, self._training_rows())), unlabelled)
@@ -56,7 +55,7 @@ class FewLabels:
     def from_seeds(self) -> LinearHead:
         """Where the labelled rows are too few for folds. They may be only the classes' names."""
         seeds, texts = self.vectors[: len(self.labelled)], self.vectors[len(self.labelled) :]
-        if not self.labelled.task.one_class_per_row or len(texts) < _FEWEST_UNLABELLED:
+        if not self.labelled.task.one_class_per_row or len(texts) < FEWEST_ROWS:
             return next(self._supervised(np.arange(len(seeds)), PENALTIES[2:3]))
         known = torch.eye(len(self.prior.bias))[self.labelled.targets]
         chances = Neighbours(texts, known.shape[1]).clusters(functional.normalize(known.T, p=1) @ seeds)
@@ -83,7 +82,7 @@ class FewLabels:
         chances[rows] = known = torch.eye(chances.shape[1])[self.labelled.targets[rows]]
         chances = self._neighbours.spread(chances)
         chances[rows] = known
-        guessed = np.arange(count, len(self.vectors))[: None if len(rows) == count else _MOST_ROWS_IN_A_FOLD]
+        guessed = np.arange(count, len(self.vectors))[: None if len(rows) == count else SAMPLE_ROWS]
         used = np.concatenate([rows, guessed])
         return self._imitating(self.vectors[used], chances[used])
 
@@ -92,8 +91,9 @@ class FewLabels:
         return Neighbours(self.vectors, len(self.prior.bias))
 
     def _imitating(self, vectors: Tensor, chances: Tensor) -> LinearHead:
+        """Fit a head to guessed labels. They are many, so the weakest penalty suits them."""
         loss: Callable[[Tensor], Tensor] = partial(functional.cross_entropy, target=chances)
-        return next(self.prior.fits(vectors, loss, [_PENALTY], _ITERATIONS))
+        return next(self.prior.fits(vectors, loss, PENALTIES[-1:]))
 
     def _judged(self, heads: Sequence[LinearHead], unlabelled_rows: int = 0) -> Solved:
         """One head for each fold, then that of all rows."""

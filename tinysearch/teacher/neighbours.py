@@ -4,11 +4,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-_NEIGHBOURS, _CHUNK_ROWS = 10, 1024
+from tinysearch.table import SAMPLE_ROWS
+
+_NEIGHBOURS = 10
 # Small files have fewer rows of one class to be neighbours.
 _NEIGHBOURS_IN_A_CLASS = 0.25
-_FROM_NEIGHBOURS, _SPREADING_ROUNDS, _SHARPNESS = 0.8, 10, 3
-_CLUSTERING_ROUNDS, _COSINE_GAIN, _PULL_TO_NAME = 6, 20.0, 0.5
+# Spreading and clustering both gain nothing from more rounds than this.
+_ROUNDS = 6
+_FROM_NEIGHBOURS, _SHARPNESS, _COSINE_GAIN = 0.8, 3, 20.0
 
 
 class Neighbours:
@@ -17,7 +20,7 @@ class Neighbours:
     def __init__(self, vectors: Tensor, classes: int) -> None:
         self._directions = directions = _centred(vectors)
         count = max(1, min(_NEIGHBOURS, int(_NEIGHBOURS_IN_A_CLASS * len(vectors) / classes)))
-        nearest = [(chunk @ directions.T).topk(count + 1) for chunk in directions.split(_CHUNK_ROWS)]
+        nearest = [(chunk @ directions.T).topk(count + 1) for chunk in directions.split(SAMPLE_ROWS)]
         cosines, others = (torch.cat(part)[:, 1:].flatten() for part in zip(*nearest, strict=True))
         own, weights = torch.arange(len(vectors)).repeat_interleave(count), cosines.clamp_min(1e-3) ** 3
         places, weights = torch.stack([torch.cat([own, others]), torch.cat([others, own])]), weights.repeat(2)
@@ -29,16 +32,16 @@ class Neighbours:
         return _sharpened(self._mixed(chances))
 
     def clusters(self, names: Tensor) -> Tensor:
-        """Probabilities from soft clustering. Each class's centre starts at its name's vector, and stays near it."""
+        """Give probabilities by soft clustering. A class's centre lies halfway between its name and its texts."""
         centres = names = _centred(names)
-        for _ in range(_CLUSTERING_ROUNDS):
+        for _ in range(_ROUNDS):
             chances = self._mixed((_COSINE_GAIN * self._directions @ centres.T).softmax(1))
-            centres = functional.normalize(functional.normalize(chances.T @ self._directions) + _PULL_TO_NAME * names)
+            centres = functional.normalize(functional.normalize(chances.T @ self._directions) + names)
         return _sharpened(chances)
 
     def _mixed(self, chances: Tensor) -> Tensor:
         mixed = chances
-        for _ in range(_SPREADING_ROUNDS):
+        for _ in range(_ROUNDS):
             mixed = torch.lerp(chances, self._shares @ mixed, _FROM_NEIGHBOURS)
         return mixed
 
