@@ -53,9 +53,9 @@ def planned(plan: Plan, job: Job, *, budgets: int = 1, warns: bool = True) -> It
         yield
         return
     with Pace.kept() as pace:
-        needs, rate = _measure_needs(job, budgets)
+        needs, rate, row_seconds = _measure_needs(job, budgets)
         needs["comparison"] = min(needs["comparison"], LEAST_SHARE * seconds)
-        plan.needs, plan.slowness = needs, pace.slowness
+        plan.needs, plan.slowness, plan.epoch_seconds = needs, pace.slowness, 3 * row_seconds * len(job.rows.train)
         if job.sorts and job.student.can_be_refitted and not job.config.steps:
             steps = plan.seconds().get("sharing", 0) * rate / job.accelerator.token_budget
             if steps < FEWEST_SHARED_STEPS:
@@ -80,8 +80,8 @@ def _scored_texts(rows: Rows) -> Texts:
     return rows.test.texts + VALIDATIONS * rows.valid.texts
 
 
-def _measure_needs(job: TaskJob, budgets: int) -> tuple[dict[str, float], float]:
-    """Give each step's seconds, and the tokens that the whole model reads in a second."""
+def _measure_needs(job: TaskJob, budgets: int) -> tuple[dict[str, float], float, float]:
+    """Give each step's seconds, the tokens that the whole model reads in a second, and its seconds for a row."""
     task, valid = task_for(job.problem.task_spec), job.rows.valid.texts
     counted = encode(job.tokenizer, task, valid[:_COUNTED_ROWS])
     timed = valid[: len(counted.leading(_TIMED_TOKENS))]
@@ -91,9 +91,7 @@ def _measure_needs(job: TaskJob, budgets: int) -> tuple[dict[str, float], float]
     slower = _seconds(partial(job.other_teacher.answer, timed)) / reading_seconds if job.other_teacher else 1.0
     largest = max(job.encoder.weights.values(), key=torch.numel)
     copying = _seconds(largest.clone) * sum(map(torch.numel, job.encoder.weights.values())) / largest.numel()
-
-    def reading_of(texts: Texts) -> float:
-        return len(texts) * float(counted.windows.lengths.sum()) / len(counted) / rate
+    row_seconds = float(counted.windows.lengths.sum()) / len(counted) / rate
 
     needs = {name: step.seconds + step.tokens / rate + step.copies * copying for name, step in STEPS.items()}
     if job.suits_ngrams:
@@ -102,12 +100,12 @@ def _measure_needs(job: TaskJob, budgets: int) -> tuple[dict[str, float], float]
         with reading(job.tokenizer, MOST_TOKENS):
             seconds = _seconds(partial(tokenize, job.tokenizer, sample)) * len(job.rows.train) / len(sample)
         needs["n-grams"] += min(1.5 * seconds, 4 * LEAST_SHARE * (job.config.time or 0))
-    needs["answers"] += slower * reading_of(valid)
-    needs["scoring"] = reading_of(_scored_texts(job.rows)) / GRAPH_SPEED
+    needs["answers"] += slower * row_seconds * len(valid)
+    needs["scoring"] = row_seconds * len(_scored_texts(job.rows)) / GRAPH_SPEED
     needs = {
         name: need * (1 if name in ("profile", "n-grams", *TRAIN_STEPS) else budgets) for name, need in needs.items()
     }
-    return needs | {"comparison": slower * reading_of(job.rows.test.texts)}, rate
+    return needs | {"comparison": slower * row_seconds * len(job.rows.test)}, rate, row_seconds
 
 
 def _warn_if_short(plan: Plan, given: float, left: float, rate: float) -> None:

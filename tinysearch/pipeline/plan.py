@@ -26,7 +26,7 @@ class Step(NamedTuple):
 PROFILING, TEACHING, SEARCHING = "timing the device", "making the teacher", "searching"
 TRAINING, EXPORTING = "training the winner", "exporting"
 STEPS = {
-    "profile": Step(PROFILING, 2, seconds=8),
+    "profile": Step(PROFILING, 1, seconds=7),
     "teacher": Step(TEACHING, 32),
     "answers": Step(TEACHING, 9, copies=6),
     "states": Step(TEACHING, 3, tokens=25_000, copies=8),
@@ -37,11 +37,13 @@ STEPS = {
     "training": Step(TRAINING, 22, seconds=2, tokens=15_000, copies=6),
     "comparison": Step(EXPORTING, 0),
     "scoring": Step(EXPORTING, 0),
-    "export": Step(EXPORTING, 0, seconds=17, copies=40),
+    "export": Step(EXPORTING, 0, seconds=13, copies=40),
 }
 TRAIN_STEPS = tuple(name for name, step in STEPS.items() if step.stage == TEACHING)
 # These serve only a model that is cut.
 CUTTING_STEPS = ("answers", "states", "sharing", "study", "race", "training")
+# The teacher's weight when it only gets a head, and the share of the model from which that may be all it gets.
+PROBE_WEIGHT, MOST_OF_IT = 8, 0.5
 # With little real text, the teacher's answers on altered rows are all that keeps a student from learning it by heart.
 LITTLE_TEXT_FACTOR = 2.5
 # The winner trains for this share of the whole time however late it starts, and the comparison needs at most as much.
@@ -69,12 +71,16 @@ class Plan:
     weights: dict[str, float]
     needs: dict[str, float] = field(default_factory=dict)
     slowness: Callable[[], float] = lambda: 1.0
+    # How long the whole model would take to train on every labelled row.
+    epoch_seconds: float = 0.0
     # The stages to announce, and the best validation score within the budget so far.
     stages: tuple[str, ...] = ()
     best_score: float | None = None
     stage: str = "reading the data and the model"
     # Whether there is time to cut a model that does not fit whole. Without it, the n-grams ship alone.
     cuts: bool = True
+    # Whether the teacher is fine-tuned. If not, it is a head on the frozen model, and a cut learns from the labels.
+    tunes: bool = True
 
     @classmethod
     def of(cls, allowance: Allowance, steps: Collection[str]) -> "Plan":
@@ -106,8 +112,16 @@ class Plan:
         elif not self.cuts:
             say("There is no time to cut and train a model, so n-grams will ship alone.")
             self.skip(*steps)
-            self.weights["n-grams"] = STEPS["teacher"].weight
-            needs["export"] = needs.get("answers", 0.0) + STEPS["study"].seconds
+            self.tunes, self.weights["n-grams"], self.weights["teacher"] = False, STEPS["teacher"].weight, PROBE_WEIGHT
+            needs["export"] = needs.get("answers", 0.0) / GRAPH_SPEED + STEPS["study"].seconds
+
+    def train_once_if_it_pays(self, kept: float) -> None:
+        """Where most of the model fits, and the teacher could not read all the labels, cut first and train once."""
+        if MOST_OF_IT <= kept < 1 and self.cuts and self.seconds().get("teacher", 0) < self.epoch_seconds:
+            say("Most of the model fits the budget, so it is cut first and then trained on the labels.")
+            self.weights["training"] += self.weights["teacher"] + self.weights.pop("answers") - PROBE_WEIGHT
+            self.tunes, self.weights["teacher"] = False, PROBE_WEIGHT
+            self.needs["states"] += self.needs["answers"] / GRAPH_SPEED
 
     def seconds(self, slowness: float = 1.0) -> dict[str, float]:
         """Share the time that is left among the steps. Where it cannot meet their needs, all fall short alike."""

@@ -22,9 +22,10 @@ from tinysearch.supernet.ordering import order_by_importance
 from tinysearch.supernet.records import Supernet, SupernetRecord
 from tinysearch.tasks import task_for
 from tinysearch.teacher.few_shot import teach_from_few
-from tinysearch.teacher.tuning import fine_tune
+from tinysearch.teacher.probe import frozen_outputs
+from tinysearch.teacher.tuning import fine_tune, probe_only
 from tinysearch.teacher.untaught import Untaught
-from tinysearch.tokenization import Tokens, shuffled_batches, tokenize
+from tinysearch.tokenization import Tokens, encode, shuffled_batches, tokenize
 from tinysearch.training.history import Check, History
 from tinysearch.training.loop import Trainer
 from tinysearch.training.task_trainer import batch_tokens
@@ -68,7 +69,7 @@ def prepare_task(supernet: Supernet, job: TaskJob, plan: Plan) -> Prepared:
 
     rows_taught = taught_by(job.other_teacher) if job.other_teacher else 0
     if not folder.exists():
-        tuning = _teach(job, outputs, rows_taught, plan.begin("teacher"), unfinished) if job.needs_tuning else None
+        tuning = _teach(job, outputs, rows_taught, plan, unfinished) if job.needs_tuning else None
         batches = _sorting_batches(job, plan.allowance.share(_SORTING_SHARE))
         encoder = order_by_importance(job.encoder, batches, bf16=job.accelerator.bf16) if job.sorts else job.encoder
         save_student(folder, replace(job.student, tuning=tuning), encoder, job.tokenizer)
@@ -78,7 +79,10 @@ def prepare_task(supernet: Supernet, job: TaskJob, plan: Plan) -> Prepared:
     encoder = encoder.to(job.accelerator.device)
     # These compute the same, and the job's own would otherwise stay in memory beside them.
     job.encoder.weights.update(encoder.weights)
-    if not (job.other_teacher or "answers" in plan.weights):
+    if job.can_be_probed and not (plan.tunes or outputs.is_complete("valid")):
+        valid = encode(job.tokenizer, outputs.task("valid"), job.rows.valid.texts)
+        outputs.store("valid", frozen_outputs(encoder, job.accelerator, valid))
+    elif not (job.other_teacher or "answers" in plan.weights):
         outputs.extend(
             "valid", Teacher(OwnNetwork(encoder, job.accelerator), job.tokenizer, outputs.task("valid")), Allowance()
         )
@@ -105,14 +109,15 @@ def _save_problem(workdir: Workdir, job: TaskJob) -> None:
             write_record(staging / ROWS, job.rows.whole(), indent=None)
 
 
-def _teach(
-    job: TaskJob, outputs: TeacherOutputs, rows_taught: int, allowance: Allowance, unfinished: Unfinished
-) -> History:
-    how = job.accelerator, job.config.trainer, job.student.from_random
+def _teach(job: TaskJob, outputs: TeacherOutputs, rows_taught: int, plan: Plan, unfinished: Unfinished) -> History:
+    how, allowance = (job.accelerator, job.config.trainer, job.student.from_random), plan.begin("teacher")
     model = Untaught(job.student.model, job.encoder, job.tokenizer, job.rows, *how)
     if job.problem.has_few_labels:
         return teach_from_few(model, outputs, allowance, unfinished)
-    return fine_tune(model, job.trainer(outputs, rows_taught), allowance, unfinished)
+    trainer = job.trainer(outputs, rows_taught)
+    if plan.tunes or not job.can_be_probed:
+        return fine_tune(model, trainer, allowance, unfinished)
+    return probe_only(model, trainer, allowance)
 
 
 def _outputs_key(workdir: Workdir, job: TaskJob, student_key: str) -> str:

@@ -140,11 +140,12 @@ class TeacherOutputs:
         repeats = round((len(used) - len(real)) / len(real)) - 1
         labelled = labelled.take(np.concatenate([np.arange(len(used)), *[real] * min(repeats, _MOST_REPEATS)]))
         labelled = labelled.take(labelled.with_rare_repeated())
+        validation = self.validation(tokenizer)
+        if not rows_taught and self.rows.valid.labels:
+            # A model that learns from the labels alone is not to be measured against the teacher.
+            validation = replace(validation, taught=_padded(self.outputs["valid"][:0], len(validation)))
         return TaskTrainer(
-            training=labelled.for_training(),
-            validation=self.validation(tokenizer),
-            accelerator=accelerator,
-            config=config,
+            training=labelled.for_training(), validation=validation, accelerator=accelerator, config=config
         )
 
     def learnt_rows(self, tokenizer: Tokenizer, used: Indices, answered: Outputs) -> LabelledRows:

@@ -56,7 +56,10 @@ def train_further(
 
     checkpoint = unfinished.checkpoint(f"{architecture.key}-{start}" + supernet.key * bool(supernet.record.lead_key))
     with rounded_to_fit(loaded, subnet, *(search.precision, search.max_size_bytes) if search else ("int8", None)):
-        history = trainer.fit("Training the subnet", subnet, allowance, rate=rate, checkpoint=checkpoint)
+        new_head = supernet.student.is_only_probed
+        history = trainer.fit(
+            "Training the subnet", subnet, allowance, rate=rate, new_head=new_head, checkpoint=checkpoint
+        )
         final = trainer.assess(subnet, architecture)
     if start == REFIT and not loaded.solves and final.merit < inherited.merit:
         say(f"The refitted slice ended at {final.score:.3f}, so the inherited weights stand.")

@@ -91,6 +91,13 @@ class TaskJob(Job):
         return not self.student.is_teacher
 
     @property
+    def can_be_probed(self) -> bool:
+        """Whether a new head can be solved on the frozen model, whose state says little of how two texts relate."""
+        head = self.encoder.spec.head
+        is_pooled = head.output != "embedding" and head.pooling != "none" and len(self.rows.train.texts[0]) == 1
+        return self.needs_tuning and is_pooled and not (self.student.from_random or self.config.steps)
+
+    @property
     def suits_ngrams(self) -> bool:
         task, is_refitted = task_for(self.problem.task_spec), self.sorts and self.student.can_be_refitted
         return task.suits_linear_models and bool(self.rows.train.labels) and is_refitted and not task.spec.windows

@@ -52,6 +52,11 @@ class Student:
         return self.problem.task_spec.is_general
 
     @property
+    def is_only_probed(self) -> bool:
+        """Whether it is its own teacher with only a head fitted, so that it knows less than its plentiful labels."""
+        return bool(self.tuning and not (self.tuning.steps or self.other_teacher or self.problem.has_few_labels))
+
+    @property
     def teacher_bytes(self) -> int:
         other = self.other_teacher
         return other.size_bytes if other else estimate_file_bytes(self.shape.spec, self.shape.architecture, "fp32")

@@ -14,9 +14,9 @@ from tinysearch.problem.networks import Network, OwnNetwork
 from tinysearch.progress import Progress
 from tinysearch.runtime.batches import leading
 from tinysearch.runtime.session import usable_cores
-from tinysearch.tasks import Floats
+from tinysearch.tasks import Floats, Outputs
 from tinysearch.teacher.linear_head import PENALTIES, LinearHead
-from tinysearch.tokenization import Tokens
+from tinysearch.tokenization import Encoded, Tokens
 from tinysearch.tokenization.tokens import joined, renumbered
 from tinysearch.training.accelerator import Accelerator
 from tinysearch.training.history import Assessment
@@ -46,9 +46,20 @@ def frozen_vectors(
 ) -> tuple[Floats, float]:
     """Read what the head's last matrix gets, for the `fewest` first rows and those that there is then time for.
 
-    On a CPU an int8 graph reads several times as fast. The second result is the seconds that torch takes for a row.
+    The second result is the seconds that torch takes for a row.
     """
-    reader = with_identity_head(encoder)
+    return _read_quickly(with_identity_head(encoder), accelerator, tokens, fewest, allowance)
+
+
+def frozen_outputs(encoder: Encoder, accelerator: Accelerator, rows: Encoded) -> Outputs:
+    """Answer these rows with a head that was solved on `frozen_vectors`, reading them in the same way."""
+    return rows.gather(_read_quickly(encoder, accelerator, rows.windows, len(rows.windows), Allowance())[0])
+
+
+def _read_quickly(
+    reader: Encoder, accelerator: Accelerator, tokens: Tokens, fewest: int, allowance: Allowance
+) -> tuple[Floats, float]:
+    """Run a model on the leading rows. On a CPU its int8 graph, which is several times as fast, stands in if it can."""
     # The words that no row holds can be most of a model, and would take seconds to write.
     tokens, used = renumbered(tokens)
     reader, first = reader.keeping_words(used), tokens.take(tokens.leading(_CHUNK_TOKENS // 4, 8))
@@ -60,7 +71,7 @@ def frozen_vectors(
         rounded = exact.in_int8()
         if (rounded.run_by_length(first) - parts[0]).std() < _MOST_SHIFT * parts[0].std(0).mean():
             network = rounded
-    with Progress("Reading the frozen model's vectors") as progress:
+    with Progress("Reading with the frozen model") as progress:
         while done < len(tokens) and (done < fewest or not allowance.expired):
             rows = done + leading(tokens.lengths[done:], _CHUNK_TOKENS * usable_cores(), 1)
             parts.append(network.run_by_length(tokens.take(rows)))

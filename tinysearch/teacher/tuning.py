@@ -19,6 +19,13 @@ _RATE_FACTOR, _PROBED_RATE_FACTOR = 0.7, 0.5
 _TAGGING_RATE_FACTOR, _TAGGING_BATCH_SHARE = 1.3, 0.4
 
 
+def probe_only(model: Untaught, trainer: TaskTrainer, allowance: Allowance) -> History:
+    """Solve the model's head in place, and leave the rest of it frozen."""
+    probed = fit_probe(model.encoder, trainer, allowance)
+    say(f"Fitted a head to {model.name}, frozen: validation score {probed.score:.3f}.")
+    return History((Check(0, *probed),), 0)
+
+
 def fine_tune(model: Untaught, trainer: TaskTrainer, allowance: Allowance, unfinished: Unfinished) -> History:
     """Fine-tune the model in place, and return its history."""
     has_fixed_steps = allowance.steps is not None
