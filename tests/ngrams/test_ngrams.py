@@ -65,7 +65,15 @@ def test_the_graph_agrees_with_numpy_whatever_the_padding(classes):
     model, random = classifier(classes).times(3.0, -0.5), np.random.default_rng(0)
     onnx.checker.check_model(graph_of(model), full_check=True)
     session = onnxruntime.InferenceSession(graph_of(model, hollow=True))
-    rows = [[3], [0], [99_999], [7, 7, 7, 7], [5] * 7 + [6] * 8 + [9] * 2, *rows_with(range(4)).ids, random.integers(0, 60, 3000)]
+    rows = [
+        [3],
+        [0],
+        [99_999],
+        [7, 7, 7, 7],
+        [5] * 7 + [6] * 8 + [9] * 2,
+        *rows_with(range(4)).ids,
+        random.integers(0, 60, 3000),
+    ]
     tokens = tokens_of(rows)
     for chosen in [np.arange(len(rows)), *np.arange(len(rows))[:, None]]:
         inputs = tokens.batch(chosen).inputs

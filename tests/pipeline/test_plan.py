@@ -42,6 +42,36 @@ def test_an_overrun_or_a_slower_machine_comes_out_of_training_and_not_of_the_exp
     assert [training_ends(*each) for each in ((30.0, 1), (70.0, 1), (30.0, 2))] == [80, 80, 60]
 
 
+@pytest.mark.parametrize(
+    ("kept", "epoch_seconds", "is_once"), [(0.7, 500, True), (0.2, 500, False), (1, 500, False), (0.7, 5, False)]
+)
+def test_training_happens_once_only_if_most_fits_and_the_labels_outlast_the_time(kept, epoch_seconds, is_once):
+    plan = Plan.of(Allowance.starting_now(100), STEPS)
+    plan.needs, plan.epoch_seconds = dict.fromkeys(STEPS, 1.0), epoch_seconds
+    plan.follow_fit(kept, learns_from_answers=False)
+    plan.train_once_if_it_pays(kept)
+    seconds = plan.seconds()
+    assert (not plan.tunes, seconds.get("training", 0) > seconds["teacher"]) == (is_once, is_once)
+
+
+@pytest.mark.usefixtures("steady_clock")
+def test_a_model_that_is_cut_first_learns_from_the_labels_alone(plain_bert, monkeypatch, caplog):
+    once = Plan.train_once_if_it_pays
+
+    def as_if_rows_were_many(plan, kept):
+        plan.epoch_seconds = 1e9
+        once(plan, kept)
+
+    monkeypatch.setattr(Plan, "train_once_if_it_pays", as_if_rows_were_many)
+    data = write_csv(Path("many.csv"), make_rows(1500, 0))
+    options = {"model": plain_bert, "data": data, "pooling": "mean", "time": "80s", "probes": 12, "max_size": "50kB"}
+    result = tinysearch.run(**options)
+    assert "cut first" in caplog.text and "Fine-tuned" not in caplog.text and "Teacher on train" not in caplog.text
+    trained = next(each for each in result.considered if each.name == "trained further" and not each.ngrams)
+    assert trained.score > 0.95
+    assert tinysearch.run(**options).score == result.score
+
+
 def test_threads_are_given_up_only_while_that_is_faster(monkeypatch):
     speeds, before = {4: 40, 3: 30, 2: 20}, torch.get_num_threads()
     monkeypatch.setattr(pace, "_speed", speeds.__getitem__)

@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 
 # How often long work is saved. With the saving itself, a crash then costs under a minute.
 CHECKPOINT_SECONDS = 45.0
+# Within a step of the plan, the main work leaves time to conclude it, and checks and trials take only a small share.
+MAIN_SHARE, SIDE_SHARE = 0.7, 0.08
 
 
 @dataclass(frozen=True)

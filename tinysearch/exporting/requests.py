@@ -26,7 +26,7 @@ from tinysearch.supernet.loaded import TaskSupernet
 from tinysearch.tasks import Texts
 from tinysearch_latency import Graph
 
-_SECONDS, _MOST_ROWS, _FEWEST_ROWS = 3.0, 400, 3
+_SECONDS, _MOST_ROWS, _FEWEST_ROWS = 2.0, 400, 3
 _LONGEST_WAIT = 3.0
 # A larger teacher is slow to load, and is timed only for show.
 _MOST_TEACHER_BYTES = 600e6

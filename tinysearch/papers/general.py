@@ -3,9 +3,10 @@
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
+from tinysearch.config.sizes import CHECK_TOKENS
 from tinysearch.model.encoder import Encoder
 from tinysearch.papers.text_job import TextJob, text_trainer
-from tinysearch.pipeline.preparation import SORTING_TOKENS, Prepared, untrained_record
+from tinysearch.pipeline.preparation import Prepared, untrained_record
 from tinysearch.problem.corpus import held_out_rows
 from tinysearch.problem.records import TEACHER_WEIGHTS
 from tinysearch.supernet.calibration import corpus_rows
@@ -51,7 +52,7 @@ def prepare_general(supernet: Supernet, job: TextJob) -> Prepared:
     if not folder.exists():
         encoder = job.encoder
         if job.student.is_self_distilled:
-            tokens = corpus_rows(trainer.corpus, SORTING_TOKENS)
+            tokens = corpus_rows(trainer.corpus, CHECK_TOKENS)
             batches = map(job.accelerator.inputs, tokens.batches(job.accelerator.token_budget))
             # Each head must still match the teacher's of the same number.
             encoder = order_by_importance(

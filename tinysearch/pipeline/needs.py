@@ -8,6 +8,7 @@ from functools import partial
 
 import torch
 
+from tinysearch.config.sizes import BATCH_TOKENS, CHECK_ROWS
 from tinysearch.pipeline.plan import (
     FEWEST_SHARED_STEPS,
     FEWEST_SPARE,
@@ -32,8 +33,6 @@ from tinysearch.tasks import Texts, task_for
 from tinysearch.tokenization import encode, tokenize
 from tinysearch.training.pace import Pace
 from tinysearch.units import format_seconds
-
-_TIMED_TOKENS, _COUNTED_ROWS = 1024, 300
 
 
 @contextmanager
@@ -83,8 +82,8 @@ def _scored_texts(rows: Rows) -> Texts:
 def _measure_needs(job: TaskJob, budgets: int) -> tuple[dict[str, float], float, float]:
     """Give each step's seconds, the tokens that the whole model reads in a second, and its seconds for a row."""
     task, valid = task_for(job.problem.task_spec), job.rows.valid.texts
-    counted = encode(job.tokenizer, task, valid[:_COUNTED_ROWS])
-    timed = valid[: len(counted.leading(_TIMED_TOKENS))]
+    counted = encode(job.tokenizer, task, valid[:CHECK_ROWS])
+    timed = valid[: len(counted.leading(BATCH_TOKENS))]
     whole = Teacher(OwnNetwork(job.encoder, job.accelerator), job.tokenizer, task)
     reading_seconds = _seconds(partial(whole.answer, timed))
     rate = float(counted.windows.lengths[: counted.bounds[len(timed)]].sum()) / reading_seconds
@@ -96,7 +95,7 @@ def _measure_needs(job: TaskJob, budgets: int) -> tuple[dict[str, float], float,
     needs = {name: step.seconds + step.tokens / rate + step.copies * copying for name, step in STEPS.items()}
     if job.suits_ngrams:
         # N-grams gain the most for their time, but only from all the rows. Fitting adds half to the tokenising.
-        sample = job.rows.train.texts[:_COUNTED_ROWS]
+        sample = job.rows.train.texts[:CHECK_ROWS]
         with reading(job.tokenizer, MOST_TOKENS):
             seconds = _seconds(partial(tokenize, job.tokenizer, sample)) * len(job.rows.train) / len(sample)
         needs["n-grams"] += min(1.5 * seconds, 4 * LEAST_SHARE * (job.config.time or 0))

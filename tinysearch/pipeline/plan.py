@@ -48,6 +48,8 @@ PROBE_WEIGHT, MOST_OF_IT = 8, 0.5
 LITTLE_TEXT_FACTOR = 2.5
 # The winner trains for this share of the whole time however late it starts, and the comparison needs at most as much.
 LEAST_SHARE = 0.05
+# Sorting the model may take this share of all the time that is left.
+SORTING_SHARE = 0.03
 # Where subnets can be refitted, a supernet is trained only if its time holds this many steps.
 FEWEST_SHARED_STEPS = 5000
 # An export reads the validation rows this often: to judge, to set thresholds, and with rounded words.
@@ -119,7 +121,8 @@ class Plan:
         """Where most of the model fits, and the teacher could not read all the labels, cut first and train once."""
         if MOST_OF_IT <= kept < 1 and self.cuts and self.seconds().get("teacher", 0) < self.epoch_seconds:
             say("Most of the model fits the budget, so it is cut first and then trained on the labels.")
-            self.weights["training"] += self.weights["teacher"] + self.weights.pop("answers") - PROBE_WEIGHT
+            self.weights["training"] += self.weights["teacher"] + self.weights["answers"] - PROBE_WEIGHT
+            self.skip("answers", "sharing")
             self.tunes, self.weights["teacher"] = False, PROBE_WEIGHT
             self.needs["states"] += self.needs["answers"] / GRAPH_SPEED
 

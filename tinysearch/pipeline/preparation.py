@@ -7,9 +7,10 @@ from functools import partial
 import numpy as np
 
 from tinysearch.config.clock import Allowance
+from tinysearch.config.sizes import CHECK_ROWS, CHECK_TOKENS, FEWEST_TOKENS
 from tinysearch.model.encoder import Encoder
 from tinysearch.model.forward import Inputs
-from tinysearch.pipeline.plan import Plan
+from tinysearch.pipeline.plan import SORTING_SHARE, Plan
 from tinysearch.problem.networks import OwnNetwork
 from tinysearch.problem.records import ROWS
 from tinysearch.problem.teacher_outputs import TeacherOutputs
@@ -20,6 +21,7 @@ from tinysearch.supernet.checkpoints import save_student
 from tinysearch.supernet.job import Job, TaskJob
 from tinysearch.supernet.ordering import order_by_importance
 from tinysearch.supernet.records import Supernet, SupernetRecord
+from tinysearch.table import SAMPLE_ROWS
 from tinysearch.tasks import task_for
 from tinysearch.teacher.few_shot import teach_from_few
 from tinysearch.teacher.probe import frozen_outputs
@@ -31,10 +33,6 @@ from tinysearch.training.loop import Trainer
 from tinysearch.training.task_trainer import batch_tokens
 from tinysearch.workdir import RECORD, WEIGHTS, Unfinished, Workdir, atomic, retrain_cure, write_record
 
-# Of all the time that is left.
-_SORTING_SHARE = 0.03
-SORTING_TOKENS, _SORTING_ROWS, _MOST_SORTING_TOKENS = 10_000, 256, 20_000
-_MANY_ROWS, _COMPARED_TOKENS = 2000, 4000
 USUAL_STEPS = 2000
 
 
@@ -70,7 +68,7 @@ def prepare_task(supernet: Supernet, job: TaskJob, plan: Plan) -> Prepared:
     rows_taught = taught_by(job.other_teacher) if job.other_teacher else 0
     if not folder.exists():
         tuning = _teach(job, outputs, rows_taught, plan, unfinished) if job.needs_tuning else None
-        batches = _sorting_batches(job, plan.allowance.share(_SORTING_SHARE))
+        batches = _sorting_batches(job, plan.allowance.share(SORTING_SHARE))
         encoder = order_by_importance(job.encoder, batches, bf16=job.accelerator.bf16) if job.sorts else job.encoder
         save_student(folder, replace(job.student, tuning=tuning), encoder, job.tokenizer)
     else:
@@ -140,10 +138,8 @@ def _answer(job: TaskJob, teacher: Teacher, answers: TeacherOutputs, allowance: 
         tokens_in_step = batch_tokens(config, job.accelerator, answers.task("valid"), tokens) * config.chunk_count
         wanted = len(tokens.leading((allowance.steps or USUAL_STEPS) * tokens_in_step))
     answerer, total = teacher, len(answers.texts("train")[:wanted])
-    if total > max(_MANY_ROWS, len(answers.outputs["train"])) and not allowance.expired:
-        exact = answers.outputs["valid"][
-            : len(tokenize(job.tokenizer, answers.texts("valid")).leading(_COMPARED_TOKENS))
-        ]
+    if total > max(SAMPLE_ROWS, len(answers.outputs["train"])) and not allowance.expired:
+        exact = answers.outputs["valid"][: len(tokenize(job.tokenizer, answers.texts("valid")).leading(FEWEST_TOKENS))]
         answerer = teacher.quickened(answers.texts("valid")[: len(exact)], exact)
     answers.extend("train", answerer, allowance, wanted, config.checkpoint_every)
     taught, rows = len(answers.outputs["train"][:wanted]), len(job.rows.train)
@@ -157,9 +153,9 @@ def _answer(job: TaskJob, teacher: Teacher, answers: TeacherOutputs, allowance: 
 
 def _sorting_batches(job: TaskJob, allowance: Allowance) -> Iterator[Inputs]:
     texts = job.rows.real_texts if job.problem.has_few_labels else job.rows.train.texts
-    tokens = tokenize(job.tokenizer, texts[:SORTING_TOKENS])
-    tokens = tokens.take(tokens.leading(SORTING_TOKENS, _SORTING_ROWS))
-    tokens = tokens.take(tokens.leading(_MOST_SORTING_TOKENS))
+    tokens = tokenize(job.tokenizer, texts[:SAMPLE_ROWS])
+    tokens = tokens.take(tokens.leading(CHECK_TOKENS, CHECK_ROWS))
+    tokens = tokens.take(tokens.leading(2 * CHECK_TOKENS))
     batches = shuffled_batches(tokens, job.accelerator.token_budget, np.random.default_rng(job.config.trainer.seed))
     with Progress("Sorting by importance") as progress:
         seen = 0

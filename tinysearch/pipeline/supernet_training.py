@@ -10,7 +10,8 @@ from typing import TypeAlias
 
 from tinysearch.architectures import Architecture, Space
 from tinysearch.architectures.grid import space_named
-from tinysearch.config.clock import Allowance
+from tinysearch.config.clock import SIDE_SHARE, Allowance
+from tinysearch.config.sizes import FEWEST_TOKENS, TRIAL_ROWS
 from tinysearch.pipeline.plan import FEWEST_SHARED_STEPS, Plan
 from tinysearch.pipeline.preparation import USUAL_STEPS, Prepared
 from tinysearch.progress import say
@@ -28,11 +29,7 @@ Prepare: TypeAlias = Callable[[Supernet, Job, Plan], Prepared]
 
 _SAVING_SECONDS = 5.0
 _UNLIMITED = "usual"
-# A supernet that had time for no step, and for the teacher to label fewer rows than this, was only a first look.
-_FEWEST_ROWS = 100
-_WATCHED_SIZES, _WATCHED_TOKENS = (0.05, 0.15, 0.4), 3000
-# Of the supernet's time, for finding out whether training beats the refit.
-_TRIAL_SHARE = 0.1
+_WATCHED_SIZES = (0.05, 0.15, 0.4)
 _DISTILLING_RATE_FACTOR = 3.0
 
 
@@ -73,7 +70,8 @@ def finished_supernet(workdir: Workdir, job: Job, *, any_length: bool) -> Supern
             record = supernet.record
             is_brief = supernet.is_stand_in or record.seconds < BRIEF_SHARE * (job.config.time or 0)
             is_brief |= record.races and not record.seconds
-            fewest_rows = min(_FEWEST_ROWS, job.problem.row_counts["train"])
+            # One that had time for no step, and for the teacher to label few rows, was only a first look.
+            fewest_rows = min(TRIAL_ROWS, job.problem.row_counts["train"])
             # A task's teacher that has answered no row was left to do so when a subnet needs it.
             has_rows = record.rows_taught >= fewest_rows or not (record.rows_taught or job.student.is_general)
             is_brief |= not (record.history.steps or job.student.is_self_distilled or has_rows)
@@ -161,7 +159,7 @@ def _rate_factor(job: Job) -> float:
 def _refit_history(prepared: Prepared, samples: Sequence[Sample], space: Space) -> History:
     """How the watched subnets validate with no training at all."""
     subnets = (refit(prepared.encoder, samples[:QUICK_BATCHES], each, thorough=False) for each in _watched(space))
-    each = [prepared.judge.assess(subnet, subnet.architecture, _WATCHED_TOKENS) for subnet in subnets]
+    each = [prepared.judge.assess(subnet, subnet.architecture, FEWEST_TOKENS) for subnet in subnets]
     return History((Check(0, *map(statistics.fmean, zip(*each, strict=True))),), 0)
 
 
@@ -174,7 +172,7 @@ def _training_pays(prepared: Prepared, fit: Callable[..., History], refitted: Hi
     )
     if min(affordable, allowance.steps or math.inf) < FEWEST_SHARED_STEPS:
         return False
-    trial = fit("Trying to train the supernet", whole.extract(whole.architecture), allowance.share(_TRIAL_SHARE))
+    trial = fit("Trying to train the supernet", whole.extract(whole.architecture), allowance.share(SIDE_SHARE))
     return trial.best.merit > refitted.best.merit
 
 

@@ -16,7 +16,7 @@ from tinysearch.dataset.lots import normalised
 from tinysearch.dataset.reading import ReadOptions, stream_texts
 from tinysearch.errors import InputError
 from tinysearch.files.folders import TABLE_SUFFIXES, visible_files
-from tinysearch.files.text_files import TextFile
+from tinysearch.files.text_files import TextFile, suffix_of
 from tinysearch.problem.records import Problem
 from tinysearch.problem.rows import DataConfig
 from tinysearch.progress import Progress, warn
@@ -111,7 +111,7 @@ def _files(source: Path) -> list[Path]:
 def _lines(source: Path, reading: ReadOptions) -> Iterator[str]:
     """An empty line ends a document, as the end of a file or of a table's row does."""
     for path in _files(source):
-        if reading.text or Path(path.name.lower().removesuffix(".gz")).suffix in TABLE_SUFFIXES:
+        if reading.text or suffix_of(path) in TABLE_SUFFIXES:
             for _, piece in stream_texts(path, reading):
                 for note in piece.notes:
                     warn(note)

@@ -7,7 +7,7 @@ import numpy as np
 
 from tinysearch.architectures import WORDS, ModelSpec
 from tinysearch.architectures.architecture import NO_ENCODER
-from tinysearch.config.clock import Allowance
+from tinysearch.config.clock import MAIN_SHARE, Allowance
 from tinysearch.dataset.splits import deal_folds
 from tinysearch.graph.builder import build_graph
 from tinysearch.graph.ngrams import Ngrams
@@ -21,6 +21,7 @@ from tinysearch.study.calibration import blend
 from tinysearch.study.cascade import can_cascade, cascades
 from tinysearch.study.judge import Marks, first_unbeaten, judging_rows
 from tinysearch.supernet.loaded import TaskSupernet
+from tinysearch.table import SAMPLE_ROWS
 from tinysearch.tasks import Floats
 from tinysearch.teacher.cross_validation import FOLD_COUNT
 from tinysearch.tokenization import Tokens, tokenize
@@ -29,7 +30,7 @@ from tinysearch.training.objectives import LabelledRows
 from tinysearch.workdir import fingerprint
 from tinysearch.workdir.tensor_files import load_arrays, save_arrays
 
-MOST_TOKENS, _CHUNK_ROWS = 4096, 2000
+MOST_TOKENS = 4096
 # The encoder keeps at least the rest of a budget's time, and of its size.
 _MOST_TIME, _MOST_SIZE = 0.8, 0.3
 
@@ -48,7 +49,7 @@ def stored_ngrams(
     # Most starts of one language share a vocabulary, and so the ids of these rows.
     key = fingerprint([row.tolist() for row in loaded.validation.tokens.ids], max_bytes, left_out)
     if not (path := lead.folder / "ngrams" / f"{key}.safetensors").exists():
-        tokens = loaded.whole_tokens = loaded.whole_tokens or _tokens_in_time(loaded, allowance.share(2 / 3))
+        tokens = loaded.whole_tokens = loaded.whole_tokens or _tokens_in_time(loaded, allowance.share(MAIN_SHARE))
         rows = np.setdiff1d(np.arange(len(tokens)), left_out)
         train, words = train.take(rows.tolist()), loaded.pretrained.weights[WORDS].cpu().numpy()
         room, merit = int(_MOST_SIZE * max_bytes) if max_bytes else None, _merit(loaded)
@@ -161,9 +162,9 @@ def _tokens_in_time(loaded: TaskSupernet, allowance: Allowance) -> Tokens:
     """Tokenise the leading training rows whole, for as long as time allows."""
     texts, parts = loaded.rows.train.texts, list[Tokens]()
     with reading(loaded.tokenizer, MOST_TOKENS), Progress("Reading the rows for n-grams") as progress:
-        for first in range(0, len(texts), _CHUNK_ROWS):
+        for first in range(0, len(texts), SAMPLE_ROWS):
             if parts and allowance.expired:
                 break
-            parts.append(tokenize(loaded.tokenizer, texts[first : first + _CHUNK_ROWS]))
+            parts.append(tokenize(loaded.tokenizer, texts[first : first + SAMPLE_ROWS]))
             progress.update(first / len(texts))
     return joined(parts)

@@ -6,8 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from tinysearch.architectures import Architecture, Precision
 from tinysearch.config.clock import Allowance
-from tinysearch.config.sizes import TRIAL_ROWS as TRIAL_ROWS
-from tinysearch.config.sizes import TRIAL_TOKENS as TRIAL_TOKENS
+from tinysearch.config.sizes import TRIAL_ROWS, TRIAL_TOKENS
 from tinysearch.graph.builder import build_graph
 from tinysearch.graph.dialect import Dialect
 from tinysearch.model.encoder import Encoder

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tinysearch.architectures import Precision, Recipe
 from tinysearch.architectures.architecture import NO_ENCODER
-from tinysearch.config.clock import Allowance
+from tinysearch.config.clock import MAIN_SHARE, Allowance
 from tinysearch.errors import BudgetError
 from tinysearch.progress import Progress, say, warn
 from tinysearch.results import Candidate, SearchResult
@@ -22,7 +22,6 @@ from tinysearch.workdir import Unfinished, write_record
 
 _SHARPENING_PROBES = 4
 _FINALISTS = 3
-_STUDY_SHARE = 0.65
 # The front is drawn out to these multiples of the budget, to show what another budget would buy.
 _FRONT_MULTIPLES = (1 / 4, 1 / 2, 2)
 
@@ -66,7 +65,7 @@ class Searcher:
             )
             return Found((nothing,), ())
         self._sharpen(budget, precision)
-        trials = self.study.run(budget, precision, journal, allowance.share(_STUDY_SHARE))
+        trials = self.study.run(budget, precision, journal, allowance.share(MAIN_SHARE))
         found = [*whole, *self._finalists(trials, precision, budget, allowance)]
         finalists = list({(each.arch, each.precision): each for each in found}.values())
         if not finalists:
@@ -101,7 +100,7 @@ class Searcher:
         usual = next(self.study.starting_points(limits, precision), priced.space.usual_recipe)
         rough_ms = least_ms(usual, low, high, 6)
         budget = replace(limits, ms=0.8 * rough_ms)
-        trials = self.study.run(budget, precision, journal, allowance.share(_STUDY_SHARE))
+        trials = self.study.run(budget, precision, journal, allowance.share(MAIN_SHARE))
         if trials:
             least_ms(trials[0].recipe, max(low, rough_ms / 4), rough_ms, 4)
         whole = [priced.price(priced.space.largest, each) for each in self.precisions]

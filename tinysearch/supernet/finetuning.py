@@ -5,7 +5,7 @@ import time
 from functools import partial
 
 from tinysearch.architectures import Architecture
-from tinysearch.config.clock import Allowance
+from tinysearch.config.clock import MAIN_SHARE, Allowance
 from tinysearch.model.encoder import Encoder
 from tinysearch.progress import say
 from tinysearch.results import FinetuneResult, SearchResult
@@ -20,7 +20,6 @@ from tinysearch.workdir import RECORD, Unfinished, atomic, write_record
 _RATE_FACTOR, _RATE_POWER, _MOST_RATE_FACTOR = 0.35, 0.7, 5.0
 # The refit of a subnet with this share of the weights is far ahead of another start, and may beat shared weights.
 LARGE_SHARE = 0.25
-_CALIBRATING_SHARE = 0.25
 _NO_LAYERS_RATE = 3e-3
 _USUAL_STEPS = 800
 
@@ -42,7 +41,7 @@ def train_further(
     search: SearchResult | None = None,
 ) -> None:
     say(f"Training {architecture} further, on {loaded.accelerator}.")
-    loaded.calibrating = allowance.share(_CALIBRATING_SHARE)
+    loaded.calibrating = allowance.share(1 - MAIN_SHARE)
     supernet, trainer = loaded.supernet, loaded.trainer_of(architecture)
     start, subnet = _first_weights(loaded, architecture, wanted_start)
     started = time.monotonic()

@@ -5,14 +5,14 @@ import itertools
 import numpy as np
 import torch
 
-from tinysearch.config.clock import Allowance
+from tinysearch.config.clock import MAIN_SHARE, Allowance
 from tinysearch.config.sizes import MOST_READ_ROWS
 from tinysearch.dataset.splits import deal_folds
 from tinysearch.problem.teacher_outputs import FOLDS, TeacherOutputs
 from tinysearch.progress import say
 from tinysearch.teacher.cross_validation import FOLD_COUNT, FewLabels, Solved
 from tinysearch.teacher.linear_head import LinearHead
-from tinysearch.teacher.probe import READING_SHARE, frozen_vectors
+from tinysearch.teacher.probe import frozen_vectors
 from tinysearch.teacher.untaught import Untaught
 from tinysearch.tokenization import tokenize
 from tinysearch.training.history import Check, History
@@ -20,7 +20,6 @@ from tinysearch.training.loop import usual_rate
 from tinysearch.training.task_trainer import TaskTrainer
 from tinysearch.workdir import Unfinished
 
-_TRIAL_SHARE = 0.7
 # Fine-tuning is tried only with time for this many frozen passes over the rows that helped: about three epochs.
 _FEWEST_PASSES = 12
 _EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 5, 60, 400
@@ -32,7 +31,7 @@ def teach_from_few(model: Untaught, outputs: TeacherOutputs, allowance: Allowanc
     """Fit the model in place. If it stays frozen, `outputs` gains its answers for the rows that it has read."""
     labelled = outputs.learnt_rows(model.tokenizer, np.arange(len(model.rows.train)), outputs.outputs["train"][:0])
     tokens = tokenize(model.tokenizer, model.rows.real_texts[: len(labelled) + MOST_READ_ROWS])
-    reading = allowance.share(READING_SHARE)
+    reading = allowance.share(MAIN_SHARE)
     vectors, row_seconds = frozen_vectors(model.encoder, model.accelerator, tokens, len(labelled), reading)
     folds = deal_folds(model.rows.train, FOLD_COUNT, by_class=labelled.task.one_class_per_row)
     few = FewLabels(labelled, torch.from_numpy(vectors), LinearHead.of(model.encoder), folds)
@@ -77,7 +76,7 @@ def _fine_tuned(
         )
 
     trainer, checkpoint = trainer_on(rest), unfinished.checkpoint("tuning")
-    trying = allowance.share(_TRIAL_SHARE).at_most(min(max(trainer.steps_in(_EPOCHS), _FEWEST_STEPS), _MOST_STEPS))
+    trying = allowance.share(MAIN_SHARE).at_most(min(max(trainer.steps_in(_EPOCHS), _FEWEST_STEPS), _MOST_STEPS))
     history = trainer.fit(
         "Trying to fine-tune the model", trial, trying, rate=rate, new_head=True, checkpoint=checkpoint
     )

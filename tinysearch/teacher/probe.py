@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from tinysearch.config.clock import Allowance
+from tinysearch.config.sizes import BATCH_TOKENS, CHECK_TOKENS, GROWTH, TRIAL_TOKENS, VALIDATION_ROWS
 from tinysearch.model.encoder import Encoder
 from tinysearch.problem.networks import Network, OwnNetwork
 from tinysearch.progress import Progress
@@ -20,14 +21,8 @@ from tinysearch.tokenization import Encoded, Tokens
 from tinysearch.tokenization.tokens import joined, renumbered
 from tinysearch.training.accelerator import Accelerator
 from tinysearch.training.history import Assessment
-from tinysearch.training.loop import CHECK_TOKENS
 from tinysearch.training.task_trainer import TaskTrainer
 
-# Reading the frozen model's vectors may take this much of the teacher's time.
-READING_SHARE = 0.75
-# More rows than this for each output hardly improve a linear head.
-_ROWS_FOR_EACH_OUTPUT = 500
-_CHUNK_TOKENS = 4000
 # int8 stands in if it moves the vectors by less than this share of their spread.
 _MOST_SHIFT = 0.2
 
@@ -62,18 +57,18 @@ def _read_quickly(
     """Run a model on the leading rows. On a CPU its int8 graph, which is several times as fast, stands in if it can."""
     # The words that no row holds can be most of a model, and would take seconds to write.
     tokens, used = renumbered(tokens)
-    reader, first = reader.keeping_words(used), tokens.take(tokens.leading(_CHUNK_TOKENS // 4, 8))
+    reader, first = reader.keeping_words(used), tokens.take(tokens.leading(BATCH_TOKENS, 8))
     exact = OwnNetwork(reader, accelerator)
     network: Network = exact
     started, parts = time.monotonic(), [network.run_by_length(first)]
     row_seconds, done = (time.monotonic() - started) / len(first), len(first)
-    if accelerator.device.type == "cpu" and tokens.lengths.sum() > 2 * _CHUNK_TOKENS:
+    if accelerator.device.type == "cpu" and tokens.lengths.sum() > TRIAL_TOKENS:
         rounded = exact.in_int8()
         if (rounded.run_by_length(first) - parts[0]).std() < _MOST_SHIFT * parts[0].std(0).mean():
             network = rounded
     with Progress("Reading with the frozen model") as progress:
         while done < len(tokens) and (done < fewest or not allowance.expired):
-            rows = done + leading(tokens.lengths[done:], _CHUNK_TOKENS * usable_cores(), 1)
+            rows = done + leading(tokens.lengths[done:], GROWTH * BATCH_TOKENS * usable_cores(), 1)
             parts.append(network.run_by_length(tokens.take(rows)))
             progress.update((done := done + len(rows)) / len(tokens))
     return np.concatenate(parts), row_seconds
@@ -85,8 +80,9 @@ def fit_probe(encoder: Encoder, trainer: TaskTrainer, allowance: Allowance) -> A
     The penalty is the one that validates best.
     """
     training, outputs = trainer.training, encoder.spec.head.outputs
-    validation = trainer.validation.leading(CHECK_TOKENS, min(4 * outputs, _ROWS_FOR_EACH_OUTPUT))
-    learnt = training.first_windows.take(np.arange(min(len(training), _ROWS_FOR_EACH_OUTPUT * outputs)))
+    validation = trainer.validation.leading(CHECK_TOKENS, min(4 * outputs, VALIDATION_ROWS))
+    # More rows than this for each output hardly improve a linear head.
+    learnt = training.first_windows.take(np.arange(min(len(training), VALIDATION_ROWS * outputs)))
     both = joined([validation.first_windows, learnt])
     vectors = frozen_vectors(encoder, trainer.accelerator, both, 2 * len(validation), allowance)[0]
     held_out, given = torch.from_numpy(vectors).split([len(validation), len(vectors) - len(validation)])

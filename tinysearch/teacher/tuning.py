@@ -3,10 +3,10 @@
 import time
 from dataclasses import replace
 
-from tinysearch.config.clock import Allowance
+from tinysearch.config.clock import MAIN_SHARE, Allowance
 from tinysearch.progress import say
 from tinysearch.tasks.tagging import Tagging
-from tinysearch.teacher.probe import READING_SHARE, fit_probe
+from tinysearch.teacher.probe import fit_probe
 from tinysearch.teacher.untaught import Untaught
 from tinysearch.training.history import Check, History
 from tinysearch.training.loop import usual_rate
@@ -45,7 +45,7 @@ def fine_tune(model: Untaught, trainer: TaskTrainer, allowance: Allowance, unfin
     rate *= _PROBED_RATE_FACTOR if probes else _TAGGING_RATE_FACTOR if is_tagging else _RATE_FACTOR
     if probes and not checkpoint.exists():
         # A row costs the probe a third of what it costs to train on, so the probe has the first claim on the time.
-        started, probed = time.monotonic(), fit_probe(model.encoder, trainer, allowance.share(READING_SHARE))
+        started, probed = time.monotonic(), fit_probe(model.encoder, trainer, allowance.share(MAIN_SHARE))
         if allowance.reserving(time.monotonic() - started).expired:
             say(f"Fitted a head to {model.name}, frozen. There was no time to fine-tune it as well.")
             return History((Check(0, *probed),), 0)

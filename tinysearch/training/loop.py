@@ -14,7 +14,7 @@ from torch import Tensor
 from tinysearch.architectures import WORDS, Architecture
 from tinysearch.config.clock import CHECKPOINT_SECONDS, Allowance
 from tinysearch.config.ranks import world_size
-from tinysearch.config.sizes import CHECK_TOKENS as CHECK_TOKENS
+from tinysearch.config.sizes import CHECK_TOKENS
 from tinysearch.model.encoder import Encoder
 from tinysearch.progress import Progress, say, warn
 from tinysearch.tokenization import Batch, Tokens

@@ -4,12 +4,10 @@ from collections.abc import Callable
 
 from torch import Tensor
 
-from tinysearch.config.clock import Allowance
+from tinysearch.config.clock import SIDE_SHARE, Allowance
 from tinysearch.training.history import Check
 
 _MOST_CHECKS = 8
-# Validation may take about this share of the time.
-_CHECKING_SHARE = 0.08
 
 
 class Watch:
@@ -22,7 +20,7 @@ class Watch:
     def plan(self, allowance: Allowance, seconds_each: float) -> None:
         # With no deadline the count must not depend on the clock, or the run would not repeat.
         left = allowance.seconds_left
-        affordable = _MOST_CHECKS if left is None else int(left * _CHECKING_SHARE / seconds_each)
+        affordable = _MOST_CHECKS if left is None else int(left * SIDE_SHARE / seconds_each)
         self.count = max(1, min(affordable, _MOST_CHECKS, (allowance.steps or 10**6) // 25))
 
     def check_if_due(self, step: int, used: float) -> None:

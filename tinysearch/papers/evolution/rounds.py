@@ -12,6 +12,7 @@ from pydantic import TypeAdapter
 
 from tinysearch.architectures import Architecture
 from tinysearch.config.clock import Allowance
+from tinysearch.config.sizes import TRIAL_ROWS, TRIAL_TOKENS
 from tinysearch.model.branches import Branches
 from tinysearch.model.encoder import Encoder
 from tinysearch.papers.evolution.fitting import MixerFitter
@@ -20,7 +21,6 @@ from tinysearch.papers.evolution.pacing import Pacer
 from tinysearch.papers.evolution.screening import Screen
 from tinysearch.progress import Progress, say
 from tinysearch.results import Arch
-from tinysearch.study.scoring import TRIAL_ROWS, TRIAL_TOKENS
 from tinysearch.training.history import Assessment
 from tinysearch.training.loop import Trainer
 from tinysearch.workdir import Unfinished
