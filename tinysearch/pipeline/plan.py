@@ -122,9 +122,14 @@ class Plan:
         if MOST_OF_IT <= kept < 1 and self.cuts and self.seconds().get("teacher", 0) < self.epoch_seconds:
             say("Most of the model fits the budget, so it is cut first and then trained on the labels.")
             self.weights["training"] += self.weights["teacher"] + self.weights["answers"] - PROBE_WEIGHT
-            self.skip("answers", "sharing")
-            self.tunes, self.weights["teacher"] = False, PROBE_WEIGHT
-            self.needs["states"] += self.needs["answers"] / GRAPH_SPEED
+            self.weights["teacher"] = PROBE_WEIGHT
+            self.learn_from_labels()
+
+    def learn_from_labels(self) -> None:
+        """Leave the teacher frozen under its head, and save the time of its answers."""
+        self.skip("answers", "sharing")
+        self.tunes = False
+        self.needs["states"] = self.needs.get("states", 0.0) + self.needs.get("answers", 0.0) / GRAPH_SPEED
 
     def seconds(self, slowness: float = 1.0) -> dict[str, float]:
         """Share the time that is left among the steps. Where it cannot meet their needs, all fall short alike."""

@@ -113,9 +113,12 @@ def _teach(job: TaskJob, outputs: TeacherOutputs, rows_taught: int, plan: Plan, 
     if job.problem.has_few_labels:
         return teach_from_few(model, outputs, allowance, unfinished)
     trainer = job.trainer(outputs, rows_taught)
-    if plan.tunes or not job.can_be_probed:
-        return fine_tune(model, trainer, allowance, unfinished)
-    return probe_only(model, trainer, allowance)
+    if job.can_be_probed and not plan.tunes:
+        return probe_only(model, trainer, allowance)
+    history = fine_tune(model, trainer, allowance, unfinished, probes=job.can_be_probed)
+    if job.can_train_once and "answers" in plan.weights and not history.steps:
+        plan.learn_from_labels()
+    return history
 
 
 def _outputs_key(workdir: Workdir, job: TaskJob, student_key: str) -> str:

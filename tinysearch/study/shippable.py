@@ -71,7 +71,7 @@ class Shippable:
     def with_ngrams(self, ngrams: Ngrams, max_length: int, most_deferred: float | None = None) -> "Shippable":
         """Add n-grams that read this many tokens, with the gains that suit the validation rows.
 
-        Where those have no labels, the gains are the ones that suit the teacher, to which the encoder is calibrated.
+        Where those have no labels, it imitates the blend of the teacher and the n-grams that cross-validates best.
         With `most_deferred` they answer alone where that loses nothing, or where they must to keep to that share.
         """
         assert isinstance(self.loaded, TaskSupernet) and self.outputs is not None
@@ -88,6 +88,10 @@ class Shippable:
         else:
             labelled, teachers, folded = beside_teacher(self.loaded, ngrams, max_length)
             gains = blend(labelled, teachers if self.has_encoder else 0 * teachers, folded)
+            if self.has_encoder:
+                # An encoder that falls short of its teacher must not be given the teacher's say.
+                blank = labelled.task.targets(self.loaded.rows.valid.texts, [None] * len(rows))
+                gains = blend(replace(rows, targets=blank, taught=gains.of(rows.taught, linear)), self.outputs, linear)
         if self.has_encoder:
             reads_on = max_length > self.max_length
             shape = replace(self.architecture, length=self.max_length) if reads_on else self.architecture

@@ -98,6 +98,13 @@ class TaskJob(Job):
         return self.needs_tuning and is_pooled and not (self.student.from_random or self.config.steps)
 
     @property
+    def can_train_once(self) -> bool:
+        """Whether a cut could start from a solved head, and would lose no text by learning from the labels alone."""
+        return self.can_be_probed and not (
+            self.other_teacher or self.problem.has_few_labels or self.config.data.unlabeled
+        )
+
+    @property
     def suits_ngrams(self) -> bool:
         task, is_refitted = task_for(self.problem.task_spec), self.sorts and self.student.can_be_refitted
         return task.suits_linear_models and bool(self.rows.train.labels) and is_refitted and not task.spec.windows

@@ -26,9 +26,10 @@ def probe_only(model: Untaught, trainer: TaskTrainer, allowance: Allowance) -> H
     return History((Check(0, *probed),), 0)
 
 
-def fine_tune(model: Untaught, trainer: TaskTrainer, allowance: Allowance, unfinished: Unfinished) -> History:
-    """Fine-tune the model in place, and return its history."""
-    has_fixed_steps = allowance.steps is not None
+def fine_tune(
+    model: Untaught, trainer: TaskTrainer, allowance: Allowance, unfinished: Unfinished, *, probes: bool
+) -> History:
+    """Fine-tune the model in place, from a solved head if it `probes`, and return its history."""
     head, stated_rate = model.encoder.spec.head, model.config.learning_rate
     is_tagging = isinstance(trainer.training.task, Tagging) and allowance.deadline is not None
     if is_tagging and not model.config.token_budget:
@@ -39,8 +40,6 @@ def fine_tune(model: Untaught, trainer: TaskTrainer, allowance: Allowance, unfin
     )
     new_head = head.output != "embedding" and not model.from_random
     checkpoint = unfinished.checkpoint("tuning")
-    # A frozen model's state says little of how two texts relate.
-    probes = new_head and head.pooling != "none" and len(model.rows.train.texts[0]) == 1 and not has_fixed_steps
     rate = stated_rate or usual_rate(model.encoder.architecture.hidden)
     rate *= _PROBED_RATE_FACTOR if probes else _TAGGING_RATE_FACTOR if is_tagging else _RATE_FACTOR
     if probes and not checkpoint.exists():

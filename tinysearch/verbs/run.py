@@ -80,17 +80,12 @@ def _teach(workdir: Workdir, settings: Settings, plan: Plan, pacing: ExitStack) 
         must_cut = is_finished or job.other_teacher or not (job.needs_tuning and _may_ship_ngrams(job, settings))
         must_cut = bool(must_cut or settings.select(SearchConfig).asks_for_a_study)
         plan.follow_fit(kept, learns_from_answers=bool(job.other_teacher), must_cut=must_cut)
-        if not must_cut and budgets == 1 and _may_train_once(job, settings):
+        if not must_cut and budgets == 1 and job.can_train_once:
             plan.train_once_if_it_pays(kept)
     plan.announce()
     supernet, _ = train_or_reuse(workdir, job, prepare_student, plan, any_length=any_length)
     make_current(supernet, job, settings, plan)
     return supernet, settings
-
-
-def _may_train_once(job: TaskJob, settings: Settings) -> bool:
-    """Say whether a cut could start from a solved head, and would lose no text by learning from labels alone."""
-    return job.can_be_probed and not (job.problem.has_few_labels or settings.unlabeled)
 
 
 def _may_ship_ngrams(job: Job, settings: Settings) -> bool:
