@@ -5,6 +5,7 @@ import threading
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
@@ -15,7 +16,11 @@ from support import call, make_rows, write_csv
 from tinysearch.config.clock import Allowance
 from tinysearch.pipeline.plan import STEPS, Plan
 from tinysearch.progress import breaking_silence
+from tinysearch.supernet.loaded import TaskSupernet
+from tinysearch.supernet.records import Supernet
 from tinysearch.training import pace
+from tinysearch.training.loop import TrainerConfig
+from tinysearch.workdir import Workdir
 
 QUICK = {"latency": "50ms", "trials": 2, "probes": 12, "seq_len": 16, "precision": "fp32", "augment": False}
 
@@ -66,10 +71,18 @@ def test_a_model_that_is_cut_first_learns_from_the_labels_alone(plain_bert, monk
     data = write_csv(Path("many.csv"), make_rows(1500, 0))
     options = {"model": plain_bert, "data": data, "pooling": "mean", "time": "80s", "probes": 12, "max_size": "50kB"}
     result = tinysearch.run(**options)
-    assert "cut first" in caplog.text and "Fine-tuned" not in caplog.text and "Teacher on train" not in caplog.text
+    assert "cut first" in caplog.text and "Fine-tuned" not in caplog.text and "has labelled" not in caplog.text
     trained = next(each for each in result.considered if each.name == "trained further" and not each.ngrams)
     assert trained.score > 0.95
+    loaded = TaskSupernet(Supernet.required(Workdir(Path("tinysearch-run"))), TrainerConfig(), None)
+    assert np.isnan(loaded.trainer.training.taught).all()
     assert tinysearch.run(**options).score == result.score
+
+    roomy = tinysearch.run(**options | {"max_size": "10MB", "out": "whole"})
+    assert any(each.name == "trained further" for each in roomy.considered), "the frozen model must not ship untrained"
+    assert len(tinysearch.search(max_size="50kB", students=str(plain_bert), trials=2).race) > 1
+    assert not tinysearch.train(**{name: options[name] for name in ("model", "data", "pooling", "time")}).reused
+    assert "Fine-tuned" in caplog.text
 
 
 def test_threads_are_given_up_only_while_that_is_faster(monkeypatch):

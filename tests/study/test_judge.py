@@ -12,6 +12,7 @@ import pytest
 import tinysearch
 from support import FILLER, call, late_rows, make_rows, write_csv
 from tinysearch.architectures import Head
+from tinysearch.config.clock import Allowance
 from tinysearch.errors import BudgetError, InputError
 from tinysearch.model.tokenizer import backend_of, load_tokenizer
 from tinysearch.profiling import workload as timing
@@ -20,9 +21,15 @@ from tinysearch.profiling.workload import Workload
 from tinysearch.study.calibration import blend
 from tinysearch.study.judge import Marks, first_unbeaten
 from tinysearch.study.limits import Limits, TooSlowError
+from tinysearch.study.ngrams import stored_ngrams
+from tinysearch.study.shippable import Shippable
+from tinysearch.supernet.loaded import TaskSupernet
+from tinysearch.supernet.records import Supernet
 from tinysearch.tasks import TaskSpec, task_for
 from tinysearch.tokenization import Encoded, Tokens, cutting_at
+from tinysearch.training.loop import TrainerConfig
 from tinysearch.training.objectives import LabelledRows
+from tinysearch.workdir import Workdir
 
 TASK = task_for(TaskSpec("classification", "accuracy", ("a", "b")))
 QUICK = {"latency": "50ms", "probes": 12, "augment": False, "time": "60s"}
@@ -189,3 +196,22 @@ def test_a_lucky_timing_of_the_requests_does_not_pass_a_slow_model(workdir, monk
     monkeypatch.setattr(Workload, "time", lambda self, answer, *how: real(self, answer, *how) if how else next(times))
     with pytest.raises(BudgetError, match=r"measures 53\.3 ms"):
         tinysearch.export(workdir=workdir)
+
+
+@pytest.mark.usefixtures("steady_clock")
+def test_with_few_labels_an_encoder_that_has_learnt_nothing_gets_no_say(plain_bert):
+    tinysearch.train(model=plain_bert, data=write_csv(Path("few.csv"), make_rows(200, 0)), pooling="mean", time="60s")
+    loaded = TaskSupernet(Supernet.required(Workdir(Path("tinysearch-run"))), TrainerConfig(), None)
+    ngrams, teachers = stored_ngrams(loaded, None, Allowance()), loaded.validation.taught
+
+    def gain_on(outputs):
+        marks = Marks.of(loaded.validation, outputs)
+        return (
+            1
+            / Shippable("cut", loaded, loaded.pretrained, "fp32", 64, marks, outputs)
+            .with_ngrams(ngrams, 64)
+            .temperature
+        )
+
+    assert not loaded.rows.valid.labels
+    assert gain_on(np.random.default_rng(0).permutation(teachers)) < gain_on(teachers) / 2

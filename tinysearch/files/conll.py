@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from tinysearch.errors import InputError, counted
-from tinysearch.files.records import Reading, Record, Request, skipped_note
+from tinysearch.files.records import Reading, Record, Request, Tally
 from tinysearch.files.text_files import TextFile
 from tinysearch.table import is_number, name_key
 
@@ -72,7 +72,7 @@ def read_conll(file: TextFile, request: Request) -> Reading | None:
         return not is_numbered and len(fields) == width and looks_tagged and "=" not in fields[1:-1]
 
     def records() -> Iterator[Record]:
-        skipped, awaits_header = list[int](), has_header
+        skipped, awaits_header = Tally(), has_header
         numbered = enumerate(file.lines(), start=1)
         for is_filled, group in groupby(numbered, key=lambda pair: bool(pair[1].strip())):
             sentence: list[tuple[int, str, str]] = []
@@ -81,7 +81,7 @@ def read_conll(file: TextFile, request: Request) -> Reading | None:
                 fields = fields if len(fields) == width or "\t" in line else _fields(line, False)
                 is_comment = line.startswith("#") and (not sentence or line.startswith("# "))
                 if line.startswith(_DOCUMENT_START) or (is_comment and not is_word(_fields(line, has_tabs))):
-                    skipped.append(number)
+                    skipped.add(number)
                 elif awaits_header:
                     awaits_header = False
                 elif len(fields) != width or not fields[tag_at]:
@@ -93,11 +93,11 @@ def read_conll(file: TextFile, request: Request) -> Reading | None:
                 elif fields[is_numbered] and (not is_universal or fields[0].isdecimal()):
                     sentence.append((number, fields[is_numbered], fields[tag_at]))
                 else:
-                    skipped.append(number)
+                    skipped.add(number)
             if sentence:
                 starts, *columns = zip(*sentence, strict=True)
                 yield starts[0], request.cells(columns, file.path, starts[0])
-        notes.extend(skipped_note(file.path, skipped, "comment or other wordless line"))
+        notes.extend(skipped.skipped(file.path, "comment or other wordless line"))
 
     return Reading(("tokens", "tags"), records(), notes)
 

@@ -29,7 +29,7 @@ class TextFile:
         # A pipe can be read only once.
         self._piped = None if path.is_file() else path.read_bytes()
         self.size = path.stat().st_size if self._piped is None else len(self._piped)
-        telling = self._survey()
+        telling = self._survey(_TELLING_BYTES if encoding is None else 0)
         self.encoding = encoding or _guess_encoding(telling)
         is_sure = encoding or self.encoding.lower().startswith(("utf", "ascii"))
         note = f"{path} is not UTF-8, so it was read as {self.encoding}. If letters look wrong, give --encoding."
@@ -67,15 +67,17 @@ class TextFile:
             raise self._not_text(line + text.partition("\0")[0].count("\n"), "a NUL byte")
         return text.removeprefix("\ufeff")
 
-    def _survey(self) -> bytes:
+    def _survey(self, most_bytes: int) -> bytes:
         """Refuse a file that unpacks too far, and return its first blocks that are not ASCII, however deep they lie."""
         telling, unpacked = b"", 0
         with self._bytes() as stream:
             while block := stream.read(_BLOCK_BYTES):
                 unpacked += len(block) + ROW_BYTES * max(block.count(b"\n"), block.count(b"\r"))
                 require_modest_unpacking(unpacked, self.size, self.path)
-                if len(telling) < _TELLING_BYTES and (not block.isascii() or b"\0" in block):
+                if len(telling) < most_bytes and (not block.isascii() or b"\0" in block):
                     telling += block
+                if len(telling) >= most_bytes and not isinstance(stream, gzip.GzipFile):
+                    break
         return telling
 
     @contextmanager

@@ -29,19 +29,21 @@ Prepare: TypeAlias = Callable[[Supernet, Job, Plan], Prepared]
 
 _SAVING_SECONDS = 5.0
 _UNLIMITED = "usual"
+# This ends the key of a supernet whose teacher was left frozen by choice, which does not serve every command.
+_FROZEN = "-frozen"
 _WATCHED_SIZES = (0.05, 0.15, 0.4)
 _DISTILLING_RATE_FACTOR = 3.0
 
 
 def train_or_reuse(
-    workdir: Workdir, job: Job, prepare: Prepare, plan: Plan, *, any_length: bool
+    workdir: Workdir, job: Job, prepare: Prepare, plan: Plan, *, any_length: bool, may_be_frozen: bool = False
 ) -> tuple[Supernet, bool]:
     """The supernet, and whether it was there already. With `any_length`, it may have had another length."""
-    if supernet := finished_supernet(workdir, job, any_length=any_length):
+    if supernet := finished_supernet(workdir, job, any_length=any_length, may_be_frozen=may_be_frozen):
         trained = f"of {steps:,} steps" if (steps := supernet.record.history.steps) else "that needed no training"
         say(f"Reusing the supernet {trained}. To train another, run `tinysearch train` with a new --time.")
         return supernet, True
-    supernet = Supernet(workdir, _key(job))
+    supernet = Supernet(workdir, _key(job) + (_FROZEN if plan.cuts and not plan.tunes else ""))
     _train(supernet, job, prepare, plan, shares=True)
     return supernet, False
 
@@ -59,14 +61,17 @@ def untrained_supernet(
     return supernet
 
 
-def finished_supernet(workdir: Workdir, job: Job, *, any_length: bool) -> Supernet | None:
-    """A supernet that `train` would reuse."""
+def finished_supernet(workdir: Workdir, job: Job, *, any_length: bool, may_be_frozen: bool = False) -> Supernet | None:
+    """Give a supernet that need not be made again. One with a frozen teacher serves only the same --time."""
     exact = _key(job)
     others = [workdir.current_supernet or "", *workdir.supernets_newest_first()] if any_length else []
     prefix = _inputs(job) if job.config.trainer.learning_rate else job.key
     for key in [*others, exact]:
         supernet = Supernet(workdir, key)
-        if key.startswith(prefix) and supernet.folder.exists():
+        if key.endswith(_FROZEN):
+            if may_be_frozen and key == exact + _FROZEN and supernet.folder.exists():
+                return supernet
+        elif key.startswith(prefix) and supernet.folder.exists():
             record = supernet.record
             is_brief = supernet.is_stand_in or record.seconds < BRIEF_SHARE * (job.config.time or 0)
             is_brief |= record.races and not record.seconds

@@ -229,7 +229,8 @@ class TaskSupernet(LoadedSupernet):
     @cached_property
     def trainer(self) -> TaskTrainer:
         answers, rows_taught = self.answered("valid"), self.supernet.record.rows_taught
-        if not (rows_taught or self.supernet.student.is_only_probed):
+        needs_answers = self.rows.requested or not self.supernet.lead.student.is_only_probed
+        if needs_answers and not rows_taught:
             # `train` expected the whole model to ship, and so left the answers until a subnet would need them.
             answers.extend("train", self.teacher(), self.calibrating, MOST_READ_ROWS, self.config.checkpoint_every)
             rows_taught = len(answers.outputs["train"])

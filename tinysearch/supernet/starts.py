@@ -8,7 +8,8 @@ import numpy as np
 import torch
 
 from tinysearch.architectures import Head
-from tinysearch.config.sizes import FEWEST_TOKENS, VALIDATION_TOKENS
+from tinysearch.config.clock import Allowance
+from tinysearch.config.sizes import FEWEST_TOKENS, VALIDATION_ROWS, VALIDATION_TOKENS
 from tinysearch.dataset.splits import needs_test
 from tinysearch.errors import InputError
 from tinysearch.model import hub
@@ -78,6 +79,9 @@ def _prepare(lead: TaskSupernet, start: Start, folder: Path) -> None:
     tokenizer, answers = cutting_at(backend_of(own_tokenizer), first.max_length), lead.answered("valid")
     encoder, _ = add_unknown_characters(pretrained.encoder, tokenizer, lead.rows.given_texts)
     head = replace(task.new_head("mean"), outputs=first.spec.head.outputs, unit_length=first.spec.head.unit_length)
+    if not len(answers.outputs["train"]):
+        # The plan saw no use for the teacher's answers, but this head is solved from them.
+        answers.extend("train", lead.teacher(), Allowance(), VALIDATION_ROWS)
     taught = answers.outputs["train"][: VALIDATION_TOKENS // 4]
     encoded = encode(tokenizer, task, answers.texts("train")[: len(taught)])
     encoder = _under_solved_head(encoder.to(lead.accelerator.device), head, encoded, taught, lead.accelerator)

@@ -55,8 +55,9 @@ def run(workdir: Workdir, settings: Settings, allowance: Allowance) -> ExportRes
         if isinstance(loaded, TaskSupernet):
             # Its time is hard to foresee, so it is spent where the training can make up for it.
             baseline_outputs(loaded, has_time=plan.cuts or not patience(allowance).expired)
-        # A whole model that was trained as the teacher, or came as one, has nothing to learn from itself.
-        whole = None if settings.arch or settings.steps else supernet.student.shape.architecture
+        # A whole model that was fine-tuned as the teacher, or came as one, has nothing to learn from itself.
+        can_learn = supernet.student.is_only_probed and not training.reserving(plan.needs.get("training", 0)).expired
+        whole = None if settings.arch or settings.steps or can_learn else supernet.student.shape.architecture
         if trained := train_winners(loaded, settings, training, reuse=True, spared=whole):
             plan.note_score(trained[0].score)
 
@@ -68,8 +69,8 @@ def run(workdir: Workdir, settings: Settings, allowance: Allowance) -> ExportRes
 
 def _teach(workdir: Workdir, settings: Settings, plan: Plan, pacing: ExitStack) -> tuple[Supernet, Settings]:
     """Read the job, plan it and make its supernet. The job ends here, since it holds a second copy of the weights."""
-    job, any_length = prepare_job(workdir, settings), settings.steps is None
-    if is_finished := bool(finished_supernet(workdir, job, any_length=any_length)):
+    job, reuse = prepare_job(workdir, settings), _reuse(settings)
+    if is_finished := bool(finished_supernet(workdir, job, **reuse)):
         plan.skip(*TRAIN_STEPS)
     budgets = len(settings.select(BudgetConfig).names)
     settings = with_vocabulary_to_fit(settings, job.student)
@@ -83,9 +84,14 @@ def _teach(workdir: Workdir, settings: Settings, plan: Plan, pacing: ExitStack) 
         if not must_cut and budgets == 1 and job.can_train_once:
             plan.train_once_if_it_pays(kept)
     plan.announce()
-    supernet, _ = train_or_reuse(workdir, job, prepare_student, plan, any_length=any_length)
+    supernet, _ = train_or_reuse(workdir, job, prepare_student, plan, **reuse)
     make_current(supernet, job, settings, plan)
     return supernet, settings
+
+
+def _reuse(settings: Settings) -> dict[str, bool]:
+    """Say which stored supernets serve. A drop that was measured from a frozen teacher would mean little."""
+    return {"any_length": settings.steps is None, "may_be_frozen": settings.max_drop is None}
 
 
 def _may_ship_ngrams(job: Job, settings: Settings) -> bool:
@@ -145,7 +151,7 @@ def _check_before_training(workdir: Workdir, job: Job, settings: Settings, allow
 
 def _check_out(workdir: Workdir, job: Job, settings: Settings, fleet: Fleet) -> None:
     """An export already in --out may stay only if this run will reuse all that led to it."""
-    supernet = finished_supernet(workdir, job, any_length=settings.steps is None)
+    supernet = finished_supernet(workdir, job, **_reuse(settings))
     names = [""] if settings.arch else settings.select(BudgetConfig).names
     for name, folder in zip(names, export_folders(settings.select(ExportConfig), names), strict=True):
         existing = existing_manifest(folder, overwrite=settings.overwrite)
