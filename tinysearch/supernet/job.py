@@ -100,9 +100,7 @@ class TaskJob(Job):
     @property
     def can_train_once(self) -> bool:
         """Whether a cut could start from a solved head, and would lose no text by learning from the labels alone."""
-        return self.can_be_probed and not (
-            self.other_teacher or self.problem.has_few_labels or self.config.data.unlabeled
-        )
+        return self.can_be_probed and not (self.other_teacher or self.problem.has_few_labels or self.rows.requested)
 
     @property
     def suits_ngrams(self) -> bool:
