@@ -93,9 +93,14 @@ class LookupTable:
         return sorted(self.references_ms)[len(self.references_ms) * 9 // 10]
 
     @property
+    def fast_reference_ms(self) -> float:
+        """The reference graph's time when the machine is quiet: its 10th percentile."""
+        return sorted(self.references_ms)[len(self.references_ms) // 10]
+
+    @property
     def noise(self) -> float:
         """How much slower the machine's slow moments are than its fast ones: 90th over 10th percentile, less one."""
-        return self.slow_reference_ms / sorted(self.references_ms)[len(self.references_ms) // 10] - 1
+        return self.slow_reference_ms / self.fast_reference_ms - 1
 
     def timings(self, precision: str) -> list[tuple[Terms, float]]:
         """Each probe's time as it would be at the machine's usual speed."""

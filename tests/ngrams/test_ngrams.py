@@ -20,6 +20,7 @@ from tinysearch.graph.dialect import SAFE_DIALECT
 from tinysearch.graph.ngrams import SCOPE, Ngrams, write_ngrams
 from tinysearch.graph.writer import GraphWriter
 from tinysearch.ngrams.fitting import fit_ngrams
+from tinysearch.ngrams.folds import FoldedNgrams
 from tinysearch.runtime.batches import Tokens
 from tinysearch.runtime.session import Runner
 from tinysearch.tasks import NO_TARGET, TaskSpec, task_for
@@ -260,3 +261,22 @@ def test_the_penalty_rises_for_as_long_as_that_has_merit():
 def test_entries_are_stored_in_the_order_of_their_slots():
     slots = classifier(2).slots
     assert (np.diff(slots[slots > 0]) == 1).all()
+
+
+def test_cross_validation_answers_each_row_with_a_model_that_did_not_learn_from_it():
+    labels, folds = np.arange(300) % 3, np.arange(300) // 60
+    # The first fold's rows have cues of their own, so only a model that had seen them could tell them apart.
+    tokens = rows_with(labels + 3 * (folds == 0))
+    folds[-30:] = -1
+    words = np.zeros((CUES + 6, 2), np.float32)
+    outputs = FoldedNgrams.fit(tokens, labels, task_of("classification", 3), words, folds).outputs(tokens, 3)
+    is_right = outputs.argmax(1) == labels
+    assert is_right[folds > 0].all() and is_right[folds == 0].mean() < 0.6
+    assert not outputs[folds < 0].any()
+
+
+def test_every_row_is_learnt_from_however_late_it_is():
+    labels = np.repeat([0, 1, 2], 300)
+    rows = [np.tile(row, 100) for row in rows_with(labels).ids]
+    late = fit_ngrams(tokens_of(rows), labels, task_of("classification", 3), Allowance.starting_now(0))
+    assert accuracy(late, 3) == 1

@@ -104,7 +104,15 @@ def test_the_margin_is_the_larger_of_five_percent_and_the_drift_unless_headroom_
         profile.table = replace(profile.table, references_ms=(1.0,) * 8 + (slow_ms,) * 2)
         assert profile.margin() == pytest.approx(margin)
     profile.headroom = 0.0
-    assert profile.margin() == 1
+    assert profile.margin() == profile.margin_of_least == 1
+
+
+def test_a_request_gets_the_drift_twice_and_its_least_time_gets_it_from_the_fastest_moments():
+    profile = surveyed(8, 1)
+    profile.is_for_requests = True
+    profile.table = replace(profile.table, references_ms=(1.0,) * 3 + (1.2,) * 7)
+    assert (profile.margin(), profile.margin_of_least) == pytest.approx((1.05, 1.44))
+    assert profile.margin(reference_ms=0.5) == 1.5
 
 
 def tight_budget(workdir, profile):

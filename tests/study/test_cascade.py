@@ -23,6 +23,7 @@ from tinysearch.study.cascade import harmless
 from tinysearch.tasks import TaskSpec, task_for
 from tinysearch.tokenization import Encoded, Tokens
 from tinysearch.training.objectives import LabelledRows
+from tinysearch.workdir.tensor_files import load_arrays
 
 TASK = task_for(TaskSpec("classification", "accuracy", ("a", "b", "c")))
 QUICK = {"probes": 12, "augment": False}
@@ -135,6 +136,8 @@ def test_ngrams_ship_alone_with_no_time_or_no_room_for_an_encoder(
     result = tinysearch.run(latency="500ms", **options)
     assert f"no {lacking} for an encoder" in caplog.text
     assert (result.arch.layers, result.ngrams, result.score) == ((), True, 1)
+    stored = load_arrays(next(Path("tinysearch-run").rglob("answers/*.safetensors")), "")[0]
+    assert bool(len(stored["valid"])) == (lacking == "room"), "answers from the rows' openings are not kept"
     assert tinysearch.run(latency="500ms", **options).score == 1
     assert tinysearch.status().stages["export"] and tinysearch.report().path.exists()
     with pytest.raises(InputError, match="n-grams alone"):

@@ -13,3 +13,5 @@ VALIDATION_TOKENS, VALIDATION_ROWS = 30_000, 500
 
 # A teacher that was not given time of its own for unlabelled text reads at most this many rows of it.
 MOST_READ_ROWS = 15_000
+# Tokenising this much text takes under a second, so it is done between two looks at the clock.
+CHUNK_CHARACTERS = 1_000_000

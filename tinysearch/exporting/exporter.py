@@ -13,15 +13,14 @@ from tinysearch.exporting.requests import lone_runner, time_export
 from tinysearch.exporting.scored_rows import ScoredRows
 from tinysearch.exporting.scoring import plan_scoring
 from tinysearch.exporting.thresholds import ThresholdConfig
-from tinysearch.pipeline.judging import Judging, Wishes
+from tinysearch.pipeline.judging import Verdict, Wishes
 from tinysearch.profiling.benchmark import percentiles
 from tinysearch.profiling.latencies import confirming_commands
 from tinysearch.profiling.shares import time_shares
-from tinysearch.profiling.targets import Target
+from tinysearch.profiling.targets import Fleet, Target
 from tinysearch.progress import say, warn
 from tinysearch.results import ExportResult, RequestLatency
 from tinysearch.runtime.session import Runner
-from tinysearch.study.limits import Limits
 from tinysearch.study.winners import Choice
 from tinysearch.supernet.loaded import LoadedSupernet, TaskSupernet
 from tinysearch.supernet.word_storage import stored_in
@@ -78,26 +77,30 @@ def export_folders(config: ExportConfig, budget_names: list[str]) -> list[Path]:
     return folders
 
 
-def export_choice(
-    loaded: LoadedSupernet,
+def wishes_for(loaded: LoadedSupernet, choice: Choice, folder: Path, config: ExportConfig) -> Wishes:
+    """Gather what the options, and any export that is in the folder already, settle about the model that ships."""
+    existing = existing_manifest(folder, overwrite=config.overwrite)
+    word_bits = config.word_bits or (existing.word_bits if existing else None)
+    words = stored_in(loaded, word_bits) if word_bits or existing else None
+    earlier = None if config.overwrite else ExportRecord.last_of(loaded.supernet.lead, choice.search)
+    fallback = earlier.fallback if earlier else None
+    return Wishes(words, config.max_drop is not None, "hf" not in config.format, config.thresholds.is_given, fallback)
+
+
+def export_verdict(
+    verdict: Verdict,
     choice: Choice,
     folder: Path,
-    limits: Limits,
+    fleet: Fleet,
     teacher: TeacherFigures,
     config: ExportConfig,
     card: Callable[[Manifest, Collection[str]], str],
 ) -> ExportResult:
-    """Have the judge choose what ships for this budget, then verify, score and write that."""
-    student, lead, fleet = loaded.supernet.student, loaded.supernet.lead, limits.fleet
-    existing = existing_manifest(folder, overwrite=config.overwrite)
+    """Verify, score and write the model that the judge has chosen."""
+    loaded, existing = verdict.winner.loaded, existing_manifest(folder, overwrite=config.overwrite)
+    student, lead = loaded.supernet.student, loaded.supernet.lead
     if existing and PAGE in existing.files:
         config = replace(config, format=(*config.format, "web"))
-    word_bits = config.word_bits or (existing.word_bits if existing else None)
-    words = stored_in(loaded, word_bits) if word_bits or existing else None
-    earlier = None if config.overwrite else ExportRecord.last_of(lead, choice.search)
-    fallback = earlier.fallback if earlier else None
-    wishes = Wishes(words, config.max_drop is not None, "hf" not in config.format, config.thresholds.is_given, fallback)
-    verdict = Judging(loaded, choice.architecture, limits, wishes).decide()
     winner, (graph, dialect, devices, timing) = verdict.winner, verdict.measured
     precision, first = winner.precision, devices[0]
     say(f"Exporting {next(each for each in verdict.considered if each.is_winner)}, in {precision}.")
@@ -179,7 +182,7 @@ def export_choice(
         path=folder, teacher_ms=teacher.graph_ms, teacher_size_bytes=lead.student.teacher_bytes, **shared
     )
     shares = time_shares(fleet.first.profile, winner.spec, winner.architecture, precision)
-    ExportRecord(result, choice.search, loaded.vocab_size, scores.evidence, shares, bool(fallback)).save(lead)
+    ExportRecord(result, choice.search, loaded.vocab_size, scores.evidence, shares, verdict.is_repeated).save(lead)
     return result
 
 

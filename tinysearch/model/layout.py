@@ -14,8 +14,7 @@ _POSITIONS = "embeddings/positions"
 
 def from_state(family: Family, spec: ModelSpec, shape: Architecture, state: Mapping[str, Tensor]) -> Encoder:
     """Biases that the checkpoint does without start at zero."""
-    shapes = weight_shapes(spec, shape)
-    weights = {name: torch.zeros(size) for name, size in shapes.items()}
+    shapes, weights = weight_shapes(spec, shape), dict[str, Tensor]()
     for ours, theirs in _links(family, spec, shape):
         if ours[0] not in shapes or (theirs[0].endswith(".bias") and theirs[0] not in state):
             continue
@@ -30,7 +29,9 @@ def from_state(family: Family, spec: ModelSpec, shape: Architecture, state: Mapp
             if part.shape[-1] != size[-1]:
                 raise RuntimeError(f"{theirs[0]} has the shape {tuple(state[theirs[0]].shape)}")
             weights[name] = part.reshape(size).detach().float().contiguous()
-    return Encoder(spec, shape, weights)
+    return Encoder(
+        spec, shape, {name: weights[name] if name in weights else torch.zeros(size) for name, size in shapes.items()}
+    )
 
 
 def to_state(family: Family, encoder: Encoder, skipped_positions: int) -> dict[str, Tensor]:

@@ -39,9 +39,7 @@ def fit_ngrams(
     """
     is_labelled = targets >= 0 if task.one_class_per_row else ~np.isnan(targets).any(tuple(range(1, targets.ndim)))
     rows = np.flatnonzero(is_labelled)
-    # Reading a million tokens takes well under a second. The first few are read however late it is.
-    seconds = np.inf if allowance.seconds_left is None else allowance.seconds_left
-    rows = rows[tokens.take(rows).leading(int(min(_MOST_TOKENS, (seconds + 0.5) * 500_000)))]
+    rows = rows[tokens.take(rows).leading(_MOST_TOKENS)]
     tokens, wanted = tokens.take(rows), _wanted(task, targets[rows])
     outputs = wanted.shape[1]
 

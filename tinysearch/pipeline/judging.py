@@ -43,9 +43,12 @@ class Wishes:
 
 @dataclass(frozen=True)
 class Verdict:
+    """The model that ships. It `is_repeated` if it is an earlier export's fallback, and so had no rivals."""
+
     winner: Shippable
     measured: Measured
     considered: tuple[Considered, ...]
+    is_repeated: bool
 
 
 @dataclass
@@ -89,7 +92,7 @@ class Judging:
                 first = measured.devices[0]
                 if first.measured_ms:
                     self._times[best] = first.request_ms or first.measured_ms
-                return Verdict(winner, measured, tuple(self._considered(best)))
+                return Verdict(winner, measured, tuple(self._considered(best)), bool(self.wishes.fallback))
 
     def _offer_all(self) -> None:
         loaded, search = self.loaded, self.limits.search

@@ -8,7 +8,7 @@ from functools import partial
 
 import torch
 
-from tinysearch.config.sizes import BATCH_TOKENS, CHECK_ROWS
+from tinysearch.config.sizes import BATCH_TOKENS, CHECK_ROWS, TRIAL_ROWS
 from tinysearch.pipeline.plan import (
     FEWEST_SHARED_STEPS,
     FEWEST_SPARE,
@@ -94,11 +94,11 @@ def _measure_needs(job: TaskJob, budgets: int) -> tuple[dict[str, float], float,
 
     needs = {name: step.seconds + step.tokens / rate + step.copies * copying for name, step in STEPS.items()}
     if job.suits_ngrams:
-        # N-grams gain the most for their time, but only from all the rows. Fitting adds half to the tokenising.
-        sample = job.rows.train.texts[:CHECK_ROWS]
+        # N-grams gain the most for their time, but only from all the rows. Fitting takes as long as tokenising.
+        sample = job.rows.train.texts[:TRIAL_ROWS]
         with reading(job.tokenizer, MOST_TOKENS):
             seconds = _seconds(partial(tokenize, job.tokenizer, sample)) * len(job.rows.train) / len(sample)
-        needs["n-grams"] += min(1.5 * seconds, 4 * LEAST_SHARE * (job.config.time or 0))
+        needs["n-grams"] += min(2 * seconds, 4 * LEAST_SHARE * (job.config.time or 0))
     needs["answers"] += slower * row_seconds * len(valid)
     needs["scoring"] = row_seconds * len(_scored_texts(job.rows)) / GRAPH_SPEED
     needs = {

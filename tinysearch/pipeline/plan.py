@@ -56,6 +56,8 @@ FEWEST_SHARED_STEPS = 5000
 VALIDATIONS = 3
 # The whole model's graph reads about this many times as fast as it does in training.
 GRAPH_SPEED = 2
+# Where n-grams ship alone, the teacher is only a first look, and reads this many tokens of each row.
+OPENING_TOKENS = 32
 # With less than this share of the time to spare, little is learnt.
 FEWEST_SPARE = 0.3
 

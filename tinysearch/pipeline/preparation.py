@@ -7,15 +7,17 @@ from functools import partial
 import numpy as np
 
 from tinysearch.config.clock import Allowance
-from tinysearch.config.sizes import CHECK_ROWS, CHECK_TOKENS, FEWEST_TOKENS
+from tinysearch.config.sizes import CHECK_ROWS, CHECK_TOKENS, CHUNK_CHARACTERS, FEWEST_TOKENS
 from tinysearch.model.encoder import Encoder
 from tinysearch.model.forward import Inputs
-from tinysearch.pipeline.plan import SORTING_SHARE, Plan
+from tinysearch.pipeline.plan import OPENING_TOKENS, SORTING_SHARE, Plan
 from tinysearch.problem.networks import OwnNetwork
 from tinysearch.problem.records import ROWS
 from tinysearch.problem.teacher_outputs import TeacherOutputs
 from tinysearch.problem.teachers import Teacher
+from tinysearch.profiling.workload import reading
 from tinysearch.progress import Progress, say
+from tinysearch.runtime.batches import leading
 from tinysearch.supernet.calibration import task_rows
 from tinysearch.supernet.checkpoints import save_student
 from tinysearch.supernet.job import Job, TaskJob
@@ -66,8 +68,11 @@ def prepare_task(supernet: Supernet, job: TaskJob, plan: Plan) -> Prepared:
         return taught
 
     rows_taught = taught_by(job.other_teacher) if job.other_teacher else 0
+    length = job.student.max_length
+    length = min(length, OPENING_TOKENS) if job.can_be_probed and not plan.cuts else length
     if not folder.exists():
-        tuning = _teach(job, outputs, rows_taught, plan, unfinished) if job.needs_tuning else None
+        with reading(job.tokenizer, length):
+            tuning = _teach(job, outputs, rows_taught, plan, unfinished) if job.needs_tuning else None
         batches = _sorting_batches(job, plan.allowance.share(SORTING_SHARE))
         encoder = order_by_importance(job.encoder, batches, bf16=job.accelerator.bf16) if job.sorts else job.encoder
         save_student(folder, replace(job.student, tuning=tuning), encoder, job.tokenizer)
@@ -78,7 +83,8 @@ def prepare_task(supernet: Supernet, job: TaskJob, plan: Plan) -> Prepared:
     # These compute the same, and the job's own would otherwise stay in memory beside them.
     job.encoder.weights.update(encoder.weights)
     if job.can_be_probed and not (plan.tunes or outputs.is_complete("valid")):
-        valid = encode(job.tokenizer, outputs.task("valid"), job.rows.valid.texts)
+        with reading(job.tokenizer, length):
+            valid = encode(job.tokenizer, outputs.task("valid"), job.rows.valid.texts)
         outputs.store("valid", frozen_outputs(encoder, job.accelerator, valid))
     elif not (job.other_teacher or "answers" in plan.weights):
         outputs.extend(
@@ -156,7 +162,8 @@ def _answer(job: TaskJob, teacher: Teacher, answers: TeacherOutputs, allowance: 
 
 def _sorting_batches(job: TaskJob, allowance: Allowance) -> Iterator[Inputs]:
     texts = job.rows.real_texts if job.problem.has_few_labels else job.rows.train.texts
-    tokens = tokenize(job.tokenizer, texts[:SAMPLE_ROWS])
+    sizes = np.array([sum(map(len, row)) for row in texts[:SAMPLE_ROWS]])
+    tokens = tokenize(job.tokenizer, texts[: len(leading(sizes, CHUNK_CHARACTERS // 4, CHECK_ROWS))])
     tokens = tokens.take(tokens.leading(CHECK_TOKENS, CHECK_ROWS))
     tokens = tokens.take(tokens.leading(2 * CHECK_TOKENS))
     batches = shuffled_batches(tokens, job.accelerator.token_budget, np.random.default_rng(job.config.trainer.seed))

@@ -8,6 +8,7 @@ from tokenizers import Tokenizer
 
 from tinysearch.architectures import Pooling
 from tinysearch.architectures.grid import PAPER_SPACES
+from tinysearch.config.sizes import CHUNK_CHARACTERS
 from tinysearch.dataset.class_names import read_classes
 from tinysearch.dataset.lots import KeptApart
 from tinysearch.dataset.reading import Dataset
@@ -49,9 +50,6 @@ from tinysearch.teacher.roles import Roles, affordable_length, assign_roles, cho
 from tinysearch.tokenization import cutting_at, encode, report_cut, within_positions
 from tinysearch.training.accelerator import Accelerator
 from tinysearch.workdir import Workdir, fingerprint
-
-# Up to this many characters are tokenised to learn the rows' lengths. That takes about a second.
-_COUNTED_CHARACTERS = 1_000_000
 
 
 def prepare_task_job(config: JobConfig, workdir: Workdir | None = None, earlier: Supernet | None = None) -> TaskJob:
@@ -271,9 +269,9 @@ def _with_lengths(student: Student, tokenizer: Tokenizer, rows: Rows, part: slic
     if student.problem.has_few_labels:
         texts = rows.real_texts + rows.test.texts
     sample, caveat = texts, ""
-    if characters_in(texts) > _COUNTED_CHARACTERS:
+    if characters_in(texts) > CHUNK_CHARACTERS:
         sample = cut_to(sample_of(texts), part)
-        sample = sample[: math.ceil(len(sample) * _COUNTED_CHARACTERS / characters_in(sample))]
+        sample = sample[: math.ceil(len(sample) * CHUNK_CHARACTERS / characters_in(sample))]
     if len(sample) < len(texts):
         caveat = f"That count is estimated from {counted(len(sample), 'row')}. "
     windows = encode(tokenizer, task, sample, counts_cut=True).windows

@@ -125,7 +125,10 @@ class Profiler:
                 shares = len(precisions) * max(min(probes, _PROBES_IN_TIME) - done, 2 * _MOST_SHARES) / _MOST_SHARES
                 most_ms = 1000 * (allowance.seconds_left or 0) / shares / (serving.fewest_runs + 2)
                 chosen = next_probe(spec, serving, taken[precision], most_ms)
-                timed.append((chosen, entry := self.entry(chosen, precision, most_ms)))
+                # A survey that has too little time for its fewest probes takes them more briefly.
+                seconds = (allowance.seconds_left or 0) / len(precisions) / max(FEWEST_PROBES - done, 1) / 2
+                seconds = min(max(seconds, _PROBE_SECONDS / 4), _PROBE_SECONDS)
+                timed.append((chosen, entry := self.entry(chosen, precision, most_ms, seconds)))
                 profile.store(replace(profile.table, pending=(*profile.table.pending, entry)))
                 progress.update((done + 1) / probes)
         profile.store(replace(profile.table.with_survey_ended(precisions), serving=serving))
@@ -239,10 +242,12 @@ class Profiler:
     def _reference(self) -> Graph:
         return self.probe(*_REFERENCE, "fp32")
 
-    def entry(self, probe: Probe, precision: Precision, most_ms: float = math.inf) -> Entry:
+    def entry(
+        self, probe: Probe, precision: Precision, most_ms: float = math.inf, seconds: float = _PROBE_SECONDS
+    ) -> Entry:
         """Time a probe at its own length, and again if it was disturbed."""
         graph = self.probe(probe.spec, probe.architecture, precision)
-        time_once = partial(self._recorded, graph, _PROBE_SECONDS, min_runs=2, seq_len=probe.seq_len)
+        time_once = partial(self._recorded, graph, seconds, min_runs=2, seq_len=probe.seq_len)
         timing = time_once()
         for _ in range(_MOST_RETRIES):
             if self._disturbance(timing) <= _CALM or self.ms(timing) > most_ms / 2:

@@ -5,14 +5,15 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property, partial
 from itertools import cycle, islice
 from typing import Any
 
 import numpy as np
 from tokenizers import Tokenizer
 
-from tinysearch.architectures import Head
+from tinysearch.architectures import Architecture, Head, ModelSpec, weight_shapes
+from tinysearch.graph.builder import build_graph
 from tinysearch.results import Percentile, Request
 from tinysearch.runtime.session import Runner
 from tinysearch.runtime.tokenizer import SplitterV0
@@ -61,9 +62,10 @@ class Workload:
     def request(self, max_length: int, budget_ms: float | None, beside: Runner | None = None) -> Request:
         """Time all of a request but the encoder, for a model that reads this many tokens and runs a graph `beside` it.
 
-        An encoder that fills the budget pushes all else out of the CPU's caches, so that is done between requests.
+        An encoder that fills the budget pushes all other code and data out of the CPU's caches, so one of about that
+        size runs between the requests.
         """
-        weights = np.ones(math.ceil(min(_BYTES_IN_A_MS * (budget_ms or math.inf), _MOST_BYTES)), np.uint8)
+        encoder = _stand_in(min(_BYTES_IN_A_MS * (budget_ms or math.inf), _MOST_BYTES))
         with reading(self.tokenizer, max_length):
             splitter = SplitterV0(self.tokenizer)
 
@@ -73,7 +75,7 @@ class Workload:
                     beside.run_all(encoded.windows, self.batch)
                 self.task.decode(texts, encoded.gather(self._blank_outputs(encoded.windows)))
 
-            return Request(self.percentile, max_length, self.shape[1], self.time(answer, np.min, weights.max))
+            return Request(self.percentile, max_length, self.shape[1], self.time(answer, np.min, encoder))
 
     def time(
         self,
@@ -126,6 +128,18 @@ class Workload:
         if self.head.pooling == "none":
             return ragged(np.zeros((len(ids), self.head.outputs), np.float32) for ids in windows.ids)
         return np.zeros((len(windows), self.head.outputs), np.float32)
+
+
+@cache
+def _stand_in(size_bytes: float) -> Callable[[], object]:
+    """Give what runs an int8 encoder of about this size, on so few tokens that it takes little time."""
+    # Two layers of the usual proportions have 24 weights for the square of their width.
+    width = 16 * math.ceil(math.sqrt(size_bytes / 24) / 16)
+    spec = ModelSpec(head=Head(pooling="mean")).with_vocabulary(2)
+    shape = Architecture.uniform(2, width, 4 * width, 1, width)
+    weights = {name: np.ones(each, np.float32) for name, each in weight_shapes(spec, shape).items()}
+    runner = Runner(build_graph(spec, shape, weights, "int8").model, cores=1)
+    return partial(runner.run_all, Tokens([np.ones(2, np.int32)], np.array([2])), 1)
 
 
 @contextmanager

@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache
 from itertools import pairwise, product
+from math import exp
 
 import numpy as np
 
-from .arrays import Floats, Indices, Outputs, Texts, softmax
+from .arrays import Floats, Indices, Outputs, Texts
 from .decoders import Decoder
 from .predictions import Span, Spans
 from .words import UNSPACED, covering, words_and_tokens
@@ -39,9 +40,11 @@ class EntityDecoder(Decoder):
             if is_piece and found and tags[first - 1] == tags[first] and _parts(tags[first])[0] != "B":
                 first = found.pop()[1]
             found.append((kind, first, last))
-        scores, spans = list(map(softmax(logits).item, enumerate(chosen))) if found else [], []
+        # After the graph has run, each call into numpy takes as long as a word's worth of plain Python.
+        totals, spans = np.logaddexp.reduce(logits, 1, np.float64).tolist() if found else [], []
         for kind, first, last in found:
-            start, end, own = edges[first][0], edges[last][1], scores[first : last + 1]
+            start, end = edges[first][0], edges[last][1]
+            own = [exp(logits.item(word, chosen[word]) - totals[word]) for word in range(first, last + 1)]
             spans.append(Span(kind, sum(own) / len(own), start, end, text[start:end]))
         return Spans(tuple(spans))
 

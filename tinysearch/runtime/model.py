@@ -144,7 +144,8 @@ class Model:
         It gives None if the model is no tagger, or the text needs several windows.
         """
         splitter, decoder = self.splitter, self.decoder
-        if type(decoder) is not EntityDecoder:
+        # A token seldom holds ten characters, so a longer text would only be tokenised twice.
+        if type(decoder) is not EntityDecoder or len(text) > 10 * splitter.room(1):
             return None
         ids, offsets = splitter.placed(text)
         if len(ids) > splitter.room(1):

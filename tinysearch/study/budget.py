@@ -45,7 +45,7 @@ class Budget:
     def of(cls, search: SearchResult, fleet: Fleet) -> "Budget":
         """Give the budget that a search was held to."""
         multiples = tuple((each.budget_ms or 1) / (search.budget_ms or 1) for each in search.devices)
-        request, margin = search.devices[0].request, fleet.first.profile.margin()
+        request, margin = search.devices[0].request, fleet.first.profile.margin_of_least
         limits = search.budget, search.budget_ms, search.max_size_bytes, multiples
         return cls(*limits, request, margin, ngram_length=search.ngram_length)
 
@@ -166,7 +166,9 @@ def read_budgets(config: BudgetConfig, teacher: Shape | None, fleet: Fleet) -> l
         for name, each in zip(config.names, limits, strict=bool(limits))
     ]
     budgets = budgets or [Budget(config.names[0], None, config.max_size)]
-    return [_for_requests(each, workload, fleet.first.profile.margin()) for each in budgets] if workload else budgets
+    if workload is None:
+        return budgets
+    return [_for_requests(each, workload, fleet.first.profile.margin_of_least) for each in budgets]
 
 
 def _for_requests(budget: Budget, workload: Workload, margin: float) -> Budget:

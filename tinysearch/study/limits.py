@@ -95,7 +95,8 @@ class Limits:
                 ms = target.measure(spec, shape, precision, self.fleet.dialect, TIMING_SECONDS, bits)[1]
             else:
                 ms = target.promise(spec, shape, precision)
-            if (searched.request.ms(ms, target.profile.margin()) if searched.request else ms) > searched.budget_ms:
+            ms = searched.request.ms(ms, self.fleet.first.profile.margin_of_least) if searched.request else ms
+            if ms > searched.budget_ms:
                 return False
         return True
 
@@ -153,7 +154,7 @@ class Limits:
         if not (profiler := target.profiler):
             target.require_prices(*shape)
             promised_ms = target.promise(*shape)
-            promised_ms = request.ms(promised_ms, target.profile.margin()) if request else promised_ms
+            promised_ms = request.ms(promised_ms, self.fleet.first.profile.margin_of_least) if request else promised_ms
             if budget_ms and promised_ms > budget_ms:
                 raise TooSlowError(
                     f"On {target.name} the model is predicted to take up to {format_ms(promised_ms)} "

@@ -1,27 +1,30 @@
 """The n-grams that may ship beside an encoder or alone: fitting them once, and how much text they get to read."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from tinysearch.architectures import WORDS, ModelSpec
 from tinysearch.architectures.architecture import NO_ENCODER
-from tinysearch.config.clock import MAIN_SHARE, Allowance
+from tinysearch.config.clock import Allowance
+from tinysearch.config.sizes import CHUNK_CHARACTERS
 from tinysearch.dataset.splits import deal_folds
 from tinysearch.graph.builder import build_graph
 from tinysearch.graph.ngrams import Ngrams
 from tinysearch.ngrams.fitting import fit_ngrams
+from tinysearch.ngrams.folds import FoldedNgrams
+from tinysearch.problem.rows import part_read
 from tinysearch.problem.teacher_outputs import FOLDS
 from tinysearch.profiling.workload import reading
 from tinysearch.progress import Progress, say
+from tinysearch.runtime.batches import leading
 from tinysearch.runtime.session import Runner
 from tinysearch.study.budget import LENGTH_STEP, Budget, PricedSpace
 from tinysearch.study.calibration import blend
 from tinysearch.study.cascade import can_cascade, cascades
 from tinysearch.study.judge import Marks, first_unbeaten, judging_rows
 from tinysearch.supernet.loaded import TaskSupernet
-from tinysearch.table import SAMPLE_ROWS
 from tinysearch.tasks import Floats
 from tinysearch.teacher.cross_validation import FOLD_COUNT
 from tinysearch.tokenization import Tokens, tokenize
@@ -35,10 +38,8 @@ MOST_TOKENS = 4096
 _MOST_TIME, _MOST_SIZE = 0.8, 0.3
 
 
-def stored_ngrams(
-    loaded: TaskSupernet, max_bytes: int | None, allowance: Allowance, left_out: Sequence[int] = ()
-) -> Ngrams | None:
-    """Give the n-grams of this start's tokens, fitted if need be on all but the rows that are `left_out`.
+def stored_ngrams(loaded: TaskSupernet, max_bytes: int | None, allowance: Allowance) -> Ngrams | None:
+    """Give the n-grams of this start's tokens, fitted if need be.
 
     None means that they cannot serve this job.
     """
@@ -47,14 +48,14 @@ def stored_ngrams(
     if not (lead.record.races and task.suits_linear_models and train.labels and can_be_weighed) or task.spec.windows:
         return None
     # Most starts of one language share a vocabulary, and so the ids of these rows.
-    key = fingerprint([row.tolist() for row in loaded.validation.tokens.ids], max_bytes, left_out)
+    key = fingerprint([row.tolist() for row in loaded.validation.tokens.ids], max_bytes)
     if not (path := lead.folder / "ngrams" / f"{key}.safetensors").exists():
-        tokens = loaded.whole_tokens = loaded.whole_tokens or _tokens_in_time(loaded, allowance.share(MAIN_SHARE))
-        rows = np.setdiff1d(np.arange(len(tokens)), left_out)
-        train, words = train.take(rows.tolist()), loaded.pretrained.weights[WORDS].cpu().numpy()
+        # Fitting takes about as long as tokenising.
+        tokens = loaded.whole_tokens = _tokens_in_time(loaded, allowance.share(1 / 2))
+        train, words = train.take(range(len(tokens))), loaded.pretrained.weights[WORDS].cpu().numpy()
         room, merit = int(_MOST_SIZE * max_bytes) if max_bytes else None, _merit(loaded)
         targets = task.targets(train.texts, train.labels or ())
-        fitted = fit_ngrams(tokens.take(rows), targets, task, allowance, room, words, merit)
+        fitted = fit_ngrams(tokens, targets, task, allowance, room, words, merit)
         save_arrays(path, fitted.arrays() if fitted else {})
     arrays = load_arrays(path, "Delete it and repeat the command.")[0]
     return Ngrams.of(arrays) if arrays else None
@@ -68,15 +69,22 @@ def beside_teacher(loaded: TaskSupernet, ngrams: Ngrams, max_length: int) -> tup
     answers = loaded.answered("valid")
     if loaded.rows.valid.labels:
         return judging_rows(loaded), answers.held_out("valid"), validation_outputs(loaded, ngrams, max_length)
-    folds = deal_folds(loaded.rows.train, FOLD_COUNT, by_class=loaded.validation.task.one_class_per_row)
-    teachers = answers.outputs[FOLDS]
+    folded, teachers = _folded(loaded), answers.outputs[FOLDS]
     with reading(loaded.tokenizer, max_length):
-        rows = answers.learnt_rows(loaded.tokenizer, np.arange(len(folds)), teachers[:0])
-    linear = np.zeros_like(teachers)
-    for fold in (np.flatnonzero(folds == each) for each in range(FOLD_COUNT)):
-        if without := stored_ngrams(loaded, None, Allowance(), fold.tolist()):
-            linear[fold] = without.outputs(rows.tokens.take(fold))
-    return rows.take(held := np.flatnonzero(folds >= 0)), teachers[held], linear[held]
+        rows = answers.learnt_rows(loaded.tokenizer, np.arange(len(loaded.rows.train)), teachers[:0])
+    linear, held = folded.outputs(rows.tokens, teachers.shape[1]), np.flatnonzero(folded.fold_of_row >= 0)
+    return rows.take(held), teachers[held], linear[held]
+
+
+def _folded(loaded: TaskSupernet) -> FoldedNgrams:
+    """Cross-validate the n-grams once, on the teacher's folds."""
+    if loaded.folded_ngrams is None:
+        task, train = loaded.answered("valid").labelled_task, loaded.rows.train
+        tokens = _tokens_in_time(loaded, Allowance())
+        targets, words = task.targets(train.texts, train.labels or ()), loaded.pretrained.weights[WORDS].cpu().numpy()
+        folds = deal_folds(train, FOLD_COUNT, by_class=task.one_class_per_row)
+        loaded.folded_ngrams = FoldedNgrams.fit(tokens, targets, task, words, folds)
+    return loaded.folded_ngrams
 
 
 def validation_outputs(loaded: TaskSupernet, ngrams: Ngrams, max_length: int) -> Floats:
@@ -159,12 +167,14 @@ def _merit(loaded: TaskSupernet) -> Callable[[Ngrams], float] | None:
 
 
 def _tokens_in_time(loaded: TaskSupernet, allowance: Allowance) -> Tokens:
-    """Tokenise the leading training rows whole, for as long as time allows."""
-    texts, parts = loaded.rows.train.texts, list[Tokens]()
+    """Tokenise the leading training rows whole, on from those that have been, for as long as time allows."""
+    texts, parts = loaded.rows.train.texts, [loaded.whole_tokens] if loaded.whole_tokens else []
+    done = sum(map(len, parts))
     with reading(loaded.tokenizer, MOST_TOKENS), Progress("Reading the rows for n-grams") as progress:
-        for first in range(0, len(texts), SAMPLE_ROWS):
-            if parts and allowance.expired:
-                break
-            parts.append(tokenize(loaded.tokenizer, texts[first : first + SAMPLE_ROWS]))
-            progress.update(first / len(texts))
+        part = part_read(loaded.tokenizer, in_windows=False)
+        sizes = np.array([sum(len(text[part]) for text in row) for row in texts])
+        while done < len(texts) and not (parts and allowance.expired):
+            count = len(leading(sizes[done:], CHUNK_CHARACTERS, 1))
+            parts.append(tokenize(loaded.tokenizer, texts[done : done + count]))
+            progress.update((done := done + count) / len(texts))
     return joined(parts)

@@ -16,6 +16,7 @@ from tinysearch.errors import InputError
 from tinysearch.model import hub
 from tinysearch.model.branches import holding
 from tinysearch.model.encoder import Encoder
+from tinysearch.ngrams.folds import FoldedNgrams
 from tinysearch.problem.entailment import ZeroShot
 from tinysearch.problem.loading import load_trained
 from tinysearch.problem.networks import OwnNetwork
@@ -54,6 +55,8 @@ class LoadedSupernet(ABC):
     vocab_size: int | None
     # For the whole model's states and answers, should a subnet need them and `train` have left none.
     calibrating: Allowance = field(default_factory=Allowance)
+    # The student's tokenizer, if the caller has it already. A multilingual one takes a second to read.
+    known_tokenizer: Tokenizer | None = None
 
     @property
     @abstractmethod
@@ -174,7 +177,7 @@ class LoadedSupernet(ABC):
     @cached_property
     def _full_tokenizer(self) -> Tokenizer:
         folder = self.supernet.student_folder
-        return read_tokenizer(folder / TOKENIZER, retrain_cure(folder))
+        return self.known_tokenizer or read_tokenizer(folder / TOKENIZER, retrain_cure(folder))
 
     def _load(self, folder: Path) -> Encoder:
         shape = self.supernet.student.shape
@@ -192,6 +195,8 @@ class TaskSupernet(LoadedSupernet):
     others: dict[str, "OtherStart"] = field(default_factory=dict)
     # The leading training rows, uncut, once n-grams have read them.
     whole_tokens: Tokens | None = None
+    # Where labels are few, the n-grams of the cross-validation, once they have been fitted.
+    folded_ngrams: FoldedNgrams | None = None
 
     @cached_property
     def rows(self) -> Rows:
@@ -275,6 +280,10 @@ class TaskSupernet(LoadedSupernet):
         if not self._answers.is_complete(split):
             self._answers.extend(split, self.teacher(), Allowance(), every=self.config.checkpoint_every)
         return self._answers
+
+    def forget_validation_answers(self) -> None:
+        """Have the teacher answer the validation rows again when they are next needed."""
+        self._answers.store("valid", self._answers.outputs["valid"][:0])
 
     def of_winner(self, search: SearchResult | None) -> LoadedSupernet:
         return self.start(self.supernet.of_winner(search).key)

@@ -192,7 +192,8 @@ def _order_hidden(weights: dict[str, Tensor], moments: dict[str, _Moments], spec
         elif name in ("head/in", "embeddings/out", "embeddings/out_bias") or (
             not name.startswith(apart) and _ends_in_hidden(name)
         ):
-            weights[name] = weight[..., order]
+            # Indexing takes several times as long, which is a second for a multilingual model's words.
+            weights[name] = weight.index_select(-1, order)
 
 
 def _ends_in_hidden(name: str) -> bool:

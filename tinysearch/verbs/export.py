@@ -10,10 +10,18 @@ from tinysearch.config.settings import DEVICE_NAMES, WINNER_SETTINGS, Settings
 from tinysearch.errors import BudgetError, flag
 from tinysearch.exporting.baselines import baseline_outputs
 from tinysearch.exporting.checks import NoGainError
-from tinysearch.exporting.exporter import ExportConfig, TeacherFigures, export_choice, export_folders, spares_time
+from tinysearch.exporting.exporter import (
+    ExportConfig,
+    TeacherFigures,
+    export_folders,
+    export_verdict,
+    spares_time,
+    wishes_for,
+)
 from tinysearch.exporting.requests import time_teachers_requests
 from tinysearch.exporting.scored_rows import scored_rows
 from tinysearch.exporting.web import require_web
+from tinysearch.pipeline.judging import Judging
 from tinysearch.pipeline.plan import STEPS
 from tinysearch.profiling.devices import DeviceConfig, as_searched, open_fleet, shape_of
 from tinysearch.reporting.card import model_card
@@ -69,7 +77,9 @@ def export_winners(
         for choice, folder in zip(choices, folders, strict=True):
             source, limits = loaded.of_winner(choice.search), replace(limits, search=choice.search)
             try:
-                results.append(export_choice(source, choice, folder, limits, teacher, config, model_card))
+                wishes = wishes_for(source, choice, folder, config)
+                verdict = Judging(source, choice.architecture, limits, wishes).decide()
+                results.append(export_verdict(verdict, choice, folder, fleet, teacher, config, model_card))
             except NoGainError as error:
                 failures.append(f"{folder}: {error} To export it anyway, run: {_insisting_command(settings)}")
             except BudgetError as error:

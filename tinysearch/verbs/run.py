@@ -3,6 +3,8 @@
 from contextlib import ExitStack
 from dataclasses import replace
 
+from tokenizers import Tokenizer
+
 from tinysearch.architectures.grid import space_named
 from tinysearch.config.clock import Allowance
 from tinysearch.config.settings import SERVING_SETTINGS, Settings
@@ -45,9 +47,13 @@ def run(workdir: Workdir, settings: Settings, allowance: Allowance) -> ExportRes
     plan = Plan.of(allowance, STEPS)
     if settings.arch:
         plan.skip("profile", "n-grams", "study", "race")
-    with breaking_silence(plan.report_progress), ExitStack() as pacing:
-        supernet, settings = _teach(workdir, settings, plan, pacing)
+    with breaking_silence(plan.report_progress), ExitStack() as stack:
+        supernet, settings, tokenizer = _teach(workdir, settings, plan, stack)
         loaded = load_supernet(supernet, settings.select(TrainerConfig), settings.stated, settings.vocab_size)
+        loaded.known_tokenizer = tokenizer
+        if not plan.cuts and isinstance(loaded, TaskSupernet):
+            # The teacher read only the rows' openings, and a later command may need its true answers.
+            stack.callback(loaded.forget_validation_answers)
         if not settings.arch:
             follow_search(plan, loaded, search_supernet(loaded, settings, plan, reuse=True))
 
@@ -67,14 +73,14 @@ def run(workdir: Workdir, settings: Settings, allowance: Allowance) -> ExportRes
         return export_winners(loaded, settings, plan.begin("comparison"), allowance)
 
 
-def _teach(workdir: Workdir, settings: Settings, plan: Plan, pacing: ExitStack) -> tuple[Supernet, Settings]:
+def _teach(workdir: Workdir, settings: Settings, plan: Plan, stack: ExitStack) -> tuple[Supernet, Settings, Tokenizer]:
     """Read the job, plan it and make its supernet. The job ends here, since it holds a second copy of the weights."""
     job, reuse = prepare_job(workdir, settings), _reuse(settings)
     if is_finished := bool(finished_supernet(workdir, job, **reuse)):
         plan.skip(*TRAIN_STEPS)
     budgets = len(settings.select(BudgetConfig).names)
     settings = with_vocabulary_to_fit(settings, job.student)
-    pacing.enter_context(planned(plan, job, budgets=budgets, warns=not is_finished))
+    stack.enter_context(planned(plan, job, budgets=budgets, warns=not is_finished))
     kept = _check_before_training(workdir, job, settings, Allowance() if settings.arch else plan.begin("profile"))
     if not (settings.steps or settings.select(BudgetConfig).seeks_fastest) and isinstance(job, TaskJob):
         # A refit of a finished teacher needs no training, and can be far better than n-grams.
@@ -86,7 +92,7 @@ def _teach(workdir: Workdir, settings: Settings, plan: Plan, pacing: ExitStack) 
     plan.announce()
     supernet, _ = train_or_reuse(workdir, job, prepare_student, plan, **reuse)
     make_current(supernet, job, settings, plan)
-    return supernet, settings
+    return supernet, settings, job.tokenizer
 
 
 def _reuse(settings: Settings) -> dict[str, bool]:
