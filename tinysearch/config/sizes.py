@@ -15,3 +15,5 @@ VALIDATION_TOKENS, VALIDATION_ROWS = 30_000, 500
 MOST_READ_ROWS = 15_000
 # Tokenising this much text takes under a second, so it is done between two looks at the clock.
 CHUNK_CHARACTERS = 1_000_000
+# The TF-IDF baseline reads at most this much text, which keeps it to seconds.
+BASELINE_CHARACTERS = 3_000_000

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tinysearch.config.sizes import BASELINE_CHARACTERS
 from tinysearch.errors import counted, first_few
 from tinysearch.exporting.word_tagger import tag_words
 from tinysearch.problem.teacher_outputs import TeacherOutputs
@@ -19,7 +20,7 @@ from tinysearch.workdir.tensor_files import load_arrays, save_arrays
 
 GUESS, WORDS, _SPELLING = "majority class", "TF-IDF", "word features"
 # These keep TF-IDF to seconds.
-_MOST_CHARACTERS, _MOST_ROWS_TIMES_CLASSES, _MOST_WEIGHTS = 3_000_000, 2_000_000, 20_000_000
+_MOST_ROWS_TIMES_CLASSES, _MOST_WEIGHTS = 2_000_000, 20_000_000
 _FEWEST_CHARACTERS, _FEW_TEST_ROWS = 1000, 5
 
 
@@ -52,7 +53,7 @@ def baseline_outputs(loaded: TaskSupernet, *, has_time: bool = True) -> dict[str
 def _linear_baselines(task: Task, texts: Texts, targets: Targets, unseen: Texts, has_time: bool) -> dict[str, Outputs]:
     classes, constant = max(len(task.spec.classes), 1), GUESS if task.spec.classes else "mean"
     characters = np.array([sum(map(len, row)) for row in texts[: _MOST_ROWS_TIMES_CLASSES // classes]])
-    count = len(leading(characters, _MOST_CHARACTERS, 1))
+    count = len(leading(characters, BASELINE_CHARACTERS, 1))
     if not has_time:
         return {constant: task.baselines(np.zeros((count, 1)), targets[:count], np.zeros((len(unseen), 1)))[0]}
     learnt, asked = _tfidf(texts[:count], unseen, _MOST_WEIGHTS // classes)
@@ -81,7 +82,7 @@ def _tfidf(seen: Texts, unseen: Texts, most_features: int) -> tuple[Any, Any]:
 
     shared = {"sublinear_tf": True, "max_features": most_features // 2}
     # Runs of characters take ten times as long as words, so they are from only the openings of very long texts.
-    opening = max(_MOST_CHARACTERS // len(unseen), _FEWEST_CHARACTERS)
+    opening = max(BASELINE_CHARACTERS // len(unseen), _FEWEST_CHARACTERS)
     vectorizer = make_union(
         TfidfVectorizer(ngram_range=(1, 2), token_pattern=r"\w+|\S", **shared),
         # In a script without spaces, single characters are the words, and runs that one row holds would drown them.

@@ -8,7 +8,7 @@ from functools import partial
 
 import torch
 
-from tinysearch.config.sizes import BATCH_TOKENS, CHECK_ROWS, TRIAL_ROWS
+from tinysearch.config.sizes import BASELINE_CHARACTERS, BATCH_TOKENS, CHECK_ROWS, TRIAL_ROWS
 from tinysearch.pipeline.plan import (
     FEWEST_SHARED_STEPS,
     FEWEST_SPARE,
@@ -22,6 +22,7 @@ from tinysearch.pipeline.plan import (
 )
 from tinysearch.problem.networks import OwnNetwork
 from tinysearch.problem.records import Rows
+from tinysearch.problem.rows import characters_in
 from tinysearch.problem.teachers import Teacher
 from tinysearch.profiling.workload import reading
 from tinysearch.progress import warn
@@ -99,6 +100,8 @@ def _measure_needs(job: TaskJob, budgets: int) -> tuple[dict[str, float], float,
         with reading(job.tokenizer, MOST_TOKENS):
             seconds = _seconds(partial(tokenize, job.tokenizer, sample)) * len(job.rows.train) / len(sample)
         needs["n-grams"] += min(2 * seconds, 4 * LEAST_SHARE * (job.config.time or 0))
+        # The baseline is fitted in the training's time, and takes about ten times as long as tokenising its text.
+        needs["training"] += 10 * seconds * min(BASELINE_CHARACTERS / max(characters_in(job.rows.train.texts), 1), 1)
     needs["answers"] += slower * row_seconds * len(valid)
     needs["scoring"] = row_seconds * len(_scored_texts(job.rows)) / GRAPH_SPEED
     needs = {

@@ -108,6 +108,8 @@ class Plan:
             self.scale(step, 1 - min(kept, 1))
         needs["scoring"] = needs.get("scoring", 0.0) * min(kept, 1)
         needed = sum(needs.get(each, 0.0) for each in self.weights if each != "comparison")
+        # A cut is only worth making if some time is then left to train it.
+        needed /= 1 - 2 * LEAST_SHARE
         self.cuts = must_cut or kept >= 1 or not self.allowance.reserving(needed).expired
         if kept >= 1:
             self.skip(*steps)
