@@ -120,6 +120,17 @@ def test_ngrams_read_on_where_the_encoder_stops_and_the_export_is_a_model_like_a
 
 
 @pytest.mark.usefixtures("steady_clock")
+def test_ngrams_read_on_even_where_tokenising_has_made_the_encoder_read_less(plain_bert, monkeypatch):
+    real = Workload.request
+    monkeypatch.setattr(Workload, "request", lambda *given: replace(real(*given), outside_ms=460 + given[1] / 2))
+    data = write_csv(Path("late.csv"), late_rows(1100, 0))
+    result = tinysearch.run(
+        model=plain_bert, data=data, **QUICK | {"latency": "900ms", "headroom": "0%", "time": "10s"}
+    )
+    assert (result.max_length > 150, result.score) == (True, 1)
+
+
+@pytest.mark.usefixtures("steady_clock")
 def test_a_model_that_fits_is_not_cut_and_a_later_budget_still_has_its_teacher(plain_bert):
     data = write_csv(Path("many.csv"), make_rows(1100, 0))
     whole = tinysearch.run(model=plain_bert, data=data, students="same", **QUICK)

@@ -1,6 +1,8 @@
 """The `tinysearch` program. It loads a verb only when that is called, so that --help answers at once."""
 
+import atexit
 import errno
+import gc
 import json
 import signal
 import sys
@@ -71,6 +73,8 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
             print(json.dumps({"error": message, "exit_code": code}))
         sys.exit(code)
 
+    # The last collection would walk through all of torch's and transformers' objects, which takes a second or more.
+    atexit.register(gc.freeze)
     status = [_INTERRUPTED]
 
     def stop(number: int, _: object) -> NoReturn:

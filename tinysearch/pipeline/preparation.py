@@ -118,6 +118,10 @@ def _teach(job: TaskJob, outputs: TeacherOutputs, rows_taught: int, plan: Plan, 
     model = Untaught(job.student.model, job.encoder, job.tokenizer, job.rows, *how)
     if job.problem.has_few_labels:
         return teach_from_few(model, outputs, allowance, unfinished)
+    if job.can_be_probed and not plan.cuts:
+        # A first look reads few rows, and tokenising all of a large file for it would take seconds.
+        rows = replace(job.rows, train=job.rows.train.take(range(min(len(job.rows.train), SAMPLE_ROWS))))
+        outputs = replace(outputs, rows=rows)
     trainer = job.trainer(outputs, rows_taught)
     if job.can_be_probed and not plan.tunes:
         return probe_only(model, trainer, allowance)

@@ -103,7 +103,7 @@ def with_ngrams(budget: Budget, loaded: TaskSupernet, priced: PricedSpace, ngram
     runner, length = ngram_runner(loaded.spec, ngrams), budget.request.max_length
     options = {length: replace(budget, request=workload.request(length, budget.ms, runner))}
     # Another device times the graph only at the encoder's length, so it could not vouch for reading on.
-    if workload.may_read_less and length == workload.max_length and priced.fleet.is_here:
+    if workload.may_read_less and priced.fleet.is_here:
         with reading(loaded.tokenizer, MOST_TOKENS):
             longest = np.quantile(tokenize(loaded.tokenizer, loaded.rows.valid.texts).lengths, 0.99)
         while length < longest:
