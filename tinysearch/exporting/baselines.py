@@ -9,6 +9,7 @@ import numpy as np
 from tinysearch.config.sizes import BASELINE_CHARACTERS
 from tinysearch.errors import counted, first_few
 from tinysearch.exporting.word_tagger import tag_words
+from tinysearch.problem.rows import row_sizes
 from tinysearch.problem.teacher_outputs import TeacherOutputs
 from tinysearch.results import Baseline
 from tinysearch.runtime.batches import leading
@@ -52,7 +53,7 @@ def baseline_outputs(loaded: TaskSupernet, *, has_time: bool = True) -> dict[str
 
 def _linear_baselines(task: Task, texts: Texts, targets: Targets, unseen: Texts, has_time: bool) -> dict[str, Outputs]:
     classes, constant = max(len(task.spec.classes), 1), GUESS if task.spec.classes else "mean"
-    characters = np.array([sum(map(len, row)) for row in texts[: _MOST_ROWS_TIMES_CLASSES // classes]])
+    characters = row_sizes(texts[: _MOST_ROWS_TIMES_CLASSES // classes])
     count = len(leading(characters, BASELINE_CHARACTERS, 1))
     if not has_time:
         return {constant: task.baselines(np.zeros((count, 1)), targets[:count], np.zeros((len(unseen), 1)))[0]}

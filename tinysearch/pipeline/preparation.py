@@ -13,6 +13,7 @@ from tinysearch.model.forward import Inputs
 from tinysearch.pipeline.plan import OPENING_TOKENS, SORTING_SHARE, Plan
 from tinysearch.problem.networks import OwnNetwork
 from tinysearch.problem.records import ROWS
+from tinysearch.problem.rows import row_sizes
 from tinysearch.problem.teacher_outputs import TeacherOutputs
 from tinysearch.problem.teachers import Teacher
 from tinysearch.profiling.workload import reading
@@ -166,7 +167,7 @@ def _answer(job: TaskJob, teacher: Teacher, answers: TeacherOutputs, allowance: 
 
 def _sorting_batches(job: TaskJob, allowance: Allowance) -> Iterator[Inputs]:
     texts = job.rows.real_texts if job.problem.has_few_labels else job.rows.train.texts
-    sizes = np.array([sum(map(len, row)) for row in texts[:SAMPLE_ROWS]])
+    sizes = row_sizes(texts[:SAMPLE_ROWS])
     tokens = tokenize(job.tokenizer, texts[: len(leading(sizes, CHUNK_CHARACTERS // 4, CHECK_ROWS))])
     tokens = tokens.take(tokens.leading(CHECK_TOKENS, CHECK_ROWS))
     tokens = tokens.take(tokens.leading(2 * CHECK_TOKENS))

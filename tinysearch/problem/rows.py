@@ -16,7 +16,7 @@ from tinysearch.dataset.splits import can_spare_rows, split_examples
 from tinysearch.errors import InputError, counted, first_few
 from tinysearch.problem.records import Rows
 from tinysearch.progress import say, warn
-from tinysearch.tasks import TASKS, Examples, Task, Texts, class_index, label_names, unknown_names
+from tinysearch.tasks import TASKS, Examples, Indices, Task, Texts, class_index, label_names, unknown_names
 from tinysearch.tasks.classification import Classification
 from tinysearch.tokenization import encode
 
@@ -129,6 +129,11 @@ def cut_to(texts: Texts, part: slice) -> list[tuple[str, ...]]:
 
 def characters_in(texts: Texts) -> int:
     return sum(len(text) for row in texts for text in row)
+
+
+def row_sizes(texts: Texts, part: slice = slice(None)) -> Indices:
+    """Count each row's characters, in this part of each of its texts."""
+    return np.array([sum(len(text[part]) for text in row) for row in texts])
 
 
 def with_altered_rows(rows: Rows, config: DataConfig, part: slice) -> Rows:

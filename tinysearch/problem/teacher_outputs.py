@@ -10,7 +10,7 @@ from tokenizers import Tokenizer
 from tinysearch.architectures import Head
 from tinysearch.config.clock import CHECKPOINT_SECONDS, Allowance
 from tinysearch.problem.records import Rows
-from tinysearch.problem.rows import part_read
+from tinysearch.problem.rows import part_read, row_sizes
 from tinysearch.problem.teachers import Teacher, answer_in_time
 from tinysearch.runtime.batches import leading
 from tinysearch.tasks import Detector, Indices, Outputs, Targets, Task, TaskSpec, Texts, ragged, task_for
@@ -132,7 +132,7 @@ class TeacherOutputs:
                 self.rows.train.texts + self.rows.unlabeled,
                 part_read(tokenizer, in_windows=self.task_spec.windows),
             )
-            sizes = np.array([sum(len(text[part]) for text in texts[row]) for row in used])
+            sizes = row_sizes([texts[row] for row in used], part)
             used = used[leading(sizes, int(max(_CHARACTERS_A_SECOND * config.time, _FEWEST_CHARACTERS)), rows_taught)]
         labelled = self.learnt_rows(tokenizer, used, self.outputs["train"][:rows_taught])
         # Real rows teach more than altered ones, so they repeat until they make up about half.

@@ -14,7 +14,7 @@ from tinysearch.graph.builder import build_graph
 from tinysearch.graph.ngrams import Ngrams
 from tinysearch.ngrams.fitting import fit_ngrams
 from tinysearch.ngrams.folds import FoldedNgrams
-from tinysearch.problem.rows import part_read
+from tinysearch.problem.rows import part_read, row_sizes
 from tinysearch.problem.teacher_outputs import FOLDS
 from tinysearch.profiling.workload import reading
 from tinysearch.progress import Progress, say
@@ -171,8 +171,7 @@ def _tokens_in_time(loaded: TaskSupernet, allowance: Allowance) -> Tokens:
     texts, parts = loaded.rows.train.texts, [loaded.whole_tokens] if loaded.whole_tokens else []
     done = sum(map(len, parts))
     with reading(loaded.tokenizer, MOST_TOKENS), Progress("Reading the rows for n-grams") as progress:
-        part = part_read(loaded.tokenizer, in_windows=False)
-        sizes = np.array([sum(len(text[part]) for text in row) for row in texts])
+        sizes = row_sizes(texts, part_read(loaded.tokenizer, in_windows=False))
         while done < len(texts) and not (parts and allowance.expired):
             count = len(leading(sizes[done:], CHUNK_CHARACTERS, 1))
             parts.append(tokenize(loaded.tokenizer, texts[done : done + count]))
