@@ -22,6 +22,7 @@ from tinysearch_latency import Device, FitErrors, Predictor, Serving, Terms
 
 # The latencies to which shapes are sized, at each length, for one row on one thread.
 RANGES_MS = {8: (0.1, 10.0), 32: (0.2, 30.0), 128: (0.5, 60.0), 512: (3.0, 100.0)}
+PASSES = 3
 COLUMNS = ("Timed again", "Ours", "FLOPs line", "MLP")
 
 
@@ -57,7 +58,7 @@ def flops_line(profile: Profile, precision: Precision) -> Callable[[Terms], floa
 def measure(
     workdir: Path, serving: Serving, precision: Precision, count: int, is_shallow: bool
 ) -> dict[str, list[float]]:
-    """Each shape is timed in two separate passes, in turns with the reference graph."""
+    """Time each shape twice. As in a survey, a timing is the fastest of a few passes, scaled by the reference graph."""
     with Device(serving) as device:
         profiler, rng = Profiler(Workdir(workdir), device), random.Random(f"{serving} {precision}")
         profile = Profile.read(profiler.profile.path)
@@ -67,8 +68,14 @@ def measure(
             shallow(at, rng) if is_shallow else unseen(profile, precision, rng, (least_ms, most_ms))
             for at in range(count)
         ]
-        passes = [[profiler.entry(Probe(*each, serving.seq_len), precision) for each in shapes] for _ in range(2)]
-    first, again = ([each.ms * profile.table.usual_reference_ms / each.reference_ms for each in one] for one in passes)
+        passes = [
+            [profiler.entry(Probe(*each, serving.seq_len), precision) for each in shapes] for _ in range(2 * PASSES)
+        ]
+    fastest = (
+        [min(each, key=lambda entry: entry.ms) for each in zip(*half, strict=True)]
+        for half in (passes[:PASSES], passes[PASSES:])
+    )
+    first, again = ([each.ms * profile.table.fast_reference_ms / each.reference_ms for each in one] for one in fastest)
     line, network = flops_line(profile, precision), MlpPredictor(profile.probes(), precision)
     return {
         "ms": first,

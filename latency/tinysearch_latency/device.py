@@ -46,13 +46,14 @@ class Device:
         min_runs: int = 4,
         reference: Graph | None = None,
         seq_len: int | None = None,
+        reference_len: int = 128,
     ) -> Timing:
         """Run the graph for about `seconds`, on rows of `seq_len` random token ids, or as many as the device serves.
 
-        A `reference` takes turns with it, at one fixed shape, which exposes the machine's drift.
+        A `reference` takes turns with it, on one row of `reference_len` tokens, which exposes the machine's drift.
         """
         if reference:
-            self._load("reference", reference, batch=1, seq_len=128)
+            self._load("reference", reference, batch=1, seq_len=reference_len)
         seq_len, runs = seq_len or self.serving.seq_len, max(min_runs, self.serving.fewest_runs)
         self._load("graph", graph, seq_len=seq_len)
         paired = reference is not None

@@ -60,6 +60,14 @@ class LookupTable:
         """The serving settings that its timings hold for, in words."""
         return self.serving.with_length_as("all lengths") if self.covers_lengths else str(self.serving)
 
+    @property
+    def reference_len(self) -> int:
+        """The tokens that the reference graph reads.
+
+        A busy neighbour slows short work the most. At 32 tokens the reference slows about as a whole request does.
+        """
+        return 32 if self.covers_lengths else 128
+
     def differences(self, other: "LookupTable") -> list[str]:
         """What keeps this table's timings from standing in for the other's."""
         ours, theirs = (asdict(table.device) | asdict(table.serving) for table in (self, other))
@@ -103,10 +111,10 @@ class LookupTable:
         return self.slow_reference_ms / self.fast_reference_ms - 1
 
     def timings(self, precision: str) -> list[tuple[Terms, float]]:
-        """Each probe's time as it would be at the machine's usual speed."""
-        usual = self.usual_reference_ms
+        """Each probe's time as it would be when the machine is quiet."""
+        fast_ms = self.fast_reference_ms
         chosen = [entry for entry in self.entries if entry.precision == precision]
-        return [(entry.terms, entry.ms * usual / entry.reference_ms) for entry in chosen]
+        return [(entry.terms, entry.ms * fast_ms / entry.reference_ms) for entry in chosen]
 
     def trust(self, precision: str) -> list[float]:
         """Say how much each of `timings` counts in a fit, from 1 where the machine was calm to nearly 0.

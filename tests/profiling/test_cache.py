@@ -1,7 +1,6 @@
 """This machine's profile is kept in the user's cache, so that a new workdir need not time it again."""
 
 import json
-import math
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -24,8 +23,7 @@ SERVING = Serving(seq_len=4)
 @pytest.fixture(autouse=True)
 def _on_any_machine(monkeypatch):
     """No load on the machine that runs the tests may count as noise or as another speed."""
-    monkeypatch.setattr("tinysearch.profiling.profiler._TOO_NOISY", math.inf)
-    monkeypatch.setattr("tinysearch.profiling.profiler._SAME_SPEED", 1e4)
+    monkeypatch.setattr("tinysearch.profiling.profiler.MOST_MARGIN", 1e4)
 
 
 def covered(workdir, *, probes=12, seconds=None, precisions=("int8",), serving=SERVING, via=()):
@@ -135,7 +133,7 @@ def test_a_cache_that_cannot_be_used_is_no_error(place, monkeypatch):
 
 
 def test_a_noisy_profile_is_not_cached(user_cache, monkeypatch):
-    monkeypatch.setattr("tinysearch.profiling.profiler._TOO_NOISY", -1)
+    monkeypatch.setattr("tinysearch.profiling.profiler.MOST_MARGIN", 0.5)
     assert covered("first")
     assert not list(user_cache.glob("profiles/*"))
 

@@ -100,19 +100,22 @@ def test_a_brief_survey_keeps_most_probes_at_its_own_length():
 
 def test_the_margin_is_the_larger_of_five_percent_and_the_drift_unless_headroom_is_stated():
     profile = surveyed(8, 1)
-    for slow_ms, margin in [(1.02, 1.05), (1.3, 1.3), (2.0, 1.4)]:
+    for slow_ms, margin in [(1.02, 1.05), (1.3, 1.3), (3.0, 2.0)]:
         profile.table = replace(profile.table, references_ms=(1.0,) * 8 + (slow_ms,) * 2)
-        assert profile.margin() == pytest.approx(margin)
+        assert profile.margin == pytest.approx(margin)
     profile.headroom = 0.0
-    assert profile.margin() == profile.margin_of_least == 1
+    assert profile.margin == profile.margin_left(3.0) == 1
 
 
-def test_a_request_gets_the_drift_twice_and_its_least_time_gets_it_from_the_fastest_moments():
-    profile = surveyed(8, 1)
-    profile.is_for_requests = True
-    profile.table = replace(profile.table, references_ms=(1.0,) * 3 + (1.2,) * 7)
-    assert (profile.margin(), profile.margin_of_least) == pytest.approx((1.05, 1.44))
-    assert profile.margin(reference_ms=0.5) == 1.5
+@pytest.mark.parametrize("slow_share", [2, 5, 8])
+def test_a_promise_is_the_same_whenever_the_timing_was_taken_and_however_long_the_slow_spells_last(slow_share):
+    profile, shape = surveyed(8, 12), Architecture.uniform(2, 128, 256, 2, 128)
+    quiet_ms = profile.predict(ModelSpec(), shape, "fp32")
+    profile.switch_to(
+        profile.path, replace(profile.table, references_ms=(1.0,) * (10 - slow_share) + (1.6,) * slow_share)
+    )
+    assert profile.predict(ModelSpec(), shape, "fp32") == pytest.approx(quiet_ms)
+    assert [now * profile.margin_left(now) for now in (1.0, 1.3, 1.6)] == pytest.approx([1.6, 1.6, 1.05 * 1.6])
 
 
 def tight_budget(workdir, profile):
@@ -165,7 +168,7 @@ def test_one_model_meets_a_budget_on_each_of_several_devices(capsys, refused, wo
 
 
 def test_a_profile_of_a_device_that_is_here_is_not_timed_again(capsys, workdir, tmp_path, monkeypatch):
-    monkeypatch.setattr("tinysearch.profiling.profiler._SAME_SPEED", 100)
+    monkeypatch.setattr("tinysearch.profiling.profiler.MOST_MARGIN", 100)
     shared = shutil.move(next(workdir.glob("profiles/*")), tmp_path / "mine.json")
     found = tinysearch.search(workdir=workdir, device="cpu", profile=shared, latency="50ms", trials=1)
     assert "Profiling" not in capsys.readouterr().err
@@ -247,7 +250,7 @@ def test_the_serving_settings_reach_every_timing(workdir, tmp_path):
     serving = {"threads": 2, "batch": 3, "seq_len": 30, "percentile": 75, "via": worker_with(tmp_path, spy)}
     tinysearch.search(workdir=workdir, latency="900ms", trials=1, probes=12, precision="int8", **serving)
     surveyed = {f"2 3 {seq_len}" for seq_len in (8, 30, 32, 128, 512)}
-    assert set((tmp_path / "seen").read_text().splitlines()) == {*surveyed, "2 1 128"}
+    assert set((tmp_path / "seen").read_text().splitlines()) == {*surveyed, "2 1 32"}
     (tmp_path / "seen").unlink()
     result = tinysearch.export(workdir=workdir)
     assert "2 3 30" in (tmp_path / "seen").read_text().splitlines()

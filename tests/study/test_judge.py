@@ -5,16 +5,18 @@ import random
 import re
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import tinysearch
 from support import FILLER, call, late_rows, make_rows, write_csv
-from tinysearch.architectures import Head
+from tinysearch.architectures import Architecture, Head
 from tinysearch.config.clock import Allowance
 from tinysearch.errors import BudgetError, InputError
 from tinysearch.model.tokenizer import backend_of, load_tokenizer
+from tinysearch.pipeline.judging import Judging, Wishes
 from tinysearch.profiling import workload as timing
 from tinysearch.profiling.profiler import Profiler
 from tinysearch.profiling.workload import Workload
@@ -30,6 +32,7 @@ from tinysearch.tokenization import Encoded, Tokens, cutting_at
 from tinysearch.training.loop import TrainerConfig
 from tinysearch.training.objectives import LabelledRows
 from tinysearch.workdir import Workdir
+from tinysearch_latency import Serving
 
 TASK = task_for(TaskSpec("classification", "accuracy", ("a", "b")))
 QUICK = {"latency": "50ms", "probes": 12, "augment": False, "time": "60s"}
@@ -186,6 +189,34 @@ def test_an_export_that_fell_back_on_another_offer_is_repeated_exactly(plain_ber
         again = tinysearch.export(allow_no_gain=True, out=folder)
         assert (again.ngrams, again.precision, again.score) == (False, first.precision, first.score)
     assert tinysearch.export(overwrite=True).ngrams
+
+
+@pytest.mark.parametrize(("share", "length", "reach"), [(0.93, 81, 400), (0.85, 62, 400), (0.5, 25, 200)])
+def test_a_slow_model_gives_up_only_the_tokens_that_it_must_and_the_encoders_first(share, length, reach):
+    """Tokenising takes 1.5 ms, and the encoder 1 ms for its 100 tokens."""
+    fleet = SimpleNamespace(first=SimpleNamespace(serving=Serving(seq_len=128)))
+    limits = SimpleNamespace(fleet=fleet, predicted_ms=lambda _, shape, __: 1.5 + shape.length / 99)
+    shape = replace(Architecture.uniform(2, 8, 8, 1, 8), length=100)
+    slow = SimpleNamespace(architecture=shape, max_length=400, has_encoder=True, spec=None, precision="int8")
+    shorter, read = Judging(None, shape, limits, Wishes())._shortened(slow, share)
+    assert (shorter.length, read) == (pytest.approx(length, abs=2), reach)
+
+
+def test_a_slow_spell_while_tokenising_is_timed_does_not_count_on_top_of_the_margin(workdir, monkeypatch):
+    monkeypatch.setattr(Workload, "time", lambda *_: 3.0)
+    monkeypatch.setattr(Profiler, "reference_ms", lambda _, table: 1.5 * table.fast_reference_ms)
+    assert tinysearch.search(workdir=workdir, latency="50ms", trials=1).devices[0].request.outside_ms == pytest.approx(
+        2
+    )
+
+
+@pytest.mark.usefixtures("steady_clock")
+@pytest.mark.parametrize(("percentile", "is_held"), [(95, True), (50, False)])
+def test_a_cut_beside_ngrams_keeps_its_time_when_later_texts_are_longer(plain_bert, percentile, is_held):
+    tinysearch.train(model=plain_bert, data=write_csv(Path("many.csv"), make_rows(1100, 0)), augment=False, time="60s")
+    found = tinysearch.search(latency="900ms", probes=12, trials=3, percentile=percentile)
+    lengths = {each.arch.length for each in found.front}
+    assert (lengths == {found.serving.seq_len}) == is_held
 
 
 def test_a_batch_is_timed_whole_though_the_texts_are_fewer(plain_bert):

@@ -78,11 +78,20 @@ def test_a_stored_race_is_passed_over_by_a_run_that_keeps_to_the_model(lead, pla
     monkeypatch.setattr(race, "needs_race", lambda *_: True)
     monkeypatch.setattr(entrants, "choose_starts", lambda _, texts: choose_starts([str(plain_bert)] * 2, texts))
     raced = tinysearch.run(out="raced", **QUICK)
-    assert (raced.student, len(raced.race)) == (plain_bert.name, 3)
+    assert (raced.student, sum(each.student == plain_bert.name for each in raced.race)) == (plain_bert.name, 2)
     # Only the winner's own head, which reads the mean, can be built with no layers.
     assert tinysearch.bench(arch=raced.arch).measured_ms > 0
     kept = tinysearch.run(out="kept", format="onnx,hf", **QUICK)
     assert (kept.student, kept.race) == (lead.supernet.student.model, ())
+
+
+def test_the_studys_other_finalists_train_before_they_are_judged(lead, monkeypatch):
+    monkeypatch.setattr(race, "needs_race", lambda *_: True)
+    monkeypatch.setattr(entrants, "choose_starts", lambda *_: [])
+    found = tinysearch.search(**QUICK | {"trials": 8, "max_size": "40kB"})
+    trained = {each.arch for each in found.race if each.steps}
+    assert len(found.finalists) > 1
+    assert {each.arch for each in found.finalists} <= trained
 
 
 def test_a_misspelt_start_is_refused_before_any_training(tuned_distilbert, reviews, refused):
@@ -126,7 +135,7 @@ def test_listed_starts_that_are_not_cached_are_left_out_and_named_ones_refused(l
     caplog.set_level("INFO", "tinysearch")
     monkeypatch.setattr(race, "needs_race", lambda *_: True)
     found = tinysearch.search(**QUICK)
-    assert (found.race, found.student) == ((), lead.supernet.student.model)
+    assert {found.student, *(each.student for each in found.race)} == {lead.supernet.student.model}
     assert "all-MiniLM-L6-v2 is left out of the race" in caplog.text
     refused(["search", "--latency", "50ms", "--students", "no/such", "--trials", 2], "--students no/such")
     refused(["search", "--latency", "50ms", "--students", "a/b", "--space", "stock"], "--space and --students")

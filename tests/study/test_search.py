@@ -224,10 +224,10 @@ def test_a_finalist_still_fills_the_budget_where_corrections_overshoot(priced):
 
 
 def test_the_margin_covers_the_machines_slow_spells(profile):
-    assert profile.margin() == pytest.approx(1.05)
+    assert profile.margin == pytest.approx(1.05)
     profile.table = replace(profile.table, references_ms=(1.0,) * 8 + (1.3,) * 2)
-    assert profile.margin() == pytest.approx(1.3)
-    assert profile.margin(reference_ms=1.3) == pytest.approx(1.05)
+    assert profile.margin == pytest.approx(1.3)
+    assert profile.margin_left(1.3) == pytest.approx(1.05)
 
 
 @pytest.mark.parametrize(("slow_reference_ms", "passes"), [(1.4, True), (1.0, False)])
@@ -278,7 +278,7 @@ def test_a_new_survey_replaces_old_timings_except_of_kinds_that_it_lacks(profile
     assert (table.entries, table.pending) == ((relu, fresh), (other,))
 
 
-@pytest.mark.parametrize(("slow_ms", "warns"), [(1.1, False), (2.0, True)])
+@pytest.mark.parametrize(("slow_ms", "warns"), [(1.6, False), (2.5, True)])
 def test_a_noisy_machine_is_called_so_whatever_it_was_like_before(capsys, tmp_path, slow_ms, warns):
     references = itertools.cycle([1.0, 1.0, slow_ms])
     device = SimpleNamespace(name="box", info=INFO, serving=Serving(seq_len=2), route="")
@@ -287,6 +287,15 @@ def test_a_noisy_machine_is_called_so_whatever_it_was_like_before(capsys, tmp_pa
     profiler.profile.table = replace(profiler.profile.table, references_ms=(1.0, 9.0) * 200)
     profiler.survey(SPEC, ["fp32"], 12, Allowance())
     assert ("box is too noisy to trust" in capsys.readouterr().err) == warns
+
+
+def test_probes_that_a_long_slow_spell_met_are_timed_again_until_it_is_over(tmp_path):
+    speeds = iter([1.0] * 5 + [1.5] * 16 + [1.0] * 8)
+    device = SimpleNamespace(name="box", info=INFO, serving=Serving(seq_len=2), route="")
+    device.time = lambda *_, **__: Timing((2 * (slowness := next(speeds)) ** 2,), (slowness,))
+    profiler = Profiler(Workdir(tmp_path), device)
+    profiler.survey(SPEC, ["fp32"], 12, Allowance())
+    assert ({each.ms for each in profiler.profile.table.entries}, next(speeds, None)) == ({2}, None)
 
 
 def test_probes_shrink_to_the_time_that_is_left():

@@ -1,5 +1,6 @@
 """What each stage has left is offered to the judge, and the best that measures within the limits ships."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -25,7 +26,7 @@ from tinysearch.supernet.word_storage import bits_that_fit, smallest_harmless, s
 from tinysearch.training.accelerator import return_freed_memory
 
 LARGE_DROP = 0.05
-_MOST_RESIZINGS = 3
+_MOST_RESIZINGS, _FEWEST_TOKENS = 3, 4
 _SHORTENED = "shortened"
 
 
@@ -181,10 +182,7 @@ class Judging:
         share = 1 / error.excess / error.margin
         say(f"The best model measures {error.excess:.2f} times its budget, so the judge chooses again.")
         if fleet.workload and fleet.workload.may_read_less:
-            # Reading the weights takes as long for any text, so the time falls more slowly than the length.
-            length = max(int(share**2 * min(shape.length or slow.max_length, fleet.first.serving.seq_len)), 4)
-            shape = replace(shape, length=length) if slow.has_encoder else shape
-            self._offer_resized(shape, max(int(share * slow.max_length), length))
+            self._offer_resized(*self._shortened(slow, share))
         elif shape.layers and loaded.supernet.student.can_be_refitted and not shape.is_evolved:
             priced, budget = (
                 PricedSpace(loaded.spec, loaded.supernet.space, fleet, self.limits.max_bytes),
@@ -194,6 +192,26 @@ class Judging:
             self._offer_resized(
                 priced.fill(priced.space.recipe_of(shape), self._precision, budget).arch, slow.max_length
             )
+
+    def _shortened(self, slow: Shippable, share: float) -> tuple[Architecture, int]:
+        """Give the shape and the tokens to read that are predicted to take this share of a model's time.
+
+        N-grams read a token far more cheaply than the encoder, so they stop sooner only if half of its tokens is too
+        little to give up.
+        """
+        shape = slow.architecture
+        longest = min(shape.length or slow.max_length, self.limits.fleet.first.serving.seq_len)
+
+        def ms(length: int) -> float:
+            return self.limits.predicted_ms(slow.spec, replace(shape, length=length), slow.precision) or math.inf
+
+        if slow.has_encoder:
+            for length in range(longest - 1, max(longest // 2, _FEWEST_TOKENS), -1):
+                if ms(length) < share * ms(longest):
+                    return replace(shape, length=length), slow.max_length
+        # Reading the weights takes as long for any text, so the time falls more slowly than the length.
+        length = max(int(share**2 * longest), _FEWEST_TOKENS)
+        return replace(shape, length=length) if slow.has_encoder else shape, max(int(share * slow.max_length), length)
 
     def _offer_resized(self, shape: Architecture, max_length: int) -> None:
         loaded = self.loaded

@@ -16,7 +16,7 @@ from tinysearch.workdir.paths import cache_folder
 from tinysearch_latency import Entry, FitErrors, LookupTable, Predictor, Terms, cross_validate
 
 # The margin is at least the difference between one timing and the next, and follows the machine's drift up to a cap.
-_LEAST_MARGIN, _MOST_MARGIN, _MOST_REQUEST_MARGIN = 1.05, 1.4, 1.5
+_LEAST_MARGIN, MOST_MARGIN = 1.05, 2.0
 # A step in cost is worth naming if it makes up this much of some probe's time.
 _CLEAR_STEP = 0.05
 
@@ -34,8 +34,6 @@ class Profile:
         self.uses_mlp = False
         # The room for slow spells that the user asked for, in place of the drift that was seen.
         self.headroom: float | None = None
-        # Whether budgets are for whole requests, and not for the graph alone.
-        self.is_for_requests = False
 
     @classmethod
     def read(cls, path: Path) -> "Profile":
@@ -114,22 +112,16 @@ class Profile:
         terms = self.terms(spec, architecture, precision)
         return self.predictor(precision, is_evolved(terms)).look_up(terms)
 
-    def margin(self, reference_ms: float | None = None) -> float:
-        """Give the factor from a latency, taken when the reference ran in `reference_ms`, to one that we promise.
-
-        The reference's fp32 products suffer least from a busy neighbour. When they take a quarter longer, an int8
-        graph takes two fifths longer and a tokenizer three quarters, so for whole requests its drift counts twice.
-        """
+    @property
+    def margin(self) -> float:
+        """The factor from a latency on the quiet machine to one that holds in its slow spells too."""
         if self.headroom is not None:
             return 1 + self.headroom
-        slower = self.table.slow_reference_ms / (reference_ms or self.table.usual_reference_ms)
-        drift = min(slower**2, _MOST_REQUEST_MARGIN) if self.is_for_requests else min(slower, _MOST_MARGIN)
-        return max(drift, _LEAST_MARGIN)
+        return min(max(1 + self.table.noise, _LEAST_MARGIN), MOST_MARGIN)
 
-    @property
-    def margin_of_least(self) -> float:
-        """The margin for the least of several timings, which is one from the machine's fastest moments."""
-        return self.margin(self.table.fast_reference_ms if self.headroom is None else None)
+    def margin_left(self, reference_ms: float) -> float:
+        """Give the part of the margin that a timing lacks, if the reference graph took this long beside it."""
+        return max(self.margin * self.table.fast_reference_ms / reference_ms, min(self.margin, _LEAST_MARGIN))
 
     def add(self, entries: Iterable[Entry]) -> None:
         self.store(self.table.with_entries(entries))

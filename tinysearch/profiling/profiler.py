@@ -1,11 +1,10 @@
 """Timing graphs on a live device, each in turns with a reference graph, and keeping its profile up to date."""
 
 import itertools
-import math
 import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import cast
 
 import onnx
@@ -16,7 +15,14 @@ from tinysearch.graph.builder import build_probe
 from tinysearch.graph.cascade import all_nodes
 from tinysearch.graph.costs import EVOLVED_KINDS, is_evolved, multiply_adds
 from tinysearch.graph.dialect import CPU_PROVIDERS, Dialect
-from tinysearch.profiling.pricing import Profile, cache_profile, cached_profile, profile_key, stored_profiles
+from tinysearch.profiling.pricing import (
+    MOST_MARGIN,
+    Profile,
+    cache_profile,
+    cached_profile,
+    profile_key,
+    stored_profiles,
+)
 from tinysearch.profiling.probes import FEWEST_PROBES, Probe, evolved_probe, next_probe, planned_length
 from tinysearch.progress import Progress, say, warn
 from tinysearch.workdir import Workdir, fingerprint
@@ -25,12 +31,9 @@ from tinysearch_latency import Device, Entry, Graph, GraphError, LookupTable, Ro
 _REFERENCE = ModelSpec(head=Head(pooling="mean")), Architecture.uniform(2, 256, 512, 4, 256)
 _NOTHING = Architecture.uniform(1, 8, 8, 1, 8)
 _PROBE_SECONDS = 0.12
-# A probe that is disturbed by more than this factor is timed again.
+# The machine is busy if the reference graph is slower than usual by this factor.
 _CALM = 1.1
-_MOST_RETRIES = 2
-_TOO_NOISY = 0.5
-# A profile whose reference graph ran at a speed further from this device's is of another machine of the same name.
-_SAME_SPEED = 1.5
+_MOST_RETRIES = 3
 # Probes shrink so that this many fit the time. Most are far below the largest, which may take a few shares.
 _PROBES_IN_TIME, _MOST_SHARES = 40, 3.0
 SURVEY_SECONDS = 105.0
@@ -81,10 +84,17 @@ class Profiler:
             return f"{self.device.name} would leave the matrix products to the CPU."
         return None
 
-    def reference_ms(self) -> float:
-        """The reference graph's time now."""
-        spec = ModelSpec(Backbone(positions=self.device.serving.seq_len))
-        return self.time(self.probe(spec, _NOTHING, "fp32"), _PROBE_SECONDS, min_runs=8).reference_ms
+    def reference_ms(self, table: LookupTable) -> float:
+        """Time the reference graph now, as it was timed for this table."""
+        nothing = self.probe(ModelSpec(Backbone(positions=self.device.serving.seq_len)), _NOTHING, "fp32")
+        return self.device.time(
+            nothing, _PROBE_SECONDS / 2, min_runs=8, reference=self._reference, reference_len=table.reference_len
+        ).reference_ms
+
+    def slowness(self) -> float:
+        """Say how many times as slow as on the quiet machine a request is now."""
+        table = self.profile.table
+        return max(self.reference_ms(table) / table.fast_reference_ms, 1.0) if table.references_ms else 1.0
 
     def probe(self, spec: ModelSpec, architecture: Architecture, precision: Precision) -> Graph:
         return build_probe(spec, architecture, precision, self._dialect)
@@ -93,9 +103,10 @@ class Profiler:
         """Say whether these timings are of this device at its present speed, and if so use them where it has none."""
         differences = table.differences(self.blank)
         if not differences and table.references_ms:
-            ratio = table.usual_reference_ms / self.reference_ms()
-            if not 1 / _SAME_SPEED < ratio < _SAME_SPEED:
-                differences = [f"timings {ratio:.2g} times as long"]
+            # A speed that no margin could explain is that of another machine of the same name.
+            ms = self.reference_ms(table)
+            if not table.fast_reference_ms / MOST_MARGIN < ms < MOST_MARGIN * table.slow_reference_ms:
+                differences = [f"timings {table.usual_reference_ms / ms:.2g} times as long"]
         if differences:
             say(f"{name} is not a profile of {self.device.name}: it has {', '.join(differences)}.")
             return False
@@ -113,7 +124,7 @@ class Profiler:
             say(f"Carrying on from {len(profile.table.pending)} timings that were kept.")
         else:
             # How the machine drifted during an earlier survey says little about it now.
-            profile.table = replace(profile.table, references_ms=(self.reference_ms(),))
+            profile.table = replace(profile.table, references_ms=(self.reference_ms(profile.table),))
         timed: list[tuple[Probe, Entry]] = []
         with Progress("Timing probes") as progress:
             while True:
@@ -128,14 +139,14 @@ class Profiler:
                 # A survey that has too little time for its fewest probes takes them more briefly.
                 seconds = (allowance.seconds_left or 0) / len(precisions) / max(FEWEST_PROBES - done, 1) / 2
                 seconds = min(max(seconds, _PROBE_SECONDS / 4), _PROBE_SECONDS)
-                timed.append((chosen, entry := self.entry(chosen, precision, most_ms, seconds)))
+                timed.append((chosen, entry := self.entry(chosen, precision, seconds)))
                 profile.store(replace(profile.table, pending=(*profile.table.pending, entry)))
                 progress.update((done + 1) / probes)
         profile.store(replace(profile.table.with_survey_ended(precisions), serving=serving))
         self._time_disturbed_again(timed, allowance)
         if done < probes:
             say(f"Time allowed {done} of {probes} probes. `tinysearch profile --time 5m` takes more.")
-        if profile.table.noise > _TOO_NOISY:
+        if 1 + profile.table.noise > MOST_MARGIN:
             warn(
                 f"{self.device.name} is too noisy to trust: one graph's time varied by {profile.table.noise:.0%}. "
                 "Stop its other work and profile it again."
@@ -145,13 +156,12 @@ class Profiler:
 
     def _time_disturbed_again(self, timed: list[tuple[Probe, Entry]], allowance: Allowance) -> None:
         """A slow spell can outlast many probes, so only the whole survey shows which were taken in one."""
-        table = self.profile.table
-        for probe, entry in timed:
-            alike = [each for each in table.entries if each.precision == entry.precision]
-            is_disturbed = entry in alike and table.trust(entry.precision)[alike.index(entry)] < 1 / 2
-            if is_disturbed and not allowance.expired:
-                again = self.entry(probe, cast(Precision, entry.precision), 0)
-                self.profile.add([min(entry, again, key=lambda each: each.reference_ms)])
+        for _, at in itertools.product(range(_MOST_RETRIES), range(len(timed))):
+            probe, entry = timed[at]
+            if entry.reference_ms > _CALM * self.profile.table.fast_reference_ms and not allowance.expired:
+                again = self.entry(probe, cast(Precision, entry.precision))
+                timed[at] = probe, min(entry, again, key=lambda each: each.ms)
+                self.profile.add([timed[at][1]])
 
     def cover(
         self, spec: ModelSpec, largest: Architecture, precisions: Sequence[Precision], probes: int, allowance: Allowance
@@ -225,10 +235,13 @@ class Profiler:
 
     def measure(self, graph: Graph, seconds: float) -> Measurement:
         timing = self._recorded(graph, seconds, min_runs=12)
-        return Measurement(self.ms(timing), self.ms(timing) * self.profile.margin(timing.reference_ms))
+        return Measurement(self.ms(timing), self.ms(timing) * self.profile.margin_left(timing.reference_ms))
 
     def time(self, graph: Graph, seconds: float, min_runs: int, seq_len: int | None = None) -> Timing:
-        return self.device.time(graph, seconds, min_runs=min_runs, reference=self._reference, seq_len=seq_len)
+        length = self.profile.table.reference_len
+        return self.device.time(
+            graph, seconds, min_runs=min_runs, reference=self._reference, seq_len=seq_len, reference_len=length
+        )
 
     def ms(self, timing: Timing) -> float:
         return timing.percentile(self.device.serving.percentile)
@@ -242,17 +255,10 @@ class Profiler:
     def _reference(self) -> Graph:
         return self.probe(*_REFERENCE, "fp32")
 
-    def entry(
-        self, probe: Probe, precision: Precision, most_ms: float = math.inf, seconds: float = _PROBE_SECONDS
-    ) -> Entry:
-        """Time a probe at its own length, and again if it was disturbed."""
+    def entry(self, probe: Probe, precision: Precision, seconds: float = _PROBE_SECONDS) -> Entry:
+        """Time a probe at its own length."""
         graph = self.probe(probe.spec, probe.architecture, precision)
-        time_once = partial(self._recorded, graph, seconds, min_runs=2, seq_len=probe.seq_len)
-        timing = time_once()
-        for _ in range(_MOST_RETRIES):
-            if self._disturbance(timing) <= _CALM or self.ms(timing) > most_ms / 2:
-                break
-            timing = min(timing, time_once(), key=self._disturbance)
+        timing = self._recorded(graph, seconds, min_runs=2, seq_len=probe.seq_len)
         terms = self.profile.terms_at(probe.seq_len, probe.spec, probe.architecture, precision)
         return Entry(probe.architecture.written, precision, terms, self.ms(timing), timing.reference_ms)
 
@@ -260,11 +266,6 @@ class Profiler:
         timing = self.time(graph, seconds, min_runs, seq_len)
         self.profile.table = self.profile.table.with_reference(timing.reference_ms)
         return timing
-
-    def _disturbance(self, timing: Timing) -> float:
-        """How unevenly the probe ran, or how slowly the reference did. A busy neighbour slows the two unequally."""
-        uneven = timing.percentile(50) / timing.percentile(0)
-        return max(uneven, timing.reference_ms / self.profile.table.usual_reference_ms)
 
 
 def _is_product(operator: str) -> bool:

@@ -1,7 +1,7 @@
 """The devices that one model must fit: live ones, and absent ones that only a profile describes."""
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tinysearch.architectures import Architecture, ModelSpec, Precision
 from tinysearch.config.clock import Allowance
@@ -13,6 +13,7 @@ from tinysearch.profiling.pricing import Profile
 from tinysearch.profiling.profiler import Profiler
 from tinysearch.profiling.workload import Workload
 from tinysearch.results import Latency, Request
+from tinysearch.runtime.session import Runner
 from tinysearch_latency import Serving
 
 
@@ -35,7 +36,7 @@ class Target:
 
     def margin(self, precision: Precision, evolved: bool = False) -> float:
         """From a prediction to a promise. Where nothing can be measured, the predictor's own error is added."""
-        return self.profile.margin() * (1 if self.profiler else 1 + self.profile.errors(precision, evolved).overrun)
+        return self.profile.margin * (1 if self.profiler else 1 + self.profile.errors(precision, evolved).overrun)
 
     def promise(self, spec: ModelSpec, architecture: Architecture, precision: Precision) -> float:
         return self.profile.predict(spec, architecture, precision) * self.margin(precision, architecture.is_evolved)
@@ -109,6 +110,17 @@ class Fleet:
     def is_here(self) -> bool:
         """Whether whole requests can be timed for every device."""
         return all(each.is_here for each in self)
+
+    def request(self, max_length: int, budget_ms: float | None, beside: Runner | None = None) -> Request:
+        """Time the workload's request without its encoder, as it would be on the quiet machine.
+
+        It gets the margin later, so a slow spell at this moment must not count as well.
+        """
+        assert self.workload
+        request, profiler = self.workload.request(max_length, budget_ms, beside), self.first.profiler
+        if not (profiler and self.first.is_here):
+            return request
+        return replace(request, outside_ms=request.outside_ms / profiler.slowness())
 
     def cover(self, spec: ModelSpec, largest: Architecture, probes: int, allowance: Allowance) -> None:
         """See that every profile prices this model, timing what a live device's lacks."""

@@ -50,6 +50,11 @@ class Workload:
         is_whole = not self.task.spec.windows and self.head.output == "logits" and len(self.texts[0]) == 1
         return is_whole and not self.is_length_fixed and _cut_of(self.tokenizer)["direction"] == "right"
 
+    @property
+    def holds_for_most(self) -> bool:
+        """Whether few texts are longer than the deciding request."""
+        return self.percentile != "mean" and self.percentile >= USUAL_PERCENTILE
+
     @cached_property
     def shape(self) -> tuple[int, float]:
         """Give the tokens in a row of the deciding request, and how many runs of the graph it takes."""
@@ -75,14 +80,9 @@ class Workload:
                     beside.run_all(encoded.windows, self.batch)
                 self.task.decode(texts, encoded.gather(self._blank_outputs(encoded.windows)))
 
-            return Request(self.percentile, max_length, self.shape[1], self.time(answer, np.min, encoder))
+            return Request(self.percentile, max_length, self.shape[1], self.time(answer, encoder))
 
-    def time(
-        self,
-        answer: Callable[[Texts], object],
-        of_passes: Callable[..., Any] = np.median,
-        between: Callable[[], object] = tuple,
-    ) -> float:
+    def time(self, answer: Callable[[Texts], object], between: Callable[[], object] = tuple) -> float:
         """Give the deciding request's milliseconds. Each is timed in several passes, so a moment's noise is ignored.
 
         A high percentile lies mostly among the longest requests, so half of the sample is of those. The rest can be
@@ -101,7 +101,7 @@ class Workload:
             between()
             return ms_of(answer, request)
 
-        times = of_passes([list(map(ms, sample)) for _ in range(_PASSES)], axis=0)
+        times = np.median([list(map(ms, sample)) for _ in range(_PASSES)], axis=0)
         if self.percentile == "mean":
             return float(times.mean())
         ordered = np.take(shares, np.argsort(times))

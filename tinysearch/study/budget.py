@@ -33,7 +33,7 @@ class Budget:
     max_bytes: int | None = None
     multiples: tuple[float, ...] = ()
     request: Request | None = None
-    # From the time outside the graph, as it was measured, to one that we promise.
+    # From the time outside the graph, on the quiet machine, to one that we promise.
     margin: float = 1.0
     lengths: tuple[int | None, ...] = (None,)
     # What n-grams take of `max_bytes`, how many tokens they could read with no encoder, and how they then validate.
@@ -45,7 +45,7 @@ class Budget:
     def of(cls, search: SearchResult, fleet: Fleet) -> "Budget":
         """Give the budget that a search was held to."""
         multiples = tuple((each.budget_ms or 1) / (search.budget_ms or 1) for each in search.devices)
-        request, margin = search.devices[0].request, fleet.first.profile.margin_of_least
+        request, margin = search.devices[0].request, fleet.first.profile.margin
         limits = search.budget, search.budget_ms, search.max_size_bytes, multiples
         return cls(*limits, request, margin, ngram_length=search.ngram_length)
 
@@ -168,18 +168,18 @@ def read_budgets(config: BudgetConfig, teacher: Shape | None, fleet: Fleet) -> l
     budgets = budgets or [Budget(config.names[0], None, config.max_size)]
     if workload is None:
         return budgets
-    return [_for_requests(each, workload, fleet.first.profile.margin_of_least) for each in budgets]
+    return [_for_requests(each, workload, fleet) for each in budgets]
 
 
-def _for_requests(budget: Budget, workload: Workload, margin: float) -> Budget:
+def _for_requests(budget: Budget, workload: Workload, fleet: Fleet) -> Budget:
     """Hold a budget for whole requests, reading less of a text if tokenising would take over half of it."""
-    budget = replace(budget, request=workload.request(workload.max_length, budget.ms), margin=margin)
+    budget = replace(budget, request=fleet.request(workload.max_length, budget.ms), margin=fleet.first.profile.margin)
     if not (workload.may_read_less and budget.ms):
         return budget
     longest = workload.shape[0]
     while budget.outside_share > 1 / 2 and longest / LENGTH_STEP >= _FEWEST_TOKENS:
         longest = round(longest / LENGTH_STEP)
-        budget = replace(budget, request=workload.request(longest, budget.ms), lengths=(longest,))
+        budget = replace(budget, request=fleet.request(longest, budget.ms), lengths=(longest,))
     shorter = (round(longest / LENGTH_STEP**step) for step in range(1, _LENGTHS))
     return replace(budget, lengths=(*budget.lengths, *(each for each in shorter if each >= _FEWEST_TOKENS)))
 

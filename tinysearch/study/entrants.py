@@ -1,7 +1,7 @@
-"""Which subnets of small pretrained models enter a budget's race."""
+"""Which subnets, of the user's model and of small pretrained ones, enter a budget's race."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from pydantic import TypeAdapter
@@ -48,10 +48,12 @@ class OtherStarts:
     config: SearchConfig
     _left_out: set[Start] = field(default_factory=set)
 
-    def contenders(self, budget: Budget, share: Callable[[], Allowance], unfinished: Unfinished) -> list[Contender]:
-        """As many as there is time for. A race that carries on has those that it began with."""
+    def contenders(
+        self, budget: Budget, runners_up: Sequence[Candidate], share: Callable[[], Allowance], unfinished: Unfinished
+    ) -> list[Contender]:
+        """Give as many as there is time for. A race that carries on has those that it began with."""
         entries = unfinished.once(
-            f"entrants-{budget.name}", lambda: _ENTRIES.dump_python(self._enter(budget, share), mode="json")
+            f"entrants-{budget.name}", lambda: _ENTRIES.dump_python(self._enter(budget, runners_up, share), mode="json")
         )
         return [Contender(self.lead.start(key), timed) for key, timed in _ENTRIES.validate_python(entries)]
 
@@ -59,7 +61,9 @@ class OtherStarts:
         space = replace(loaded.supernet.space, keeps_last=False)
         return PricedSpace(loaded.spec, space, self.fleet, self.config.budget.max_size)
 
-    def _enter(self, budget: Budget, share: Callable[[], Allowance]) -> list[tuple[str, Candidate]]:
+    def _enter(
+        self, budget: Budget, runners_up: Sequence[Candidate], share: Callable[[], Allowance]
+    ) -> list[tuple[str, Candidate]]:
         entering, are_named = share().share(_ENTERING_SHARE), bool(self.config.students)
         entries: list[tuple[str, Candidate]] = []
         skipped: list[str] = []
@@ -94,6 +98,9 @@ class OtherStarts:
             entries += [(other.supernet.key, each) for place, each in enumerate(shapes) if place < places]
         if skipped:
             say(f"Skipped other starting models for lack of time: {', '.join(skipped)}. More --time includes them.")
+        # The study's other finalists are the most like its winner, so they take the places that are left.
+        places = places_left() if has_own else 0
+        entries += [(self.lead.supernet.key, each) for place, each in enumerate(runners_up) if place < places]
         return entries
 
     def _is_lead(self, start: Start) -> bool:

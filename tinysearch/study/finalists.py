@@ -63,7 +63,8 @@ class Timer:
     def uncut_within(self, budget: Budget) -> Candidate | None:
         """Give the whole model in the faster precision, if it measures within the budget."""
         whole, precision = self.priced.space.largest, self.priced.roomiest_precision(budget)
-        if budget.lengths[0] or self.priced.use(whole, precision, budget) > _WORTH_TIMING:
+        must_read_less = (budget.lengths[0] or math.inf) < self.priced.fleet.first.serving.seq_len
+        if must_read_less or self.priced.use(whole, precision, budget) > _WORTH_TIMING:
             return None
         candidate, promises = self.measure(whole, precision)
         return candidate if budget.admits(budget.tightest(promises), candidate.size_bytes) else None

@@ -32,7 +32,7 @@ _MOST_TIMINGS, _MOST_CALM_TIMINGS = 30, 3
 
 
 class TooSlowError(BudgetError):
-    """A model took `ms`, which is `excess` times its budget. The machine can be `margin` times as slow as it was."""
+    """A model took `ms`, which is `excess` times its budget. That timing lacks this `margin`."""
 
     def __init__(self, message: str, ms: float, budget_ms: float, margin: float) -> None:
         super().__init__(message)
@@ -95,7 +95,7 @@ class Limits:
                 ms = target.measure(spec, shape, precision, self.fleet.dialect, TIMING_SECONDS, bits)[1]
             else:
                 ms = target.promise(spec, shape, precision)
-            ms = searched.request.ms(ms, self.fleet.first.profile.margin_of_least) if searched.request else ms
+            ms = searched.request.ms(ms, self.fleet.first.profile.margin) if searched.request else ms
             if ms > searched.budget_ms:
                 return False
         return True
@@ -143,7 +143,7 @@ class Limits:
         budget_ms, shape = searched.budget_ms if searched else None, (model.spec, model.architecture, model.precision)
         request = searched.request if searched else None
         if workload and not (request and request.max_length == model.max_length):
-            request = workload.request(
+            request = self.fleet.request(
                 model.max_length, budget_ms, ngram_runner(model.spec, model.ngrams) if model.ngrams else None
             )
         if request:
@@ -154,7 +154,7 @@ class Limits:
         if not (profiler := target.profiler):
             target.require_prices(*shape)
             promised_ms = target.promise(*shape)
-            promised_ms = request.ms(promised_ms, self.fleet.first.profile.margin_of_least) if request else promised_ms
+            promised_ms = request.ms(promised_ms, self.fleet.first.profile.margin) if request else promised_ms
             if budget_ms and promised_ms > budget_ms:
                 raise TooSlowError(
                     f"On {target.name} the model is predicted to take up to {format_ms(promised_ms)} "
@@ -162,7 +162,7 @@ class Limits:
                     "exported. Search again with these settings.",
                     promised_ms,
                     budget_ms,
-                    target.profile.margin(),
+                    target.profile.margin_left(target.profile.table.slow_reference_ms),
                 )
             return target.latency(*shape, None, budget_ms, request), None
 
@@ -187,7 +187,7 @@ class Limits:
                 "If the machine was busy, export again when it is quiet; otherwise search again.",
                 ms,
                 budget_ms,
-                target.profile.margin(timing.reference_ms),
+                target.profile.margin_left(timing.reference_ms),
             )
         latency = target.latency(*shape, profiler.ms(timing), budget_ms, request)
         return replace(latency, request_ms=ms if request else None), timing

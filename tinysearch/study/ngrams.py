@@ -101,14 +101,14 @@ def with_ngrams(budget: Budget, loaded: TaskSupernet, priced: PricedSpace, ngram
     workload = priced.fleet.workload
     assert budget.request and workload
     runner, length = ngram_runner(loaded.spec, ngrams), budget.request.max_length
-    options = {length: replace(budget, request=workload.request(length, budget.ms, runner))}
+    options = {length: replace(budget, request=priced.fleet.request(length, budget.ms, runner))}
     # Another device times the graph only at the encoder's length, so it could not vouch for reading on.
     if workload.may_read_less and priced.fleet.is_here:
         with reading(loaded.tokenizer, MOST_TOKENS):
             longest = np.quantile(tokenize(loaded.tokenizer, loaded.rows.valid.texts).lengths, 0.99)
         while length < longest:
             length = min(round(length * LENGTH_STEP), MOST_TOKENS)
-            if (longer := replace(budget, request=workload.request(length, budget.ms, runner))).outside_share > 1:
+            if (longer := replace(budget, request=priced.fleet.request(length, budget.ms, runner))).outside_share > 1:
                 break
             options[length] = longer
     shapes = priced.space.largest, replace(priced.space.smallest, length=budget.lengths[-1])
@@ -128,6 +128,9 @@ def with_ngrams(budget: Budget, loaded: TaskSupernet, priced: PricedSpace, ngram
     score = Marks.of(held_out[chosen][0], held_out[chosen][2]).whole.score
     say(f"For {budget.name}, n-grams read up to {lengths[chosen]:,} tokens. Alone they validate at {score:.3f}.")
     budget = replace(roomy[lengths[chosen]], ngram_length=max(options), ngram_score=score if has_labels else None)
+    if workload.holds_for_most and workload.may_read_less and budget.ms and workload.shape[0] < workload.max_length:
+        # Few rows go further, and the n-grams read those. The budget then holds even if later texts run longer.
+        budget = replace(budget, lengths=(budget.lengths[0] or workload.shape[0], *budget.lengths[1:]))
     if workload.percentile == "mean" and budget.ms and has_room and can_cascade(loaded, priced.fleet):
         return _deferring(budget, priced, *held_out[chosen])
     return budget

@@ -90,7 +90,9 @@ class Race:
         `share` gives this race's part of the time that is left, so that all races bear the cost of loading a start.
         """
         lead, budget = self.others.lead, replace(budget, lengths=(found.arch.length,))
-        entrants = [Contender(lead, found.finalists[0]), *self.others.contenders(budget, share, self.unfinished)]
+        best, *rest = found.finalists
+        runners_up = [each for each in rest if each.arch != best.arch]
+        entrants = [Contender(lead, best), *self.others.contenders(budget, runners_up, share, self.unfinished)]
         entrants = list({each.name: each for each in reversed(entrants)}.values())[::-1]
         if len(entrants) == 1:
             return found
