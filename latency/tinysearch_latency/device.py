@@ -25,6 +25,7 @@ class Device:
         self.serving, self.route = serving, route
         self.name = f"{serving.device} via {route}" if str(route) else serving.device
         self._loaded: dict[str, Graph] = {}
+        self._reference_len = 0
         self._link = self._connect()
         try:
             self._meet()
@@ -53,6 +54,9 @@ class Device:
         A `reference` takes turns with it, on one row of `reference_len` tokens, which exposes the machine's drift.
         """
         if reference:
+            if self._reference_len != reference_len:
+                self._loaded.pop("reference", None)
+            self._reference_len = reference_len
             self._load("reference", reference, batch=1, seq_len=reference_len)
         seq_len, runs = seq_len or self.serving.seq_len, max(min_runs, self.serving.fewest_runs)
         self._load("graph", graph, seq_len=seq_len)

@@ -108,7 +108,7 @@ class LookupTable:
     @property
     def noise(self) -> float:
         """How much slower the machine's slow moments are than its fast ones: 90th over 10th percentile, less one."""
-        return self.slow_reference_ms / self.fast_reference_ms - 1
+        return self.slow_reference_ms / self.fast_reference_ms - 1 if self.references_ms else 0.0
 
     def timings(self, precision: str) -> list[tuple[Terms, float]]:
         """Each probe's time as it would be when the machine is quiet."""

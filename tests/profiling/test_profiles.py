@@ -51,6 +51,15 @@ def test_a_loaded_graph_is_timed_at_any_length_that_it_can_read():
         assert device.time(graph, 0).samples
 
 
+def test_a_reference_graph_follows_its_length():
+    spec, shape = ModelSpec(Backbone(positions=12)), Architecture.uniform(1, 8, 8, 1, 8)
+    probe = build_probe(spec, shape, "fp32")
+    with Device(Serving(seq_len=4)) as device:
+        assert device.time(probe, 0, reference=probe, reference_len=12).reference_samples
+        with pytest.raises(GraphError):
+            device.time(probe, 0, reference=probe, reference_len=13)
+
+
 def known_ms(terms):
     """The time on a device that pays for each block, each weight that it reads, and each multiply-add."""
     blocks = sum(amount for name, amount in terms.items() if name.endswith("/blocks"))
@@ -105,6 +114,12 @@ def test_the_margin_is_the_larger_of_five_percent_and_the_drift_unless_headroom_
         assert profile.margin == pytest.approx(margin)
     profile.headroom = 0.0
     assert profile.margin == profile.margin_left(3.0) == 1
+
+
+def test_a_device_that_was_never_profiled_has_the_least_margin():
+    profile = surveyed(8, 1)
+    profile.table = replace(profile.table, entries=(), references_ms=())
+    assert profile.margin == profile.margin_left(3.0) == 1.05
 
 
 @pytest.mark.parametrize("slow_share", [2, 5, 8])

@@ -205,9 +205,8 @@ def test_a_slow_model_gives_up_only_the_tokens_that_it_must_and_the_encoders_fir
 def test_a_slow_spell_while_tokenising_is_timed_does_not_count_on_top_of_the_margin(workdir, monkeypatch):
     monkeypatch.setattr(Workload, "time", lambda *_: 3.0)
     monkeypatch.setattr(Profiler, "reference_ms", lambda _, table: 1.5 * table.fast_reference_ms)
-    assert tinysearch.search(workdir=workdir, latency="50ms", trials=1).devices[0].request.outside_ms == pytest.approx(
-        2
-    )
+    found = tinysearch.search(workdir=workdir, latency="50ms", trials=1, headroom="90%")
+    assert found.devices[0].request.outside_ms == pytest.approx(2)
 
 
 @pytest.mark.usefixtures("steady_clock")

@@ -12,7 +12,7 @@ from tinysearch.errors import InputError
 ArchitectureJson: TypeAlias = str | dict[str, Any]
 
 MAX_LAYERS = 256
-_FEWEST_TOKENS = 4
+LEAST_LENGTH = 4
 _SHORT_FORM = re.compile(r"-".join([r"([0-9]{1,6})"] * 5))
 _LAYER_KEYS = ("source", "heads", "head_size", "ffn")
 
@@ -43,8 +43,8 @@ class Architecture:
     def __post_init__(self) -> None:
         if self.hidden < 1:
             raise InputError(f"An architecture's hidden width must be 1 or more, not {self.hidden}.")
-        if self.length is not None and self.length < _FEWEST_TOKENS:
-            raise InputError(f"An architecture's length must be {_FEWEST_TOKENS} tokens or more, not {self.length}.")
+        if self.length is not None and self.length < LEAST_LENGTH:
+            raise InputError(f"An architecture's length must be {LEAST_LENGTH} tokens or more, not {self.length}.")
         if self.layers and not any(layer.mixer for layer in self.layers):
             raise InputError("An architecture needs at least one layer with attention heads.")
         sources = [layer.source for layer in self.layers]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from tinysearch.architectures import WORDS, Architecture, Precision
-from tinysearch.architectures.architecture import NO_ENCODER
+from tinysearch.architectures.architecture import LEAST_LENGTH, NO_ENCODER
 from tinysearch.config.clock import Allowance
 from tinysearch.errors import BudgetError, InputError
 from tinysearch.graph.builder import fits_in_a_file
@@ -26,7 +26,7 @@ from tinysearch.supernet.word_storage import bits_that_fit, smallest_harmless, s
 from tinysearch.training.accelerator import return_freed_memory
 
 LARGE_DROP = 0.05
-_MOST_RESIZINGS, _FEWEST_TOKENS = 3, 4
+_MOST_RESIZINGS = 3
 _SHORTENED = "shortened"
 
 
@@ -206,11 +206,11 @@ class Judging:
             return self.limits.predicted_ms(slow.spec, replace(shape, length=length), slow.precision) or math.inf
 
         if slow.has_encoder:
-            for length in range(longest - 1, max(longest // 2, _FEWEST_TOKENS), -1):
+            for length in range(longest - 1, max(longest // 2, LEAST_LENGTH), -1):
                 if ms(length) < share * ms(longest):
                     return replace(shape, length=length), slow.max_length
         # Reading the weights takes as long for any text, so the time falls more slowly than the length.
-        length = max(int(share**2 * longest), _FEWEST_TOKENS)
+        length = max(int(share**2 * longest), LEAST_LENGTH)
         return replace(shape, length=length) if slow.has_encoder else shape, max(int(share * slow.max_length), length)
 
     def _offer_resized(self, shape: Architecture, max_length: int) -> None:
@@ -304,7 +304,9 @@ class Judging:
             ms = self.limits.predicted_ms(self.loaded.spec, entrant.arch, entrant.precision)
             name = f"{entrant.student}, which lost the race"
             yield Considered(name, entrant.arch, entrant.precision, False, ms, False, entrant.scores[-1], True)
-        lead, offered = self.loaded.supernet.lead, {(each.architecture.layers, each.precision) for each in self._offers}
+        lead = self.loaded.supernet.lead
+        reading_all = (each for each in self._offers if each.architecture.length in (None, lead.student.max_length))
+        offered = {(each.architecture.layers, each.precision) for each in reading_all}
         spec, whole = lead.student.spec, lead.student.shape.architecture
         for precision in self.limits.fleet.precisions if self.limits.search else ():
             if (whole.layers, precision) not in offered:

@@ -1,5 +1,6 @@
 """The plan: which steps a job has, and how many seconds each gets of the time that is left."""
 
+import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -44,6 +45,8 @@ TRAIN_STEPS = tuple(name for name, step in STEPS.items() if step.stage == TEACHI
 CUTTING_STEPS = ("answers", "states", "sharing", "study", "race", "training")
 # The teacher's weight when it only gets a head, and the share of the model from which that may be all it gets.
 PROBE_WEIGHT, MOST_OF_IT = 8, 0.5
+# A teacher that has time to read its labels this often gains little from more.
+ENOUGH_EPOCHS = 3
 # With little real text, the teacher's answers on altered rows are all that keeps a student from learning it by heart.
 LITTLE_TEXT_FACTOR = 2.5
 # The winner trains for this share of the whole time however late it starts, and the comparison needs at most as much.
@@ -85,6 +88,8 @@ class Plan:
     cuts: bool = True
     # Whether the teacher is fine-tuned. If not, it is a head on the frozen model, and a cut learns from the labels.
     tunes: bool = True
+    # Whether time is kept to train a cut. If not, little is cut, and its refit may ship as it is.
+    retrains: bool = True
 
     @classmethod
     def of(cls, allowance: Allowance, steps: Collection[str]) -> "Plan":
@@ -113,6 +118,7 @@ class Plan:
         self.cuts = must_cut or kept >= 1 or not self.allowance.reserving(needed).expired
         if kept >= 1:
             self.skip(*steps)
+            self.retrains = False
             # The teacher is still sorted and validated, and its graph is timed.
             needs["export"] = sum(needs.get(each, 0.0) for each in ("export", "answers", "states"))
         elif not self.cuts:
@@ -128,6 +134,18 @@ class Plan:
             self.weights["training"] += self.weights["teacher"] + self.weights["answers"] - PROBE_WEIGHT
             self.weights["teacher"] = PROBE_WEIGHT
             self.learn_from_labels()
+
+    def cut_last_if_it_pays(self, kept: float) -> None:
+        """Where most of the model fits and the teacher is short of time, give it the time of the cut's training.
+
+        The refit of such a cut loses far less than the teacher gains.
+        """
+        is_short = self.seconds().get("teacher", math.inf) < ENOUGH_EPOCHS * self.epoch_seconds
+        if MOST_OF_IT <= kept < 1 and self.cuts and self.tunes and is_short:
+            say("Most of the model fits the budget, so it is trained whole and then cut.")
+            self.skip("answers", "sharing", "race", "training")
+            self.weights["study"], self.retrains = 0, False
+            self.needs["states"] = self.needs.get("states", 0.0) + self.needs.get("answers", 0.0)
 
     def learn_from_labels(self) -> None:
         """Leave the teacher frozen under its head, and save the time of its answers."""

@@ -121,7 +121,8 @@ class Profile:
 
     def margin_left(self, reference_ms: float) -> float:
         """Give the part of the margin that a timing lacks, if the reference graph took this long beside it."""
-        return max(self.margin * self.table.fast_reference_ms / reference_ms, min(self.margin, _LEAST_MARGIN))
+        slowness = reference_ms / self.table.fast_reference_ms if self.table.references_ms else 1.0
+        return max(self.margin / slowness, min(self.margin, _LEAST_MARGIN))
 
     def add(self, entries: Iterable[Entry]) -> None:
         self.store(self.table.with_entries(entries))

@@ -91,11 +91,6 @@ class Profiler:
             nothing, _PROBE_SECONDS / 2, min_runs=8, reference=self._reference, reference_len=table.reference_len
         ).reference_ms
 
-    def slowness(self) -> float:
-        """Say how many times as slow as on the quiet machine a request is now."""
-        table = self.profile.table
-        return max(self.reference_ms(table) / table.fast_reference_ms, 1.0) if table.references_ms else 1.0
-
     def probe(self, spec: ModelSpec, architecture: Architecture, precision: Precision) -> Graph:
         return build_probe(spec, architecture, precision, self._dialect)
 

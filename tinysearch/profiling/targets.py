@@ -120,7 +120,9 @@ class Fleet:
         request, profiler = self.workload.request(max_length, budget_ms, beside), self.first.profiler
         if not (profiler and self.first.is_here):
             return request
-        return replace(request, outside_ms=request.outside_ms / profiler.slowness())
+        profile = profiler.profile
+        promised_ms = request.outside_ms * profile.margin_left(profiler.reference_ms(profile.table))
+        return replace(request, outside_ms=promised_ms / profile.margin)
 
     def cover(self, spec: ModelSpec, largest: Architecture, probes: int, allowance: Allowance) -> None:
         """See that every profile prices this model, timing what a live device's lacks."""

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from tinysearch.architectures import WORDS, ModelSpec
-from tinysearch.architectures.architecture import NO_ENCODER
+from tinysearch.architectures.architecture import LEAST_LENGTH, NO_ENCODER
 from tinysearch.config.clock import Allowance
 from tinysearch.config.sizes import CHUNK_CHARACTERS
 from tinysearch.dataset.splits import deal_folds
@@ -130,7 +130,9 @@ def with_ngrams(budget: Budget, loaded: TaskSupernet, priced: PricedSpace, ngram
     budget = replace(roomy[lengths[chosen]], ngram_length=max(options), ngram_score=score if has_labels else None)
     if workload.holds_for_most and workload.may_read_less and budget.ms and workload.shape[0] < workload.max_length:
         # Few rows go further, and the n-grams read those. The budget then holds even if later texts run longer.
-        budget = replace(budget, lengths=(budget.lengths[0] or workload.shape[0], *budget.lengths[1:]))
+        budget = replace(
+            budget, lengths=(budget.lengths[0] or max(workload.shape[0], LEAST_LENGTH), *budget.lengths[1:])
+        )
     if workload.percentile == "mean" and budget.ms and has_room and can_cascade(loaded, priced.fleet):
         return _deferring(budget, priced, *held_out[chosen])
     return budget

@@ -62,9 +62,11 @@ def run(workdir: Workdir, settings: Settings, allowance: Allowance) -> ExportRes
             # Its time is hard to foresee, so it is spent where the training can make up for it.
             baseline_outputs(loaded, has_time=plan.cuts or not patience(allowance).expired)
         # A whole model that was fine-tuned as the teacher, or came as one, has nothing to learn from itself.
-        can_learn = supernet.student.is_only_probed and not training.reserving(plan.needs.get("training", 0)).expired
+        spare = training.reserving(plan.needs.get("training", 0))
+        can_learn = supernet.student.is_only_probed and not spare.expired
         whole = None if settings.arch or settings.steps or can_learn else supernet.student.shape.architecture
-        if trained := train_winners(loaded, settings, training, reuse=True, spared=whole):
+        trains = plan.retrains or can_learn or not spare.reserving(training.least_seconds).expired
+        if trains and (trained := train_winners(loaded, settings, training, reuse=True, spared=whole)):
             plan.note_score(trained[0].score)
 
         if settings.select(BudgetConfig).seeks_fastest:
@@ -89,6 +91,8 @@ def _teach(workdir: Workdir, settings: Settings, plan: Plan, stack: ExitStack) -
         plan.follow_fit(kept, learns_from_answers=bool(job.other_teacher), must_cut=must_cut)
         if not must_cut and budgets == 1 and job.can_train_once:
             plan.train_once_if_it_pays(kept)
+        if not (job.other_teacher or job.rows.requested or settings.select(SearchConfig).asks_for_a_study):
+            plan.cut_last_if_it_pays(kept)
     plan.announce()
     supernet, _ = train_or_reuse(workdir, job, prepare_student, plan, **reuse)
     make_current(supernet, job, settings, plan)

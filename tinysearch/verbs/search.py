@@ -94,6 +94,8 @@ def search_supernet(loaded: "LoadedSupernet", settings: Settings, plan: Plan, *,
         scorer = _scorer(loaded, fleet, settings)
         fleet.cover(space.spec, space.largest, settings.probes, plan.peek("study"))
         budgets = read_budgets(config.budget, supernet.student.teacher_shape, fleet)
+        if fleet.workload and not fleet.is_here:
+            say("Only this machine's CPU is sent text, so the time to tokenise and decode is estimated here.")
         timer = Timer(PricedSpace(space.spec, space, fleet, settings.max_size))
         budgets = _with_ngrams(loaded, budgets, timer.priced, config, plan.begin("n-grams"))
         # Starts that were asked for by name must get their race, which n-grams alone would skip.
