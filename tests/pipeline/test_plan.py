@@ -59,6 +59,35 @@ def test_training_happens_once_only_if_most_fits_and_the_labels_outlast_the_time
     assert (not plan.tunes, seconds.get("training", 0) > seconds["teacher"]) == (is_once, is_once)
 
 
+@pytest.mark.parametrize(("kept", "epoch_seconds", "is_last"), [(0.7, 50, True), (0.2, 50, False), (0.7, 5, False)])
+def test_the_teacher_gets_the_cuts_time_only_if_most_fits_and_it_is_short_of_time(kept, epoch_seconds, is_last):
+    plan = Plan.of(Allowance.starting_now(100), STEPS)
+    plan.needs, plan.epoch_seconds = dict.fromkeys(STEPS, 1.0), epoch_seconds
+    plan.follow_fit(kept, learns_from_answers=False)
+    plan.cut_last_if_it_pays(kept)
+    assert (not plan.retrains, plan.seconds()["teacher"] > 70) == (is_last, is_last)
+
+
+@pytest.mark.usefixtures("steady_clock")
+def test_a_model_that_is_cut_last_ships_as_it_was_refitted_and_its_run_can_be_repeated(plain_bert, monkeypatch):
+    last = Plan.cut_last_if_it_pays
+
+    def as_if_time_were_short(plan, kept):
+        plan.epoch_seconds = 1e9
+        last(plan, kept)
+        if not plan.retrains:
+            plan.needs["training"] = 1e9
+
+    monkeypatch.setattr(Plan, "cut_last_if_it_pays", as_if_time_were_short)
+    data = write_csv(Path("many.csv"), make_rows(1500, 0))
+    options = {"model": plain_bert, "data": data, "students": "same", "time": "80s", "probes": 12, "max_size": "50kB"}
+    result = tinysearch.run(**options)
+    assert (next(each.name for each in result.considered if each.is_winner), result.score > 0.95) == ("refitted", True)
+    assert tinysearch.run(**options).score == result.score
+    assert tinysearch.status().stages["finetune"] is None
+    assert any(each.name == "trained further" for each in tinysearch.run(**options, out="other").considered)
+
+
 @pytest.mark.usefixtures("steady_clock")
 def test_a_model_that_is_cut_first_learns_from_the_labels_alone(plain_bert, monkeypatch, caplog):
     once = Plan.train_once_if_it_pays
@@ -93,7 +122,8 @@ def test_threads_are_given_up_only_while_that_is_faster(monkeypatch):
         with pace.Pace.kept() as kept:
             assert (kept.slowness(), torch.get_num_threads()) == (1, 4)
             speeds |= {4: 5, 3: 8}
-            assert (kept.slowness(), torch.get_num_threads()) == (2, 2)
+            assert (kept.slowness(), torch.get_num_threads()) == (1, 2)
+            assert kept.slowness() == 2
         assert torch.get_num_threads() == 4
     finally:
         torch.set_num_threads(before)

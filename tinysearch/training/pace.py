@@ -18,6 +18,7 @@ class Pace:
 
     most_threads: int
     first_speed: float = 0.0
+    last_speed: float = 0.0
 
     @classmethod
     @contextmanager
@@ -25,14 +26,18 @@ class Pace:
         """Measure the pace now, and afterwards give torch back the threads that it had."""
         pace = cls(torch.get_num_threads())
         try:
-            pace.first_speed = pace._fit_threads()
+            pace.first_speed = pace.last_speed = pace._fit_threads()
             yield pace
         finally:
             torch.set_num_threads(pace.most_threads)
 
     def slowness(self) -> float:
-        """Fit the threads to the machine's load, and say how much slower it is than at first."""
-        return max(self.first_speed / self._fit_threads(), 1.0)
+        """Fit the threads to the machine's load, and say how much slower it is than at first.
+
+        That sizes all the steps to come, so it counts only if it was seen the last time too.
+        """
+        earlier, self.last_speed = self.last_speed, self._fit_threads()
+        return max(self.first_speed / max(earlier, self.last_speed), 1.0)
 
     def _fit_threads(self) -> float:
         best, speed = self.most_threads, _speed(self.most_threads)

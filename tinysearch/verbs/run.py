@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack
 from dataclasses import replace
+from pathlib import Path
 
 from tokenizers import Tokenizer
 
@@ -38,7 +39,7 @@ from tinysearch.verbs.loading import load_supernet
 from tinysearch.verbs.search import search_supernet, with_vocabulary_to_fit
 from tinysearch.verbs.train import make_current, prepare_job, prepare_student
 from tinysearch.workdir import Workdir
-from tinysearch.workdir.export_folder import different_export, existing_manifest
+from tinysearch.workdir.export_folder import Manifest, different_export, existing_manifest
 
 
 def run(workdir: Workdir, settings: Settings, allowance: Allowance) -> ExportResult:
@@ -66,6 +67,8 @@ def run(workdir: Workdir, settings: Settings, allowance: Allowance) -> ExportRes
         can_learn = supernet.student.is_only_probed and not spare.expired
         whole = None if settings.arch or settings.steps or can_learn else supernet.student.shape.architecture
         trains = plan.retrains or can_learn or not spare.reserving(training.least_seconds).expired
+        # An export that is to stay may be of an untrained refit, which more training would only contradict.
+        trains = trains and not all(_existing_exports(settings).values())
         if trains and (trained := train_winners(loaded, settings, training, reuse=True, spared=whole)):
             plan.note_score(trained[0].score)
 
@@ -159,12 +162,17 @@ def _check_before_training(workdir: Workdir, job: Job, settings: Settings, allow
         return min(FULL_ENOUGH, *(1 / priced.use(largest, priced.roomiest_precision(each), each) for each in budgets))
 
 
+def _existing_exports(settings: Settings) -> dict[tuple[str, Path], Manifest | None]:
+    """Give each budget's name and folder, with any export there that is not to be overwritten."""
+    names = [""] if settings.arch else settings.select(BudgetConfig).names
+    places = zip(names, export_folders(settings.select(ExportConfig), names), strict=True)
+    return {(name, folder): existing_manifest(folder, overwrite=settings.overwrite) for name, folder in places}
+
+
 def _check_out(workdir: Workdir, job: Job, settings: Settings, fleet: Fleet) -> None:
     """An export already in --out may stay only if this run will reuse all that led to it."""
     supernet = finished_supernet(workdir, job, **_reuse(settings))
-    names = [""] if settings.arch else settings.select(BudgetConfig).names
-    for name, folder in zip(names, export_folders(settings.select(ExportConfig), names), strict=True):
-        existing = existing_manifest(folder, overwrite=settings.overwrite)
+    for (name, folder), existing in _existing_exports(settings).items():
         if existing is None:
             continue
         if supernet is None or supernet.key != existing.supernet:
