@@ -7,6 +7,7 @@ os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ["HF_HUB_CACHE"] = f"{__file__}.no-cache"
 os.environ["OMP_NUM_THREADS"] = "1"
 
+import functools
 import itertools
 import shutil
 import time
@@ -17,6 +18,7 @@ from hypothesis import settings
 
 import tinysearch
 from support import call, make_rows, save_checkpoint, shorten_timings, write_corpus, write_csv
+from tinysearch.profiling import workload
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -125,3 +127,5 @@ def steady_clock(monkeypatch):
     ticks = itertools.count(step=0.01)
     for name in ("monotonic", "perf_counter"):
         monkeypatch.setattr(time, name, ticks.__next__)
+    # A stand-in remembers its timings, and those of two clocks must not mix.
+    monkeypatch.setattr(workload, "stand_in", functools.cache(workload.stand_in.__wrapped__))

@@ -202,11 +202,13 @@ def test_a_slow_model_gives_up_only_the_tokens_that_it_must_and_the_encoders_fir
     assert (shorter.length, read) == (pytest.approx(length, abs=2), reach)
 
 
-def test_a_slow_spell_while_tokenising_is_timed_does_not_count_on_top_of_the_margin(workdir, monkeypatch):
-    monkeypatch.setattr(Workload, "time", lambda *_: 3.0)
-    monkeypatch.setattr(Profiler, "reference_ms", lambda _, table: 1.5 * table.fast_reference_ms)
-    found = tinysearch.search(workdir=workdir, latency="50ms", trials=1, headroom="90%")
-    assert found.devices[0].request.outside_ms == pytest.approx(2)
+@pytest.mark.usefixtures("steady_clock")
+def test_a_slow_spell_while_tokenising_is_timed_does_not_count_on_top_of_the_margin(plain_bert, monkeypatch):
+    workload = Workload([("a film",)] * 40, cutting_at(backend_of(load_tokenizer(str(plain_bert))), 32), TASK, Head(2))
+    for slowness in (1, 2.5):
+        # The stand-in is given no texts.
+        monkeypatch.setattr(timing, "ms_of", lambda _, texts, by=slowness: by * (3.0 if texts else 0.2))
+        assert workload.request(32, 1.0).outside_ms == pytest.approx(3)
 
 
 @pytest.mark.usefixtures("steady_clock")

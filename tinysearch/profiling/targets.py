@@ -1,7 +1,7 @@
 """The devices that one model must fit: live ones, and absent ones that only a profile describes."""
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from tinysearch.architectures import Architecture, ModelSpec, Precision
 from tinysearch.config.clock import Allowance
@@ -13,7 +13,6 @@ from tinysearch.profiling.pricing import Profile
 from tinysearch.profiling.profiler import Profiler
 from tinysearch.profiling.workload import Workload
 from tinysearch.results import Latency, Request
-from tinysearch.runtime.session import Runner
 from tinysearch_latency import Serving
 
 
@@ -110,19 +109,6 @@ class Fleet:
     def is_here(self) -> bool:
         """Whether whole requests can be timed for every device."""
         return all(each.is_here for each in self)
-
-    def request(self, max_length: int, budget_ms: float | None, beside: Runner | None = None) -> Request:
-        """Time the workload's request without its encoder, as it would be on the quiet machine.
-
-        It gets the margin later, so a slow spell at this moment must not count as well.
-        """
-        assert self.workload
-        request, profiler = self.workload.request(max_length, budget_ms, beside), self.first.profiler
-        if not (profiler and self.first.is_here):
-            return request
-        profile = profiler.profile
-        promised_ms = request.outside_ms * profile.margin_left(profiler.reference_ms(profile.table))
-        return replace(request, outside_ms=promised_ms / profile.margin)
 
     def cover(self, spec: ModelSpec, largest: Architecture, probes: int, allowance: Allowance) -> None:
         """See that every profile prices this model, timing what a live device's lacks."""

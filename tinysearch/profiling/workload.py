@@ -4,8 +4,8 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import cache, cached_property, partial
+from dataclasses import dataclass, field
+from functools import cache, cached_property
 from itertools import cycle, islice
 from typing import Any
 
@@ -68,9 +68,10 @@ class Workload:
         """Time all of a request but the encoder, for a model that reads this many tokens and runs a graph `beside` it.
 
         An encoder that fills the budget pushes all other code and data out of the CPU's caches, so one of about that
-        size runs between the requests.
+        size runs between the requests. Its own time shows how slow this core is at that moment, so the result is that
+        of the quiet machine, and a slow spell does not count on top of the margin.
         """
-        encoder = _stand_in(min(_BYTES_IN_A_MS * (budget_ms or math.inf), _MOST_BYTES))
+        encoder = stand_in(min(_BYTES_IN_A_MS * (budget_ms or math.inf), _MOST_BYTES))
         with reading(self.tokenizer, max_length):
             splitter = SplitterV0(self.tokenizer)
 
@@ -80,13 +81,14 @@ class Workload:
                     beside.run_all(encoded.windows, self.batch)
                 self.task.decode(texts, encoded.gather(self._blank_outputs(encoded.windows)))
 
-            return Request(self.percentile, max_length, self.shape[1], self.time(answer, encoder))
+            return Request(self.percentile, max_length, self.shape[1], self.time(answer, encoder.ms) * encoder.quiet_ms)
 
-    def time(self, answer: Callable[[Texts], object], between: Callable[[], object] = tuple) -> float:
+    def time(self, answer: Callable[[Texts], object], unit: Callable[[], float] = lambda: 1.0) -> float:
         """Give the deciding request's milliseconds. Each is timed in several passes, so a moment's noise is ignored.
 
         A high percentile lies mostly among the longest requests, so half of the sample is of those. The rest can be
-        slow too, since the time to tokenise a text that is cut has little to do with its length.
+        slow too, since the time to tokenise a text that is cut has little to do with its length. Each timing is
+        divided by the `unit` that is taken just before it.
         """
         requests = self._requests[0]
         beyond = 1.0 if self.percentile == "mean" else 1 - self.percentile / 100
@@ -98,8 +100,8 @@ class Workload:
             shares += [len(part) / timed / len(requests)] * timed
 
         def ms(request: Texts) -> float:
-            between()
-            return ms_of(answer, request)
+            before = unit()
+            return ms_of(answer, request) / before
 
         times = np.median([list(map(ms, sample)) for _ in range(_PASSES)], axis=0)
         if self.percentile == "mean":
@@ -130,16 +132,33 @@ class Workload:
         return np.zeros((len(windows), self.head.outputs), np.float32)
 
 
+@dataclass(frozen=True)
+class StandIn:
+    """An encoder that runs between timed requests, and all the times that it has taken in this process."""
+
+    run: Callable[[Texts], object]
+    times: list[float] = field(default_factory=list)
+
+    def ms(self) -> float:
+        self.times.append(ms_of(self.run, []))
+        return self.times[-1]
+
+    @property
+    def quiet_ms(self) -> float:
+        return float(np.percentile(self.times, 10))
+
+
 @cache
-def _stand_in(size_bytes: float) -> Callable[[], object]:
-    """Give what runs an int8 encoder of about this size, on so few tokens that it takes little time."""
+def stand_in(size_bytes: float) -> StandIn:
+    """Give an int8 encoder of about this size, which reads so few tokens that it takes little time."""
     # Two layers of the usual proportions have 24 weights for the square of their width.
     width = 16 * math.ceil(math.sqrt(size_bytes / 24) / 16)
     spec = ModelSpec(head=Head(pooling="mean")).with_vocabulary(2)
     shape = Architecture.uniform(2, width, 4 * width, 1, width)
     weights = {name: np.ones(each, np.float32) for name, each in weight_shapes(spec, shape).items()}
     runner = Runner(build_graph(spec, shape, weights, "int8").model, cores=1)
-    return partial(runner.run_all, Tokens([np.ones(2, np.int32)], np.array([2])), 1)
+    tokens = Tokens([np.ones(2, np.int32)], np.array([2]))
+    return StandIn(lambda _: runner.run_all(tokens, 1))
 
 
 @contextmanager

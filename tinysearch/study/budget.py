@@ -168,18 +168,18 @@ def read_budgets(config: BudgetConfig, teacher: Shape | None, fleet: Fleet) -> l
     budgets = budgets or [Budget(config.names[0], None, config.max_size)]
     if workload is None:
         return budgets
-    return [_for_requests(each, workload, fleet) for each in budgets]
+    return [_for_requests(each, workload, fleet.first.profile.margin) for each in budgets]
 
 
-def _for_requests(budget: Budget, workload: Workload, fleet: Fleet) -> Budget:
+def _for_requests(budget: Budget, workload: Workload, margin: float) -> Budget:
     """Hold a budget for whole requests, reading less of a text if tokenising would take over half of it."""
-    budget = replace(budget, request=fleet.request(workload.max_length, budget.ms), margin=fleet.first.profile.margin)
+    budget = replace(budget, request=workload.request(workload.max_length, budget.ms), margin=margin)
     if not (workload.may_read_less and budget.ms):
         return budget
     longest = workload.shape[0]
     while budget.outside_share > 1 / 2 and longest / LENGTH_STEP >= _FEWEST_TOKENS:
         longest = round(longest / LENGTH_STEP)
-        budget = replace(budget, request=fleet.request(longest, budget.ms), lengths=(longest,))
+        budget = replace(budget, request=workload.request(longest, budget.ms), lengths=(longest,))
     shorter = (round(longest / LENGTH_STEP**step) for step in range(1, _LENGTHS))
     return replace(budget, lengths=(*budget.lengths, *(each for each in shorter if each >= _FEWEST_TOKENS)))
 

@@ -143,7 +143,7 @@ class Limits:
         budget_ms, shape = searched.budget_ms if searched else None, (model.spec, model.architecture, model.precision)
         request = searched.request if searched else None
         if workload and not (request and request.max_length == model.max_length):
-            request = self.fleet.request(
+            request = workload.request(
                 model.max_length, budget_ms, ngram_runner(model.spec, model.ngrams) if model.ngrams else None
             )
         if request:

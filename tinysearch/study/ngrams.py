@@ -101,14 +101,14 @@ def with_ngrams(budget: Budget, loaded: TaskSupernet, priced: PricedSpace, ngram
     workload = priced.fleet.workload
     assert budget.request and workload
     runner, length = ngram_runner(loaded.spec, ngrams), budget.request.max_length
-    options = {length: replace(budget, request=priced.fleet.request(length, budget.ms, runner))}
+    options = {length: replace(budget, request=workload.request(length, budget.ms, runner))}
     # Another device times the graph only at the encoder's length, so it could not vouch for reading on.
     if workload.may_read_less and priced.fleet.is_here:
         with reading(loaded.tokenizer, MOST_TOKENS):
             longest = np.quantile(tokenize(loaded.tokenizer, loaded.rows.valid.texts).lengths, 0.99)
         while length < longest:
             length = min(round(length * LENGTH_STEP), MOST_TOKENS)
-            if (longer := replace(budget, request=priced.fleet.request(length, budget.ms, runner))).outside_share > 1:
+            if (longer := replace(budget, request=workload.request(length, budget.ms, runner))).outside_share > 1:
                 break
             options[length] = longer
     shapes = priced.space.largest, replace(priced.space.smallest, length=budget.lengths[-1])

@@ -118,7 +118,7 @@ def _limits(
         elif len(searched.devices) == len(fleet):
             budget = Budget.of(searched, fleet)
             if has_new_limits:
-                request = fleet.request(fleet.workload.max_length, budget.ms) if fleet.workload else None
+                request = fleet.workload.request(fleet.workload.max_length, budget.ms) if fleet.workload else None
                 budget = replace(budget, request=request, ngram_length=None)
         else:
             raise InputError(f"The search's budget, {searched.budget}, was for other devices. Give --latency.")
