@@ -206,8 +206,9 @@ class Judging:
             return self.limits.predicted_ms(slow.spec, replace(shape, length=length), slow.precision) or math.inf
 
         if slow.has_encoder:
+            most_ms = share * ms(longest)
             for length in range(longest - 1, max(longest // 2, LEAST_LENGTH), -1):
-                if ms(length) < share * ms(longest):
+                if ms(length) < most_ms:
                     return replace(shape, length=length), slow.max_length
         # Reading the weights takes as long for any text, so the time falls more slowly than the length.
         length = max(int(share**2 * longest), LEAST_LENGTH)

@@ -31,7 +31,7 @@ from tinysearch_latency import Device, Entry, Graph, GraphError, LookupTable, Ro
 _REFERENCE = ModelSpec(head=Head(pooling="mean")), Architecture.uniform(2, 256, 512, 4, 256)
 _NOTHING = Architecture.uniform(1, 8, 8, 1, 8)
 _PROBE_SECONDS = 0.12
-# The machine is busy if the reference graph is slower than usual by this factor.
+# A timing was disturbed if the reference graph ran this much slower than usual, or for a probe, than at its quietest.
 _CALM = 1.1
 _MOST_RETRIES = 3
 # Probes shrink so that this many fit the time. Most are far below the largest, which may take a few shares.
