@@ -16,7 +16,7 @@ from tinysearch.units import format_seconds
 TRAINING_QUESTIONS, TEST_QUESTIONS = 3000, 500
 RANKED_QUERIES, PASSAGES_IN_TRAINING, PASSAGES_IN_TEST = (1000, 100), 6, 20
 # Any other job has 4x and 10m.
-LIMITS = {"SQuAD": ("4x", "15m"), "NER-unlabelled": ("5x", "8m"), "SST-2-unlabelled": ("4x", "3m")}
+LIMITS = {"SQuAD": ("4x", "15m"), "NER-unlabelled": ("4x", "8m"), "SST-2-unlabelled": ("4x", "3m")}
 Row = dict[str, Any]
 
 

@@ -50,6 +50,19 @@ def test_added_tokens_and_other_templates_are_kept(added):
     assert_as_the_library(tokenizer, [("The film, THE FILM, the filmfilm " * 9,), ("FILMé" + " the" * 9, "the film")])
 
 
+def test_remembered_words_give_the_librarys_ids():
+    pieces = ["<unk>", "▁", *"abc", "▁a", "▁b", "▁ab", "▁abc", "bc"]
+    # "▁abc" is in the vocabulary, but is less likely than its parts.
+    scores = {"▁abc": -30.0, "▁ab": -2.0}
+    tokenizer = trained("unigram")
+    tokenizer.model = models.Unigram([(each, scores.get(each, -5.0)) for each in pieces], 0)
+    splitter, rng = SplitterV0(tokenizer), random.Random(0)
+    parts = ["a", "b", "ab", "abc", "z", "\uff41", "<unk>", *"    \n\t\u00a0\x85\u200b\x1c\x1f▁"]
+    for text in ("".join(rng.choices(parts, k=6)) for _ in range(1000)):
+        assert splitter.tokens([(text,)]).ids[0].tolist() == tokenizer.encode(text).ids
+    assert splitter._whole_words.keys() == {"a", "b", "ab"}
+
+
 @pytest.mark.parametrize("end", ["right", "left"])
 @pytest.mark.parametrize("kind", KINDS)
 def test_little_more_is_tokenised_than_is_read(kind, end, monkeypatch):

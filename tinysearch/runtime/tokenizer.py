@@ -3,6 +3,7 @@
 The library works through all of a text before it cuts, so it is given only what will be read, and rows are cut here.
 """
 
+import json
 import re
 import string
 from abc import ABC, abstractmethod
@@ -36,6 +37,14 @@ _REACH, _LONE_SPACE = 100, re.compile(r"(?<=\S) \S")
 _UNSURE_AT_SPACE, _UNSURE_IN_WORD = 8, 128
 _PROBE = "a 1 \u7684"
 _BERT_WORD = re.compile(f"[^ \t\n\r{re.escape(string.punctuation)}]+|[^ \t\n\r]")
+# SentencePiece's mark of a word's start, and the steps that split a text into such words.
+_MARK = "\u2581"
+_MARKED_WORDS = [
+    {"type": "WhitespaceSplit"},
+    {"type": "Metaspace", "replacement": _MARK, "prepend_scheme": "always", "split": True},
+]
+# The library splits at the mark, and only Python splits at these control characters.
+_SPLIT_OTHERWISE = re.compile(f"[{_MARK}\x1c-\x1f]")
 
 
 class Slot(NamedTuple):
@@ -201,19 +210,29 @@ class SplitterV0(Splitter):
         added = twin.get_added_tokens_decoder().values()
         self._tokenizer, self._model = twin, twin.model
         steps = [type(each).__name__ for each in (twin.normalizer, twin.pre_tokenizer, twin.model)]
+        is_matched_raw = not any(token.normalized for token in added)
         self._is_bert = (
             steps == ["BertNormalizer", "BertPreTokenizer", "WordPiece"]
             and self._model.max_input_chars_per_word >= _REACH
-            and not any(token.normalized for token in added)
+            and is_matched_raw
         )
+        self._is_unigram = (
+            steps[1:] == ["Sequence", "Unigram"]
+            and json.loads(twin.pre_tokenizer.__getstate__())["pretokenizers"] == _MARKED_WORDS
+            and twin.normalizer is not None
+            and is_matched_raw
+        )
+        # It holds only entries of the vocabulary, so it is bounded and keeps no other word of a user's.
+        self._whole_words: dict[str, int] = {}
         self._lowers = self._is_bert and twin.normalizer.lowercase
-        spellings = (re.escape(token.content) for token in added if self._is_bert)
+        spellings = (re.escape(token.content) for token in added if self._is_bert or self._is_unigram)
         self._added = re.compile("|".join(spellings) or "(?!)", re.IGNORECASE)
 
     def _ids(self, texts: list[str]) -> list[Ids]:
         if _is_worth_sharing(texts):
             return [each.ids for each in self._tokenizer.encode_batch_fast(texts, add_special_tokens=False)]
-        return list(map(self._bert_ids if self._is_bert else self._library_ids, texts))
+        read = self._bert_ids if self._is_bert else self._unigram_ids if self._is_unigram else self._library_ids
+        return list(map(read, texts))
 
     def _library_ids(self, text: str) -> Ids:
         ids: Ids = self._tokenizer.encode_batch_fast([text], add_special_tokens=False)[0].ids
@@ -233,6 +252,21 @@ class SplitterV0(Splitter):
                 ids += [token.id for token in self._model.tokenize(word)]
             else:
                 ids.append(found)
+        return ids
+
+    def _unigram_ids(self, text: str) -> Ids:
+        """Remember the words that turn out to be one token each, since the library searches anew for every word."""
+        normal = self._tokenizer.normalizer.normalize_str(text)
+        if self._added.search(text) or _SPLIT_OTHERWISE.search(normal):
+            return self._library_ids(text)
+        ids, find, split = list[int](), self._whole_words.get, self._model.tokenize
+        for word in normal.split():
+            if (found := find(word)) is not None:
+                ids.append(found)
+                continue
+            ids += [token.id for token in split(_MARK + word)]
+            if ids[-1] == self._model.token_to_id(_MARK + word):
+                self._whole_words[word] = ids[-1]
         return ids
 
     def _with_specials(self, row: tuple[str, ...]) -> Any:
