@@ -90,7 +90,8 @@ class Request:
     """The request that a budget is held for: the one at this `percentile` of the validation texts.
 
     Up to `max_length` of its tokens are read. It `runs` the graph so often, and takes `outside_ms` for all the rest.
-    Under the mean, a cascade runs the encoder for only the `deferred` share of the text.
+    Under the mean, a cascade runs the encoder for only the `deferred` share of the text. In a cascade of two
+    encoders, the second takes `second_ms` for a run, and reads the share `second_work` of the text.
     """
 
     percentile: Percentile
@@ -98,10 +99,13 @@ class Request:
     runs: float
     outside_ms: float
     deferred: float = 1.0
+    second_work: float = 0.0
+    second_ms: float = 0.0
 
     def ms(self, graph_ms: float, margin: float = 1.0) -> float:
         """Give its whole time. The `margin` is for the rest, where `graph_ms` has one already."""
-        return self.deferred * self.runs * graph_ms + margin * self.outside_ms
+        rest_ms = self.outside_ms + self.second_work * self.runs * self.second_ms
+        return self.deferred * self.runs * graph_ms + margin * rest_ms
 
     def __str__(self) -> str:
         return "the mean request" if self.percentile == "mean" else f"a request at percentile {self.percentile:g}"
@@ -238,8 +242,12 @@ class Considered:
             return self.name
         layers = f"{counted(len(self.arch.layers), 'layer')}, {self.arch.matrix_weights / 1e6:.2g}M weights"
         reading = f", reading {self.arch.length} tokens" if self.arch.length else ""
-        cascade = "" if self.deferred is None else f", which answer {1 - self.deferred:.0%} of rows alone"
-        return f"{self.name} ({layers}{reading}){' with n-grams' if self.ngrams else ''}{cascade}"
+        described = f"{self.name} ({layers}{reading}){' with n-grams' if self.ngrams else ''}"
+        if self.deferred is None:
+            return described
+        if self.ngrams:
+            return f"{described}, which answer {1 - self.deferred:.0%} of rows alone"
+        return f"{described}, which defers {self.deferred:.0%} of rows to the whole model"
 
 
 @dataclass(frozen=True)
@@ -298,7 +306,7 @@ class ExportResult(Result):
     max_length: int | None = None
     ngrams: bool = False
     considered: tuple[Considered, ...] = ()
-    # In a cascade, the share of validation rows for which the encoder runs.
+    # In a cascade, the share of validation rows for which the costly stage runs.
     deferred: float | None = None
 
 

@@ -6,6 +6,7 @@ It mirrors `model/forward.py`.
 from collections.abc import Mapping
 from dataclasses import dataclass
 from math import inf, prod
+from typing import NamedTuple
 
 import numpy as np
 from onnx import TensorProto, ValueInfoProto, helper
@@ -13,7 +14,7 @@ from onnx import TensorProto, ValueInfoProto, helper
 from tinysearch.architectures import WORDS, Architecture, ModelSpec, Precision, weight_shapes
 from tinysearch.architectures.architecture import NO_ENCODER
 from tinysearch.errors import InputError
-from tinysearch.graph.cascade import Gate, write_cascade
+from tinysearch.graph.cascade import SCOPE, Gate, write_cascade, write_margins, write_sureness
 from tinysearch.graph.dialect import SAFE_DIALECT, Dialect
 from tinysearch.graph.mixers import ONNX_MIXERS
 from tinysearch.graph.ngrams import Ngrams, write_ngrams
@@ -32,6 +33,17 @@ _AS_THE_LAYERS = WordStorage()
 _LEAST_TABLE = 50_000
 # Of a limit on the file's size.
 _WORDS_SHARE = 0.5
+# Beside a matrix of this many weights, dividing its inputs takes so little time that probes can leave it out.
+_LEAST_SMOOTHED = 1_000_000
+SMOOTHING_SCOPE = "smoothing"
+
+
+class SecondStage(NamedTuple):
+    """An encoder with the same inputs and outputs as the first, which answers the rows that a gate defers."""
+
+    spec: ModelSpec
+    architecture: Architecture
+    weights: Mapping[str, Floats]
 
 
 def build_graph(
@@ -43,13 +55,15 @@ def build_graph(
     words: WordStorage = _AS_THE_LAYERS,
     ngrams: Ngrams | None = None,
     gate: Gate | None = None,
+    second: SecondStage | None = None,
 ) -> Graph:
     """Write the graph that ships, from weights that are already cut to size.
 
-    The outputs of `ngrams` are added. With a `gate`, they answer alone where they are sure.
+    The outputs of `ngrams` are added. With a `gate`, they answer alone where they are sure. With a `second` stage
+    instead, the encoder does.
     """
     require_fits_in_a_file(spec, architecture, precision)
-    return _Builder(GraphWriter(precision, dialect), spec, architecture, weights, words).build(ngrams, gate)
+    return _Builder(GraphWriter(precision, dialect), spec, architecture, weights, words).build(ngrams, gate, second)
 
 
 def build_probe(
@@ -67,6 +81,11 @@ def build_probe(
     }
     graph = GraphWriter(precision, dialect, hollow=True)
     return _Builder(graph, spec, architecture, weights, WordStorage(word_bits)).build()
+
+
+def is_smoothed(hidden: int, units: int) -> bool:
+    """Say whether an FFN of this size gets divisors for its activations in int8."""
+    return hidden * units >= _LEAST_SMOOTHED
 
 
 def fits_in_a_file(spec: ModelSpec, architecture: Architecture, precision: Precision) -> bool:
@@ -98,6 +117,8 @@ def estimate_file_bytes(
         quantized = precision == "int8" and len(shape) > 1 and not name.endswith(("_bias", "head/out", "/taps"))
         total += prod(shape) + 4 * max(prod(shape[:-1]), shape[-1]) if quantized else 4 * prod(shape)
     for layer in architecture.layers:
+        if precision == "int8" and is_smoothed(architecture.hidden, layer.ffn):
+            total += 4 * (architecture.hidden + layer.ffn)
         if layer.mixer and (taps := shapes.get(f"{layer.source}/mixer/taps")):
             # The graph repeats a head's taps for each of its units.
             total += 4 * prod(taps) * layer.mixer.head_size
@@ -119,10 +140,14 @@ class _Builder:
     def __post_init__(self) -> None:
         self.positions = Positions(self.graph, self.architecture.length)
 
-    def build(self, ngrams: Ngrams | None = None, gate: Gate | None = None) -> Graph:
+    def build(self, ngrams: Ngrams | None = None, gate: Gate | None = None, second: SecondStage | None = None) -> Graph:
         if ngrams and gate:
             linear = write_ngrams(self.graph, ngrams)
-            terms = [write_cascade(self.graph, gate, linear, lambda: self._sum(self._encode(), linear))]
+            margins = write_margins(self.graph, linear)
+            terms = [write_cascade(self.graph, gate, margins, linear, lambda: self._sum(self._encode(), linear))]
+        elif second and gate:
+            sureness = write_sureness(self.graph, first := self._encode(), self.spec.head)
+            terms = [write_cascade(self.graph, gate, sureness, first, lambda: self._encode_again(second))]
         else:
             terms = [] if ngrams and self.architecture == NO_ENCODER else [self._encode()]
             terms += [write_ngrams(self.graph, ngrams)] if ngrams else []
@@ -151,6 +176,12 @@ class _Builder:
         graph.scope = "head"
         return self._head(self._pool(hidden))
 
+    def _encode_again(self, second: SecondStage) -> str:
+        self.graph.prefix = f"{SCOPE}/"
+        outputs = _Builder(self.graph, *second, _AS_THE_LAYERS)._encode()
+        self.graph.prefix = ""
+        return outputs
+
     def _weight(self, name: str) -> Floats:
         return self.weights[f"{self.graph.scope}/{name}"]
 
@@ -175,15 +206,27 @@ class _Builder:
             return look_up(self.graph, pack(table, self.words), ids)
         return self.graph.look_up(table, ids, None if bits is None else "int8" if bits == 8 else "fp32")
 
-    def _project_in(self, name: str, hidden: str) -> str:
-        return self.graph.linear(hidden, self._weight(name).T, self._weight(f"{name}_bias"))
+    def _project_in(self, name: str, hidden: str, divisors: Floats | None = None) -> str:
+        matrix = self._weight(name) if divisors is None else self._weight(name) * divisors
+        return self.graph.linear(hidden, matrix.T, self._weight(f"{name}_bias"))
 
     def _feed_forward(self, hidden: str) -> str:
-        units = self.graph.activate(self._project_in("in", hidden), self.spec.backbone.activation)
+        hidden, divisors = self._smoothed("in", hidden)
+        units = self.graph.activate(self._project_in("in", hidden, divisors), self.spec.backbone.activation)
         if self.spec.backbone.gated:
-            units = self.graph.op("Mul", units, self._project_in("gate", hidden))
-        bias = self._weight("out_bias") - self._weight("centre") @ self._weight("out")
-        return self.graph.linear(units, self._weight("out"), bias)
+            units = self.graph.op("Mul", units, self._project_in("gate", hidden, divisors))
+        bias = self._weight("out_bias") - self._weight("centre") @ (matrix := self._weight("out"))
+        units, divisors = self._smoothed("out", units)
+        return self.graph.linear(units, matrix if divisors is None else matrix * divisors[:, None], bias)
+
+    def _smoothed(self, name: str, inputs: str) -> tuple[str, Floats | None]:
+        """Divide a matrix's inputs, if the weights have divisors for them. The matrix must be multiplied alike."""
+        graph, block = self.graph, self.graph.scope
+        if (divisors := self.weights.get(f"{block}/{name}_divisors")) is None:
+            return inputs, None
+        graph.scope = f"{SMOOTHING_SCOPE}/{block}/{name}"
+        factors, graph.scope = graph.constant(1 / divisors), block
+        return graph.op("Mul", inputs, factors), divisors
 
     def _read(self, hidden: str) -> str:
         has_norm = self.spec.backbone.pre_norm and f"{self.graph.scope}/norm_gain" in self.weights

@@ -8,7 +8,7 @@ from onnx import TensorProto
 
 from tinysearch.graph.writer import GraphWriter
 
-_MASKED_SCORE = -1e30
+MASKED_SCORE = -1e30
 
 
 class Positions:
@@ -69,10 +69,10 @@ class Positions:
         graph = self._graph
         if window:
             is_far = graph.op("Greater", graph.op("Abs", self._distances(from_first)), self._integer(window))
-            far = graph.op("Mul", graph.op("Cast", is_far, to=TensorProto.FLOAT), self._float(_MASKED_SCORE))
+            far = graph.op("Mul", graph.op("Cast", is_far, to=TensorProto.FLOAT), self._float(MASKED_SCORE))
             return graph.op("Add", self.penalty(0, from_first), far)
         if from_first:
-            return graph.op("Mul", graph.op("Sub", self._float(1), self.mask), self._float(_MASKED_SCORE))
+            return graph.op("Mul", graph.op("Sub", self._float(1), self.mask), self._float(MASKED_SCORE))
         return graph.op("Unsqueeze", self.penalty(0, True), graph.integers(1))
 
     def _distance_index(self, reach: int, from_first: bool) -> str:

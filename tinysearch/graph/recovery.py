@@ -11,8 +11,8 @@ from google.protobuf.message import DecodeError
 
 from tinysearch.architectures import Architecture, Mixer, ModelSpec, weight_shapes
 from tinysearch.architectures.architecture import NO_ENCODER
-from tinysearch.graph import ngrams
-from tinysearch.graph.cascade import all_nodes
+from tinysearch.graph import cascade, ngrams
+from tinysearch.graph.builder import SMOOTHING_SCOPE
 from tinysearch.graph.words import SCOPE, Packed
 from tinysearch.tasks import Floats
 
@@ -24,6 +24,7 @@ def recover_weights(model: bytes, spec: ModelSpec, architecture: Architecture) -
         reader.read()
     except (DecodeError, IndexError) as error:
         raise ValueError("The graph lacks some weights.") from error
+    reader.undo_smoothing()
     if any(reader.constants.values()):
         raise ValueError("The graph has weights left over.")
     return reader.weights
@@ -31,14 +32,15 @@ def recover_weights(model: bytes, spec: ModelSpec, architecture: Architecture) -
 
 def _constants(graph: onnx.GraphProto) -> dict[str, deque[Floats]]:
     """Each block's weights in the order that they were written, as floats."""
-    nodes = all_nodes(graph)
+    nodes = cascade.all_nodes(graph)
     angles = {node.input[0] for node in nodes if node.op_type == "Cos"}
     speeds = {name for node in nodes if node.output[0] in angles for name in node.input}
     by_block: dict[str, deque[Floats]] = defaultdict(deque)
     levels = None
     if packed := [onnx.numpy_helper.to_array(each) for each in graph.initializer if each.name.startswith(SCOPE)]:
         by_block["embeddings"].append(Packed(*packed[: len(Packed._fields)]).unpacked())
-    for tensor in (each for each in graph.initializer if not each.name.startswith((SCOPE, ngrams.SCOPE))):
+    others = SCOPE, ngrams.SCOPE, cascade.SCOPE
+    for tensor in (each for each in graph.initializer if not each.name.startswith(others)):
         array = onnx.numpy_helper.to_array(tensor)
         if array.dtype == np.int8 and array.ndim == 2:
             levels = array
@@ -70,6 +72,16 @@ class _Reader:
         self._fill("head", "in in_bias norm_gain norm_bias out out_bias")
         for name in ("head/out", "head/out_bias"):
             self.weights[name] /= np.float32(self._spec.head.scale)
+
+    def undo_smoothing(self) -> None:
+        """Move the factors on an FFN's activations into the matrices that read them."""
+        for block in (f"{layer.source}/ffn" for layer in self._architecture.layers):
+            if stored := self.constants[f"{SMOOTHING_SCOPE}/{block}/in"]:
+                factors = stored.popleft()
+                for name in self.weights.keys() & {f"{block}/in", f"{block}/gate"}:
+                    self.weights[name] *= factors
+            if stored := self.constants[f"{SMOOTHING_SCOPE}/{block}/out"]:
+                self.weights[f"{block}/out"] *= stored.popleft()[:, None]
 
     def _fill(self, block: str, names: str) -> None:
         """Those of these weights that the block has."""

@@ -34,13 +34,14 @@ class GraphWriter:
         self._initializers: list[TensorProto] = []
         self._missing: list[MissingWeight] = []
         self._numbers = itertools.count()
-        self.scope = "inputs"
+        # Names begin with both. The prefix tells a second encoder's blocks from the first's.
+        self.prefix, self.scope = "", "inputs"
 
     def op(self, kind: str, *inputs: str, **attributes: Any) -> str:
         return self.op_with_outputs(kind, 1, *inputs, **attributes)[0]
 
     def op_with_outputs(self, kind: str, count: int, *inputs: str, **attributes: Any) -> list[str]:
-        name = f"{self.scope}/{kind}_{next(self._numbers)}"
+        name = f"{self.prefix}{self.scope}/{kind}_{next(self._numbers)}"
         outputs = [f"{name}:{index}" for index in range(count)]
         self._nodes.append(helper.make_node(kind, inputs, outputs, name, **attributes))
         return outputs
@@ -53,7 +54,7 @@ class GraphWriter:
 
     def constant(self, value: NDArray[Any] | np.generic, *, whole: bool = False) -> str:
         """A `whole` one is written even in a hollow graph."""
-        name = f"{self.scope}/constant_{len(self._initializers)}"
+        name = f"{self.prefix}{self.scope}/constant_{len(self._initializers)}"
         if self._hollow and not whole and value.ndim > 1 and value.shape[-1] > 1:
             tensor = TensorProto(name=name, dims=value.shape, data_type=helper.np_dtype_to_tensor_dtype(value.dtype))
             tensor.data_location = TensorProto.EXTERNAL

@@ -20,6 +20,7 @@ from tinysearch.study.cascade import can_cascade
 from tinysearch.study.judge import LEAST_SCORE, first_unbeaten
 from tinysearch.study.limits import Limits, Measured, TooSlowError
 from tinysearch.study.ngrams import stored_ngrams
+from tinysearch.study.second_stage import can_defer_to_whole
 from tinysearch.study.shippable import NGRAMS, UNCUT, Shippable
 from tinysearch.supernet.loaded import LoadedSupernet, TaskSupernet
 from tinysearch.supernet.word_storage import bits_that_fit, smallest_harmless, stored_in
@@ -36,7 +37,8 @@ class Wishes:
 
     words: WordStorage | None = None
     has_exact_words: bool = False
-    has_ngrams: bool = True
+    # Whether the model may be more than one encoder, by n-grams or a second stage.
+    may_add_parts: bool = True
     has_threshold: bool = False
     # What an earlier export shipped because a better model was too slow, and the tokens that it reads.
     fallback: tuple[Considered, int] | None = None
@@ -82,10 +84,11 @@ class Judging:
                 self._times[best] = error.ms
                 self._unfit |= {each for each in left if _is_no_faster(each, best)}
                 is_searched = best.precision == self._precision or not best.has_encoder
-                if is_searched and self.limits.may_resize and (resizings := resizings + 1) <= _MOST_RESIZINGS:
+                may_resize = self.limits.may_resize or best.second_work
+                if is_searched and may_resize and (resizings := resizings + 1) <= _MOST_RESIZINGS:
                     self._offer_smaller(best, error)
                 # Without labels to judge by, nothing shows whether either part would do without the other.
-                has_parts = best.ngrams and self._has_labels
+                has_parts = best.second_work or (best.ngrams and self._has_labels)
                 is_refused = is_searched and not (has_parts or self.limits.may_resize)
                 if is_refused or self._unfit.issuperset(self._offers):
                     raise
@@ -117,6 +120,8 @@ class Judging:
             own = self._offer(
                 self._name(False), subnet := loaded.inherited(self.architecture).extract(self.architecture)
             )
+        if self._second_work:
+            self._offers.append(own.with_second_stage(self.limits.fleet.dialect, self._second_work))
         if own.precision == "int8" and fits_in_a_file(subnet.spec, self.architecture, "fp32"):
             is_teacher = own.name == UNCUT and not (loaded.supernet.student.other_teacher or is_trained)
             known = (
@@ -137,6 +142,10 @@ class Judging:
             each for each in self._offers if (each.architecture.layers, each.precision, bool(each.ngrams)) == wanted
         ]
         self._offers = same or self._offers
+        if self._second_work:
+            cut, dialect = self._offers[0], self.limits.fleet.dialect
+            again = cut.with_second_stage(dialect, self._second_work, earlier.deferred) if earlier.deferred else cut
+            self._offers = [again]
 
     def _offer(self, name: str, subnet: Encoder, precision: Precision | None = None, reach: int = 0) -> Shippable:
         """Offer an encoder by itself and beside the n-grams, and give the former."""
@@ -176,12 +185,19 @@ class Judging:
             warn(f"{scores}. To avoid that loss, search with --precision fp32.")
 
     def _offer_smaller(self, slow: Shippable, error: TooSlowError) -> None:
-        """Offer one that reads less, which keeps what it has learnt, or where that cannot be, a smaller refit."""
+        """Offer one that defers or reads less, which keeps what it has learnt, or else a smaller refit."""
         loaded, fleet, search, shape = self.loaded, self.limits.fleet, self.limits.search, slow.architecture
         assert search
         share = 1 / error.excess / error.margin
         say(f"The best model measures {error.excess:.2f} times its budget, so the judge chooses again.")
-        if fleet.workload and fleet.workload.may_read_less:
+        if slow.second_work:
+            alone_ms, ms = (
+                self.limits.predicted_ms(slow.spec, shape, slow.precision, at) for at in (0, slow.second_work)
+            )
+            assert ms and alone_ms
+            if (work := slow.second_work * (share * ms - alone_ms) / (ms - alone_ms)) > 0:
+                self._offers.append(slow.with_second_stage(fleet.dialect, work))
+        elif fleet.workload and fleet.workload.may_read_less:
             self._offer_resized(*self._shortened(slow, share))
         elif shape.layers and loaded.supernet.student.can_be_refitted and not shape.is_evolved:
             priced, budget = (
@@ -277,7 +293,7 @@ class Judging:
     def _ngrams(self) -> Ngrams | None:
         search, loaded = self.limits.search, self.loaded
         # With few labels, a threshold is set by the teacher's probabilities, which n-grams would change.
-        is_wanted = self.wishes.has_ngrams and (self._has_labels or not self.wishes.has_threshold)
+        is_wanted = self.wishes.may_add_parts and (self._has_labels or not self.wishes.has_threshold)
         if search and search.ngram_length and is_wanted and isinstance(loaded, TaskSupernet):
             return stored_ngrams(loaded, search.max_size_bytes, Allowance())
         return None
@@ -291,6 +307,18 @@ class Judging:
         assert self.limits.search and self.limits.search.devices[0].request
         return self.limits.search.devices[0].request
 
+    @cached_property
+    def _second_work(self) -> float:
+        """The share of the text that the search left for the whole model, if this export can hold a second stage."""
+        request = self.limits.search.devices[0].request if self.limits.search else None
+        work = request.second_work if request else 0.0
+        if work and not (self.wishes.may_add_parts and can_defer_to_whole(self.limits.fleet)):
+            raise InputError(
+                "The search chose a small cut that defers to the whole model, which an export with these options "
+                "cannot do. Search again with the same options, or export without them."
+            )
+        return work
+
     def _vouched_for(self, length: int) -> int:
         """Another device times the graph only at the encoder's length, so for one of those, n-grams do not read on."""
         return length if self.limits.fleet.is_here else min(length, self.loaded.supernet.student.max_length)
@@ -298,7 +326,8 @@ class Judging:
     def _considered(self, winner: Shippable) -> Iterator[Considered]:
         """Describe every offer, the race's losers, and the uncut model in each precision in which it was none."""
         for each in self._offers:
-            ms = self._times.get(each) or self.limits.predicted_ms(each.spec, each.architecture, each.precision)
+            shape = each.spec, each.architecture, each.precision
+            ms = self._times.get(each) or self.limits.predicted_ms(*shape, each.second_work)
             parts = each.name, each.architecture, each.precision, bool(each.ngrams), ms, each in self._times
             yield Considered(*parts, each.marks.whole.score, each not in self._unfit, each is winner, each.deferred)
         for entrant in self.limits.search.race[1:] if self.limits.search else ():
@@ -323,4 +352,5 @@ class Judging:
 def _is_no_faster(model: Shippable, other: Shippable) -> bool:
     """Say whether a model has the other's encoder, and does at least as much beside it."""
     is_alike = (model.architecture, model.precision) == (other.architecture, other.precision)
-    return is_alike and model.max_length >= other.max_length and bool(model.ngrams or not other.ngrams)
+    reads_as_much = model.max_length >= other.max_length and model.second_work >= other.second_work
+    return is_alike and reads_as_much and bool(model.ngrams or not other.ngrams)

@@ -72,8 +72,13 @@ def follow_search(plan: Plan, loaded: LoadedSupernet, found: SearchResult) -> No
     plan.note_score(found.score)
     if isinstance(loaded, TaskSupernet):
         tokens = len(_scored_texts(loaded.rows)) * loaded.validation.tokens.lengths.sum() / len(loaded.validation)
-        ms = sum(each.measured_ms or each.predicted_ms for each in found.results or (found,))
+        ms = sum(map(_graph_ms, found.results or (found,)))
         plan.needs["scoring"] = float(tokens) * ms / 1000 / (found.serving.batch * found.serving.seq_len)
+
+
+def _graph_ms(found: SearchResult) -> float:
+    request = found.devices[0].request
+    return (found.measured_ms or found.predicted_ms) + (request.second_work * request.second_ms if request else 0)
 
 
 def _scored_texts(rows: Rows) -> Texts:

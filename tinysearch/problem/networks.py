@@ -15,6 +15,7 @@ from tinysearch.graph.dialect import SAFE_DIALECT, Dialect
 from tinysearch.model.encoder import Encoder
 from tinysearch.model.forward import Forward
 from tinysearch.model.libraries import logits_of
+from tinysearch.model.smoothing import smoothed_arrays
 from tinysearch.runtime.batches import group_by_length
 from tinysearch.runtime.session import Progress, Runner, saturates
 from tinysearch.tasks import Fit, Floats, Outputs, Texts
@@ -39,10 +40,11 @@ class OwnNetwork:
         """In torch, a row's outputs do not depend on its batch."""
         return self.run_by_length(tokens)
 
-    def in_int8(self) -> Runner:
-        """Give it as a graph for this CPU, with as many bits as that multiplies at full speed."""
+    def in_int8(self, tokens: Tokens) -> Runner:
+        """Give it as a graph for rows like these, with as many bits as this CPU multiplies at full speed."""
         encoder, bits = self.encoder, SAFE_DIALECT.weight_bits if saturates() else 8
-        graph = build_graph(encoder.spec, encoder.architecture, encoder.arrays(), "int8", Dialect(weight_bits=bits))
+        weights = smoothed_arrays(encoder, tokens)
+        graph = build_graph(encoder.spec, encoder.architecture, weights, "int8", Dialect(weight_bits=bits))
         return Runner(graph.model, weight_bits=bits)
 
     def fitted(self, fit: Fit) -> Self:

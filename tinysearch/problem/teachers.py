@@ -51,7 +51,7 @@ class Teacher:
         """On a CPU, the teacher as an int8 graph, if that gives nearly its `exact` answers for these texts."""
         if not isinstance(self.network, OwnNetwork) or self.network.accelerator.device.type != "cpu":
             return self
-        quick = replace(self, network=self.network.in_int8())
+        quick = replace(self, network=self.network.in_int8(encode(self._splitter, self.task, texts).windows))
         return quick if self.task.shift(quick.answer(texts), exact) < _MOST_INT8_SHIFT else self
 
 

@@ -53,10 +53,13 @@ def model_card(manifest: Manifest, formats: Collection[str] = ()) -> str:
     requests = {"A whole request": manifest.requests, "The teacher's": manifest.teacher_requests}
     is_packed = manifest.word_bits not in (None, 32)
     reading = "read in windows of" if spec.windows else "cut at"
+    deferring = " that defers {:.0%} of validation rows to it"
+    if not manifest.ngrams:
+        deferring = ", which defers {:.0%} of validation rows to the whole model"
     facts = {
         "Architecture": f"{manifest.arch}, {manifest.precision}"
         + (", with a linear model on n-grams" if manifest.ngrams else "")
-        + ("" if manifest.deferred is None else f" that defers {manifest.deferred:.0%} of validation rows to it"),
+        + ("" if manifest.deferred is None else deferring.format(manifest.deferred)),
         "Size": format_bytes(manifest.size_bytes) + f", with {manifest.word_bits}-bit word embeddings" * is_packed,
         "Latency": "; ".join(f"{describe_latency(each)} on {_as_code(str(each.device))}" for each in manifest.devices),
         **{name: describe_requests(each) for name, each in requests.items() if each},

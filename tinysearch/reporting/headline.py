@@ -46,7 +46,7 @@ class Speeds:
             and (_is_timed_on_a_cpu(result) or not (ms and result.teacher_ms))
         ):
             ours, theirs = result.requests, result.teacher_requests
-            # A cascade's median request may never run the encoder, which would flatter it.
+            # A cascade's median request may never run its costly stage, which would flatter it.
             if result.deferred is not None:
                 return cls(ours.mean_ms, theirs.mean_ms, of_requests=True)
             return cls(ours.median_ms, theirs.median_ms, of_requests=True)

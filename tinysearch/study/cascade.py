@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tinysearch.graph.cascade import Gate, margins_of
 from tinysearch.profiling.targets import Fleet
 from tinysearch.study.calibration import blend
 from tinysearch.study.judge import LEAST_LOSS, LEAST_SCORE, Marks
 from tinysearch.supernet.loaded import TaskSupernet
-from tinysearch.tasks import Floats
+from tinysearch.tasks import Floats, Indices
 from tinysearch.training.objectives import LabelledRows
 
 
@@ -26,15 +27,25 @@ def can_cascade(loaded: TaskSupernet, fleet: Fleet) -> bool:
     return is_judged and fleet.first.serving.batch == 1 and not fleet.dialect.portable
 
 
+def unsurest(margins: Floats, lengths: Indices, work: float, rows: float = 1) -> tuple[float, NDArray[np.bool_]]:
+    """Give a threshold and the rows below it, which hold at most this share of `work`, and this one of the `rows`.
+
+    Their work is their share of the rows or of the tokens, whichever is larger.
+    """
+    order, count = np.argsort(margins), len(margins)
+    works = np.maximum(lengths[order].cumsum() / lengths.sum(), np.arange(1, count + 1) / count)
+    first_sure = min(int(np.searchsorted(works, work, side="right")), round(rows * count))
+    # Halfway between two rows, so that rounding moves neither of them across.
+    margin = float(margins[order[max(first_sure - 1, 0) : first_sure + 1]].mean())
+    return margin, margins < margin
+
+
 def cascades(rows: LabelledRows, linear: Floats, blended: Floats) -> Iterator[Cascade]:
     """Yield the cascades that defer at most a tenth of these rows and of their tokens, then two tenths, and so on."""
-    order, lengths = np.argsort(margins := margins_of(linear)), rows.tokens.lengths
-    works = np.maximum(lengths[order].cumsum() / lengths.sum(), np.arange(1, len(rows) + 1) / len(rows))
+    margins = margins_of(linear)
     for work in (np.arange(1, 10) / 10).tolist():
-        first_sure = int(np.searchsorted(works, work, side="right"))
-        # Halfway between two rows, so that rounding moves neither of them across.
-        margin = float(margins[order[max(first_sure - 1, 0) : first_sure + 1]].mean())
-        sure = np.flatnonzero(~(is_deferred := margins < margin))
+        margin, is_deferred = unsurest(margins, rows.tokens.lengths, work)
+        sure = np.flatnonzero(~is_deferred)
         gain = blend(rows.take(sure), 0 * linear[sure], linear[sure]).ngrams
         outputs = np.where(is_deferred[:, None], blended, np.float32(gain) * linear)
         gate = Gate(margin, gain, float(is_deferred.mean()), work)

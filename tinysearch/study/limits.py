@@ -17,7 +17,7 @@ from tinysearch.profiling.agreement import disagreement, require_on_provider
 from tinysearch.profiling.profiler import Profiler
 from tinysearch.profiling.targets import Fleet, Target
 from tinysearch.progress import say, warn
-from tinysearch.results import Latency, SearchResult
+from tinysearch.results import Latency, Request, SearchResult
 from tinysearch.runtime.session import Runner, usable_cores
 from tinysearch.runtime.tokenizer import SplitterV0
 from tinysearch.runtime.windows import encode
@@ -74,10 +74,13 @@ class Limits:
         devices, timings = zip(*(self._latency(model, deferring, dialect, each) for each in self.fleet), strict=True)
         return Measured(graph, dialect, devices, timings[0])
 
-    def predicted_ms(self, spec: ModelSpec, architecture: Architecture, precision: Precision) -> float | None:
+    def predicted_ms(
+        self, spec: ModelSpec, architecture: Architecture, precision: Precision, second_work: float = 0.0
+    ) -> float | None:
         """Predict the time that a budget limits, on the first device."""
         searched = self._as_searched(target := self.fleet.first)
-        latency = target.latency(spec, architecture, precision, None, None, searched.request if searched else None)
+        request = replace(searched.request, second_work=second_work) if searched and searched.request else None
+        latency = target.latency(spec, architecture, precision, None, None, request)
         return latency.request_ms or latency.predicted_ms
 
     def would_fit(self, spec: ModelSpec, shape: Architecture, precision: Precision, *, packed: bool = False) -> bool:
@@ -121,7 +124,7 @@ class Limits:
     def _graph_that_agrees(self, model: Shippable, dialect: Dialect) -> tuple[Graph, Graph, Dialect]:
         """Give a graph with the same outputs on every live device as here. A CPU's flags may promise too much.
 
-        The second graph runs the encoder for every row, and is the one to check and to time.
+        The second graph runs a cascade's costly stage for every row, and is the one to check and to time.
         """
         graph, tokens = model.graph(dialect), model.loaded.judge.validation_tokens
         deferring = always_deferring(graph)
@@ -147,8 +150,7 @@ class Limits:
                 model.max_length, budget_ms, ngram_runner(model.spec, model.ngrams) if model.ngrams else None
             )
         if request:
-            # A deferred row can be the one at any percentile, so only a mean counts on those that are not.
-            request = replace(request, deferred=model.gate.work if model.gate and request.percentile == "mean" else 1)
+            request = replace(request, deferred=self._share_run(model, request), second_work=0.0, second_ms=0.0)
         if request and not target.is_here:
             say(f"{target.name} gets no text, so tokenising is estimated here, at {format_ms(request.outside_ms)}.")
         if not (profiler := target.profiler):
@@ -191,6 +193,16 @@ class Limits:
             )
         latency = target.latency(*shape, profiler.ms(timing), budget_ms, request)
         return replace(latency, request_ms=ms if request else None), timing
+
+    def _share_run(self, model: Shippable, request: Request) -> float:
+        """Give the share of the time of a graph that defers every row which this request takes."""
+        # A deferred row can be the one at any percentile, so only a mean counts on those that are not.
+        if not (model.gate and request.percentile == "mean"):
+            return 1.0
+        if model.ngrams:
+            return model.gate.work
+        first_ms = self.fleet.first.profile.predict(model.spec, model.architecture, model.precision)
+        return (first_ms + model.gate.work * request.second_ms) / (first_ms + request.second_ms)
 
     def _as_searched(self, target: Target) -> Latency | None:
         """Give the search's entry for this device or one like it, or its only entry if that has the same settings."""

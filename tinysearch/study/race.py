@@ -51,6 +51,9 @@ def needs_race(lead: TaskSupernet, found: SearchResult, students: Sequence[str])
     """Unless they are named, other starts race only where one could win."""
     if students:
         return bool({*students} - {SAME_STUDENT})
+    if (request := found.devices[0].request) and request.second_work:
+        # Another start has other token ids, so it could not defer to the whole model.
+        return False
     kept = found.arch.matrix_weights / lead.supernet.space.largest.matrix_weights
     most_kept = _MOST_KEPT_BY_TOKEN if lead.spec.head.pooling == "none" else LARGE_SHARE
     is_behind = (found.score or 0) < (found.teacher_score or 0) - LEAST_SCORE

@@ -10,9 +10,11 @@ from tinysearch.config.sizes import TRIAL_ROWS, TRIAL_TOKENS
 from tinysearch.graph.builder import build_graph
 from tinysearch.graph.dialect import Dialect
 from tinysearch.model.encoder import Encoder
+from tinysearch.model.smoothing import smoothed_arrays
 from tinysearch.results import Candidate
 from tinysearch.runtime.session import Runner
-from tinysearch.tasks import Outputs
+from tinysearch.tasks import Floats, Outputs
+from tinysearch.tokenization import Tokens
 from tinysearch.training.history import Assessment
 from tinysearch.training.loop import Trainer, usual_rate
 from tinysearch.training.objectives import LabelledRows
@@ -78,18 +80,31 @@ def assess_graph(
     if isinstance(judge, TaskTrainer):
         return judge.validation.assess_rows(graph_outputs(subnet, precision, dialect, judge.validation, batch_size))
     assert isinstance(judge, TextTrainer)
-    return judge.assess_graph(subnet, _runner(judge.shipped(subnet), precision, dialect), batch_size)
+    runner = _runner(judge.shipped(subnet), precision, dialect, judge.validation_tokens)
+    return judge.assess_graph(subnet, runner, batch_size)
 
 
 def graph_outputs(
     subnet: Encoder, precision: Precision, dialect: Dialect, rows: LabelledRows, batch_size: int
 ) -> Outputs:
     """Give each row's outputs from the subnet's graph."""
+    return rows.encoded.gather(window_outputs(subnet, precision, dialect, rows, batch_size))
+
+
+def window_outputs(
+    subnet: Encoder, precision: Precision, dialect: Dialect, rows: LabelledRows, batch_size: int
+) -> Outputs:
+    """Give each window's outputs from the subnet's graph."""
     # The words that no row holds can be most of a model, and would take seconds to write.
     rows, used = rows.renumbered()
-    return rows.encoded.gather(_runner(subnet.keeping_words(used), precision, dialect).run_all(rows.tokens, batch_size))
+    return _runner(subnet.keeping_words(used), precision, dialect, rows.tokens).run_all(rows.tokens, batch_size)
 
 
-def _runner(subnet: Encoder, precision: Precision, dialect: Dialect) -> Runner:
-    graph = build_graph(subnet.spec, subnet.architecture, subnet.arrays(), precision, dialect)
+def graph_weights(subnet: Encoder, precision: Precision, tokens: Tokens) -> dict[str, Floats]:
+    """Give the arrays for a subnet's graph in this precision, which is to read rows like these."""
+    return smoothed_arrays(subnet, tokens) if precision == "int8" else subnet.arrays()
+
+
+def _runner(subnet: Encoder, precision: Precision, dialect: Dialect, tokens: Tokens) -> Runner:
+    graph = build_graph(subnet.spec, subnet.architecture, graph_weights(subnet, precision, tokens), precision, dialect)
     return Runner(graph.model, weight_bits=dialect.weight_bits)

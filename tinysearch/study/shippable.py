@@ -8,7 +8,7 @@ from tokenizers import Tokenizer
 
 from tinysearch.architectures import Architecture, ModelSpec, Precision
 from tinysearch.architectures.architecture import NO_ENCODER
-from tinysearch.graph.builder import build_graph
+from tinysearch.graph.builder import SecondStage, build_graph
 from tinysearch.graph.cascade import Gate
 from tinysearch.graph.dialect import Dialect
 from tinysearch.graph.ngrams import Ngrams
@@ -19,7 +19,8 @@ from tinysearch.study.calibration import blend, likeliest_temperature
 from tinysearch.study.cascade import harmless
 from tinysearch.study.judge import Marks, judging_rows
 from tinysearch.study.ngrams import beside_teacher, validation_outputs
-from tinysearch.study.scoring import assess_graph, graph_outputs
+from tinysearch.study.scoring import assess_graph, graph_weights, window_outputs
+from tinysearch.study.second_stage import deferring, whole_outputs
 from tinysearch.supernet.loaded import LoadedSupernet, TaskSupernet
 from tinysearch.tasks import Outputs
 from tinysearch.tokenization import cutting_at
@@ -44,6 +45,8 @@ class Shippable:
     ngrams: Ngrams | None = None
     words: WordStorage = field(default_factory=WordStorage)
     gate: Gate | None = None
+    # The encoder's outputs for each validation window, before any calibration.
+    windows: Outputs | None = None
 
     @classmethod
     def of(cls, name: str, loaded: LoadedSupernet, subnet: Encoder, precision: Precision, fleet: Fleet) -> "Shippable":
@@ -53,12 +56,13 @@ class Shippable:
         if not isinstance(loaded, TaskSupernet):
             marks = Marks(assess_graph(subnet, precision, fleet.dialect, loaded.judge, batch))
             return cls(name, loaded, subnet, precision, length, marks, temperature=1.0)
-        outputs = graph_outputs(subnet, precision, fleet.dialect, loaded.validation, batch)
+        windows = window_outputs(subnet, precision, fleet.dialect, loaded.validation, batch)
+        outputs = loaded.validation.encoded.gather(windows)
         temperature = None if name == UNCUT and student.is_teacher else likeliest_temperature(loaded, outputs)
         if temperature and temperature != 1:
             subnet, outputs = subnet.rescaled(1 / temperature, 0.0), outputs / np.float32(temperature)
         marks = Marks.of(judging_rows(loaded), outputs)
-        return cls(name, loaded, subnet, precision, length, marks, outputs, temperature)
+        return cls(name, loaded, subnet, precision, length, marks, outputs, temperature, windows=windows)
 
     @classmethod
     def of_ngrams(cls, loaded: TaskSupernet, ngrams: Ngrams, max_length: int) -> "Shippable":
@@ -110,6 +114,18 @@ class Shippable:
             ngrams=ngrams.times(gains.ngrams, gains.shift),
         )
 
+    def with_second_stage(self, dialect: Dialect, work: float, rows: float = 1) -> "Shippable":
+        """Have the whole model read the windows of most doubt again, up to these shares of the work and the windows."""
+        assert isinstance(self.loaded, TaskSupernet) and self.windows is not None
+        second = whole_outputs(self.loaded, self.precision, dialect)
+        gate, outputs = deferring(self.loaded, self.windows, second, work, rows)
+        return replace(self, gate=gate, outputs=outputs, marks=Marks.of(judging_rows(self.loaded), outputs))
+
+    @property
+    def second_work(self) -> float:
+        """The share of the text that the whole model reads again."""
+        return self.gate.work if self.gate and not self.ngrams else 0.0
+
     @property
     def deferred(self) -> float | None:
         return self.gate.rows if self.gate else None
@@ -136,6 +152,10 @@ class Shippable:
         return self.loaded.tokenizer if is_own else cutting_at(self.loaded.tokenizer, self.max_length)
 
     def graph(self, dialect: Dialect) -> Graph:
-        weights = self.shipped.arrays()
-        parts = self.words, self.ngrams, self.gate
+        tokens, second = self.loaded.judge.validation_tokens, None
+        weights = graph_weights(self.shipped, self.precision, tokens)
+        if self.second_work:
+            whole = self.loaded.pretrained
+            second = SecondStage(whole.spec, whole.architecture, graph_weights(whole, self.precision, tokens))
+        parts = self.words, self.ngrams, self.gate, second
         return build_graph(self.spec, self.architecture, weights, self.precision, dialect, *parts)

@@ -9,10 +9,11 @@ import numpy as np
 from tokenizers import Tokenizer
 from torch import Tensor
 
-from tinysearch.architectures import WORDS, Architecture, ModelSpec
+from tinysearch.architectures import WORDS, Architecture, ModelSpec, Precision
 from tinysearch.config.clock import Allowance
 from tinysearch.config.sizes import MOST_READ_ROWS
 from tinysearch.errors import InputError
+from tinysearch.graph.dialect import Dialect
 from tinysearch.model import hub
 from tinysearch.model.branches import holding
 from tinysearch.model.encoder import Encoder
@@ -34,7 +35,7 @@ from tinysearch.supernet.migration import format_2_vocabulary, in_whole_vocabula
 from tinysearch.supernet.records import TOKENIZER, SubnetRecord, Supernet, refinetune_cure
 from tinysearch.supernet.refit import QUICK_BATCHES, REFIT, refit
 from tinysearch.supernet.top_layer import cut_by, sliced
-from tinysearch.tasks import Indices, task_for
+from tinysearch.tasks import Indices, Outputs, task_for
 from tinysearch.tokenization import Tokens, read_tokenizer, tokenize, trim_vocabulary
 from tinysearch.tokenization.frequency import texts_holding
 from tinysearch.training.accelerator import Accelerator
@@ -197,6 +198,8 @@ class TaskSupernet(LoadedSupernet):
     whole_tokens: Tokens | None = None
     # Where labels are few, the n-grams of the cross-validation, once they have been fitted.
     folded_ngrams: FoldedNgrams | None = None
+    # What the whole model's graphs give for the validation windows, once a cascade has needed it.
+    whole_windows: dict[tuple[Precision, Dialect], Outputs] = field(default_factory=dict)
 
     @cached_property
     def rows(self) -> Rows:

@@ -63,7 +63,7 @@ def _read_quickly(
     started, parts = time.monotonic(), [network.run_by_length(first)]
     row_seconds, done = (time.monotonic() - started) / len(first), len(first)
     if accelerator.device.type == "cpu" and tokens.lengths.sum() > TRIAL_TOKENS:
-        rounded = exact.in_int8()
+        rounded = exact.in_int8(first)
         if (rounded.run_by_length(first) - parts[0]).std() < _MOST_SHIFT * parts[0].std(0).mean():
             network = rounded
     with Progress("Reading with the frozen model") as progress:

@@ -103,7 +103,7 @@ class Manifest:
     kept_apart: KeptApart = field(default_factory=KeptApart)
     # Whether the graph adds a linear model on n-grams to the encoder's outputs.
     ngrams: bool = False
-    # In a cascade, the share of validation rows for which the encoder runs.
+    # In a cascade, the share of validation rows for which the costly stage runs.
     deferred: float | None = None
 
     @property

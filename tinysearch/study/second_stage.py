@@ -1,0 +1,94 @@
+"""A cascade of two encoders: a cut reads every text, and the whole model reads again those that it is unsure of."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tinysearch.architectures import Precision
+from tinysearch.config.clock import Allowance
+from tinysearch.graph.builder import MAX_FILE_BYTES
+from tinysearch.graph.cascade import Gate, sureness_of
+from tinysearch.graph.dialect import Dialect
+from tinysearch.profiling.targets import Fleet
+from tinysearch.progress import say
+from tinysearch.study.budget import Budget
+from tinysearch.study.cascade import unsurest
+from tinysearch.study.finalists import Timer
+from tinysearch.study.judge import judging_rows
+from tinysearch.study.scoring import window_outputs
+from tinysearch.study.trials import Study
+from tinysearch.supernet.loaded import LoadedSupernet, TaskSupernet
+from tinysearch.tasks import Outputs, ragged
+
+# The shares of the time that are tried for the cut. The whole model gets the rest.
+_FIRST_SHARES = (1 / 8, 1 / 4, 1 / 2, 1.0)
+
+
+def can_defer_to_whole(fleet: Fleet) -> bool:
+    """Say whether a second stage can serve these requests, and be timed on them.
+
+    A percentile must hold for a deferred row, so the whole model would fit by itself. A batch nearly always defers a
+    row, and some providers lack `If`.
+    """
+    workload = fleet.workload
+    is_suited = workload and workload.task.reads_tokens and workload.percentile == "mean" and workload.batch == 1
+    return bool(is_suited) and fleet.is_here and not fleet.dialect.portable
+
+
+def deferring(
+    loaded: TaskSupernet, first: Outputs, second: Outputs, work: float, rows: float = 1
+) -> tuple[Gate, Outputs]:
+    """Defer the validation windows of most doubt, up to these shares of the work and of the windows.
+
+    Return the gate, and the cascade's outputs for each row.
+    """
+    encoded = loaded.validation.encoded
+    sureness = np.array([sureness_of(each, loaded.spec.head) for each in first])
+    margin, is_deferred = unsurest(sureness, encoded.windows.lengths, work, rows)
+    chosen = ragged(pair[bool(defers)] for *pair, defers in zip(first, second, is_deferred, strict=True))
+    return Gate(margin, 1.0, float(is_deferred.mean()), work), encoded.gather(chosen)
+
+
+def whole_outputs(loaded: TaskSupernet, precision: Precision, dialect: Dialect) -> Outputs:
+    """Give the outputs of the whole model's graph for each validation window."""
+    if (precision, dialect) not in loaded.whole_windows:
+        found = window_outputs(loaded.pretrained, precision, dialect, loaded.validation, 1)
+        loaded.whole_windows[precision, dialect] = found
+    return loaded.whole_windows[precision, dialect]
+
+
+def with_second_stage(budget: Budget, loaded: LoadedSupernet, study: Study, allowance: Allowance) -> Budget:
+    """Keep the part of a mean request's time for the whole model with which a refitted cut validates best.
+
+    The smallest cuts are the quickest to try, so they come first, and the search ends once a larger one does worse.
+    """
+    priced, request, student = study.priced, budget.request, loaded.supernet.student
+    fleet, whole = priced.fleet, priced.space.largest
+    if not (isinstance(loaded, TaskSupernet) and request and budget.ms and can_defer_to_whole(fleet)):
+        return budget
+    # Beside another teacher, the whole model has not learnt the task.
+    if student.other_teacher or not loaded.solves or budget.max_bytes:
+        return budget
+    precision, timer = priced.roomiest_precision(budget), Timer(priced)
+    if 2 * priced.size_bytes(whole, precision) > MAX_FILE_BYTES or timer.uncut_within(budget):
+        return budget
+    whole_ms = max(timer.measure(whole, precision)[1])
+    affordable = min((1 - budget.outside_share) * budget.ms / (request.runs * whole_ms), 1.0)
+    second, rows = whole_outputs(loaded, precision, fleet.dialect), judging_rows(loaded)
+
+    best, highest = budget, -np.inf
+    for share in _FIRST_SHARES:
+        work = (1 - share) * affordable
+        kept = replace(budget, request=replace(request, second_work=work, second_ms=whole_ms / budget.margin))
+        if (recipe := next(study.starting_points(kept, precision), None)) is None:
+            continue
+        shape = priced.fill(recipe, precision, kept).arch
+        first = window_outputs(loaded.inherited(shape), precision, fleet.dialect, loaded.validation, 1)
+        if (merit := rows.assess_rows(deferring(loaded, first, second, work)[1]).merit) < highest:
+            break
+        best, highest = kept, merit
+        if allowance.expired:
+            break
+    if best.request and best.request.second_work:
+        say(f"For {budget.name}, the whole model reads again the {best.request.second_work:.0%} of text of most doubt.")
+    return best
