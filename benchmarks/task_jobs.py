@@ -1,4 +1,4 @@
-"""Each task on real data, at 4 or 5 times the teacher's speed: how much of the teacher's score is kept."""
+"""Each task on real data, at 4 times the teacher's speed: how much of the teacher's score is kept."""
 
 import json
 import random
@@ -16,7 +16,7 @@ from tinysearch.units import format_seconds
 TRAINING_QUESTIONS, TEST_QUESTIONS = 3000, 500
 RANKED_QUERIES, PASSAGES_IN_TRAINING, PASSAGES_IN_TEST = (1000, 100), 6, 20
 # Any other job has 4x and 10m.
-LIMITS = {"SQuAD": ("4x", "15m"), "NER-unlabelled": ("4x", "8m"), "SST-2-unlabelled": ("4x", "3m")}
+LIMITS = {"SQuAD": ("4x", "15m"), "SST-2-unlabelled": ("4x", "3m")}
 Row = dict[str, Any]
 
 
@@ -74,11 +74,6 @@ def jobs(data_dir: Path, out: Path) -> dict[str, tuple[object, ...]]:
 
     return {
         "SST-2-unlabelled": (SST2_TEACHER, unlabelled("sst2/train.tsv"), data_dir / "sst2/dev.tsv"),
-        "NER-unlabelled": (
-            "dslim/bert-base-NER",
-            unlabelled("wnut17/wnut17train.conll"),
-            unlabelled("wnut17/emerging.dev.conll"),
-        ),
         "MRPC": (MINILM, data_dir / "mrpc/train.tsv", data_dir / "mrpc/dev.tsv"),
         "STS-B": (MINILM, data_dir / "stsb/train.tsv", data_dir / "stsb/dev.tsv"),
         "WNUT-17": (

@@ -8,7 +8,7 @@ import numpy as np
 
 from tinysearch.config.sizes import BASELINE_CHARACTERS
 from tinysearch.errors import counted, first_few
-from tinysearch.exporting.word_tagger import tag_words
+from tinysearch.ngrams.word_tagger import tag_words
 from tinysearch.problem.rows import row_sizes
 from tinysearch.problem.teacher_outputs import TeacherOutputs
 from tinysearch.results import Baseline

@@ -20,7 +20,7 @@ from tinysearch.study.cascade import can_cascade
 from tinysearch.study.judge import LEAST_SCORE, first_unbeaten
 from tinysearch.study.limits import Limits, Measured, TooSlowError
 from tinysearch.study.ngrams import stored_ngrams
-from tinysearch.study.second_stage import can_defer_to_whole
+from tinysearch.study.second_stage import can_defer_to_whole, whole_outputs
 from tinysearch.study.shippable import NGRAMS, UNCUT, Shippable
 from tinysearch.supernet.loaded import LoadedSupernet, TaskSupernet
 from tinysearch.supernet.word_storage import bits_that_fit, smallest_harmless, stored_in
@@ -342,6 +342,9 @@ class Judging:
             if (whole.layers, precision) not in offered:
                 is_teacher = precision == "fp32" and not (lead.student.other_teacher or lead.student.is_general)
                 score = self.loaded.teacher_score("valid") if is_teacher else None
+                if self._second_work and isinstance(self.loaded, TaskSupernet) and precision == self._precision:
+                    windows = whole_outputs(self.loaded, precision, self.limits.fleet.dialect)
+                    score = self.loaded.validation.assess(windows).score
                 ms, fits = (
                     self.limits.predicted_ms(spec, whole, precision),
                     self.limits.would_fit(spec, whole, precision),

@@ -40,6 +40,7 @@ from tinysearch.problem.rows import (
 from tinysearch.problem.teachers import Trained
 from tinysearch.profiling.lengths import TextLengths
 from tinysearch.progress import say, warn
+from tinysearch.supernet.cased_tokens import add_cased_tokens, gains_from_case
 from tinysearch.supernet.job import JobConfig, StudentConfig, TaskJob, as_it_starts, describe_student, load_start
 from tinysearch.supernet.new_tokens import add_unknown_characters
 from tinysearch.supernet.records import Student, Supernet
@@ -50,6 +51,8 @@ from tinysearch.teacher.roles import Roles, affordable_length, assign_roles, cho
 from tinysearch.tokenization import cutting_at, encode, report_cut, within_positions
 from tinysearch.training.accelerator import Accelerator
 from tinysearch.workdir import Workdir, fingerprint
+
+_SIZE_LIMITS = ("max_size", "vocab_size")
 
 
 def prepare_task_job(config: JobConfig, workdir: Workdir | None = None, earlier: Supernet | None = None) -> TaskJob:
@@ -104,14 +107,23 @@ def prepare_task_job(config: JobConfig, workdir: Workdir | None = None, earlier:
     encoder = _export_to_tune(pretrained, model, task, config.student) if fit is None else None
     encoder = encoder or _encoder(pretrained, trained, None if is_other else fit, task, config)
     announce(problem, rows)
-    is_teacher, added = bool(fit) and not is_other, list[str]()
+    is_teacher, added, is_recased = bool(fit) and not is_other, list[str](), False
     # A finished teacher must keep its outputs, and plain fine-tuning is there to measure a model as it is.
     if workdir and not is_teacher:
+        # Cased tokens nearly triple the vocabulary, which a limit on its size would only cut again.
+        has_room = config.student.given.isdisjoint(_SIZE_LIMITS)
+        is_recased = earlier.student.is_recased if earlier else has_room and gains_from_case(tokenizer, task, rows)
+        if is_recased:
+            encoder, tokenizer = add_cased_tokens(encoder, tokenizer)
         encoder, added = add_unknown_characters(encoder, tokenizer, rows.given_texts)
 
     student = describe_student(
         problem, model, own_tokenizer, encoder, max_length, from_random=config.student.init == "random"
     )
+    if is_recased:
+        # transformers rebuilds a tokenizer's normaliser from these.
+        settings = {"do_lower_case": False, "strip_accents": tokenizer.normalizer.strip_accents}
+        student = replace(student, tokenizer_settings=student.tokenizer_settings | settings, is_recased=True)
     may_read_on = reads_one_text and bool(dataset.examples.labels) and "max_length" not in config.student.given
     student = _with_lengths(student, tokenizer, rows, part, may_read_on=may_read_on)
     student = replace(student, is_teacher=is_teacher)

@@ -46,6 +46,8 @@ class Student:
     licence_text: str = ""
 
     FORMAT: ClassVar[int] = 2
+    # Whether its start reads only lower case, and it was given tokens with capitals.
+    is_recased: bool = False
 
     @property
     def is_general(self) -> bool:
