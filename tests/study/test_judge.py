@@ -20,7 +20,7 @@ from tinysearch.pipeline.judging import Judging, Wishes
 from tinysearch.profiling import workload as timing
 from tinysearch.profiling.profiler import Profiler
 from tinysearch.profiling.workload import Workload
-from tinysearch.study.calibration import blend
+from tinysearch.study.calibration import blend, erring_alike
 from tinysearch.study.judge import Marks, first_unbeaten
 from tinysearch.study.limits import Limits, TooSlowError
 from tinysearch.study.ngrams import stored_ngrams
@@ -258,3 +258,13 @@ def test_with_few_labels_an_encoder_that_has_learnt_nothing_gets_no_say(plain_be
 
     assert not loaded.rows.valid.labels
     assert gain_on(np.random.default_rng(0).permutation(teachers)) < gain_on(teachers) / 2
+
+
+@pytest.mark.parametrize(("noise", "accuracy"), [(0, 0.92), (1, 0.84), (100, 0.5)])
+def test_a_student_is_foreseen_to_be_as_good_as_it_is(noise, accuracy):
+    rng, count = np.random.default_rng(0), 4000
+    targets, tokens = rng.integers(2, size=count), Tokens([np.zeros(1, np.int32)] * count, np.ones(count, np.int64))
+    teachers, taught = (2 * np.eye(2)[each] + rng.normal(size=(count, 2)) for each in (targets, targets[::-1]))
+    own = 0.3 * (taught + noise * rng.normal(size=(count, 2))) + rng.normal(size=(count, 1))
+    foreseen = erring_alike(teachers, own, LabelledRows(Encoded.whole(TASK, tokens), targets, taught))
+    assert np.mean(foreseen.argmax(1) == targets) == pytest.approx(accuracy, abs=0.025)

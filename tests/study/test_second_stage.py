@@ -5,14 +5,16 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+import torch
 
 import tinysearch
-from support import call, make_rows, random_encoder, random_tokens, save_checkpoint, write_csv
+from support import as_tensors, call, make_rows, random_encoder, random_tokens, save_checkpoint, write_csv
 from tinysearch.architectures import Architecture, Backbone, Head, ModelSpec
 from tinysearch.errors import InputError
 from tinysearch.graph.builder import SecondStage, build_graph
 from tinysearch.graph.cascade import Gate, always_deferring, sureness_of
 from tinysearch.graph.recovery import recover_weights
+from tinysearch.model.pretrained import load_pretrained
 from tinysearch.profiling.targets import Target
 from tinysearch.runtime.session import Runner
 from tinysearch.study.cascade import unsurest
@@ -79,11 +81,18 @@ def test_under_a_mean_budget_a_cut_defers_to_the_whole_model(job, capsys, monkey
     measure = Limits.measure
 
     def too_slow_at_first(self, model):
-        if model.second_work == work:
+        if model.deferred == result.deferred:
             raise TooSlowError("", 1100, 1000, 1.0)
         return measure(self, model)
 
     monkeypatch.setattr(Limits, "measure", too_slow_at_first)
     fewer = tinysearch.export(out="fewer")
     assert 0 < fewer.deferred < result.deferred
-    assert tinysearch.export(out="fewer").deferred == fewer.deferred, "a repeat gives the same file"
+    monkeypatch.setattr(Limits, "measure", measure)
+    again = tinysearch.export(out="fewer")
+    assert again.deferred == fewer.deferred, "a repeat gives the same file"
+    assert again.devices[0].request.deferred == pytest.approx(fewer.devices[0].request.deferred, rel=0.01)
+
+    as_model, original = (load_pretrained(str(each)).encoder for each in (result.path, "tagger"))
+    inputs = as_tensors(TOKENS.batch(np.arange(3, 6)))
+    torch.testing.assert_close(as_model.forward(inputs), original.forward(inputs), atol=0.2, rtol=0)

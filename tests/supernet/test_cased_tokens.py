@@ -7,10 +7,11 @@ from pathlib import Path
 import pytest
 import torch
 import transformers
+from tokenizers import Tokenizer, models, normalizers
 
 import tinysearch
-from support import FILLER, UNUSED, save_checkpoint
-from tinysearch.architectures import WORDS
+from support import FILLER, UNUSED, random_encoder, save_checkpoint
+from tinysearch.architectures import WORDS, Architecture, Backbone, ModelSpec
 from tinysearch.model.pretrained import load_pretrained
 from tinysearch.model.tokenizer import backend_of, load_tokenizer
 from tinysearch.supernet.cased_tokens import add_cased_tokens
@@ -44,6 +45,16 @@ def test_capitals_split_a_text_as_before_and_add_one_mark():
         marks = new.weights[WORDS][ours.ids] - old.weights[WORDS][theirs.ids]
         assert ours.offsets == theirs.offsets and marks[0].norm() > 0.1
         torch.testing.assert_close(marks[1:3], marks[:2])
+
+
+def test_capitals_belong_to_their_own_letters():
+    vocabulary = {token: at for at, token in enumerate(["[UNK]", "\u00df", "\ufb01", "ss", "fi"])}
+    tokenizer = Tokenizer(models.WordPiece(vocabulary, unk_token="[UNK]"))
+    tokenizer.normalizer = normalizers.BertNormalizer()
+    old = random_encoder(ModelSpec(Backbone(5, 16)), Architecture.uniform(1, 16, 16, 1, 16), 0)
+    new, after = add_cased_tokens(old, tokenizer)
+    marks = new.weights[WORDS][[after.token_to_id(each) for each in ("SS", "FI")]] - old.weights[WORDS][3:]
+    torch.testing.assert_close(*marks)
 
 
 def test_a_tagger_learns_from_capitals(plain_bert):

@@ -152,6 +152,7 @@ def export_verdict(
         word_bits=winner.words.bits,
         ngrams=bool(winner.ngrams),
         deferred=winner.deferred,
+        second_stage=student.shape.architecture if winner.second_work else None,
         kept_apart=student.problem.kept_apart,
         teacher_requests=teacher.requests,
         **named(scores, "calibration_error interval baselines warnings"),

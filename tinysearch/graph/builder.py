@@ -14,7 +14,7 @@ from onnx import TensorProto, ValueInfoProto, helper
 from tinysearch.architectures import WORDS, Architecture, ModelSpec, Precision, weight_shapes
 from tinysearch.architectures.architecture import NO_ENCODER
 from tinysearch.errors import InputError
-from tinysearch.graph.cascade import SCOPE, Gate, write_cascade, write_margins, write_sureness
+from tinysearch.graph.cascade import SECOND_PREFIX, Gate, write_cascade, write_margins, write_sureness
 from tinysearch.graph.dialect import SAFE_DIALECT, Dialect
 from tinysearch.graph.mixers import ONNX_MIXERS
 from tinysearch.graph.ngrams import Ngrams, write_ngrams
@@ -177,7 +177,7 @@ class _Builder:
         return self._head(self._pool(hidden))
 
     def _encode_again(self, second: SecondStage) -> str:
-        self.graph.prefix = f"{SCOPE}/"
+        self.graph.prefix = SECOND_PREFIX
         outputs = _Builder(self.graph, *second, _AS_THE_LAYERS)._encode()
         self.graph.prefix = ""
         return outputs

@@ -18,6 +18,8 @@ from tinysearch_latency import Graph
 
 SCOPE = "cascade"
 _SURENESS = f"{SCOPE}/sureness"
+# The names in a second encoder begin with this.
+SECOND_PREFIX = f"{SCOPE}/second/"
 
 
 @dataclass(frozen=True)

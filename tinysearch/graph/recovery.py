@@ -17,10 +17,16 @@ from tinysearch.graph.words import SCOPE, Packed
 from tinysearch.tasks import Floats
 
 
-def recover_weights(model: bytes, spec: ModelSpec, architecture: Architecture) -> dict[str, Floats]:
-    """For standard attention only. It raises ValueError if the graph is not of this shape."""
+def recover_weights(
+    model: bytes, spec: ModelSpec, architecture: Architecture, *, is_second: bool = False
+) -> dict[str, Floats]:
+    """Read the weights of an encoder with standard attention, which may be a cascade's second.
+
+    It raises ValueError if the graph is not of this shape.
+    """
+    prefix = cascade.SECOND_PREFIX if is_second else ""
     try:
-        reader = _Reader(spec, architecture, _constants(onnx.load_from_string(model).graph))
+        reader = _Reader(spec, architecture, _constants(onnx.load_from_string(model).graph, prefix))
         reader.read()
     except (DecodeError, IndexError) as error:
         raise ValueError("The graph lacks some weights.") from error
@@ -30,23 +36,24 @@ def recover_weights(model: bytes, spec: ModelSpec, architecture: Architecture) -
     return reader.weights
 
 
-def _constants(graph: onnx.GraphProto) -> dict[str, deque[Floats]]:
-    """Each block's weights in the order that they were written, as floats."""
+def _constants(graph: onnx.GraphProto, prefix: str) -> dict[str, deque[Floats]]:
+    """Give each block's weights in the order that they were written, as floats, of those whose names have a prefix."""
     nodes = cascade.all_nodes(graph)
     angles = {node.input[0] for node in nodes if node.op_type == "Cos"}
     speeds = {name for node in nodes if node.output[0] in angles for name in node.input}
     by_block: dict[str, deque[Floats]] = defaultdict(deque)
     levels = None
-    if packed := [onnx.numpy_helper.to_array(each) for each in graph.initializer if each.name.startswith(SCOPE)]:
+    named = {each.name.removeprefix(prefix): each for each in graph.initializer if each.name.startswith(prefix)}
+    if packed := [onnx.numpy_helper.to_array(each) for name, each in named.items() if name.startswith(SCOPE)]:
         by_block["embeddings"].append(Packed(*packed[: len(Packed._fields)]).unpacked())
     others = SCOPE, ngrams.SCOPE, cascade.SCOPE
-    for tensor in (each for each in graph.initializer if not each.name.startswith(others)):
+    for name, tensor in (each for each in named.items() if not each[0].startswith(others)):
         array = onnx.numpy_helper.to_array(tensor)
         if array.dtype == np.int8 and array.ndim == 2:
             levels = array
         elif array.dtype == np.float32 and array.ndim and tensor.name not in speeds:
             # Scales follow their levels.
-            by_block[tensor.name.rpartition("/")[0]].append(array if levels is None else levels * array)
+            by_block[name.rpartition("/")[0]].append(array if levels is None else levels * array)
             levels = None
     return by_block
 

@@ -162,13 +162,14 @@ def load_pretrained(name: str) -> Pretrained:
 
 
 def _exported_encoder(export: Export) -> Encoder:
-    spec, shape, cure = export.manifest.spec, export.manifest.arch, "Export it again with --format onnx,hf --overwrite."
+    spec, shape = export.manifest.spec, export.manifest.best_arch
+    cure = "Export it again with --format onnx,hf --overwrite."
     if SUBNET in export.manifest.files:
         return Encoder.load(export.folder / SUBNET, spec, shape, cure)
     if shape.is_evolved:
         raise InputError(f"The weights of evolved layers cannot be read back from {export.folder}. {cure}")
     try:
-        weights = recover_weights(export.model, spec, shape)
+        weights = recover_weights(export.model, spec, shape, is_second=bool(export.manifest.second_stage))
     except ValueError as error:
         raise InputError(f"The graph in {export.folder} is not the one that was exported. {cure}") from error
     return Encoder(spec, shape, {name: torch.from_numpy(each) for name, each in weights.items()})

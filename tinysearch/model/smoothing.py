@@ -11,9 +11,10 @@ from tinysearch.model.encoder import Encoder
 from tinysearch.model.forward import Forward
 from tinysearch.tasks import Floats
 from tinysearch.tokenization import Tokens
+from tinysearch.tokenization.frequency import FEWEST_ROWS
 
 # The same units are large in every text, so a few rows show which they are.
-_TOKENS = 512
+_TOKENS = 256
 
 
 def smoothed_arrays(encoder: Encoder, tokens: Tokens) -> dict[str, Floats]:
@@ -21,19 +22,22 @@ def smoothed_arrays(encoder: Encoder, tokens: Tokens) -> dict[str, Floats]:
     arrays, shape = encoder.arrays(), encoder.architecture
     if not (sources := [layer.source for layer in shape.layers if is_smoothed(shape.hidden, layer.ffn)]):
         return arrays
-    batch, taps = tokens.batch(tokens.leading(_TOKENS)), dict[str, Tensor]()
-    inputs = {name: torch.from_numpy(ids).to(encoder.device) for name, ids in batch.inputs.items()}
+    peaks, taps = dict[str, Tensor](), dict[str, Tensor]()
     forward = Forward(encoder.spec, encoder.weights, taps)
-
-    def divisors(values: Tensor) -> Floats:
-        """The matrix takes over half of each unit's excess. Powers of two move it without rounding."""
-        peaks = values[inputs["attention_mask"][:, : values.shape[1]].bool()].abs().amax(0)
-        excess = (peaks / peaks.median().clamp_min(peaks.mean() / 2 + 1e-9)).clamp_min(1)
-        return (excess.log2() / 2).round().exp2().cpu().numpy()
-
     with torch.inference_mode():
-        forward(inputs, shape)
-        for mixer, ffn in ((f"{each}/mixer", f"{each}/ffn") for each in sources):
-            arrays[f"{ffn}/in_divisors"] = divisors(forward.read(ffn, forward.after(mixer, taps[f"{mixer}/sum"])))
-            arrays[f"{ffn}/out_divisors"] = divisors(taps[f"{ffn}/units"] + encoder.weights[f"{ffn}/centre"])
-    return arrays
+        # The taps of a padded batch could take gigabytes, so the rows run singly.
+        for row in tokens.leading(_TOKENS, FEWEST_ROWS).tolist():
+            forward({name: torch.from_numpy(ids).to(encoder.device) for name, ids in tokens.alone(row).items()}, shape)
+            for mixer, ffn in ((f"{each}/mixer", f"{each}/ffn") for each in sources):
+                stream = forward.read(ffn, forward.after(mixer, taps[f"{mixer}/sum"]))
+                units = taps[f"{ffn}/units"] + encoder.weights[f"{ffn}/centre"]
+                for name, values in (f"{ffn}/in_divisors", stream), (f"{ffn}/out_divisors", units):
+                    peaks[name] = (highest := values[0].abs().amax(0)).maximum(peaks.get(name, highest))
+    return arrays | {name: _divisors(each) for name, each in peaks.items()}
+
+
+def _divisors(peaks: Tensor) -> Floats:
+    """Give the root of each unit's excess, which its matrix takes over. A power of two moves without rounding."""
+    # The median is near 0 where most units are never active.
+    excess = (peaks / peaks.median().clamp_min(peaks.mean() / 2 + 1e-9)).clamp_min(1)
+    return (excess.log2() / 2).round().exp2().cpu().numpy()

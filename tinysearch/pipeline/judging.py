@@ -75,9 +75,8 @@ class Judging:
         resizings = 0
         while True:
             left = [each for each in self._offers if each not in self._unfit]
-            # For the same reason as in `_offer`, n-grams alone are then only a last resort.
-            left = [each for each in left if each.has_encoder or self._has_labels] or left
-            best = left[first_unbeaten([each.marks for each in left])]
+            foreseen = [each.foreseen for each in left if each.foreseen]
+            best = left[first_unbeaten(foreseen if len(foreseen) == len(left) else [each.marks for each in left])]
             try:
                 measured = self.limits.measure(winner := self._with_words(best))
             except TooSlowError as error:
@@ -122,7 +121,7 @@ class Judging:
             )
         if self._second_work:
             self._offers.append(own.with_second_stage(self.limits.fleet.dialect, self._second_work))
-        if own.precision == "int8" and fits_in_a_file(subnet.spec, self.architecture, "fp32"):
+        elif own.precision == "int8" and fits_in_a_file(subnet.spec, self.architecture, "fp32"):
             is_teacher = own.name == UNCUT and not (loaded.supernet.student.other_teacher or is_trained)
             known = (
                 record.result.score if record and is_trained else loaded.teacher_score("valid") if is_teacher else None
@@ -266,7 +265,8 @@ class Judging:
         )
         # The user's own model keeps its outputs, and --max-drop was checked with exact words.
         is_exact = model.temperature is None or self.wishes.has_exact_words or (search and search.max_drop is not None)
-        if self.wishes.words or is_exact:
+        # Fewer bits would move a cut's doubts across its gate, and save little beside the whole model.
+        if self.wishes.words or is_exact or model.second_work:
             return replace(model, words=self.wishes.words or stored_in(self.loaded, most))
         if WordStorage(most).is_packed or self.limits.would_fit(
             model.spec, model.architecture, model.precision, packed=True
@@ -315,7 +315,7 @@ class Judging:
         if work and not (self.wishes.may_add_parts and can_defer_to_whole(self.limits.fleet)):
             raise InputError(
                 "The search chose a small cut that defers to the whole model, which an export with these options "
-                "cannot do. Search again with the same options, or export without them."
+                "cannot do. Search again with --students same, or export without them."
             )
         return work
 

@@ -56,7 +56,7 @@ def load_trained(
             network = OwnNetwork((loaded or load_pretrained(name)).encoder.to(accelerator.device), accelerator)
         tokenizer = cutting_at(export.tokenizer, min(max_length, manifest.spec.backbone.positions))
         trained = Trained(
-            name, network, tokenizer, goal.classes, goal.prefixes, shape=Shape(manifest.spec, manifest.arch)
+            name, network, tokenizer, goal.classes, goal.prefixes, shape=Shape(manifest.spec, manifest.best_arch)
         )
         return replace(trained, has_sigmoid=goal.sigmoid, embedder_settings=goal.embedder_settings)
     checkpoint = Readings(name, task, max_length, accelerator, loaded, prefixes)

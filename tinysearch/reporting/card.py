@@ -54,7 +54,7 @@ def model_card(manifest: Manifest, formats: Collection[str] = ()) -> str:
     is_packed = manifest.word_bits not in (None, 32)
     reading = "read in windows of" if spec.windows else "cut at"
     deferring = " that defers {:.0%} of validation rows to it"
-    if not manifest.ngrams:
+    if manifest.second_stage:
         deferring = ", which defers {:.0%} of validation rows to the whole model"
     facts = {
         "Architecture": f"{manifest.arch}, {manifest.precision}"

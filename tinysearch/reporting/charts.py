@@ -40,7 +40,7 @@ def front(exports: Sequence[ExportResult], searches: Sequence[SearchResult]) -> 
     for each in winners:
         if each.budget_ms:
             axes.axvline(each.budget_ms, color=_LIMIT, linestyle="--", label="budget")
-        if (ms := each.measured_ms or each.predicted_ms) and each.score is not None:
+        if (ms := each.request_ms or each.measured_ms or each.predicted_ms) and each.score is not None:
             axes.plot(ms, each.score, "*", color=_OURS, markersize=16, label=f"winner: {rows}")
     if (teacher_score := winners[0].teacher_score) is not None:
         if teacher_ms:

@@ -152,8 +152,10 @@ def _export(result: results.ExportResult) -> None:
     rows = [("teacher", "fp32", f"{result.teacher_score:.3f}", teacher_ms, "", format_bytes(result.teacher_size_bytes))]
     for each in exports:
         ms, score = each.measured_ms or each.predicted_ms or 0, f"{each.score:.3f}{in_brackets(each.interval)}"
-        speedup = f"{each.teacher_ms / ms:.1f}x" if each.teacher_ms else ""
-        rows.append((f"* {each.path}", each.precision, score, format_ms(ms), speedup, format_bytes(each.size_bytes)))
+        # A cascade's graph is timed for a row that it defers, which says little of its speed.
+        speedup = f"{each.teacher_ms / ms:.1f}x" if each.teacher_ms and each.deferred is None else ""
+        taken = format_ms(ms) + ("" if each.deferred is None else " if deferred")
+        rows.append((f"* {each.path}", each.precision, score, taken, speedup, format_bytes(each.size_bytes)))
     rows += [(each.name, "", f"{each.score:.3f}{in_brackets(each.interval)}", "", "", "") for each in result.baselines]
     intervals = ", with 95% intervals" if result.interval else ""
     title = f"On {result.rows:,} test rows{intervals}; the graph's latency at {result.serving}. * marks an export."

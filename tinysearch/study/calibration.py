@@ -44,6 +44,23 @@ def blend(rows: LabelledRows, own: Floats, linear: Floats) -> Blend:
     return Blend(first, second, middles[1] + spread * numbers[2].item() - first * middles[0] - second * middles[1])
 
 
+def erring_alike(teachers: Floats, own: Floats, rows: LabelledRows) -> Floats:
+    """Turn the teacher's outputs for other rows into ones that stray from them as a student's `own` do on these.
+
+    The student has learnt from every labelled row, so this stands in for what it would give if it had not.
+    """
+
+    def centred(outputs: Floats) -> Floats:
+        # A number that is added to every class changes no answer.
+        return outputs - outputs.mean(1, keepdims=True) if rows.task.one_class_per_row else outputs
+
+    own, taught, teachers = centred(own), centred(rows.taught), centred(teachers)
+    varying = taught - taught.mean(0)
+    slope = np.sum(own * varying) / (np.sum(varying**2) + 1e-9)
+    strays = np.random.default_rng(0).choice(own - slope * taught, len(teachers))
+    return np.asarray(slope * teachers + strays, np.float32)
+
+
 def likeliest_temperature(loaded: TaskSupernet, outputs: Outputs) -> float:
     """Fit a classifier's temperature to the validation rows' labels or probabilities, or else to the teacher's."""
     rows, task, valid = loaded.validation, loaded.validation.task, loaded.rows.valid

@@ -127,9 +127,9 @@ class Searcher:
     ) -> list[Candidate]:
         entrants = [(trial.recipe, precision) for trial in trials[:_FINALISTS]]
         # int8 can harm a model badly, so the other precision is heard early.
-        entrants[1:1] = [
-            (trial.recipe, other) for trial in trials[:1] for other in self.precisions if other != precision
-        ]
+        # A second stage shares the first one's precision, and was priced in this one.
+        others = () if budget.request and budget.request.second_work else self.precisions
+        entrants[1:1] = [(trial.recipe, other) for trial in trials[:1] for other in others if other != precision]
         finalists: dict[object, Candidate] = {}
         with Progress("Timing and scoring finalists") as progress:
             for index, (recipe, entrant_precision) in enumerate(entrants):

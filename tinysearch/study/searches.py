@@ -81,6 +81,7 @@ def search_path(supernet: Supernet, budget_name: str, config: SearchConfig, flee
     how |= {"space": config.space or supernet.record.space, "seq_len": fleet.first.serving.seq_len}
     how |= {"is_plain": bool(config.keeps_to_model), "is_length_fixed": "max_length" in config.devices.given}
     how |= named(fleet.workload, "percentile") if fleet.workload else {}
+    how |= {"portable": True} if fleet.dialect.portable and fleet.is_here else {}
     # An absent device's timings are all that the search knew of it.
     where = [profile_key(each.profile.table) if each.profiler else asdict(each.profile.table) for each in fleet]
     return supernet.folder / "searches" / f"{budget_name}-{fingerprint(how, where)}.json"

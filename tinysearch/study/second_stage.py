@@ -1,5 +1,6 @@
 """A cascade of two encoders: a cut reads every text, and the whole model reads again those that it is unsure of."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -21,7 +22,7 @@ from tinysearch.supernet.loaded import LoadedSupernet, TaskSupernet
 from tinysearch.tasks import Outputs, ragged
 
 # The shares of the time that are tried for the cut. The whole model gets the rest.
-_FIRST_SHARES = (1 / 8, 1 / 4, 1 / 2, 1.0)
+_FIRST_SHARES = (1 / 8, 1 / 4, 1 / 2)
 
 
 def can_defer_to_whole(fleet: Fleet) -> bool:
@@ -46,7 +47,8 @@ def deferring(
     sureness = np.array([sureness_of(each, loaded.spec.head) for each in first])
     margin, is_deferred = unsurest(sureness, encoded.windows.lengths, work, rows)
     chosen = ragged(pair[bool(defers)] for *pair, defers in zip(first, second, is_deferred, strict=True))
-    return Gate(margin, 1.0, float(is_deferred.mean()), work), encoded.gather(chosen)
+    share, tokens = float(is_deferred.mean()), float(np.average(is_deferred, weights=encoded.windows.lengths))
+    return Gate(margin, 1.0, share, max(share, tokens)), encoded.gather(chosen)
 
 
 def whole_outputs(loaded: TaskSupernet, precision: Precision, dialect: Dialect) -> Outputs:
@@ -60,7 +62,8 @@ def whole_outputs(loaded: TaskSupernet, precision: Precision, dialect: Dialect) 
 def with_second_stage(budget: Budget, loaded: LoadedSupernet, study: Study, allowance: Allowance) -> Budget:
     """Keep the part of a mean request's time for the whole model with which a refitted cut validates best.
 
-    The smallest cuts are the quickest to try, so they come first, and the search ends once a larger one does worse.
+    The smallest cuts are the quickest to try, so they come first, until a larger one does worse or the time is up.
+    The best must then beat a cut that has all of the time.
     """
     priced, request, student = study.priced, budget.request, loaded.supernet.student
     fleet, whole = priced.fleet, priced.space.largest
@@ -76,19 +79,21 @@ def with_second_stage(budget: Budget, loaded: LoadedSupernet, study: Study, allo
     affordable = min((1 - budget.outside_share) * budget.ms / (request.runs * whole_ms), 1.0)
     second, rows = whole_outputs(loaded, precision, fleet.dialect), judging_rows(loaded)
 
-    best, highest = budget, -np.inf
-    for share in _FIRST_SHARES:
+    def tried(share: float) -> tuple[float, Budget]:
         work = (1 - share) * affordable
         kept = replace(budget, request=replace(request, second_work=work, second_ms=whole_ms / budget.margin))
         if (recipe := next(study.starting_points(kept, precision), None)) is None:
-            continue
+            return -math.inf, budget
         shape = priced.fill(recipe, precision, kept).arch
         first = window_outputs(loaded.inherited(shape), precision, fleet.dialect, loaded.validation, 1)
-        if (merit := rows.assess_rows(deferring(loaded, first, second, work)[1]).merit) < highest:
+        return rows.assess_rows(deferring(loaded, first, second, work)[1]).merit, kept
+
+    found = [tried(_FIRST_SHARES[0])]
+    for share in _FIRST_SHARES[1:]:
+        if allowance.expired or found[-1][0] < found[-2:][0][0]:
             break
-        best, highest = kept, merit
-        if allowance.expired:
-            break
+        found.append(tried(share))
+    best = max([tried(1.0), *found], key=lambda each: each[0])[1]
     if best.request and best.request.second_work:
         say(f"For {budget.name}, the whole model reads again the {best.request.second_work:.0%} of text of most doubt.")
     return best

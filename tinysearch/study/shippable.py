@@ -15,7 +15,7 @@ from tinysearch.graph.ngrams import Ngrams
 from tinysearch.graph.words import WordStorage
 from tinysearch.model.encoder import Encoder
 from tinysearch.profiling.targets import Fleet
-from tinysearch.study.calibration import blend, likeliest_temperature
+from tinysearch.study.calibration import blend, erring_alike, likeliest_temperature
 from tinysearch.study.cascade import harmless
 from tinysearch.study.judge import Marks, judging_rows
 from tinysearch.study.ngrams import beside_teacher, validation_outputs
@@ -47,6 +47,8 @@ class Shippable:
     gate: Gate | None = None
     # The encoder's outputs for each validation window, before any calibration.
     windows: Outputs | None = None
+    # Where validation rows have no labels, the marks that it is likely to get on labelled rows that are new to it.
+    foreseen: Marks | None = None
 
     @classmethod
     def of(cls, name: str, loaded: LoadedSupernet, subnet: Encoder, precision: Precision, fleet: Fleet) -> "Shippable":
@@ -84,6 +86,7 @@ class Shippable:
             validation_outputs(self.loaded, ngrams, max_length),
             self.subnet,
         )
+        foreseen = None
         if self.loaded.rows.valid.labels:
             gains = blend(rows, self.outputs, linear)
             if self.loaded.teacher_knows_validation and rows.task.one_class_per_row:
@@ -96,6 +99,7 @@ class Shippable:
                 # An encoder that falls short of its teacher must not be given the teacher's say.
                 blank = labelled.task.targets(self.loaded.rows.valid.texts, [None] * len(rows))
                 gains = blend(replace(rows, targets=blank, taught=gains.of(rows.taught, linear)), self.outputs, linear)
+            foreseen = Marks.of(labelled, gains.of(erring_alike(teachers, self.outputs, rows), folded))
         if self.has_encoder:
             reads_on = max_length > self.max_length
             shape = replace(self.architecture, length=self.max_length) if reads_on else self.architecture
@@ -106,6 +110,7 @@ class Shippable:
         return replace(
             self,
             gate=gate,
+            foreseen=foreseen,
             subnet=subnet,
             max_length=max_length,
             marks=Marks.of(rows, outputs),
@@ -119,7 +124,8 @@ class Shippable:
         assert isinstance(self.loaded, TaskSupernet) and self.windows is not None
         second = whole_outputs(self.loaded, self.precision, dialect)
         gate, outputs = deferring(self.loaded, self.windows, second, work, rows)
-        return replace(self, gate=gate, outputs=outputs, marks=Marks.of(judging_rows(self.loaded), outputs))
+        marks = Marks.of(judging_rows(self.loaded), outputs)
+        return replace(self, gate=gate if gate.rows else None, outputs=outputs, marks=marks)
 
     @property
     def second_work(self) -> float:

@@ -50,11 +50,13 @@ def add_cased_tokens(encoder: Encoder, tokenizer: Tokenizer) -> tuple[Encoder, T
     # The library would otherwise number the added tokens anew, after the longer vocabulary.
     vocabulary |= added
     # A model may have more vectors than tokens, and the spare ones are dropped.
-    words, origins, kinds = words[: max(vocabulary.values()) + 1], [], []
+    words, origins, kinds = words[: max(vocabulary.values()) + 1], list[int](), list[int]()
     for token, number in [each for each in vocabulary.items() if each[0] not in added]:
         letters = token.removeprefix(prefix)
         for kind, spelt in enumerate((letters.capitalize(), letters.upper())):
-            if (new := token.removesuffix(letters) + spelt) not in vocabulary and not letters.startswith("[unused"):
+            # The capitals of a ligature, or of the German sharp s, are those of two other letters.
+            is_own = spelt.lower() == letters and not letters.startswith("[unused")
+            if is_own and (new := token.removesuffix(letters) + spelt) not in vocabulary:
                 vocabulary[new] = len(words) + len(origins)
                 origins.append(number)
                 kinds.append(kind)

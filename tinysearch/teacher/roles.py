@@ -78,7 +78,7 @@ def assign_roles(model: str | None, teacher: str | None, dataset: Dataset, class
         start = _small_start(language := language_of(dataset.examples.texts))
         say(f"No --model is given, so {start.model} is cut: it is small, and reads the text's language ({language}).")
         return Roles(start.model, named, chosen=start)
-    if (export := task_export(model)) and not export.manifest.arch.layers:
+    if (export := task_export(model)) and not export.manifest.best_arch.layers:
         say(f"{model} has no layers to cut, so the job starts again from {export.manifest.base_model}.")
         base = export.manifest.base_model
         return Roles(base, teacher or (base if dataset.examples.labels else model))

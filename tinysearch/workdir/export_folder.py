@@ -105,6 +105,8 @@ class Manifest:
     ngrams: bool = False
     # In a cascade, the share of validation rows for which the costly stage runs.
     deferred: float | None = None
+    # That stage, if it is the whole model.
+    second_stage: Arch | None = None
 
     @property
     def FORMAT(self) -> int:
@@ -115,6 +117,11 @@ class Manifest:
         if self.columns.fields:
             return 3
         return 1 if self.goal.reject_below is None and not self.goal.sigmoid else 2
+
+    @property
+    def best_arch(self) -> Arch:
+        """The encoder that serves as --model or --teacher. Of a cascade's two, it is the one that knows more."""
+        return self.second_stage or self.arch
 
     def for_serving(self, folder: Path) -> Folder:
         return Folder.of(folder, json.loads(record_text(self)))
