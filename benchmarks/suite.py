@@ -16,10 +16,12 @@ import sys
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+import numpy as np
 from huggingface_hub import snapshot_download
 
 from harness import MINILM, Store, make_parser, print_table
@@ -34,6 +36,8 @@ SECONDS_IN = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 HUNG_FACTOR, HUNG_SECONDS = 3, 300
 # These are kept from the JSON of each run, as a check on the suite's own figures.
 OWN_FIGURES = "metric", "score", "requests", "teacher_score"
+# A shared machine's slow spells can outlast one timing, so every model is timed in each of these rounds.
+ROUNDS = 5
 Record = dict[str, Any]
 
 
@@ -58,10 +62,29 @@ def rivals_of(file: File) -> tuple[str, ...]:
     return ("CRF",) if file.kind == "tagging" else ("TF-IDF", "MiniLM")
 
 
-def in_worker(step: str, file: File, out: Path, model: object, environment: Mapping[str, str] = os.environ) -> Record:
+def in_worker(step: str, file: File, out: Path, model: object, environment: Mapping[str, str] = os.environ) -> Any:
     """Take one of suite_worker.py's steps in a process of its own, on one thread."""
     line = [sys.executable, str(Path(__file__).with_name("suite_worker.py")), step, file.name, str(out), str(model)]
-    return dict(json.loads(subprocess.check_output(line, env={**environment, **ONE_THREAD}).splitlines()[-1]))
+    return json.loads(subprocess.check_output(line, env={**environment, **ONE_THREAD}).splitlines()[-1])
+
+
+def timing_steps(model: str, file: File) -> list[str]:
+    return [f"time {model} {file.name} in round {each}" for each in range(ROUNDS)]
+
+
+def requests_of(store: Store, model: str, file: File) -> dict[str, float] | None:
+    """Sum up a model's timings, if all are done. As in a budget, a text's time is its median over all passes."""
+    if not all(rounds := [store.get(step) for step in timing_steps(model, file)]):
+        return None
+    passes = np.concatenate(rounds)
+    times = np.median(passes, axis=0)
+    return {
+        "mean": float(times.mean()),
+        "median": float(np.median(times)),
+        "p95": float(np.percentile(times, 95)),
+        "quiet_p95": float(np.percentile(passes.min(axis=0), 95)),
+        "slow_p95": float(np.percentile(np.median(rounds, axis=1), 95, axis=1).max()),
+    }
 
 
 @dataclass
@@ -99,18 +122,22 @@ class Pass:
         return str(self.settings["latency"] or file.latency)
 
     def steps(self, file: File) -> tuple[str, str]:
-        return f"run {self.name} {file.name}", f"measure {self.name} {file.name}"
+        return f"run {self.name} {file.name}", f"score {self.name} {file.name}"
 
     def take(self, file: File) -> None:
-        """Run tinysearch on a file and measure its export, unless that is done already."""
-        run, measure = self.steps(file)
+        """Run tinysearch on a file and score its export, unless that is done already."""
+        run, score = self.steps(file)
         if "failure" not in self.store.once(run, self._run, file):
-            self.store.once(measure, self._measure, file)
+            self.store.once(score, self._score, file)
+
+    def time(self, file: File, turn: int) -> None:
+        if "score" in self.result(file):
+            self.store.once(timing_steps(self.name, file)[turn], self._with_export, "time_export", file)
 
     def result(self, file: File) -> Record:
         """Return all that is known of a file's run. Without a `score`, `failure` says why there is none."""
-        run, measured = (self.store.get(step) or {} for step in self.steps(file))
-        return {"failure": "not run", **run, **measured}
+        run, scored = (self.store.get(step) or {} for step in self.steps(file))
+        return {"failure": "not run", **run, **scored, "requests": requests_of(self.store, self.name, file)}
 
     def _run(self, file: File) -> Record:
         # The download is no part of the time that is measured.
@@ -134,18 +161,24 @@ class Pass:
             return {**run, "failure": f"failed with exit code {run['exit_code']}", "error": said.get("error")}
         return {**run, "size_bytes": said.get("size_bytes"), "own": {key: said.get(key) for key in OWN_FIGURES}}
 
-    def _measure(self, file: File) -> Record:
+    def _with_export(self, step: str, file: File) -> Any:
+        return in_worker(step, file, self.store.folder, self.folder / file.name / "export", self.environment)
+
+    def _score(self, file: File) -> Record:
         try:
-            return in_worker("export", file, self.store.folder, self.folder / file.name / "export", self.environment)
+            return dict(self._with_export("score_export", file))
         except subprocess.CalledProcessError:
             return {"failure": "its export did not load or predict"}
 
 
-def take_rivals(store: Store, file: File, *, timed: bool) -> None:
+def fit_rivals(store: Store, file: File) -> None:
     for name in rivals_of(file):
-        store.once(f"fit {name} {file.name}", in_worker, "fit", file, store.folder, name)
-        if timed:
-            store.once(f"time {name} {file.name}", in_worker, "time", file, store.folder, name)
+        store.once(f"fit {name} {file.name}", in_worker, "fit_rival", file, store.folder, name)
+
+
+def time_rivals(store: Store, file: File, turn: int) -> None:
+    for name in rivals_of(file):
+        store.once(timing_steps(name, file)[turn], in_worker, "time_rival", file, store.folder, name)
 
 
 def rival_results(store: Store, file: File, latency: str) -> dict[str, Record]:
@@ -153,7 +186,7 @@ def rival_results(store: Store, file: File, latency: str) -> dict[str, Record]:
     results = {}
     for name in rivals_of(file):
         if fitted := store.get(f"fit {name} {file.name}"):
-            requests = store.get(f"time {name} {file.name}")
+            requests = requests_of(store, name, file)
             fits = name == "TF-IDF" or (requests and requests["p95"] <= 1000 * seconds_in(latency))
             results[name] = {**fitted, "requests": requests, "fits": fits}
     return results
@@ -176,8 +209,9 @@ def our_cells(ours: Record, budget: str) -> dict[str, str]:
     if "score" in ours:
         cells["Score (95% interval)"] = "{:.3f} ({:.3f} to {:.3f})".format(ours["score"], *ours["interval"])
         cells["Request, ms"] = show_requests(ours["requests"])
-        shares = (ours["requests"][each] / 1000 / seconds_in(budget) for each in ("p95", "quiet_p95"))
-        cells["Budget used"] = "{:.0%} ({:.0%} at the quietest)".format(*shares)
+    if ours["requests"]:
+        shares = (ours["requests"][each] / 1000 / seconds_in(budget) for each in ("p95", "quiet_p95", "slow_p95"))
+        cells["Budget used"] = "{:.0%} ({:.0%} to {:.0%})".format(*shares)
     if "seconds" in ours:
         cells["Wall time"], cells["Silence"] = f"{ours['seconds']:.0f} s", f"{ours['silence_seconds']:.0f} s"
         cells["Memory"] = f"{ours['peak_bytes'] / 1e9:.1f} GB"
@@ -244,6 +278,7 @@ def report(
         rows.append(row)
     print_table(list(rows[0]), [list(row.values()) for row in rows])
     print(f"\nRequests are the mean / median / 95th percentile, of one text on one thread, on {store.machine}.")
+    print("In brackets, the budget used runs from each text's least time to the slowest round.")
     for each in filter(None, (current, earlier)):
         load = ", beside a busy loop" if each.settings["busy"] else ""
         print(f"The pass {each.name} ran {each.settings['commit']} with --time {each.settings['time']}{load}.")
@@ -295,19 +330,27 @@ def main() -> None:
         return
     if arguments.fit_only or arguments.rivals_only:
         if arguments.again and arguments.rivals_only:
-            store.forget(*(f"time {name} {file.name}" for file in files for name in rivals_of(file)))
+            store.forget(*(step for file in files for name in rivals_of(file) for step in timing_steps(name, file)))
         for file in files:
-            take_rivals(store, file, timed=arguments.rivals_only)
+            fit_rivals(store, file)
+        for turn, file in product(range(ROUNDS), files if arguments.rivals_only else []):
+            time_rivals(store, file, turn)
         report(store, files, arguments.latency, None, None)
         return
     if not arguments.report_only:
         current.begin(arguments.program, {"time": arguments.time, "latency": arguments.latency, "busy": arguments.busy})
         if arguments.again:
-            store.forget(*(step for file in files for step in current.steps(file)))
+            store.forget(
+                *(step for file in files for step in (*current.steps(file), *timing_steps(current.name, file)))
+            )
         for file in files:
             current.take(file)
-        for file in [] if arguments.skip_rivals else files:
-            take_rivals(store, file, timed=True)
+            if not arguments.skip_rivals:
+                fit_rivals(store, file)
+        for turn, file in product(range(ROUNDS), files):
+            current.time(file, turn)
+            if not arguments.skip_rivals:
+                time_rivals(store, file, turn)
     report(store, files, current.settings["latency"], current, earlier)
 
 

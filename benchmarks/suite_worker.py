@@ -13,13 +13,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from suite_files import FILES, Answer, File, Row, entity, shuffle_key
 
-TIMED_TEXTS, WARM_UP_TEXTS, PASSES = 300, 20, 5
-# A shared machine's slow spells last for seconds, so the passes go on for longer than that.
-FEWEST_SECONDS = 10
+TIMED_TEXTS, WARM_UP_TEXTS, PASSES = 300, 20, 3
 
 
 def scored(file: File, rows: Sequence[Row], answers: Sequence[Answer]) -> dict[str, Any]:
@@ -27,8 +23,8 @@ def scored(file: File, rows: Sequence[Row], answers: Sequence[Answer]) -> dict[s
     return {"score": file.score(truth, answers), "interval": file.interval(truth, answers)}
 
 
-def timed(request: Callable[[tuple[str, ...]], object], rows: Sequence[Row]) -> dict[str, float]:
-    """Time one text in each call, from the string to the answer. Every model gets the same sample of the rows."""
+def timed(request: Callable[[tuple[str, ...]], object], rows: Sequence[Row]) -> list[list[float]]:
+    """Time one text in each call, from the string to the answer. Every model gets the same rows, in passes."""
     ordered = sorted((row.texts for row in rows), key=shuffle_key)
     for texts in ordered[-WARM_UP_TEXTS:]:
         request(texts)
@@ -38,13 +34,7 @@ def timed(request: Callable[[tuple[str, ...]], object], rows: Sequence[Row]) -> 
         request(texts)
         return 1000 * (time.perf_counter() - started)
 
-    # As in a budget, a text's time is its median over several passes. Its least shows a shared machine at its quietest.
-    passes, end = list[list[float]](), time.perf_counter() + FEWEST_SECONDS
-    while len(passes) < PASSES or time.perf_counter() < end:
-        passes.append(list(map(ms, ordered[:TIMED_TEXTS])))
-    times, quiet = np.median(passes, axis=0), float(np.percentile(np.min(passes, axis=0), 95))
-    median, high = np.percentile(times, (50, 95)).tolist()
-    return {"mean": float(np.mean(times)), "median": median, "p95": high, "quiet_p95": quiet}
+    return [list(map(ms, ordered[:TIMED_TEXTS])) for _ in range(PASSES)]
 
 
 def as_answer(file: File, row: Row, prediction: Any) -> Answer:
@@ -62,19 +52,23 @@ def as_answer(file: File, row: Row, prediction: Any) -> Answer:
     return found
 
 
-def measure_export(file: File, out: Path, folder: Path) -> dict[str, Any]:
+def export_at(file: File, folder: Path) -> Callable[[tuple[str, ...]], Any]:
     # This is imported here so that the rivals never depend on the program under test.
     import tinysearch
 
-    model, rows = tinysearch.load(folder), file.rows(out, "test")
+    model = tinysearch.load(folder)
     # A warning about each long text would be timed with it.
     logging.disable(logging.WARNING)
+    return lambda texts: model.predict([texts if file.kind == "pair" else texts[0]])[0]
 
-    def request(texts: tuple[str, ...]) -> Any:
-        return model.predict([texts if file.kind == "pair" else texts[0]])[0]
 
-    requests = timed(request, rows)
-    return {**scored(file, rows, [as_answer(file, row, request(row.texts)) for row in rows]), "requests": requests}
+def score_export(file: File, out: Path, folder: str) -> dict[str, Any]:
+    request, rows = export_at(file, Path(folder)), file.rows(out, "test")
+    return scored(file, rows, [as_answer(file, row, request(row.texts)) for row in rows])
+
+
+def time_export(file: File, out: Path, folder: str) -> list[list[float]]:
+    return timed(export_at(file, Path(folder)), file.rows(out, "test"))
 
 
 def rival_path(file: File, out: Path, name: str) -> Path:
@@ -94,24 +88,20 @@ def fit_rival(file: File, out: Path, name: str) -> dict[str, Any]:
     return {**result, "rows": len(train), "chosen": rival.chosen, "cpu_seconds": time.process_time() - started}
 
 
-def time_rival(file: File, out: Path, name: str) -> dict[str, float]:
+def time_rival(file: File, out: Path, name: str) -> list[list[float]]:
     rival = pickle.loads(rival_path(file, out, name).read_bytes())
     return timed(lambda texts: rival.predict([texts]), file.rows(out, "test"))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("step", choices=("fit", "time", "export"))
+    steps = {each.__name__: each for each in (fit_rival, time_rival, score_export, time_export)}
+    parser.add_argument("step", choices=steps)
     parser.add_argument("file", choices=FILES)
     parser.add_argument("out", type=Path, help="the suite's output folder")
     parser.add_argument("model", help="a rival's name, or an export's folder")
     arguments = parser.parse_args()
-    file = FILES[arguments.file]
-    if arguments.step == "export":
-        result = measure_export(file, arguments.out, Path(arguments.model))
-    else:
-        result = (fit_rival if arguments.step == "fit" else time_rival)(file, arguments.out, arguments.model)
-    print(json.dumps(result))
+    print(json.dumps(steps[arguments.step](FILES[arguments.file], arguments.out, arguments.model)))
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ import pytest
 import tinysearch
 from support import FILLER, call, late_rows, make_rows, write_csv
 from tinysearch.architectures import Architecture, Head
+from tinysearch.architectures.architecture import LEAST_LENGTH, NO_ENCODER
 from tinysearch.config.clock import Allowance
 from tinysearch.errors import BudgetError, InputError
 from tinysearch.model.tokenizer import backend_of, load_tokenizer
@@ -20,6 +21,7 @@ from tinysearch.pipeline.judging import Judging, Wishes
 from tinysearch.profiling import workload as timing
 from tinysearch.profiling.profiler import Profiler
 from tinysearch.profiling.workload import Workload
+from tinysearch.results import Request
 from tinysearch.study.calibration import blend, erring_alike
 from tinysearch.study.judge import Marks, first_unbeaten
 from tinysearch.study.limits import Limits, TooSlowError
@@ -32,7 +34,6 @@ from tinysearch.tokenization import Encoded, Tokens, cutting_at
 from tinysearch.training.loop import TrainerConfig
 from tinysearch.training.objectives import LabelledRows
 from tinysearch.workdir import Workdir
-from tinysearch_latency import Serving
 
 TASK = task_for(TaskSpec("classification", "accuracy", ("a", "b")))
 QUICK = {"latency": "50ms", "probes": 12, "augment": False, "time": "60s"}
@@ -191,15 +192,42 @@ def test_an_export_that_fell_back_on_another_offer_is_repeated_exactly(plain_ber
     assert tinysearch.export(overwrite=True).ngrams
 
 
-@pytest.mark.parametrize(("share", "length", "reach"), [(0.93, 81, 400), (0.85, 62, 400), (0.5, 25, 200)])
-def test_a_slow_model_gives_up_only_the_tokens_that_it_must_and_the_encoders_first(share, length, reach):
-    """Tokenising takes 1.5 ms, and the encoder 1 ms for its 100 tokens."""
-    fleet = SimpleNamespace(first=SimpleNamespace(serving=Serving(seq_len=128)))
-    limits = SimpleNamespace(fleet=fleet, predicted_ms=lambda _, shape, __: 1.5 + shape.length / 99)
-    shape = replace(Architecture.uniform(2, 8, 8, 1, 8), length=100)
-    slow = SimpleNamespace(architecture=shape, max_length=400, has_encoder=True, spec=None, precision="int8")
+@pytest.mark.parametrize(
+    ("deciding", "encoder_ms", "share", "length", "reach"),
+    [
+        (128, 0.2, 0.7, 100, 264),
+        (128, 6, 0.7, 62, 400),
+        (128, 1.5, 0.5, 50, 200),
+        (128, 0, 0.5, 0, 200),
+        (60, 0, 0.5, 0, 30),
+        (128, 6, 0.001, LEAST_LENGTH, LEAST_LENGTH),
+    ],
+)
+def test_the_costlier_part_of_a_slow_model_gives_up_the_tokens_that_it_must(deciding, encoder_ms, share, length, reach):
+    """Tokenising up to 400 tokens takes 1.5 ms. The encoder reads 100, and the deciding request is cut at 128."""
+    limits = SimpleNamespace(
+        fleet=SimpleNamespace(workload=SimpleNamespace(shape=(deciding, 1), max_length=128)),
+        search=SimpleNamespace(devices=[SimpleNamespace(request=Request(95, 400, 1, 1.5))]),
+        predicted_ms=lambda _, shape, __: 1.5 + encoder_ms * shape.length / 100,
+    )
+    shape = replace(Architecture.uniform(2, 8, 8, 1, 8), length=100) if encoder_ms else NO_ENCODER
+    slow = SimpleNamespace(architecture=shape, max_length=400, has_encoder=bool(length), spec=None, precision="int8")
     shorter, read = Judging(None, shape, limits, Wishes())._shortened(slow, share)
-    assert (shorter.length, read) == (pytest.approx(length, abs=2), reach)
+    assert (shorter.length or 0, read) == pytest.approx((length, reach), rel=0.05)
+
+
+@pytest.mark.usefixtures("steady_clock")
+def test_tokenising_is_not_priced_lower_for_pushing_the_stand_in_out_of_the_cache(plain_bert, monkeypatch):
+    workload = Workload([("a film",)] * 40, cutting_at(backend_of(load_tokenizer(str(plain_bert))), 32), TASK, Head(2))
+    for coldness in (0, 0.3):
+        extra = [0.0]
+
+        def ms_of(_, texts, coldness=coldness, extra=extra):
+            extra.append(coldness if texts else extra[-1] / 2)
+            return 3.0 if texts else 0.2 + extra[-2]
+
+        monkeypatch.setattr(timing, "ms_of", ms_of)
+        assert workload.request(32, 1.0).outside_ms == pytest.approx(3, rel=0.02)
 
 
 @pytest.mark.usefixtures("steady_clock")

@@ -27,7 +27,7 @@ from tinysearch.supernet.word_storage import bits_that_fit, smallest_harmless, s
 from tinysearch.training.accelerator import return_freed_memory
 
 LARGE_DROP = 0.05
-_MOST_RESIZINGS = 3
+_MOST_RESIZINGS, _SHORTENING = 3, 0.97
 _SHORTENED = "shortened"
 
 
@@ -211,23 +211,27 @@ class Judging:
     def _shortened(self, slow: Shippable, share: float) -> tuple[Architecture, int]:
         """Give the shape and the tokens to read that are predicted to take this share of a model's time.
 
-        N-grams read a token far more cheaply than the encoder, so they stop sooner only if half of its tokens is too
-        little to give up.
+        Whichever takes longer, the encoder or the rest of the request, reads less, a step at a time.
         """
-        shape = slow.architecture
-        longest = min(shape.length or slow.max_length, self.limits.fleet.first.serving.seq_len)
+        shape, searched, reach, workload = slow.architecture, self._request, slow.max_length, self.limits.fleet.workload
+        assert workload
+        length = min(shape.length or reach, deciding := workload.shape[0])
+        # Reading less saves nothing until it cuts the request that decides.
+        longest = deciding if deciding < workload.max_length else math.inf
 
-        def ms(length: int) -> float:
-            return self.limits.predicted_ms(slow.spec, replace(shape, length=length), slow.precision) or math.inf
+        def parts_ms() -> tuple[float, float]:
+            ms = slow.has_encoder and self.limits.predicted_ms(slow.spec, replace(shape, length=length), slow.precision)
+            read = min(reach, longest) / min(searched.max_length, longest)
+            return ms - searched.outside_ms if ms else 0.0, read * searched.outside_ms
 
-        if slow.has_encoder:
-            most_ms = share * ms(longest)
-            for length in range(longest - 1, max(longest // 2, LEAST_LENGTH), -1):
-                if ms(length) < most_ms:
-                    return replace(shape, length=length), slow.max_length
-        # Reading the weights takes as long for any text, so the time falls more slowly than the length.
-        length = max(int(share**2 * longest), LEAST_LENGTH)
-        return replace(shape, length=length) if slow.has_encoder else shape, max(int(share * slow.max_length), length)
+        most_ms = share * sum(parts_ms())
+        while sum(parts := parts_ms()) > most_ms and reach > LEAST_LENGTH:
+            if parts[0] > parts[1] and length > LEAST_LENGTH:
+                length = max(int(_SHORTENING * length), LEAST_LENGTH)
+            else:
+                reach = max(int(_SHORTENING * reach), LEAST_LENGTH)
+                length = min(length, reach)
+        return replace(shape, length=length) if slow.has_encoder else shape, reach
 
     def _offer_resized(self, shape: Architecture, max_length: int) -> None:
         loaded = self.loaded

@@ -25,6 +25,8 @@ USUAL_PERCENTILE = 95.0
 _COUNTED_REQUESTS, _TIMED_REQUESTS, _PASSES = 2000, 32, 3
 # An encoder reads about this much memory in a millisecond, and more than the most would clear no further cache.
 _BYTES_IN_A_MS, _MOST_BYTES = 2_000_000, 8_000_000
+# After a long text a stand-in takes half as long again as after a short one, until it has run this often.
+_WARMING_RUNS = 8
 
 
 @dataclass(frozen=True)
@@ -68,8 +70,7 @@ class Workload:
         """Time all of a request but the encoder, for a model that reads this many tokens and runs a graph `beside` it.
 
         An encoder that fills the budget pushes all other code and data out of the CPU's caches, so one of about that
-        size runs between the requests. Its own time shows how slow this core is at that moment, so the result is that
-        of the quiet machine, and a slow spell does not count on top of the margin.
+        size runs between the requests.
         """
         encoder = stand_in(min(_BYTES_IN_A_MS * (budget_ms or math.inf), _MOST_BYTES))
         with reading(self.tokenizer, max_length):
@@ -81,14 +82,14 @@ class Workload:
                     beside.run_all(encoded.windows, self.batch)
                 self.task.decode(texts, encoded.gather(self._blank_outputs(encoded.windows)))
 
-            return Request(self.percentile, max_length, self.shape[1], self.time(answer, encoder.ms) * encoder.quiet_ms)
+            return Request(self.percentile, max_length, self.shape[1], self.time(answer, encoder))
 
-    def time(self, answer: Callable[[Texts], object], unit: Callable[[], float] = lambda: 1.0) -> float:
+    def time(self, answer: Callable[[Texts], object], between: "StandIn | None" = None) -> float:
         """Give the deciding request's milliseconds. Each is timed in several passes, so a moment's noise is ignored.
 
         A high percentile lies mostly among the longest requests, so half of the sample is of those. The rest can be
-        slow too, since the time to tokenise a text that is cut has little to do with its length. Each timing is
-        divided by the `unit` that is taken just before it.
+        slow too, since the time to tokenise a text that is cut has little to do with its length. With a stand-in
+        `between` the requests, the result is that of the quiet machine.
         """
         requests = self._requests[0]
         beyond = 1.0 if self.percentile == "mean" else 1 - self.percentile / 100
@@ -99,11 +100,11 @@ class Workload:
             sample += [part[int((at + 0.5) * len(part) / timed)] for at in range(timed)]
             shares += [len(part) / timed / len(requests)] * timed
 
-        def ms(request: Texts) -> float:
-            before = unit()
-            return ms_of(answer, request) / before
-
-        times = np.median([list(map(ms, sample)) for _ in range(_PASSES)], axis=0)
+        if between:
+            times = np.median([between.relative_times(answer, sample) for _ in range(_PASSES)], axis=0)
+            times *= between.quiet_ms
+        else:
+            times = np.median([[ms_of(answer, each) for each in sample] for _ in range(_PASSES)], axis=0)
         if self.percentile == "mean":
             return float(times.mean())
         ordered = np.take(shares, np.argsort(times))
@@ -134,14 +135,24 @@ class Workload:
 
 @dataclass(frozen=True)
 class StandIn:
-    """An encoder that runs between timed requests, and all the times that it has taken in this process."""
+    """An encoder that runs between timed requests, and the times that it has taken in this process when warm.
+
+    Those show how slow this core is at each moment, so that a slow spell does not count on top of the margin.
+    """
 
     run: Callable[[Texts], object]
     times: list[float] = field(default_factory=list)
 
-    def ms(self) -> float:
-        self.times.append(ms_of(self.run, []))
-        return self.times[-1]
+    def relative_times(self, answer: Callable[[Texts], object], requests: list[Texts]) -> list[float]:
+        """Give each request's time as a multiple of this encoder's at that moment."""
+        multiples = []
+        for at, request in enumerate(requests):
+            if at % _WARMING_RUNS == 0:
+                self.times.append(min(ms_of(self.run, []) for _ in range(_WARMING_RUNS)))
+            else:
+                self.run([])
+            multiples.append(ms_of(answer, request) / self.times[-1])
+        return multiples
 
     @property
     def quiet_ms(self) -> float:
