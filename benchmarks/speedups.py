@@ -22,7 +22,7 @@ from tinysearch.units import format_seconds
 
 TAGGER = "dslim/bert-base-NER"
 SST2_SPEEDUPS, TAGGER_SPEEDUP = (15, 40, 150), 4
-TIMED_TEXTS, PASSES = 150, 3
+TIMED_TEXTS, PASSES = 300, 3
 Answerer = Callable[[Texts], object]
 
 
@@ -44,6 +44,8 @@ def time_requests(answerers: Sequence[Answerer], texts: Texts) -> list[list[floa
     for turn in range(PASSES):
         for part in np.array_split(np.arange(len(sample)), 6):
             for number, answer in enumerate(answerers):
+                # The others have pushed this one out of the caches.
+                answer([sample[part[-1]]])
                 times[turn, number, part] = [ms_of(answer, [sample[at]]) for at in part]
     return [[float(each.mean()), float(np.percentile(each, 95))] for each in np.median(times, axis=0)]
 
@@ -71,7 +73,9 @@ def rows_for(job: str, results: dict[str, dict[str, Any]], base: Answerer, texts
 def sst2(data_dir: Path, out: Path, store: Store) -> list[tuple[str, ...]]:
     train, test = (data_dir / f"sst2/{part}.tsv" for part in ("train", "dev"))
     texts, base = read_dataset(test, ReadOptions()).examples.texts, bert_base("google-bert/bert-base-uncased", Head())
-    base_ms = store.once("BERT-base on SST-2", lambda: time_requests([base], texts)[0][0])
+    # A budget is held on rows of the training file, whose phrases are shorter than the test sentences.
+    phrases = read_dataset(train, ReadOptions()).examples.texts
+    base_ms = store.once("BERT-base on SST-2", lambda: time_requests([base], phrases)[0][0])
     budgets = ",".join(f"{base_ms / each:.3g}ms" for each in SST2_SPEEDUPS)
     flags = "--model", SST2_TEACHER, "--data", train, "--test", test, "--latency", budgets, "--percentile", "mean"
     folders = "--workdir", out / "sst2-work", "--out", out / "sst2"

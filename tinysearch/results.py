@@ -236,6 +236,8 @@ class Considered:
     fits: bool
     is_winner: bool = False
     deferred: float | None = None
+    # With few labels, `score` is agreement with the teacher, and the judge goes by this score on the teacher's folds.
+    foreseen: float | None = None
 
     def __str__(self) -> str:
         if self.arch == NO_ENCODER:

@@ -120,11 +120,7 @@ def test_under_a_mean_budget_the_encoder_may_be_slower_than_the_budget(plain_ber
     assert result.devices[0].request.deferred <= found.devices[0].request.deferred < 0.75
 
 
-@pytest.mark.usefixtures("steady_clock")
-@pytest.mark.parametrize(("time", "lacking"), [("10s", "time"), ("90s", "room")])
-def test_ngrams_ship_alone_with_no_time_or_no_room_for_an_encoder(
-    plain_bert, monkeypatch, caplog, capsys, time, lacking
-):
+def slow_down_encoders(monkeypatch):
     real = Target.promise
 
     def promise(self, spec, architecture, precision):
@@ -132,6 +128,23 @@ def test_ngrams_ship_alone_with_no_time_or_no_room_for_an_encoder(
 
     monkeypatch.setattr(Target, "promise", promise)
     monkeypatch.setattr(Target, "measure", lambda *given: (promise(*given[:4]),) * 2)
+
+
+@pytest.mark.usefixtures("steady_clock")
+def test_ngrams_ship_alone_where_no_encoder_fits_though_labels_are_few(plain_bert, monkeypatch):
+    slow_down_encoders(monkeypatch)
+    data, test = (write_csv(Path(f"{seed}.csv"), make_rows(200, seed)) for seed in (0, 1))
+    result = tinysearch.run(model=plain_bert, data=data, test=test, latency="500ms", time="300s", **QUICK)
+    assert (result.arch.layers, result.ngrams) == ((), True)
+    assert result.score > 0.9 and result.considered[0].foreseen > 0.9
+
+
+@pytest.mark.usefixtures("steady_clock")
+@pytest.mark.parametrize(("time", "lacking"), [("10s", "time"), ("90s", "room")])
+def test_ngrams_ship_alone_with_no_time_or_no_room_for_an_encoder(
+    plain_bert, monkeypatch, caplog, capsys, time, lacking
+):
+    slow_down_encoders(monkeypatch)
     options = {"model": plain_bert, "data": write_csv(Path("many.csv"), make_rows(1100, 0)), "time": time, **QUICK}
     result = tinysearch.run(latency="500ms", **options)
     assert f"no {lacking} for an encoder" in caplog.text

@@ -200,13 +200,16 @@ def test_an_export_that_fell_back_on_another_offer_is_repeated_exactly(plain_ber
         (128, 1.5, 0.5, 50, 200),
         (128, 0, 0.5, 0, 200),
         (60, 0, 0.5, 0, 30),
+        (3, 6, 0.9, LEAST_LENGTH, LEAST_LENGTH),
         (128, 6, 0.001, LEAST_LENGTH, LEAST_LENGTH),
     ],
 )
 def test_the_costlier_part_of_a_slow_model_gives_up_the_tokens_that_it_must(deciding, encoder_ms, share, length, reach):
     """Tokenising up to 400 tokens takes 1.5 ms. The encoder reads 100, and the deciding request is cut at 128."""
     limits = SimpleNamespace(
-        fleet=SimpleNamespace(workload=SimpleNamespace(shape=(deciding, 1), max_length=128)),
+        fleet=SimpleNamespace(
+            workload=SimpleNamespace(shape=(deciding, 1), tokens_that_count=deciding if deciding < 128 else np.inf)
+        ),
         search=SimpleNamespace(devices=[SimpleNamespace(request=Request(95, 400, 1, 1.5))]),
         predicted_ms=lambda _, shape, __: 1.5 + encoder_ms * shape.length / 100,
     )
@@ -246,6 +249,12 @@ def test_a_cut_beside_ngrams_keeps_its_time_when_later_texts_are_longer(plain_be
     found = tinysearch.search(latency="900ms", probes=12, trials=3, percentile=percentile)
     lengths = {each.arch.length for each in found.front}
     assert (lengths == {found.serving.seq_len}) == is_held
+
+
+@pytest.mark.parametrize(("percentile", "tokens"), [(50, 4), (95, np.inf), ("mean", np.inf)])
+def test_reading_less_saves_time_only_where_it_cuts_the_requests_that_count(plain_bert, percentile, tokens):
+    tokenizer, texts = cutting_at(backend_of(load_tokenizer(str(plain_bert))), 32), [("a a",)] * 30 + [("a " * 99,)] * 9
+    assert Workload(texts, tokenizer, TASK, Head(2), percentile=percentile).tokens_that_count == tokens
 
 
 def test_a_batch_is_timed_whole_though_the_texts_are_fewer(plain_bert):

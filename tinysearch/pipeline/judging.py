@@ -1,6 +1,5 @@
 """What each stage has left is offered to the judge, and the best that measures within the limits ships."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -215,9 +214,7 @@ class Judging:
         """
         shape, searched, reach, workload = slow.architecture, self._request, slow.max_length, self.limits.fleet.workload
         assert workload
-        length = min(shape.length or reach, deciding := workload.shape[0])
-        # Reading less saves nothing until it cuts the request that decides.
-        longest = deciding if deciding < workload.max_length else math.inf
+        length, longest = max(min(shape.length or reach, workload.shape[0]), LEAST_LENGTH), workload.tokens_that_count
 
         def parts_ms() -> tuple[float, float]:
             ms = slow.has_encoder and self.limits.predicted_ms(slow.spec, replace(shape, length=length), slow.precision)
@@ -333,7 +330,8 @@ class Judging:
             shape = each.spec, each.architecture, each.precision
             ms = self._times.get(each) or self.limits.predicted_ms(*shape, each.second_work)
             parts = each.name, each.architecture, each.precision, bool(each.ngrams), ms, each in self._times
-            yield Considered(*parts, each.marks.whole.score, each not in self._unfit, each is winner, each.deferred)
+            verdict = each.marks.whole.score, each not in self._unfit, each is winner
+            yield Considered(*parts, *verdict, each.deferred, each.foreseen.whole.score if each.foreseen else None)
         for entrant in self.limits.search.race[1:] if self.limits.search else ():
             ms = self.limits.predicted_ms(self.loaded.spec, entrant.arch, entrant.precision)
             name = f"{entrant.student}, which lost the race"

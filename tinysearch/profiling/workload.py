@@ -57,6 +57,12 @@ class Workload:
         """Whether few texts are longer than the deciding request."""
         return self.percentile != "mean" and self.percentile >= USUAL_PERCENTILE
 
+    @property
+    def tokens_that_count(self) -> float:
+        """Reading less of each text saves time only below this length."""
+        longest = int(self._requests[1].max()) if self.percentile == "mean" else self.shape[0]
+        return longest if longest < self.max_length else math.inf
+
     @cached_property
     def shape(self) -> tuple[int, float]:
         """Give the tokens in a row of the deciding request, and how many runs of the graph it takes."""

@@ -35,7 +35,11 @@ def front(exports: Sequence[ExportResult], searches: Sequence[SearchResult]) -> 
     winners, rows = exports or searches, "test rows" if exports else "validation rows"
     axes, teacher_ms = _axes("latency in ms", winners[0].metric or "score"), exports[0].teacher_ms if exports else None
     for search in (each for each in searches if each.metric == winners[0].metric and each.front):
-        points = [(each.predicted_ms, each.score) for each in search.front]
+        # Where a budget is for whole requests, every point counts the rest of one.
+        request = search.devices[0].request
+        points = [
+            (request.ms(each.predicted_ms) if request else each.predicted_ms, each.score) for each in search.front
+        ]
         axes.plot(*zip(*points, strict=True), "o-", color=_MUTED, markersize=4, label="front: validation rows")
     for each in winners:
         if each.budget_ms:
@@ -44,6 +48,8 @@ def front(exports: Sequence[ExportResult], searches: Sequence[SearchResult]) -> 
             axes.plot(ms, each.score, "*", color=_OURS, markersize=16, label=f"winner: {rows}")
     if (teacher_score := winners[0].teacher_score) is not None:
         if teacher_ms:
+            request = winners[0].devices[0].request
+            teacher_ms = request.runs * teacher_ms + request.outside_ms if request else teacher_ms
             axes.plot(teacher_ms, teacher_score, "ks", label=f"teacher: {rows}")
         else:
             axes.axhline(teacher_score, color="k", linestyle=":", label=f"teacher: {rows}")

@@ -177,7 +177,8 @@ def _considered(result: results.ExportResult) -> None:
             f"* {each}" if each.is_winner else str(each),
             each.precision,
             "" if each.ms is None else format_ms(each.ms) + ("" if each.is_measured else ", predicted"),
-            "not scored" if each.score is None else f"{each.score:.3f}",
+            ("not scored" if each.score is None else f"{each.score:.3f}")
+            + ("" if each.foreseen is None else f", or {each.foreseen:.3f} foreseen on labels"),
             "" if each.fits else "does not fit",
         )
         for each in result.considered

@@ -117,8 +117,8 @@ def with_ngrams(budget: Budget, loaded: TaskSupernet, priced: PricedSpace, ngram
     reserving = {at: replace(each, ngram_bytes=ngrams.size_bytes) for at, each in options.items()}
     roomy = {at: each for at, each in reserving.items() if each.outside_share < _MOST_TIME and priced.fits(kept, each)}
     has_labels = bool(loaded.rows.valid.labels)
-    if not (roomy or has_labels):
-        # With no room for both, they could only ship alone, and there are no labels by which to choose that.
+    if not (roomy or has_labels) and priced.fits(kept, budget):
+        # With few labels, the judge can weigh n-grams alone only against an encoder that has them too.
         return budget
     has_room, roomy = bool(roomy), roomy or {min(options): budget}
     cheap = max((at for at, each in roomy.items() if each.outside_share <= 1 / 2), default=min(roomy))
