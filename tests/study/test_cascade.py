@@ -74,7 +74,9 @@ def test_a_cascade_gives_its_encoder_back(parts):
     assert always_deferring(graphs[1]) is graphs[1]
 
 
-@pytest.mark.parametrize(("hard", "most", "deferred"), [(0.25, 1, 0.3), (0.55, 1, 0.6), (1, 1, None), (0.55, 0.2, 0.2)])
+@pytest.mark.parametrize(
+    ("hard", "most", "deferred"), [(0.25, 1, 0.3), (0.55, 1, 0.6), (1, 1, None), (0.55, 0.27, 0.27), (0.55, 0.04, 0.04)]
+)
 def test_the_rows_that_ngrams_get_wrong_are_deferred_as_far_as_the_budget_allows(hard, most, deferred):
     rng, count = np.random.default_rng(0), 1000
     targets, tokens = rng.integers(3, size=count), Tokens([np.zeros(1, np.int32)] * count, np.ones(count, np.int64))
@@ -82,8 +84,8 @@ def test_the_rows_that_ngrams_get_wrong_are_deferred_as_far_as_the_budget_allows
     right, noise = np.eye(3, dtype=np.float32)[targets], rng.normal(0, 0.1, (count, 3)).astype(np.float32)
     is_hard = np.arange(count)[:, None] < hard * count
     found = harmless(rows, np.where(is_hard, 0, 9 * right) + noise, 3 * right, most)
-    assert (found and found.gate.rows) == pytest.approx(deferred, abs=0.01)
-    assert not found or (found.marks.whole.score == 1) == (most == 1)
+    assert (found.gate and found.gate.rows) == pytest.approx(deferred, abs=0.01)
+    assert (found.marks.whole.score == 1) == (most == 1)
 
 
 @pytest.mark.usefixtures("steady_clock")
@@ -114,8 +116,8 @@ def test_under_a_mean_budget_the_encoder_may_be_slower_than_the_budget(plain_ber
     monkeypatch.setattr(Target, "promise", promise)
     monkeypatch.setattr(Target, "measure", lambda *given: (promise(*given[:4]),) * 2)
     assert tinysearch.search(latency="900ms", trials=2).arch.matrix_weights < whole.matrix_weights
-    found = tinysearch.search(latency="900ms", percentile="mean")
-    assert found.arch == whole and found.request_ms <= 900 < found.measured_ms
+    found = tinysearch.search(latency="500ms", percentile="mean", trials=2)
+    assert found.request_ms <= 500 < found.measured_ms
     result = tinysearch.export()
     assert result.devices[0].request.deferred <= found.devices[0].request.deferred < 0.75
 

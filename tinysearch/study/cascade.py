@@ -1,6 +1,5 @@
 """How many rows the n-grams can answer alone, so that the encoder runs only for the rest."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +15,9 @@ from tinysearch.training.objectives import LabelledRows
 
 
 class Cascade(NamedTuple):
-    gate: Gate
+    """With no `gate`, the encoder runs for every row."""
+
+    gate: Gate | None
     outputs: Floats
     marks: Marks
 
@@ -40,27 +41,25 @@ def unsurest(margins: Floats, lengths: Indices, work: float, rows: float = 1) ->
     return margin, margins < margin
 
 
-def cascades(rows: LabelledRows, linear: Floats, blended: Floats) -> Iterator[Cascade]:
-    """Yield the cascades that defer at most a tenth of these rows and of their tokens, then two tenths, and so on."""
-    margins = margins_of(linear)
-    for work in (np.arange(1, 10) / 10).tolist():
-        margin, is_deferred = unsurest(margins, rows.tokens.lengths, work)
-        sure = np.flatnonzero(~is_deferred)
-        gain = blend(rows.take(sure), 0 * linear[sure], linear[sure]).ngrams
-        outputs = np.where(is_deferred[:, None], blended, np.float32(gain) * linear)
-        gate = Gate(margin, gain, float(is_deferred.mean()), work)
-        yield Cascade(gate, outputs, Marks.of(rows, outputs))
+def cascade(rows: LabelledRows, linear: Floats, blended: Floats, work: float) -> Cascade:
+    """Give the cascade that defers at most this share of these rows and of their tokens."""
+    if work >= 1:
+        return Cascade(None, blended, Marks.of(rows, blended))
+    margin, is_deferred = unsurest(margins_of(linear), rows.tokens.lengths, work)
+    sure = np.flatnonzero(~is_deferred)
+    gain = blend(rows.take(sure), 0 * linear[sure], linear[sure]).ngrams
+    outputs = np.where(is_deferred[:, None], blended, np.float32(gain) * linear)
+    return Cascade(Gate(margin, gain, float(is_deferred.mean()), work), outputs, Marks.of(rows, outputs))
 
 
-def harmless(rows: LabelledRows, linear: Floats, blended: Floats, most_work: float = 1.0) -> Cascade | None:
-    """Give the cascade that defers least and loses nothing, or else the one that defers `most_work`, if not all."""
-    whole, last = rows.assess_rows(blended), None
-    for each in cascades(rows, linear, blended):
-        if last and each.gate.work > most_work:
-            break
+def harmless(rows: LabelledRows, linear: Floats, blended: Floats, most_work: float = 1.0) -> Cascade:
+    """Give the cascade that defers the fewest tenths and loses nothing, or else the one that defers `most_work`."""
+    whole = rows.assess_rows(blended)
+    for work in (tenths / 10 for tenths in range(1, 10) if tenths / 10 < most_work):
+        each = cascade(rows, linear, blended, work)
         # An equal score can be luck, so hardly any answer may change.
         is_alike = np.mean(each.outputs.argmax(1) != blended.argmax(1)) <= LEAST_SCORE / 2
-        score, loss = (last := each).marks.whole
+        score, loss = each.marks.whole
         if is_alike and score >= whole.score and loss <= (1 + LEAST_LOSS) * whole.loss:
             return each
-    return last if most_work < 1 else None
+    return cascade(rows, linear, blended, most_work)

@@ -22,7 +22,6 @@ from tinysearch.runtime.batches import leading
 from tinysearch.runtime.session import Runner
 from tinysearch.study.budget import LENGTH_STEP, Budget, PricedSpace
 from tinysearch.study.calibration import blend
-from tinysearch.study.cascade import can_cascade, cascades
 from tinysearch.study.judge import Marks, first_unbeaten, judging_rows
 from tinysearch.supernet.loaded import TaskSupernet
 from tinysearch.tasks import Floats
@@ -120,7 +119,7 @@ def with_ngrams(budget: Budget, loaded: TaskSupernet, priced: PricedSpace, ngram
     if not (roomy or has_labels) and priced.fits(kept, budget):
         # With few labels, the judge can weigh n-grams alone only against an encoder that has them too.
         return budget
-    has_room, roomy = bool(roomy), roomy or {min(options): budget}
+    roomy = roomy or {min(options): budget}
     cheap = max((at for at, each in roomy.items() if each.outside_share <= 1 / 2), default=min(roomy))
     lengths = [each for each in roomy if each >= cheap]
     held_out = [beside_teacher(loaded, ngrams, each) for each in lengths]
@@ -133,23 +132,6 @@ def with_ngrams(budget: Budget, loaded: TaskSupernet, priced: PricedSpace, ngram
         budget = replace(
             budget, lengths=(budget.lengths[0] or max(workload.shape[0], LEAST_LENGTH), *budget.lengths[1:])
         )
-    if workload.percentile == "mean" and budget.ms and has_room and can_cascade(loaded, priced.fleet):
-        return _deferring(budget, priced, *held_out[chosen])
-    return budget
-
-
-def _deferring(budget: Budget, priced: PricedSpace, rows: LabelledRows, teachers: Floats, linear: Floats) -> Budget:
-    """Let the encoder take longer, by running it for fewer rows.
-
-    That stops where the whole model would fit, or where the judge would see a loss with the teacher as the encoder.
-    """
-    blended, precision = blend(rows, teachers, linear).of(teachers, linear), priced.roomiest_precision(budget)
-    whole, marks = priced.price(priced.space.largest, precision), Marks.of(rows, blended)
-    for each in reversed([*cascades(rows, linear, blended)]):
-        if priced.fits(whole, budget) or marks.beats(each.marks):
-            break
-        assert budget.request
-        budget = replace(budget, request=replace(budget.request, deferred=each.gate.work))
     return budget
 
 

@@ -16,7 +16,7 @@ from tinysearch.study.budget import Budget
 from tinysearch.study.finalists import Timer, pareto_front
 from tinysearch.study.scoring import SubnetScorer, TuningScorer
 from tinysearch.study.searches import SearchConfig, forget_searches, read_search, search_path, search_result
-from tinysearch.study.second_stage import with_second_stage
+from tinysearch.study.second_stage import with_deferred_share, with_second_stage
 from tinysearch.study.trials import Study, Trial
 from tinysearch.supernet.loaded import LoadedSupernet
 from tinysearch.workdir import Unfinished, write_record
@@ -177,6 +177,8 @@ def search_budgets(
         journal, share = path.with_suffix(".journal"), allowance.share(1 / (len(budgets) - index))
         if not (config.keeps_to_model or config.students or database):
             budget = with_second_stage(budget, loaded, searcher.study, share.share(1 / 2))
+        if searcher.cuts:
+            budget = with_deferred_share(budget, loaded, searcher.study, share.share(1 / 2))
         try:
             if config.budget.seeks_fastest:
                 least_score = loaded.teacher_score("valid") - (config.budget.max_drop or 0)

@@ -1,4 +1,7 @@
-"""A cascade of two encoders: a cut reads every text, and the whole model reads again those that it is unsure of."""
+"""Searching both stages of a cascade together, by sharing a mean request's time between them.
+
+A classifier's n-grams defer to its encoder. A tagger's or an answerer's cut defers to the whole model.
+"""
 
 import math
 from dataclasses import replace
@@ -7,15 +10,18 @@ import numpy as np
 
 from tinysearch.architectures import Precision
 from tinysearch.config.clock import Allowance
+from tinysearch.config.sizes import TRIAL_ROWS, TRIAL_TOKENS
 from tinysearch.graph.builder import MAX_FILE_BYTES
 from tinysearch.graph.cascade import Gate, sureness_of
 from tinysearch.graph.dialect import Dialect
 from tinysearch.profiling.targets import Fleet
 from tinysearch.progress import say
 from tinysearch.study.budget import Budget
-from tinysearch.study.cascade import unsurest
-from tinysearch.study.finalists import Timer
+from tinysearch.study.calibration import blend
+from tinysearch.study.cascade import can_cascade, cascade, unsurest
+from tinysearch.study.finalists import FULL_ENOUGH, Timer
 from tinysearch.study.judge import judging_rows
+from tinysearch.study.ngrams import stored_ngrams, validation_outputs
 from tinysearch.study.scoring import window_outputs
 from tinysearch.study.trials import Study
 from tinysearch.supernet.loaded import LoadedSupernet, TaskSupernet
@@ -23,6 +29,8 @@ from tinysearch.tasks import Outputs, ragged
 
 # The shares of the time that are tried for the cut. The whole model gets the rest.
 _FIRST_SHARES = (1 / 8, 1 / 4, 1 / 2)
+# The shares of the text that n-grams may defer, likeliest first, since time may run out.
+_DEFERRED_SHARES = (0.3, 0.6, 0.15, 1.0, 0.075)
 
 
 def can_defer_to_whole(fleet: Fleet) -> bool:
@@ -96,4 +104,35 @@ def with_second_stage(budget: Budget, loaded: LoadedSupernet, study: Study, allo
     best = max([tried(1.0), *found], key=lambda each: each[0])[1]
     if best.request and best.request.second_work:
         say(f"For {budget.name}, the whole model reads again the {best.request.second_work:.0%} of text of most doubt.")
+    return best
+
+
+def with_deferred_share(budget: Budget, loaded: LoadedSupernet, study: Study, allowance: Allowance) -> Budget:
+    """Have the n-grams defer the share of the text with which they and a refitted cut validate best.
+
+    The fewer rows the encoder reads, the larger it can be, until the whole model fits.
+    """
+    priced, request = study.priced, budget.request
+    if not (isinstance(loaded, TaskSupernet) and request and request.percentile == "mean" and budget.ms):
+        return budget
+    precision = priced.roomiest_precision(budget)
+    use = priced.use(priced.space.largest, precision, budget)
+    if use <= 1 or not (budget.ngram_bytes and can_cascade(loaded, priced.fleet)):
+        return budget
+    ngrams = stored_ngrams(loaded, budget.max_bytes, Allowance())
+    assert ngrams
+    rows = judging_rows(loaded).leading(2 * TRIAL_TOKENS, 2 * TRIAL_ROWS)
+    linear = validation_outputs(loaded, ngrams, request.max_length)[: len(rows)]
+    merits: dict[Budget, float] = {}
+    for share in dict.fromkeys(max(each, FULL_ENOUGH / use) for each in _DEFERRED_SHARES):
+        if len(merits) > 1 and allowance.expired:
+            break
+        kept = replace(budget, request=replace(request, deferred=share))
+        if recipe := next(study.starting_points(kept, precision), None):
+            shape = priced.fill(recipe, precision, kept).arch
+            own = rows.encoded.gather(loaded.accelerator.outputs(loaded.inherited(shape), shape, rows.tokens))
+            merits[kept] = cascade(rows, linear, blend(rows, own, linear).of(own, linear), share).marks.whole.merit
+    best = max(merits, key=merits.__getitem__, default=budget)
+    if best.request and best.request.deferred < 1:
+        say(f"For {budget.name}, the encoder reads the {best.request.deferred:.0%} of text that n-grams doubt most.")
     return best

@@ -105,7 +105,7 @@ class Shippable:
             shape = replace(self.architecture, length=self.max_length) if reads_on else self.architecture
             subnet = replace(subnet.rescaled(gains.encoder, 0.0), architecture=shape)
         outputs, gate = gains.of(self.outputs, linear), None
-        if most_deferred and (cascade := harmless(rows, linear, outputs, most_deferred)):
+        if most_deferred and (cascade := harmless(rows, linear, outputs, most_deferred)).gate:
             outputs, gate = cascade.outputs, cascade.gate.after(gains.ngrams)
         return replace(
             self,
