@@ -25,6 +25,7 @@ if TYPE_CHECKING:
         predict,
         profile,
         report,
+        review,
         run,
         search,
         serve,
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
     from tinysearch.architectures.formula import Formula, parse_formula
     from tinysearch.architectures.mixers import Attention, Convolution, GraphAttention
     from tinysearch.errors import BudgetError, InputError, TinysearchError
+    from tinysearch.estimator import TextClassifier
     from tinysearch.exporting.model import Model
     from tinysearch.results import (
         BenchResult,
@@ -49,20 +51,22 @@ if TYPE_CHECKING:
         PredictResult,
         ProfileResult,
         ReportResult,
+        ReviewResult,
         SearchResult,
         ServeResult,
         StatusResult,
         TrainResult,
     )
-    from tinysearch.runtime.predictions import Answer, Embedding, Labels, Prediction, Score, Span, Spans
+    from tinysearch.runtime.predictions import Answer, Embedding, Labels, Prediction, Score, Span, Spans, Word
 
 __all__ = [
     "Answer", "Architecture", "Attention", "BenchResult", "BudgetError", "Candidate", "Convolution", "DataResult",
     "Embedding", "EvalResult", "EvolveResult", "ExportResult", "FinetuneResult", "Formula", "GlueResult",
     "GraphAttention", "InputError", "Labels", "Latency", "Layer", "Model", "PredictResult", "Prediction",
-    "ProfileResult", "ReportResult", "Score", "SearchResult", "ServeResult", "Span", "Spans", "StatusResult",
-    "TinysearchError", "TrainResult", "bench", "data", "eval", "evolve", "export", "finetune", "glue", "load",
-    "parse_formula", "predict", "profile", "report", "run", "search", "serve", "status", "train",
+    "ProfileResult", "ReportResult", "ReviewResult", "Score", "SearchResult", "ServeResult", "Span", "Spans",
+    "StatusResult", "TextClassifier", "TinysearchError", "TrainResult", "Word", "bench", "data", "eval", "evolve",
+    "export", "finetune", "glue", "load", "parse_formula", "predict", "profile", "report", "review", "run", "search",
+    "serve", "status", "train",
 ]  # fmt: skip
 
 
@@ -76,8 +80,6 @@ if not TYPE_CHECKING:
         """Each name loads on first use, so that `tinysearch --help` waits for none of them."""
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        modules = (
-            import_module(f"{__name__}.{each}")
-            for each in ("errors", "architectures", "runtime.predictions", "results", "api", "exporting.model")
-        )
+        homes = "errors", "architectures", "runtime.predictions", "results", "api", "exporting.model", "estimator"
+        modules = (import_module(f"{__name__}.{each}") for each in homes)
         return next(getattr(module, name) for module in modules if hasattr(module, name))

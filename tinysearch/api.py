@@ -100,11 +100,22 @@ def bench(folder: opt.PathName | None = None, **options: Unpack[opt.BenchOptions
 def eval(folder: opt.PathName, **options: Unpack[opt.EvalOptions]) -> results.EvalResult:
     """Score an export on a labelled file, or compare it with another model on any file."""
     with TemporaryDirectory() as scratch:
-        superseded = ("out", "overwrite")
+        # A config file's limits are on the model that `run` makes.
+        superseded = ("out", "overwrite", "min_score", "max_drop")
         settings = _settings(options, opt.EvalOptions, remember=False, superseded=superseded, scratch=scratch)
         from tinysearch.verbs.eval import eval
 
         return eval(Path(folder).expanduser(), settings)
+
+
+def review(folder: opt.PathName, **options: Unpack[opt.ReviewOptions]) -> results.ReviewResult:
+    """List a file's likely wrong labels, conflicts and mistakes, and the rows most worth labelling."""
+    with TemporaryDirectory() as scratch:
+        superseded = ("out", "overwrite")
+        settings = _settings(options, opt.ReviewOptions, remember=False, superseded=superseded, scratch=scratch)
+        from tinysearch.verbs.review import review
+
+        return review(Path(folder).expanduser(), settings)
 
 
 def predict(
@@ -113,6 +124,8 @@ def predict(
     **options: Unpack[opt.PredictOptions],
 ) -> results.PredictResult:
     """Run an export on texts, or on a file's rows. A model of pairs takes texts two at a time."""
+    if hasattr(texts, "columns") and options.get("data") is None:
+        texts, options["data"] = (), texts
     has_texts = isinstance(texts, str) or not isinstance(texts, Sized) or len(texts) > 0
     superseded = ("out", "overwrite", *["data"] * (has_texts and texts is not None))
     with TemporaryDirectory() as scratch:

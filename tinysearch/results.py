@@ -10,6 +10,7 @@ from pydantic import PlainSerializer, PlainValidator
 from tinysearch.architectures import Architecture, Precision
 from tinysearch.architectures.architecture import NO_ENCODER
 from tinysearch.errors import InputError, counted
+from tinysearch.runtime.predictions import Word
 from tinysearch.tasks import AnyPrediction, Cutoff
 from tinysearch_latency import DeviceInfo, FitErrors, Serving
 
@@ -195,6 +196,12 @@ class SearchResult(Result):
     # If room is kept for n-grams beside the winner: how many tokens they could read alone.
     ngram_length: int | None = None
 
+    def to_frame(self) -> Any:
+        """Give the finalists of every budget as a pandas DataFrame."""
+        return _frame(
+            [{"budget": each.budget} | vars(one) for each in self.results or (self,) for one in each.finalists]
+        )
+
 
 @dataclass(frozen=True)
 class FinetuneResult(Result):
@@ -265,6 +272,19 @@ class RequestLatency:
 
 
 @dataclass(frozen=True)
+class Coverage:
+    """The share of test rows that are `answered` under a `--min-precision`, and the share of those that are right.
+
+    The `threshold` is None if the validation rows vouch for none.
+    """
+
+    min_precision: float
+    threshold: float | None
+    answered: float
+    precision: float | None
+
+
+@dataclass(frozen=True)
 class ExportResult(Result):
     """Latency and score are those of the exported file, the score on `rows` test rows.
 
@@ -310,6 +330,11 @@ class ExportResult(Result):
     considered: tuple[Considered, ...] = ()
     # In a cascade, the share of validation rows for which the costly stage runs.
     deferred: float | None = None
+    coverage: tuple[Coverage, ...] = ()
+
+    def to_frame(self) -> Any:
+        """Give the models that were considered for every budget as a pandas DataFrame."""
+        return _frame([{"path": each.path} | vars(one) for each in self.results or (self,) for one in each.considered])
 
 
 @dataclass(frozen=True)
@@ -333,6 +358,17 @@ class BenchResult(Result):
 
 
 @dataclass(frozen=True)
+class Retrieval:
+    """How well one way to search finds each query's passage, and how many of the old top ten it keeps."""
+
+    name: str
+    recall_at_1: float
+    recall_at_10: float
+    mrr: float
+    overlap_at_10: float
+
+
+@dataclass(frozen=True)
 class EvalResult(Result):
     """`rates` has what the export's threshold comes to, if it has one.
 
@@ -352,6 +388,16 @@ class EvalResult(Result):
     agreement: float | None = None
     disagreements: int | None = None
     path: Path | None = None
+    # For an embedder against another, whose index it might share.
+    retrieval: tuple[Retrieval, ...] = ()
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """A row's texts, and the words in them that moved its answer most."""
+
+    texts: tuple[str, ...]
+    words: tuple[Word, ...]
 
 
 @dataclass(frozen=True)
@@ -363,6 +409,29 @@ class PredictResult(Result):
     rows_cut: int
     path: Path | None = None
     top: int | None = None
+    explanations: tuple[Explanation, ...] = ()
+
+    def to_frame(self) -> Any:
+        """Give the predictions as a pandas DataFrame, with a line for each row that was read."""
+        if self.path:
+            raise InputError(f"The predictions are in {self.path}. Read that file, or leave out `out`.")
+        frame = _frame(list(map(vars, self.predictions)))
+        return frame.assign(words=[each.words for each in self.explanations]) if self.explanations else frame
+
+
+@dataclass(frozen=True)
+class ReviewResult(Result):
+    """Of the review's `rows`, `reasons` counts those that are listed for each reason, and `preview` has the first."""
+
+    rows: int
+    reasons: dict[str, int]
+    preview: tuple[dict[str, Any], ...]
+    path: Path | None
+    _records: tuple[dict[str, Any], ...] = field(repr=False)
+
+    def to_frame(self) -> Any:
+        """Give the whole review as a pandas DataFrame, which serves as `data` too."""
+        return _frame(self._records)
 
 
 @dataclass(frozen=True)
@@ -447,11 +516,17 @@ def first_of_several(results: Sequence[Repeatable]) -> Repeatable:
     return results[0] if len(results) == 1 else replace(results[0], results=tuple(results))
 
 
+def _frame(records: Sequence[dict[str, Any]]) -> Any:
+    import pandas as pd
+
+    return pd.DataFrame(list(records))
+
+
 def _plain(value: Any) -> Any:
     if isinstance(value, Architecture):
         return value.to_json()
     if is_dataclass(value):
-        return {each.name: _plain(getattr(value, each.name)) for each in fields(value)}
+        return {each.name: _plain(getattr(value, each.name)) for each in fields(value) if each.name[0] != "_"}
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, tuple | list):

@@ -11,6 +11,7 @@ from dataclasses import asdict
 from functools import cache, partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
+import numpy as np
 import pytest
 from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
 
@@ -169,6 +170,29 @@ def test_a_classifier_reads_windows_keeps_to_its_cutoff_and_rejects(browser, exp
         with opened(browser, changed := with_goal(folder, tmp_path, **changes)) as page:
             labels = {each["label"] for each in assert_answers_as_python(page, changed)}
             assert (None in labels) == ("reject_below" in changes)
+
+
+@pytest.mark.system
+def test_a_multilabel_model_hands_over_the_rows_that_python_does(browser, export, tmp_path):
+    model = tinysearch.load(export("multilabel"))
+    middle = np.median(model.task.sureness(model.outputs([(each,) for each in texts(60, 0)])[0]))
+    with opened(browser, changed := with_goal(export("multilabel"), tmp_path, reject_below=middle)) as page:
+        assert {each["labels"] is None for each in assert_answers_as_python(page, changed)} == {True, False}
+
+
+@pytest.mark.system
+@pytest.mark.parametrize("kind", ["classifier", "multilabel", "scorer"])
+def test_the_page_highlights_the_words_that_python_gives(browser, export, kind):
+    row = ["the 𠮷 film was great, and quite dull", f"so lovely {HOSTILE}"][: KINDS[kind][2]]
+    script = 'async (row) => (await (await import("./web/model.js")).load()).explain(row, { words: 3 })'
+    with opened(browser, export(kind)) as page:
+        words = tinysearch.load(export(kind)).explain([row], words=3)[0]
+        assert_alike(page.evaluate(script, row), list(map(asdict, words)), 1e-3)
+        page.check("#explain")
+        typed(page, *row)
+        page.locator("#words mark").first.wait_for()
+        assert words[0].text in page.locator("#words mark").all_inner_texts()
+        assert page.locator("img, b").count() == 0
 
 
 @pytest.mark.system

@@ -226,3 +226,28 @@ def test_an_nli_model_teaches_what_transformers_zero_shot_pipeline_says(family, 
     for outputs in (job.answered("test").held_out("test"), job.teacher().answer(job.rows.test.texts)):
         assert torch.tensor(outputs[0]).softmax(0).tolist() == pytest.approx(wanted, abs=1e-4)
     assert json.loads((job.supernet.problem_folder / "record.json").read_text())["outside"]["hypotheses"]
+
+
+def test_class_names_alone_teach_several_labels(embedder, steady_clock):
+    options = {"model": embedder, "classes": NAMES, "task": "multilabel", "time": "35s", **QUICK}
+    result = tinysearch.run(data=messages(), **options)
+    said = tinysearch.load("out").predict(["the film was so great and lovely", "a dull and awful plot"])
+    assert [each.labels for each in said] == [("great",), ("awful",)]
+    assert result.to_label.exists()
+    few = write_csv(Path("few.csv"), make_rows(40, 3, ("Awful", "great; awful")))
+    assert (
+        tinysearch.train(data=few, test=held_out(), model=embedder, classes=NAMES, task="multilabel").rows["train"]
+        == 42
+    )
+
+
+def test_an_nli_model_weighs_each_of_several_labels_alone(plain_bert):
+    names = {0: "contradiction", 1: "neutral", 2: "entailment"}
+    labels = {"id2label": names, "label2id": {name: at for at, name in names.items()}}
+    nli = save_checkpoint(Path("nli").absolute(), "bert", randomise=True, **labels)
+    options = {"classes": NAMES, "task": "multilabel", "steps": 2, "augment": False}
+    tinysearch.train(model=plain_bert, teacher=nli, data=messages(40), **options)
+    job, pipeline = loaded(), transformers.pipeline("zero-shot-classification", model=str(nli))
+    said = pipeline(job.rows.test.texts[0][0], NAMES, hypothesis_template="This text is about {}.", multi_label=True)
+    wanted = [said["scores"][said["labels"].index(each)] for each in NAMES]
+    assert torch.tensor(job.answered("test").held_out("test")[0]).sigmoid().tolist() == pytest.approx(wanted, abs=1e-4)

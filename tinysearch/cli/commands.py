@@ -18,6 +18,7 @@ _FOLDER = click.Argument(["folder"], metavar="DIR")
 _ARGUMENTS = {
     "bench": (click.Argument(["folder"], metavar="[DIR|FILE]", required=False),),
     "eval": (_FOLDER,),
+    "review": (_FOLDER,),
     "serve": (_FOLDER,),
     "predict": (_FOLDER, click.Argument(["texts"], metavar="[TEXT]...", nargs=-1)),
     "data": (click.Argument(["file"]),),

@@ -30,6 +30,7 @@ _VERBS = {
     "report": "Write one HTML page on the result",
     "bench": "Time an export, an architecture or any ONNX text encoder",
     "eval": "Score an export on a labelled file, or compare it with another model",
+    "review": "List likely wrong labels, and the rows most worth labelling",
     "predict": "Run an export on texts, or on a file's rows",
     "serve": "Answer HTTP requests with an export",
     "glue": "Fine-tune and score a model on the GLUE tasks in a folder",

@@ -137,6 +137,7 @@ class ExportOptions(ArchOptions, TargetOptions, OutOptions, total=False):
     max_fpr: str | float
     min_recall: str | float
     reject: str | float
+    min_precision: str | float
     min_score: str | float
     allow_no_gain: bool
 
@@ -164,12 +165,20 @@ class EvalOptions(ColumnOptions, OutOptions, total=False):
     against: PathName
     data: Source
     metric: str
+    min_score: str | float
+    max_drop: str
+
+
+class ReviewOptions(ColumnOptions, OutOptions, total=False):
+    data: Source
+    rows: int
 
 
 class PredictOptions(ColumnOptions, OutOptions, total=False):
     data: Source
     role: str
     top: int
+    explain: bool
 
 
 class ServeOptions(CommonOptions, total=False):

@@ -21,7 +21,11 @@ from tinysearch.errors import InputError, did_you_mean, flag
 from tinysearch.progress import warn
 from tinysearch.workdir import Workdir
 
-_ALTERNATIVES = (("latency", "speedup"), ("time", "steps"), *combinations(("max_fpr", "min_recall", "reject"), 2))
+_ALTERNATIVES = (
+    ("latency", "speedup"),
+    ("time", "steps"),
+    *combinations(("max_fpr", "min_recall", "reject", "min_precision"), 2),
+)
 # Any of these, given as a flag, sets aside the others in a config file.
 _RIVALS = (*_ALTERNATIVES, ("arch", "latency", "speedup"))
 

@@ -158,7 +158,10 @@ class Settings(BaseModel):
         None, "20MB", "The largest model.onnx."
     )
     max_drop: Annotated[float, parsers.checked(units.parse_percentage)] | None = _option(
-        None, "2%", "Fail if the score is this many points below the teacher's. With no budget, find the fastest."
+        None,
+        "2%",
+        "Fail if the score is this many points below the teacher's, or in `eval` below that of --against or at export. "
+        "With no budget, find the fastest.",
     )
     trials: Annotated[Count, Field(le=10**6)] = _option(
         60, "N", "Architectures to score for each budget. 25 with --strategy fast, 40 in evolve."
@@ -189,7 +192,8 @@ class Settings(BaseModel):
     out: UserPath = _option(
         Path("tinysearch-export"),
         "PATH",
-        "The export folder, tinysearch-export if not given; for `profile`, `predict`, `eval` and `report`, a file.",
+        "The export folder, tinysearch-export if not given; for `profile`, `predict`, `eval`, `review` "
+        "and `report`, a file.",
     )
     overwrite: bool = _option(False, "", "Replace something different in --out.")
     portable: bool = _option(False, "", "Write only standard ONNX operators, for other runtimes.")
@@ -212,12 +216,17 @@ class Settings(BaseModel):
     reject: Annotated[float, parsers.checked(parsers.read_rate), Field(gt=0, lt=1)] | None = _option(
         None, "5%", "Give no label to text that fits no class, at the price of this share of the text that does."
     )
+    min_precision: Annotated[float, parsers.checked(parsers.read_rate), Field(gt=0, lt=1)] | None = _option(
+        None, "98%", "Answer only where this share of answers is right, and give no label elsewhere."
+    )
     min_score: Annotated[float, parsers.checked(parsers.read_rate), Field(ge=-1, le=1)] | None = _option(
-        None, "0.9", "Fail if the test score is below this, no better than guessing, or clearly below TF-IDF's."
+        None, "0.9", "Fail if the score is below this, or at export no better than guessing, or clearly below TF-IDF's."
     )
     allow_no_gain: bool = _option(False, "", "Export a searched model even if it scores no better than guessing.")
     quote_rows: bool = _option(False, "", "Quote the test rows on which the model and its teacher differ.")
     top: Count | None = _option(None, "N", "Give the N likeliest classes.")
+    explain: bool = _option(False, "", "Give the words that moved each answer most.")
+    rows: Count | None = _option(None, "N", "How many unlabelled rows to list. Five for each class if not given.")
     against: ModelName | None = _option(None, "OTHER", "Compare with another export, a fine-tuned model, or teacher.")
 
     host: Annotated[str, Field(min_length=1)] = _option(

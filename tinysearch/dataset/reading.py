@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
 from tinysearch.dataset.columns import HEADER_NAMES, Columns, choose_columns
 from tinysearch.dataset.nested import refuse_offsets, with_nested_roles, with_paths
+from tinysearch.dataset.own_sheets import OWN_PREFIX, as_before_writing
 from tinysearch.dataset.shapes import with_a_row_for_each_text, with_first_word_as_label
+from tinysearch.dataset.written_labels import match_labels, refuse_wrapped_labels
 from tinysearch.errors import InputError, counted, first_few, on_lines
 from tinysearch.files.formats import read_table, stream_table
 from tinysearch.progress import say, warn
@@ -25,13 +28,18 @@ _TAKE_CHANCES = {kind.one_class_per_row: kind for kind in TASKS.values() if issu
 
 @dataclass(frozen=True)
 class Dataset:
-    """`notes` are warnings for the caller to print. `unlabelled` has the rows that were skipped for an empty label."""
+    """`notes` are warnings for the caller to print. `unlabelled` has the rows that were skipped for an empty label.
+
+    Where labels are read, `places` and `unlabelled_places` say where those two kinds of row stand in the table.
+    """
 
     examples: Examples
     columns: Columns
     task: str
     notes: tuple[str, ...]
     unlabelled: Texts = ()
+    places: Sequence[int] = ()
+    unlabelled_places: Sequence[int] = ()
 
 
 @dataclass(frozen=True)
@@ -40,8 +48,9 @@ class ReadOptions:
 
     `labelled` is None if labels are read where there are some. Without labels, no row is skipped. `like` is the
     training file's columns, which are preferred where this file has them. `hints` are the model's own tasks.
-    `classes` name the places in a list of probabilities. `split` chooses from a file of several. `pair` is the user's
-    word on two text columns, and `joins` is false if the model is known to read no document of several.
+    `classes` are all that labels may name, and name the places in a list of probabilities.
+    `split` chooses from a file of several. `pair` is the user's word on two text columns, and `joins` is false if the
+    model is known to read no document of several.
     """
 
     text: Sequence[str] | None = None
@@ -66,17 +75,24 @@ class ReadOptions:
     @property
     def header_names(self) -> frozenset[str]:
         like = (*self.like.sources, self.like.label) if self.like else ()
-        expected = [*(self.text or ()), *(self.label or "").split(","), self.group, *like]
+        expected = [*(self.text or ()), *(self.label or "").split(","), self.group, *like, f"{OWN_PREFIX}reason"]
         return (HEADER_NAMES | {name_key(name) for name in expected if name and not name.strip().isdecimal()}) - {""}
 
 
 def read_dataset(path: Path, reading: ReadOptions) -> Dataset:
-    return _interpret(_reshaped(read_table(path, **reading.request), path, reading), reading)
+    return read_with_table(path, reading)[1]
+
+
+def read_with_table(path: Path, reading: ReadOptions) -> tuple[Table, Dataset]:
+    """Give a file's table too, with a row for each example."""
+    layout = _reshaped(as_before_writing(read_table(path, **reading.request), path), path, reading)
+    return layout.table, _interpret(layout, reading)
 
 
 def stream_texts(path: Path, reading: ReadOptions, *, typed: bool = False) -> Iterator[tuple[Table, Dataset]]:
     """A file's texts in pieces, from the columns that are chosen in the first. Each piece comes as the file has it."""
-    for table in stream_table(path, typed=typed, **reading.request):
+    for written in stream_table(path, typed=typed, **reading.request):
+        table = as_before_writing(written, path)
         piece = _interpret(layout := _reshaped(table, path, reading), reading)
         reading = ReadOptions(piece.columns.sources, task=piece.task, labelled=False, pair=len(piece.columns.text) == 2)
         yield table if table.lines is layout.table.lines else layout.table, piece
@@ -144,6 +160,9 @@ def _interpret(layout: Layout, reading: ReadOptions) -> Dataset:
     texts = list(zip(*(_as_text(table.column(name)) for name in columns.sources), strict=True))
     texts = [(join_fields(row),) for row in texts] if columns.fields else texts
     cells = table.column(columns.label) if columns.label else None
+    if cells and not any(cells) and labelled is None and reading.like:
+        # A file that is yet to be labelled may have the column already.
+        cells, columns = None, replace(columns, label=None)
     column = cells and LabelColumn(path, cells, table.column(columns.sources[-1]), table.lines, notes)
     missing = (
         column.blank_missing() if column and not issubclass(TASKS.get(layout.task or "", object), TokenTask) else set()
@@ -155,6 +174,11 @@ def _interpret(layout: Layout, reading: ReadOptions) -> Dataset:
         chances, exclusive = read_chances(column, columns.places, exclusive=exclusive)
         labels = [_TAKE_CHANCES[exclusive].likeliest_label(each) if each else "" for each in chances]
         layout = replace(layout, task=_TAKE_CHANCES[exclusive].name)
+    elif column and _may_have_chances(layout) and reading.classes and layout.task:
+        is_one = TASKS[layout.task].one_class_per_row
+        missing |= match_labels(column, reading.classes, is_one=is_one, is_held_out=reading.like is not None)
+    elif column and _may_have_chances(layout) and reading.like is None:
+        refuse_wrapped_labels(column)
     clues = Clues(texts, columns.text, cells, reading.hints)
     task = layout.task or next(kind.name for kind in reversed(TASKS.values()) if kind.claims(clues))
     counts = TASKS[task].text_counts
@@ -184,8 +208,9 @@ def _interpret(layout: Layout, reading: ReadOptions) -> Dataset:
     if skipped := [line for line, whole in zip(table.lines, is_whole, strict=True) if not whole]:
         notes.append(f"{path}: skipped {counted(len(skipped), 'row')} with no text or no label ({on_lines(skipped)}).")
         examples = examples.take(row for row, whole in enumerate(is_whole) if whole)
-    unlabelled = [row for row, name in zip(texts, labels, strict=True) if all(row) and not name]
-    return Dataset(examples, columns, task, tuple(notes), unlabelled)
+    bare = [at for at, (row, name) in enumerate(zip(texts, labels, strict=True)) if not name and all(row)]
+    places = list(compress(range(len(texts)), is_whole)) if skipped else range(len(texts))
+    return Dataset(examples, columns, task, tuple(notes), [texts[at] for at in bare], places, bare)
 
 
 def _may_have_chances(layout: Layout) -> bool:
@@ -222,7 +247,10 @@ def _spill_notes(table: Table, columns: Columns, path: Path) -> list[str]:
 
 def read_rows(path: Path, reading: ReadOptions) -> Dataset:
     """Read a file, saying which columns were used and passing on its warnings."""
-    dataset = read_dataset(path, reading)
+    return announced(read_dataset(path, reading), path)
+
+
+def announced(dataset: Dataset, path: Path) -> Dataset:
     what = "probabilities" if dataset.examples.chances else "label"
     label = f", {what} in {dataset.columns.label!r}" if dataset.columns.label else ""
     say(f"{path.name}: {len(dataset.examples):,} rows, text in {' and '.join(map(repr, dataset.columns.text))}{label}.")

@@ -132,7 +132,7 @@ def _cure(loaded: TaskSupernet, teacher_score: float, baseline: Baseline) -> str
         return "Its teacher does better, so too much was cut or too little relearnt. Allow more latency or more --time."
     if loaded.supernet.problem.teacher:
         return "Its teacher does little better, so that may not suit these rows. Give --new-head to fine-tune on them."
-    return "Its teacher does little better. Give more --time or more labelled rows, and check them for wrong labels."
+    return "Its teacher does little better. Give more --time or rows, and find wrong labels with `tinysearch review`."
 
 
 def thin_evidence(task: Task, outputs: Outputs, targets: Targets) -> Iterator[str]:

@@ -6,12 +6,15 @@ What needs torch is imported late, so that two exports are compared without it.
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
+
 from tinysearch.errors import InputError, first_few
 from tinysearch.exporting.evaluation import predict_rows, score_rows, scoring_task
 from tinysearch.exporting.intervals import estimate
 from tinysearch.exporting.model import Model
+from tinysearch.exporting.retrieval import compare_retrieval
 from tinysearch.progress import warn
-from tinysearch.results import EvalResult
+from tinysearch.results import EvalResult, Retrieval
 from tinysearch.runtime.predictions import Embedding, Score
 from tinysearch.supernet.records import Supernet
 from tinysearch.tasks import AnyPrediction, Examples, Fit, Outputs, Task, TaskConfig, Texts, task_for, unknown_names
@@ -31,10 +34,16 @@ class Difference:
 def compare(
     model: Model, other: str, examples: Examples, metric: str | None, workdir: Workdir
 ) -> tuple[EvalResult, list[Difference]]:
-    """The result, and the rows on which the two differ, most strongly first."""
-    texts, task = examples.texts, scoring_task(model.task, metric)
+    """The result, and the rows on which the two differ, most strongly first.
+
+    An embedder's rows may be pairs of a query and a passage.
+    """
+    texts, task, passages = examples.texts, scoring_task(model.task, metric), list[tuple[str, ...]]()
+    if not task.has_labels:
+        texts, passages = [row[:1] for row in texts], list(dict.fromkeys(row[-1:] for row in texts))
     ours, rows_cut = predict_rows(model, texts)
-    their_task, theirs = _answers(other, model, texts, ours, workdir)
+    their_task, theirs = _answers(other, model, texts, passages, ours, workdir)
+    theirs, their_passages = np.split(theirs, [len(texts)])
     decoded = task.decode(texts, ours), their_task.decode(texts, theirs)
     pairs = [Difference(row, *each) for row, each in enumerate(zip(*decoded, strict=True))]
     are_numbers = isinstance(pairs[0].ours, Score | Embedding)
@@ -47,7 +56,9 @@ def compare(
     )
     agreement = task.score(ours, task.imitating(texts, theirs)) if are_numbers else 1 - len(differing) / len(pairs)
     result = EvalResult("agreement", agreement, len(texts), rows_cut)
-    if examples.labels:
+    if passages:
+        result = replace(result, retrieval=_retrieval(model, examples, passages, ours, (theirs, their_passages)))
+    elif examples.labels:
         their_task = scoring_task(their_task, task.spec.metric)
         both = [
             (each, outputs, each.targets(texts, examples.labels))
@@ -62,7 +73,24 @@ def compare(
     ), differing
 
 
-def _answers(other: str, model: Model, texts: Texts, ours: Outputs, workdir: Workdir) -> tuple[Task, Outputs]:
+def _retrieval(
+    model: Model, examples: Examples, passages: Texts, ours: Outputs, theirs: tuple[Outputs, Outputs]
+) -> tuple[Retrieval, ...]:
+    """Single texts are each a query for the others. Pairs with scores are not queries and their passages."""
+    if len(passages) < 2:
+        return ()
+    places = {row: at for at, row in enumerate(passages)}
+    own, are_pairs = [places[row[-1:]] for row in examples.texts], len(examples.texts[0]) == 2
+    both = (ours, predict_rows(model, passages, "passage")[0]), theirs
+    return compare_retrieval(
+        *both, own if are_pairs and not examples.labels else None, None if are_pairs else np.array(own)
+    )
+
+
+def _answers(
+    other: str, model: Model, texts: Texts, passages: Texts, ours: Outputs, workdir: Workdir
+) -> tuple[Task, Outputs]:
+    """Give the other model's task, and its outputs for the texts and then for any of an embedder's passages."""
     if holds_export(Path(other)):
         rival = Model(Export(Path(other)))
         if rival.task.name != model.task.name or len(rival.export.manifest.columns.text) != len(texts[0]):
@@ -73,14 +101,17 @@ def _answers(other: str, model: Model, texts: Texts, ours: Outputs, workdir: Wor
                     f"{other} has none of this export's classes ({first_few(lacking)}). Give one that does."
                 )
             warn(f"{other} has no class {first_few(lacking)}, so it differs on all such rows.")
-        return rival.task, predict_rows(rival, texts)[0]
+        parts = {"query": texts, "passage": passages}.items()
+        return rival.task, np.concatenate([predict_rows(rival, rows, role)[0] for role, rows in parts if rows])
     from tinysearch.problem.loading import load_trained
     from tinysearch.supernet.loaded import TaskSupernet
     from tinysearch.training.accelerator import Accelerator
     from tinysearch.training.loop import TrainerConfig
 
-    task, manifest = task_for(replace(model.task.spec, cutoff=None, reject_below=None)), model.export.manifest
+    task = task_for(replace(model.task.spec, cutoff=None, reject_below=None, min_precision=None))
+    manifest = model.export.manifest
     prefixed = [(task.spec.prefixes.get("query", "") + row[0], *row[1:]) for row in texts]
+    prefixed += [(task.spec.prefixes.get("passage", "") + row[0],) for row in passages]
     if other == TEACHER:
         if not (supernet := Supernet(workdir, manifest.supernet)).folder.exists():
             raise InputError(

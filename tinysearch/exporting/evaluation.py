@@ -31,10 +31,14 @@ def evaluate(model: Model, path: Path, reading: ReadOptions, metric: str | None)
 
 def read_examples(model: Model, path: Path, reading: ReadOptions) -> Examples:
     """With labels, if the file has any."""
-    reading = replace(reading, task=model.task.name, labelled=None, like=model.export.manifest.columns)
-    examples = read_rows(path, replace(reading, classes=model.export.manifest.columns.places)).examples
-    _check_labels(model.task, examples.labels or [])
+    examples = read_rows(path, as_export_reads(model, reading)).examples
+    check_labels(model.task, examples.labels or [])
     return examples
+
+
+def as_export_reads(model: Model, reading: ReadOptions) -> ReadOptions:
+    columns = model.export.manifest.columns
+    return replace(reading, task=model.task.name, labelled=None, like=columns, classes=columns.places)
 
 
 def scoring_task(task: Task, metric: str | None) -> Task:
@@ -59,7 +63,7 @@ def untested_note(task: Task, outputs: Outputs, targets: Targets) -> str | None:
     )
 
 
-def _check_labels(task: Task, labels: list[str]) -> None:
+def check_labels(task: Task, labels: list[str]) -> None:
     mentions = [task.spec.renamed.get(name, name) for name in task.names_in(labels)]
     if unknown := unknown_names(task.spec.classes, mentions):
         unit = "rows" if task.one_class_per_row else "mentions"
@@ -72,10 +76,15 @@ def _check_labels(task: Task, labels: list[str]) -> None:
         warn(f"{fact}, and count as wrong.")
 
 
+def read_pairs(path: Path, reading: ReadOptions) -> Examples:
+    """Read a file for an embedder, as pairs if it has them, with any scores of how alike they are."""
+    pairs = read_rows(path, replace(reading, task=Regression.name, labelled=None, joins=False)).examples
+    return pairs.take(index for index, row in enumerate(pairs.texts) if all(row))
+
+
 def _evaluate_pairs(model: Model, path: Path, reading: ReadOptions, metric: str | None) -> EvalResult:
     """An embedder is scored on pairs: by how alike they are said to be, or else by finding each query's passage."""
-    pairs = read_rows(path, replace(reading, task=Regression.name, labelled=None, joins=False)).examples
-    pairs = pairs.take(index for index, row in enumerate(pairs.texts) if all(row))
+    pairs = read_pairs(path, reading)
     if not pairs or len(pairs.texts[0]) == 1:
         raise InputError(f"An embedder is scored on pairs, and {path} has none. Name their two columns with --text.")
     metrics = Regression.metrics[:2] if pairs.labels else ("recall@10",)

@@ -155,7 +155,7 @@ def export_verdict(
         second_stage=student.shape.architecture if winner.second_work else None,
         kept_apart=student.problem.kept_apart,
         teacher_requests=teacher.requests,
-        **named(scores, "calibration_error interval baselines warnings"),
+        **named(scores, "calibration_error interval baselines warnings coverage"),
     )
     if isinstance(loaded, TaskSupernet):
         runner = lone_runner(graph, first.serving.threads, manifest.weight_bits)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from tinysearch.exporting.baselines import shortfalls, thin_evidence
+from tinysearch.exporting.coverage import Unseen, coverage_table, vouching_rows, with_precision
 from tinysearch.exporting.evaluation import untested_note
 from tinysearch.exporting.evidence import Evidence, gather_evidence
 from tinysearch.exporting.intervals import estimate
@@ -12,12 +13,13 @@ from tinysearch.exporting.scored_rows import ScoredRows
 from tinysearch.exporting.thresholds import ThresholdConfig, with_cutoffs
 from tinysearch.model.encoder import Encoder
 from tinysearch.papers.general import GeneralSupernet
+from tinysearch.problem.teacher_outputs import FOLDS
 from tinysearch.progress import Progress
-from tinysearch.results import Baseline
+from tinysearch.results import Baseline, Coverage
 from tinysearch.runtime.session import Runner
 from tinysearch.study.shippable import Shippable
 from tinysearch.supernet.loaded import TaskSupernet
-from tinysearch.tasks import Outputs, Task, TaskSpec, Texts, ragged
+from tinysearch.tasks import Detector, Outputs, Task, TaskSpec, Texts, ragged
 from tinysearch.tokenization import encode
 
 
@@ -35,6 +37,7 @@ class Scores:
     warnings: tuple[str, ...] = ()
     # The warning that --min-score makes an error.
     defeat: str | None = None
+    coverage: tuple[Coverage, ...] = ()
 
     @property
     def has_no_gain(self) -> bool:
@@ -56,7 +59,15 @@ def plan_scoring(
             return encoded.gather(runner.run_all(encoded.windows, batch, progress))
 
     task, teachers_task = with_cutoffs(loaded.answered("valid"), outputs_of, config)
-    return task.spec, partial(_on_task, loaded, rows, task, teachers_task, outputs_of)
+    unseen = None
+    if config.min_precision:
+        unseen = vouching_rows(loaded, outputs_of, config.min_precision)
+        assert isinstance(task, Detector)
+        task = with_precision(task, unseen, config.min_precision)
+    elif model.outputs is not None and (loaded.rows.valid.labels or FOLDS not in loaded.answered("valid").outputs):
+        # The judge's outputs give the table at no cost. Where labels are few, they show only agreement.
+        unseen = model.outputs, loaded.validation.targets
+    return task.spec, partial(_on_task, loaded, rows, task, teachers_task, outputs_of, unseen)
 
 
 def _on_text(loaded: GeneralSupernet, subnet: Encoder, runner: Runner, batch: int) -> Scores:
@@ -67,7 +78,12 @@ def _on_text(loaded: GeneralSupernet, subnet: Encoder, runner: Runner, batch: in
 
 
 def _on_task(
-    loaded: TaskSupernet, rows: ScoredRows, task: Task, teachers_task: Task, outputs_of: Callable[[Texts], Outputs]
+    loaded: TaskSupernet,
+    rows: ScoredRows,
+    task: Task,
+    teachers_task: Task,
+    outputs_of: Callable[[Texts], Outputs],
+    unseen: Unseen | None,
 ) -> Scores:
     test, plain_task = loaded.rows.test.take(rows.kept.tolist()), loaded.answered("valid").task("test")
     outputs = outputs_of(test.texts)
@@ -98,4 +114,5 @@ def _on_task(
         baselines,
         (*faults, *notes, *thin_evidence(plain_task, outputs, targets)),
         next((fault for fault, is_certain in faults.items() if is_certain), None),
+        coverage_table(task, unseen, (outputs, targets)) if unseen and isinstance(task, Detector) else (),
     )

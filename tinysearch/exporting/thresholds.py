@@ -18,6 +18,7 @@ class ThresholdConfig:
     min_recall: float | None
     reject: float | None
     negative: str | None
+    min_precision: float | None = None
 
     @property
     def limits(self) -> dict[str, float | None]:
@@ -25,7 +26,7 @@ class ThresholdConfig:
 
     @property
     def is_given(self) -> bool:
-        return {self.reject, *self.limits.values()} != {None}
+        return {self.reject, self.min_precision, *self.limits.values()} != {None}
 
 
 def wanted_detector(task: Task, rows: Rows, config: ThresholdConfig) -> Detector | None:

@@ -41,6 +41,7 @@ METRIC = "negative_loss"
 _FOR_TASKS = (
     "unlabeled", "label", "group", "label_map", "task", "metric", "negative",
     "vocab_size", "max_drop", "max_fpr", "min_recall", "students", "classes", "reject", "min_score",
+    "min_precision",
 )  # fmt: skip
 
 

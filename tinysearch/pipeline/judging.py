@@ -14,7 +14,7 @@ from tinysearch.graph.words import WordStorage
 from tinysearch.model.encoder import Encoder
 from tinysearch.progress import say, warn
 from tinysearch.results import Considered, Request
-from tinysearch.study.budget import TIMING_SECONDS, Budget, PricedSpace
+from tinysearch.study.budget import OPEN, TIMING_SECONDS, Budget, PricedSpace
 from tinysearch.study.cascade import can_cascade
 from tinysearch.study.judge import LEAST_SCORE, first_unbeaten
 from tinysearch.study.limits import Limits, Measured, TooSlowError
@@ -126,6 +126,9 @@ class Judging:
                 record.result.score if record and is_trained else loaded.teacher_score("valid") if is_teacher else None
             )
             self._offer_exact(own, subnet, known)
+        if search and search.budget == OPEN and self.architecture != (whole := loaded.supernet.space.largest):
+            # The others must hold their own against the best, and not only against each other.
+            self._offer(UNCUT, loaded.inherited(whole).extract(whole, shares_words=True))
 
     def _offer_again(self, earlier: Considered, max_length: int) -> None:
         """Offer only what shipped before, so that a repeat does not hang on the machine's speed at this moment."""

@@ -84,7 +84,7 @@ class Plan:
     stages: tuple[str, ...] = ()
     best_score: float | None = None
     stage: str = "reading the data and the model"
-    # Whether there is time to cut a model that does not fit whole. Without it, the n-grams ship alone.
+    # Whether there is time for an encoder, cut or whole. Without it, the n-grams ship alone.
     cuts: bool = True
     # Whether the teacher is fine-tuned. If not, it is a head on the frozen model, and a cut learns from the labels.
     tunes: bool = True
@@ -106,23 +106,24 @@ class Plan:
         """Share the time for a budget that holds this share of the model.
 
         The more of it fits, the less there is to search for and to relearn, and the more depends on the teacher. If
-        all of it does, the steps that serve a cut go. So they do if their needs cannot be met, unless it `must_cut`.
+        all of it does, the steps that serve a cut go. If the needs of the rest cannot be met, n-grams ship alone,
+        unless it `must_cut`.
         """
         steps, needs = [each for each in CUTTING_STEPS if each != "answers" or not learns_from_answers], self.needs
         for step in steps:
             self.scale(step, 1 - min(kept, 1))
         needs["scoring"] = needs.get("scoring", 0.0) * min(kept, 1)
-        needed = sum(needs.get(each, 0.0) for each in self.weights if each != "comparison")
-        # A cut is only worth making if some time is then left to train it.
-        needed /= 1 - 2 * LEAST_SHARE
-        self.cuts = must_cut or kept >= 1 or not self.allowance.reserving(needed).expired
         if kept >= 1:
             self.skip(*steps)
             self.retrains = False
             # The teacher is still sorted and validated, and its graph is timed.
             needs["export"] = sum(needs.get(each, 0.0) for each in ("export", "answers", "states"))
-        elif not self.cuts:
-            say("There is no time to cut and train a model, so n-grams will ship alone.")
+        needed = sum(needs.get(each, 0.0) for each in self.weights if each != "comparison")
+        # An encoder is only worth making if some time is then left to train it.
+        needed /= 1 - 2 * LEAST_SHARE
+        self.cuts = must_cut or not self.allowance.reserving(needed).expired
+        if not self.cuts:
+            say("There is no time to train an encoder, so n-grams will ship alone.")
             self.skip(*steps)
             self.tunes, self.weights["n-grams"], self.weights["teacher"] = False, STEPS["teacher"].weight, PROBE_WEIGHT
             needs["export"] = needs.get("answers", 0.0) / GRAPH_SPEED + STEPS["study"].seconds
@@ -143,9 +144,14 @@ class Plan:
         is_short = self.seconds().get("teacher", math.inf) < ENOUGH_EPOCHS * self.epoch_seconds
         if MOST_OF_IT <= kept < 1 and self.cuts and self.tunes and is_short:
             say("Most of the model fits the budget, so it is trained whole and then cut.")
-            self.skip("answers", "sharing", "race", "training")
-            self.weights["study"], self.retrains = 0, False
-            self.needs["states"] = self.needs.get("states", 0.0) + self.needs.get("answers", 0.0)
+            self.cut_last()
+            self.weights["study"] = 0
+
+    def cut_last(self) -> None:
+        """Keep no time to train a cut, so that its refit ships."""
+        self.skip("answers", "sharing", "race", "training")
+        self.retrains = False
+        self.needs["states"] = self.needs.get("states", 0.0) + self.needs.get("answers", 0.0)
 
     def learn_from_labels(self) -> None:
         """Leave the teacher frozen under its head, and save the time of its answers."""

@@ -84,7 +84,7 @@ def prepare_task_job(config: JobConfig, workdir: Workdir | None = None, earlier:
 
     is_few = not has_head and _has_few_labels(dataset, config, workdir, earlier)
     rows = _unseen_split(roles, dataset, config.data, list(classes), validates=not is_few)
-    rows = with_class_names(rows, classes) if classes and not (has_head or dataset.examples.chances) else rows
+    rows = with_class_names(rows, classes, kind) if classes and not (has_head or dataset.examples.chances) else rows
     part = part_read(tokenizer, in_windows=kind.reads_tokens or config.task.long_text == "max")
     rows = (
         with_text_to_teach(rows, config.data, tokenizer, part) if is_few else with_altered_rows(rows, config.data, part)

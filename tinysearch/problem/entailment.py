@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from tinysearch.dataset.class_names import in_words
 from tinysearch.model import hub
 from tinysearch.problem.networks import run_cut
@@ -27,28 +29,35 @@ def hypotheses_for(classes: Mapping[str, str]) -> dict[str, str]:
 class _EntailmentTeacher(Teacher):
     hypotheses: Sequence[str]
     output: int
+    contradiction: int
 
     def answer(self, texts: Texts) -> Outputs:
+        """Classes compete by entailment. A label that stands alone is weighed against its own contradiction."""
         pairs = [(row[0], claim) for row in texts for claim in self.hypotheses]
-        return run_cut(self.network, self.tokenizer, pairs)[:, self.output].reshape(len(texts), -1)
+        logits = run_cut(self.network, self.tokenizer, pairs)
+        against = 0 if self.task.one_class_per_row else logits[:, self.contradiction]
+        return np.asarray(logits[:, self.output] - against).reshape(len(texts), -1)
 
 
 @dataclass(frozen=True)
 class ZeroShot(Trained):
-    """Its `classes` are the user's. `output` is the model's for entailment."""
+    """Its `classes` are the user's. `output` is the model's for entailment, and `contradiction` for its opposite."""
 
     hypotheses: dict[str, str]
     output: int
+    contradiction: int
 
     @classmethod
     def of(cls, nli: Trained, hypotheses: dict[str, str]) -> "ZeroShot":
         parts = nli.name, nli.network, nli.tokenizer, tuple(hypotheses)
-        return cls(*parts, {}, hypotheses, _entailment(nli.classes) or 0, departures=nli.departures)
+        output = _entailment(nli.classes) or 0
+        opposites = (at for at, name in enumerate(nli.classes) if name.lower().startswith("contra"))
+        return cls(*parts, {}, hypotheses, output, next(opposites, int(not output)), departures=nli.departures)
 
     def teacher(self, task: Task, fit: Fit) -> Teacher:
         claims = list(self.hypotheses.values())
         kept = [claims[index] for index in fit.kept or range(len(claims))]
-        return _EntailmentTeacher(self.network, self.tokenizer, task, kept, self.output)
+        return _EntailmentTeacher(self.network, self.tokenizer, task, kept, self.output, self.contradiction)
 
     def record(self, fit: Fit) -> TeacherRecord:
         """It runs once for each class, so one run's latency is not its own."""

@@ -1,5 +1,6 @@
 """From the user's files to the rows that training uses."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,13 +11,14 @@ from tokenizers import Tokenizer
 from tinysearch.config.sizes import FEWEST_ROWS, VALIDATION_ROWS, VALIDATION_TOKENS
 from tinysearch.dataset.augment import MOST_CHARACTERS, augment
 from tinysearch.dataset.class_names import in_words
+from tinysearch.dataset.conflicts import conflict_note
 from tinysearch.dataset.lots import KeptApart
 from tinysearch.dataset.reading import Dataset, ReadOptions, read_rows, require_learnable
 from tinysearch.dataset.splits import can_spare_rows, split_examples
 from tinysearch.errors import InputError, counted, first_few
 from tinysearch.problem.records import Rows
 from tinysearch.progress import say, warn
-from tinysearch.tasks import TASKS, Examples, Indices, Task, Texts, class_index, label_names, unknown_names
+from tinysearch.tasks import TASKS, Detector, Examples, Indices, Task, Texts, label_names, unknown_names
 from tinysearch.tasks.classification import Classification
 from tinysearch.tokenization import encode
 
@@ -63,8 +65,11 @@ def read_training_file(
         joins=joins,
     )
     dataset = read_rows(config.data, reading)
-    if classes and not dataset.examples.chances and not TASKS[dataset.task].one_class_per_row:
-        raise InputError(f"--classes is for {Classification.name}, not {dataset.task}. Leave it out, or --task.")
+    is_detector = issubclass(TASKS[dataset.task], Detector)
+    if classes and not is_detector:
+        raise InputError(
+            f"--classes is for classification and multilabel, not {dataset.task}. Leave it out, or --task."
+        )
     named = label_names(TASKS[dataset.task].names_in(dataset.examples.labels or ()))
     if unknown := classes and unknown_names(list(classes), named):
         raise InputError(
@@ -73,6 +78,9 @@ def read_training_file(
         )
     if not classes:
         require_learnable(dataset, config.data)
+    if is_detector and not dataset.examples.chances and (note := conflict_note(dataset.examples)):
+        warn(note := f"{config.data}: {note}")
+        dataset = replace(dataset, notes=(*dataset.notes, note))
     return dataset
 
 
@@ -92,10 +100,6 @@ def gather_rows(
     )
     valid, test, unlabeled = (_with_text(read_rows(path, how).examples) if path else None for path, how in files)
     examples, extra = _with_text(dataset.examples), unlabeled.texts if unlabeled else []
-    for path, given in ((config.valid, valid), (config.test, test)) if classes else ():
-        named = label_names(given.labels) if given and given.labels and not given.chances else []
-        if unknown := unknown_names(classes, named):
-            raise InputError(f"{path} has labels that --classes lacks ({first_few(unknown)}). Spell them alike.")
     if not validates:
         valid, extra = valid or Examples([], None), [*dataset.unlabelled, *extra]
         if dataset.unlabelled:
@@ -149,18 +153,17 @@ def with_altered_rows(rows: Rows, config: DataConfig, part: slice) -> Rows:
     return replace(rows, unlabeled=extra, requested=requested, requested_altered=requested - rows.requested)
 
 
-def with_class_names(rows: Rows, classes: Mapping[str, str]) -> Rows:
+def with_class_names(rows: Rows, classes: Mapping[str, str], kind: type[Task]) -> Rows:
     """Each class's own words become one more labelled row. Training rows with no labels become unlabelled ones."""
     texts: list[tuple[str, ...]] = [(in_words(*each),) for each in classes.items()]
-    train = rows.train
+    train, names = rows.train, [name if kind.one_class_per_row else json.dumps([name]) for name in classes]
     if len(train.texts[0]) > 1:
         raise InputError("--classes is for single texts, and these are pairs. Give --no-pair, or one column as --text.")
     if train.labels is None:
         unlabeled = train.texts + rows.unlabeled
-        return replace(rows, train=Examples(texts, list(classes)), unlabeled=unlabeled, requested=len(unlabeled))
-    labels = [list(classes)[index] for index in class_index(list(classes), train.labels)]
+        return replace(rows, train=Examples(texts, names), unlabeled=unlabeled, requested=len(unlabeled))
     return replace(
-        rows, train=Examples(texts + train.texts, [*classes, *labels], train.groups and [*classes, *train.groups])
+        rows, train=Examples(texts + train.texts, [*names, *train.labels], train.groups and [*classes, *train.groups])
     )
 
 

@@ -6,6 +6,7 @@ from collections.abc import Collection
 
 from tinysearch.graph.dialect import CPU_PROVIDERS
 from tinysearch.profiling.latencies import describe_latency, describe_requests
+from tinysearch.reporting.coverage import COVERAGE_HEADERS, coverage_cells
 from tinysearch.tasks import task_for
 from tinysearch.units import format_bytes, in_brackets
 from tinysearch.workdir.export_folder import BATCH_NOTE, PACKAGE, REQUIREMENTS, SERVER_REQUIREMENTS, Manifest
@@ -87,6 +88,7 @@ def model_card(manifest: Manifest, formats: Collection[str] = ()) -> str:
             *(line for each in manifest.warnings for line in (f"**Warning:** {_as_text(each)}", "")),
             *(f"- **{name}:** {value}" for name, value in facts.items()),
             "",
+            *_coverage(manifest),
             "## Serving",
             "",
             f"With Python 3.11 or later, run `pip install -r {REQUIREMENTS}`, then this, both in the folder:",
@@ -99,6 +101,21 @@ def model_card(manifest: Manifest, formats: Collection[str] = ()) -> str:
             "",
         ]
     )
+
+
+def _coverage(manifest: Manifest) -> list[str]:
+    if not manifest.coverage:
+        return []
+    asked, lines = manifest.goal.min_precision, [COVERAGE_HEADERS, ("---",) * 4, *coverage_cells(manifest.coverage)]
+    state = f"This one was exported with {100 * asked:g}%." if asked else "This one was exported without it."
+    return [
+        "## Handing over",
+        "",
+        f"With `--min-precision`, an export gives no label where it is not sure enough. {state}",
+        "",
+        *(f"| {' | '.join(cells)} |" for cells in lines),
+        "",
+    ]
 
 
 def _origin(manifest: Manifest) -> str:

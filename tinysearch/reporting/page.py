@@ -12,6 +12,7 @@ from tinysearch.errors import InputError, counted
 from tinysearch.exporting.records import ExportRecord
 from tinysearch.profiling.pricing import stored_profiles
 from tinysearch.reporting import charts, cost
+from tinysearch.reporting.coverage import coverage_cells
 from tinysearch.reporting.headline import Speeds, headline, is_agreement, metric_name
 from tinysearch.reporting.seams import with_seams
 from tinysearch.reporting.status import status
@@ -90,6 +91,7 @@ def _template() -> jinja2.Template:
         "headline": headline,
         "is_agreement": is_agreement,
         "metric": metric_name,
+        "coverage": coverage_cells,
         "seams": with_seams,
         "hours": cost.format_hours,
         "dollars": cost.format_dollars,

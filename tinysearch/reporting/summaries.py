@@ -3,6 +3,7 @@
 import shlex
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import astuple
 from functools import singledispatch
 from pathlib import Path
 
@@ -15,6 +16,8 @@ from tinysearch import results
 from tinysearch.architectures.architecture import NO_ENCODER
 from tinysearch.profiling.latencies import describe_latency
 from tinysearch.progress import printable
+from tinysearch.reporting.coverage import COVERAGE_HEADERS, coverage_cells
+from tinysearch.reporting.highlights import print_explanation
 from tinysearch.tasks import TASKS
 from tinysearch.units import format_bytes, format_ms, in_brackets
 
@@ -163,6 +166,7 @@ def _export(result: results.ExportResult) -> None:
     _table(title, ("model", "precision", result.metric, latency, "speed-up", "size"), rows)
     _requests({"teacher": result.teacher_requests} | {str(each.path): each.requests for each in exports})
     for each in exports:
+        _table(f"What {each.path} could answer alone", COVERAGE_HEADERS, coverage_cells(each.coverage))
         _line(_verdict(each))
     if result.to_label and result.metric.startswith("agreement"):
         _line("This score is agreement with a teacher that had no labels. It does not say how often either is right.")
@@ -220,6 +224,9 @@ def _eval(result: results.EvalResult) -> None:
     if result.against:
         differing = "" if result.disagreements is None else f"; they differ on {result.disagreements:,} rows"
         _line(f"Agreement with {result.against}: {result.agreement:.4f}{differing}.")
+    scores = ((each.name, *(f"{score:.3f}" for score in astuple(each)[1:])) for each in result.retrieval)
+    headers = ("search", "recall@1", "recall@10", "MRR", "overlap of the top ten")
+    _table(f"Can the index be kept? The old vectors are those of {result.against}.", headers, scores)
     if result.path:
         _line(f"Wrote the disagreements to {result.path}, strongest first.")
 
@@ -228,9 +235,23 @@ def _eval(result: results.EvalResult) -> None:
 def _predict(result: results.PredictResult) -> None:
     if result.path:
         _line(f"Wrote {result.rows:,} rows to {result.path}.")
-    for prediction in result.predictions:
+    for at, prediction in enumerate(result.predictions):
         cells = prediction.printed_classes() if result.top else prediction.printed()
         _line("\t".join(" ".join(part.split()) for part in cells))
+        if result.explanations:
+            print_explanation(result.explanations[at])
+
+
+@print_summary.register
+def _review(result: results.ReviewResult) -> None:
+    rows = ((_shortened("" if cell is None else str(cell)) for cell in each.values()) for each in result.preview)
+    _table("The first rows to look at", list(result.preview[0]) if result.preview else (), rows)
+    listed = ", ".join(f"{count:,} {reason}" for reason, count in result.reasons.items())
+    _line(f"Rows listed: {listed}." if listed else "No row stands out.")
+    if result.path:
+        _line(f"Wrote {result.rows:,} rows to {result.path}. Mend or fill in its labels, then give it as --data.")
+    else:
+        _line("To get them all in a file, give --out review.csv.")
 
 
 def _requests(timed: Mapping[str, results.RequestLatency | None]) -> None:

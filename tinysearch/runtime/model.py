@@ -13,9 +13,10 @@ from .batches import Tokens
 from .decoders import ClassDecoder, Decoder, LabelsDecoder, NoDecoder, ScoreDecoder, VectorDecoder
 from .documents import join_fields
 from .entities import EntityDecoder
-from .errors import InputError
+from .errors import InputError, first_few
+from .explanation import explain
 from .folder import Folder
-from .predictions import AnyPrediction, Spans
+from .predictions import AnyPrediction, Spans, Word
 from .session import Progress, Runner
 from .tokenizer import Splitter, SplitterV1
 from .windows import encode, visible_tokens
@@ -77,6 +78,18 @@ class Model:
             logging.getLogger("tinysearch").warning(f"{fact} {self.READ_MORE} This model will not warn again.")
         return list(self.decoder.decode(rows, outputs))
 
+    def explain(self, texts: Input, *, words: int = 10) -> list[list[Word]]:
+        """For each row, the words that moved its answer most: this many for its class, its score or each label."""
+        self.require_explainable()
+        return [explain(row, self.decoder, lambda rows: self.run(rows)[0], words) for row in self.as_rows(texts)]
+
+    def require_explainable(self) -> None:
+        if not self.decoder.explains:
+            raise InputError(
+                f"Only labels and scores can be explained, and this model is for {self.folder.goal.task}. "
+                "Predict without an explanation."
+            )
+
     def outputs(self, rows: Texts, role: str = "query", progress: Progress | None = None) -> tuple[Outputs, int]:
         """The model's outputs for each row, and how many rows were cut."""
         if role not in ("query", "passage"):
@@ -106,10 +119,12 @@ class Model:
         # The usual case is spared the checks below, which take as long as a small layer.
         if width == 1 and type(listed) is list and all(type(each) is str and each.isascii() for each in listed):
             return [(each,) for each in listed]
+        if hasattr(texts, "iloc") and hasattr(texts, "columns"):
+            texts = self._of_table(texts)
         if isinstance(texts, bytes | Set) or hasattr(texts, "columns") or not isinstance(texts, Iterable):
             raise InputError(
                 f"Cannot predict on {'None' if texts is None else f'a {type(texts).__name__}'}. Give a text or a list "
-                "of them. For a table, give its text column, or call tinysearch.predict(folder, data=table)."
+                "of them. For a table, give a pandas DataFrame, or call tinysearch.predict(folder, data=table)."
             )
 
         def from_dict(row: Mapping[str, Any]) -> tuple[str, ...]:
@@ -137,6 +152,19 @@ class Model:
             except UnicodeEncodeError:
                 raise InputError(f"{row!r:.80} is not valid Unicode. Give the text as UTF-8.") from None
         return rows
+
+    def _of_table(self, table: Any) -> list[Any]:
+        """Give a DataFrame's rows, from the training columns or from its only one. A missing text is empty."""
+        names = self.folder.text_fields or self.folder.text_columns
+        present = [name for name in names if name in table.columns]
+        if len(table.columns) == len(self.folder.text_columns) == 1:
+            return list(table.iloc[:, 0].astype(object).where(table.iloc[:, 0].notna(), ""))
+        if len(present) < len(self.folder.text_columns):
+            raise InputError(
+                f"The table has the columns {first_few([*table.columns])}, and this model reads {first_few(names)}. "
+                "Rename them, or give the text column alone."
+            )
+        return list(table[present].astype(object).where(table[present].notna(), "").to_dict("records"))
 
     def _tagged_in_one_window(self, text: str) -> Spans | None:
         """Tag a text without the arrays that join windows, which add a twentieth to a short request.

@@ -61,30 +61,31 @@ class Prediction(AnyPrediction):
 
 @dataclass(frozen=True)
 class Labels(AnyPrediction):
-    """The labels that apply, and every label's probability."""
+    """The labels that apply, and every label's probability. `labels` is None for a text that is handed over."""
 
-    labels: tuple[str, ...]
+    labels: tuple[str, ...] | None
     scores: dict[str, float]
 
     def printed(self) -> list[str]:
-        return [f"{label} {self.scores[label]:.4f}" for label in self.labels]
+        return [_REJECTED] if self.labels is None else [f"{each} {self.scores[each]:.4f}" for each in self.labels]
 
     def answer_text(self) -> str:
-        return ", ".join(self.labels)
+        return _REJECTED if self.labels is None else ", ".join(self.labels)
 
     def best(self, count: int) -> Self:
         """The labels that apply keep their scores, however many they are."""
-        return replace(self, scores=_highest(self.scores, count) | {each: self.scores[each] for each in self.labels})
+        given = {each: self.scores[each] for each in self.labels or ()}
+        return replace(self, scores=_highest(self.scores, count) | given)
 
     def printed_classes(self) -> list[str]:
-        return _with_scores(self.scores)
+        return [*[_REJECTED] * (self.labels is None), *_with_scores(self.scores)]
 
     def gap(self, other: Self) -> float:
         """Add up how sure each model is, over the labels that only one of them gives."""
         return math.fsum(
             ours.scores[label] + 1 - theirs.scores.get(label, 0.0)
             for ours, theirs in ((self, other), (other, self))
-            for label in {*ours.labels} - {*theirs.labels}
+            for label in {*(ours.labels or ())} - {*(theirs.labels or ())}
         )
 
 
@@ -160,6 +161,21 @@ class Embedding(AnyPrediction):
     def gap(self, other: Self) -> float:
         lengths = math.hypot(*self.embedding) * math.hypot(*other.embedding)
         return 1 - float(np.dot(self.embedding, other.embedding)) / max(lengths, 1e-12)
+
+
+@dataclass(frozen=True)
+class Word:
+    """A word that moved an answer. Without it, the log-odds of `label`, or else the score, would be `weight` lower.
+
+    `part` is 1 for the second text of a pair.
+    """
+
+    text: str
+    weight: float
+    start: int
+    end: int
+    part: int = 0
+    label: str | None = None
 
 
 def _highest(scores: dict[str, float], count: int) -> dict[str, float]:

@@ -34,7 +34,7 @@ class TaskSpec:
     abstains: bool = False
     # What an embedder's queries and passages begin with.
     prefixes: dict[str, str] = field(default_factory=dict)
-    # A text whose likeliest class has less probability than this gets no label.
+    # A text whose answer has less probability than this gets no label.
     reject_below: float | None = None
     # Whether a score is the sigmoid of the model's one output.
     sigmoid: bool = False
@@ -42,6 +42,8 @@ class TaskSpec:
     strict_tags: bool = False
     # More of the teacher's settings for sentence-transformers. They change no training.
     embedder_settings: dict[str, Any] = field(default_factory=dict)
+    # The precision that `reject_below` was set for, if it was.
+    min_precision: float | None = None
 
     @property
     def key_inputs(self) -> dict[str, object]:
@@ -49,6 +51,7 @@ class TaskSpec:
         names = "task metric classes labelled windows negative centre spread renamed abstains prefixes"
         cutoff = self.cutoff and {"temperature": self.cutoff.temperature, "thresholds": self.cutoff.thresholds}
         names += " reject_below" * (self.reject_below is not None) + " sigmoid" * self.sigmoid
+        names += " min_precision" if self.min_precision else ""
         return {name: getattr(self, name) for name in names.split()} | {"cutoff": cutoff}
 
     @property

@@ -18,6 +18,8 @@ TIMING_SECONDS = 0.8
 # The lengths that are tried differ by this factor.
 LENGTH_STEP = 2**0.5
 _FEWEST_TOKENS, _LENGTHS = 16, 5
+# The name of the search that has no budget.
+OPEN = "fastest"
 
 
 @dataclass(frozen=True)
@@ -137,13 +139,20 @@ class BudgetConfig:
         return self.max_drop is not None and not (self.latency or self.speedup)
 
     @property
+    def is_open(self) -> bool:
+        """With no limit at all, the winner is the fastest model that the judge cannot tell from the best."""
+        return not self.has_limit and self.max_drop is None
+
+    @property
     def names(self) -> list[str]:
         names = ["+".join(f"{ms:g}ms" for ms in each) for each in self.latency] + [f"{x:g}x" for x in self.speedup]
         drop, megabytes = (self.max_drop or 0) * 100, (self.max_size or 0) / 1e6
+        if self.is_open:
+            return [OPEN]
         return names or [f"{drop:g}pct" if self.seeks_fastest else f"{megabytes:g}MB"]
 
     def require_any(self) -> None:
-        if not self.has_limit and self.max_drop is None:
+        if self.is_open:
             raise InputError(
                 "No budget is given. Give --latency 20ms, --speedup 10x, --max-size 20MB or --max-drop 1%."
             )

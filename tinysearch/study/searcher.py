@@ -2,8 +2,9 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 from tinysearch.architectures import Precision, Recipe
@@ -14,11 +15,14 @@ from tinysearch.progress import Progress, say, warn
 from tinysearch.results import Candidate, SearchResult
 from tinysearch.study.budget import Budget
 from tinysearch.study.finalists import Timer, pareto_front
+from tinysearch.study.judge import Marks
+from tinysearch.study.ngrams import stored_ngrams
 from tinysearch.study.scoring import SubnetScorer, TuningScorer
 from tinysearch.study.searches import SearchConfig, forget_searches, read_search, search_path, search_result
 from tinysearch.study.second_stage import with_deferred_share, with_second_stage
+from tinysearch.study.shippable import Shippable
 from tinysearch.study.trials import Study, Trial
-from tinysearch.supernet.loaded import LoadedSupernet
+from tinysearch.supernet.loaded import LoadedSupernet, TaskSupernet
 from tinysearch.workdir import Unfinished, write_record
 
 _SHARPENING_PROBES = 4
@@ -43,7 +47,7 @@ class Searcher:
     # Whether the whole model may win as it is, and whether a study is held even if it fits.
     may_stay_whole: bool = False
     always_studies: bool = True
-    # Whether there is time to cut a model where n-grams could ship alone.
+    # Whether there is time for an encoder where n-grams could ship alone.
     cuts: bool = True
 
     @property
@@ -52,7 +56,8 @@ class Searcher:
 
     def best_within(self, budget: Budget, journal: Path, allowance: Allowance) -> Found:
         """The most accurate subnet that measures within the budget."""
-        uncut = self.timer.uncut_within(budget) if self.may_stay_whole else None
+        has_time = self.cuts or not budget.ngram_length
+        uncut = self.timer.uncut_within(budget) if self.may_stay_whole and has_time else None
         whole = [self.scorer.as_shipped(uncut)] if uncut else []
         if whole and not self.always_studies:
             say(f"The whole model measures within {budget.name}, so nothing is cut.")
@@ -77,20 +82,66 @@ class Searcher:
 
     def fastest_scoring(self, least_score: float, limits: Budget, journal: Path, allowance: Allowance) -> Found:
         """The fastest subnet that reaches this validation score as shipped."""
+
+        def judged(candidate: Candidate) -> tuple[Candidate, bool]:
+            return (scored := self.scorer.as_shipped(candidate)), (scored.score or 0) >= least_score
+
+        found, highest = self._fastest(judged, limits, journal, allowance, Allowance())
+        if found is None:
+            raise BudgetError(
+                f"Nothing reaches a validation score of {least_score:.3f}: the best is {highest:.3f}. "
+                "Raise --max-drop, or train for longer."
+            )
+        return found
+
+    def fastest_unbeaten(self, loaded: LoadedSupernet, budget: Budget, journal: Path, allowance: Allowance) -> Found:
+        """Find the fastest subnet that the judge cannot tell from the whole model, each with any n-grams."""
+        priced, ngrams = self.timer.priced, None
+        if budget.ngram_length and isinstance(loaded, TaskSupernet):
+            ngrams = stored_ngrams(loaded, None, Allowance())
+
+        @cache
+        def marks_of(candidate: Candidate) -> Marks:
+            subnet = loaded.inherited(candidate.arch).extract(candidate.arch, shares_words=True)
+            model = Shippable.of("", loaded, subnet, candidate.precision, priced.fleet)
+            model = model.with_ngrams(ngrams, budget.request.max_length) if ngrams and budget.request else model
+            return model.foreseen or model.marks
+
+        best = marks_of(priced.price(priced.space.largest, priced.roomiest_precision(budget)))
+
+        def judged(candidate: Candidate) -> tuple[Candidate, bool]:
+            marks = marks_of(candidate)
+            return replace(candidate, score=marks.whole.score, loss=marks.whole.loss), not best.beats(marks)
+
+        found = self._fastest(judged, budget, journal, allowance, allowance)[0]
+        assert found, "the whole model does not beat itself"
+        return found
+
+    def _fastest(
+        self,
+        judged: Callable[[Candidate], tuple[Candidate, bool]],
+        limits: Budget,
+        journal: Path,
+        allowance: Allowance,
+        bisecting: Allowance,
+    ) -> tuple[Found | None, float]:
+        """Find the fastest subnet that is `judged` good enough, if one is, and give the highest score that was seen."""
         priced, precision = self.timer.priced, self.timer.priced.roomiest_precision(limits)
         low = priced.promise(priced.space.smallest, precision, limits)
         high = 1.01 * priced.promise(priced.space.largest, precision, limits)
-        scored: dict[Candidate, Candidate] = {}
+        scored, verdicts = dict[Candidate, Candidate](), dict[Candidate, bool]()
 
         def passes(candidate: Candidate) -> bool:
             if priced.fits(candidate, limits) and candidate not in scored:
-                scored[candidate] = self.scorer.as_shipped(candidate)
-            return candidate in scored and (scored[candidate].score or 0) >= least_score
+                scored[candidate], verdicts[candidate] = judged(candidate)
+            return verdicts.get(candidate, False)
 
         def least_ms(recipe: Recipe, low: float, high: float, steps: int) -> float:
             """By bisection on a log scale. `high` is taken to pass."""
             with Progress("Finding the fastest latency") as progress:
                 for step in range(steps):
+                    if bisecting.expired:
+                        break
                     middle = math.sqrt(low * high)
                     candidate = priced.fill(recipe, precision, replace(limits, ms=middle))
                     low, high = (low, middle) if passes(candidate) else (middle, high)
@@ -101,20 +152,17 @@ class Searcher:
         usual = next(self.study.starting_points(limits, precision), priced.space.usual_recipe)
         rough_ms = least_ms(usual, low, high, 6)
         budget = replace(limits, ms=0.8 * rough_ms)
-        trials = self.study.run(budget, precision, journal, allowance.share(MAIN_SHARE))
+        trials = [] if bisecting.expired else self.study.run(budget, precision, journal, allowance.share(MAIN_SHARE))
         if trials:
             least_ms(trials[0].recipe, max(low, rough_ms / 4), rough_ms, 4)
         whole = [priced.price(priced.space.largest, each) for each in self.precisions]
         passing = [scored[each] for each in [*filter(passes, [*scored])] or filter(passes, whole)]
+        highest = max((each.score or 0 for each in scored.values()), default=0)
         if not passing:
-            highest = max((each.score or 0 for each in scored.values()), default=0)
-            raise BudgetError(
-                f"Nothing reaches a validation score of {least_score:.3f}: the best is {highest:.3f}. "
-                "Raise --max-drop, or train for longer."
-            )
+            return None, highest
         best = min(passing, key=lambda each: priced.promise(each.arch, each.precision, limits))
         winner = replace(self.timer.measure(best.arch, best.precision)[0], score=best.score, loss=best.loss)
-        return Found((winner,), pareto_front(list(scored.values())))
+        return Found((winner,), pareto_front(list(scored.values()))), highest
 
     def _sharpen(self, budget: Budget, precision: Precision) -> None:
         priced = self.timer.priced
@@ -183,6 +231,8 @@ def search_budgets(
             if config.budget.seeks_fastest:
                 least_score = loaded.teacher_score("valid") - (config.budget.max_drop or 0)
                 found = searcher.fastest_scoring(least_score, budget, journal, share)
+            elif config.budget.is_open and searcher.cuts:
+                found = searcher.fastest_unbeaten(loaded, budget, journal, share)
             else:
                 found = searcher.best_within(budget, journal, share)
         except BudgetError:

@@ -66,6 +66,8 @@ class SearchConfig:
         return not self.devices.stated.isdisjoint(("trials", "strategy", "storage"))
 
     def require_possible_race(self) -> None:
+        if self.budget.is_open and {*self.students} - {SAME_STUDENT}:
+            raise InputError("--students race within a budget, and none is given. Give one, such as --latency 20ms.")
         if (option := self.keeps_to_model) and {*self.students} - {SAME_STUDENT}:
             raise InputError(f"{option} and --students cannot be combined. Give one of the two.")
 

@@ -130,15 +130,25 @@ class Classification(ClassDecoder, Detector):
 
     def rejecting(self, outputs: Floats, share: float) -> "Classification":
         """The task that gives no label to at most this share of these rows: the least sure."""
-        ranked = np.sort(self._confidences(outputs))
+        ranked = np.sort(self.sureness(outputs))
         return replace(self, spec=replace(self.spec, reject_below=float(ranked[int(share * len(ranked))])))
 
     def reported_rates(self, outputs: Floats, targets: Targets) -> dict[str, float]:
-        if self.spec.reject_below is None:
+        if self.spec.reject_below is None or self.spec.min_precision:
             return super().reported_rates(outputs, targets)
-        kept = self._confidences(outputs) >= self._least_score
-        rest = {"accuracy_of_the_rest": float((self._choose(outputs) == targets)[kept].mean())} if kept.any() else {}
+        kept = self.is_answered(outputs)
+        rest = {"accuracy_of_the_rest": float(self.is_right(outputs, targets)[kept].mean())} if kept.any() else {}
         return {"rejection_rate": float((~kept).mean()), **rest}
+
+    def is_right(self, outputs: Floats, targets: Targets) -> NDArray[np.bool_]:
+        return np.equal(self._choose(outputs), targets)
+
+    def doubts(self, outputs: Outputs, targets: Targets) -> Floats:
+        chances, is_given = softmax(outputs), np.equal(targets[:, None], np.arange(outputs.shape[1]))
+        return np.asarray((chances * ~is_given).max(1) - (chances * is_given).max(1))
+
+    def margins(self, outputs: Outputs) -> Floats:
+        return np.asarray(np.diff(np.sort(softmax(outputs))[:, -2:])[:, 0])
 
     def calibrating_gain(self, outputs: Outputs, targets: Targets, taught: Outputs | None = None) -> float:
         if taught is not None:
@@ -154,7 +164,7 @@ class Classification(ClassDecoder, Detector):
         chosen = self._choose(outputs)
         is_right = np.equal(chosen, targets).astype(np.float32)
         is_right = np.exp(self.stated_logits(chances))[np.arange(len(chosen)), chosen] if chances else is_right
-        return expected_calibration_error(self._confidences(outputs), is_right) if self.spec.labelled else None
+        return expected_calibration_error(self.sureness(outputs), is_right) if self.spec.labelled else None
 
     def baselines(self, features: Any, targets: Targets, unseen: Any) -> tuple[Outputs, Outputs]:
         from sklearn.svm import LinearSVC
@@ -180,9 +190,6 @@ class Classification(ClassDecoder, Detector):
 
     def shift(self, first: Outputs, second: Outputs) -> float:
         return float(np.abs(softmax(first) - softmax(second)).sum(-1).mean() / 2)
-
-    def _confidences(self, outputs: Floats) -> Floats:
-        return softmax(outputs / self.temperature)[np.arange(len(outputs)), self._choose(outputs)]
 
     def _measure(self, outputs: Outputs, targets: Targets) -> Tally | float:
         chosen, name = self._choose(outputs), self.spec.metric

@@ -8,7 +8,7 @@ import numpy as np
 
 from tinysearch.architectures import Head, Pooling
 from tinysearch.errors import InputError, first_few
-from tinysearch.runtime.arrays import Floats, Outputs, Targets
+from tinysearch.runtime.arrays import Floats, Indices, Outputs, Targets
 from tinysearch.runtime.decoders import VectorDecoder
 from tinysearch.runtime.spec import TaskSpec
 from tinysearch.tasks.examples import Examples, Texts
@@ -18,7 +18,7 @@ from tinysearch.tasks.spec import SavedHead, TaskConfig
 from tinysearch.tasks.tallies import Tally
 from tinysearch.tasks.task import Task, TrainedModel
 
-_DEPTH = 10
+DEPTH = 10
 _CHUNK_QUERIES = 1024
 
 
@@ -102,12 +102,24 @@ def cosines(first: Floats, second: Floats) -> Floats:
 
 def recall_at_10(queries: Floats, passages: Floats, wanted: Sequence[int]) -> float:
     """How often a query's own passage is among the ten nearest. Ties go against the model."""
-    queries, passages, hits = _directions(queries), _directions(passages), 0
+    return float((nearest_passages(queries, passages, np.asarray(wanted))[0] <= DEPTH).mean())
+
+
+def nearest_passages(
+    queries: Floats, passages: Floats, wanted: Indices, left_out: Indices | None = None
+) -> tuple[Indices, Indices]:
+    """Give the rank of each query's wanted passage, from 1, and its ten nearest. Each may have one `left_out`."""
+    queries, passages, ranks, nearest = _directions(queries), _directions(passages), [], []
+    depth = min(DEPTH, len(passages) - (left_out is not None))
     for start in range(0, len(queries), _CHUNK_QUERIES):
-        nearness = queries[start : start + _CHUNK_QUERIES] @ passages.T
-        own = nearness[np.arange(len(nearness)), wanted[start : start + _CHUNK_QUERIES]]
-        hits += int(((nearness >= own[:, None]).sum(1) <= _DEPTH).sum())
-    return hits / len(queries)
+        nearness, chunk = queries[start : start + _CHUNK_QUERIES] @ passages.T, slice(start, start + _CHUNK_QUERIES)
+        rows = np.arange(len(nearness))
+        if left_out is not None:
+            nearness[rows, left_out[chunk]] = -np.inf
+        ranks.append((nearness >= nearness[rows, wanted[chunk]][:, None]).sum(1))
+        best = np.argpartition(-nearness, depth - 1)[:, :depth]
+        nearest.append(np.take_along_axis(best, np.argsort(-nearness[rows[:, None], best]), 1))
+    return np.concatenate(ranks), np.concatenate(nearest)
 
 
 def _directions(vectors: Floats) -> Floats:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tinysearch.errors import InputError, counted, first_few, on_lines
-from tinysearch.runtime.arrays import Outputs, Targets
+from tinysearch.runtime.arrays import Floats, Outputs, Targets
 from tinysearch.runtime.decoders import LabelsDecoder
 from tinysearch.table import read_list, read_nested
 from tinysearch.tasks.class_matching import fit_by_name
@@ -141,10 +141,19 @@ class Multilabel(LabelsDecoder, Detector):
     def present(self, targets: Targets) -> NDArray[np.bool_]:
         return targets[:, :-1] > 0
 
+    def is_right(self, outputs: Floats, targets: Targets) -> NDArray[np.bool_]:
+        return np.asarray((self.found(outputs) == self.present(targets)).all(1) & (targets[:, -1] == 0))
+
+    def doubts(self, outputs: Outputs, targets: Targets) -> Floats:
+        return np.asarray(2 * np.abs(self.chances(outputs) - self.present(targets)).max(1) - 1)
+
+    def margins(self, outputs: Outputs) -> Floats:
+        return self.sureness(outputs)
+
     def _measure(self, outputs: Outputs, targets: Targets) -> Tally | float:
         found, present, name = np.pad(self.found(outputs), ((0, 0), (0, 1))), targets > 0, self.spec.metric
         if name == "accuracy":
-            return Tally.of_rows((found == present).all(1))
+            return Tally.of_rows(self.is_right(outputs, targets))
         if name.endswith("_f1"):
             _, rows, labels = np.nonzero([present, found])
             known = range(len(self.spec.classes))

@@ -74,6 +74,11 @@ class Regression(Scorer):
     def imitating(self, texts: Texts, outputs: Outputs) -> Targets:
         return self.scores(outputs)
 
+    def doubts(self, outputs: Outputs, targets: Targets) -> Floats:
+        """A score counts as another answer if it is off by half of the labels' deviation."""
+        spread = float(targets.std()) if self.spec.sigmoid and targets.std() else self.spec.spread
+        return np.asarray(np.abs(self.scores(outputs) - targets) / spread - 0.5)
+
     def baselines(self, features: Any, targets: Targets, unseen: Any) -> tuple[Outputs, Outputs]:
         from scipy.special import logit
         from sklearn.linear_model import Ridge

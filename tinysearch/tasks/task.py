@@ -214,6 +214,17 @@ class Task(Decoder):
         """Outputs for the `unseen` rows: the best constant's, and a linear model's on these sparse features."""
         raise NotImplementedError
 
+    def doubts(self, outputs: Outputs, targets: Targets) -> Floats:
+        """Say how far each row's outputs speak against its label, for a task that suits linear models.
+
+        Above 0, they give another answer. At 1, they are sure of it.
+        """
+        raise NotImplementedError
+
+    def margins(self, outputs: Outputs) -> Floats:
+        """Say how far each row is from getting another answer, or 0 for all where that has no meaning."""
+        return np.zeros(len(outputs))
+
     def reported_rates(self, outputs: Outputs, targets: Targets) -> dict[str, float]:
         """What its thresholds come to on these rows, if it has any."""
         return {}

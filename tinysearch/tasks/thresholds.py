@@ -59,7 +59,15 @@ class Detector(ThresholdDecoder, Task):
         return np.asarray(np.log(chances if self.one_class_per_row else chances / (1 - chances)))
 
     def reported_rates(self, outputs: Floats, targets: Targets) -> dict[str, float]:
-        return self.rates(outputs, targets) if self.spec.cutoff else {}
+        if not self.spec.min_precision:
+            return self.rates(outputs, targets) if self.spec.cutoff else {}
+        is_right = self.is_right(outputs, targets)[self.is_answered(outputs)]
+        precision = {"precision_of_answers": float(is_right.mean())} if is_right.size else {}
+        return {"rows_answered": len(is_right) / len(outputs), **precision}
+
+    @abstractmethod
+    def is_right(self, outputs: Floats, targets: Targets) -> NDArray[np.bool_]:
+        """Say whether each row's whole answer is right."""
 
     @property
     def sought(self) -> str:

@@ -1,6 +1,6 @@
 """The head that few labels support best, judged by cross-validation."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from tinysearch.config.sizes import FEWEST_ROWS
 from tinysearch.table import SAMPLE_ROWS
-from tinysearch.tasks import Floats, Indices
+from tinysearch.tasks import Detector, Floats, Indices
 from tinysearch.teacher.linear_head import PENALTIES, LinearHead
 from tinysearch.teacher.neighbours import Neighbours
 from tinysearch.training.history import Assessment
@@ -55,10 +55,12 @@ class FewLabels:
     def from_seeds(self) -> LinearHead:
         """Where the labelled rows are too few for folds. They may be only the classes' names."""
         seeds, texts = self.vectors[: len(self.labelled)], self.vectors[len(self.labelled) :]
-        if not self.labelled.task.one_class_per_row or len(texts) < FEWEST_ROWS:
+        if not isinstance(task := self.labelled.task, Detector) or len(texts) < FEWEST_ROWS:
             return next(self._supervised(np.arange(len(seeds)), PENALTIES[2:3]))
-        known = torch.eye(len(self.prior.bias))[self.labelled.targets]
-        chances = Neighbours(texts, known.shape[1]).clusters(functional.normalize(known.T, p=1) @ seeds)
+        targets, count = self.labelled.targets, len(self.prior.bias)
+        known = torch.eye(count)[targets] if task.one_class_per_row else torch.from_numpy(task.present(targets)).float()
+        neighbours, names = Neighbours(texts, count), functional.normalize(known.T, p=1) @ seeds
+        chances = neighbours.clusters(names) if task.one_class_per_row else neighbours.near(names)
         return self._imitating(self.vectors, torch.cat([known, chances]))
 
     def assess(self, outputs: Floats, rows: Indices) -> tuple[float, Assessment]:
@@ -92,7 +94,12 @@ class FewLabels:
 
     def _imitating(self, vectors: Tensor, chances: Tensor) -> LinearHead:
         """Fit a head to guessed labels. They are many, so the weakest penalty suits them."""
-        loss: Callable[[Tensor], Tensor] = partial(functional.cross_entropy, target=chances)
+
+        def loss(logits: Tensor) -> Tensor:
+            if self.labelled.task.one_class_per_row:
+                return functional.cross_entropy(logits, chances)
+            return functional.binary_cross_entropy_with_logits(logits, chances) * chances.shape[1]
+
         return next(self.prior.fits(vectors, loss, PENALTIES[-1:]))
 
     def _judged(self, heads: Sequence[LinearHead], unlabelled_rows: int = 0) -> Solved:

@@ -39,6 +39,14 @@ class Neighbours:
             centres = functional.normalize(functional.normalize(chances.T @ self._directions) + names)
         return _sharpened(chances)
 
+    def near(self, names: Tensor) -> Tensor:
+        """Give each label's probability by itself, from how near a text is to its name.
+
+        The line lies between a usual text's nearest name and its next, so a text may get none, one or several.
+        """
+        cosines = self._directions @ _centred(names).T
+        return (_COSINE_GAIN * (cosines - cosines.topk(2).values.median(0).values.mean())).sigmoid()
+
     def _mixed(self, chances: Tensor) -> Tensor:
         mixed = chances
         for _ in range(_ROUNDS):

@@ -11,12 +11,13 @@ from tinysearch.config.clock import Allowance
 from tinysearch.config.settings import SERVING_SETTINGS, Settings
 from tinysearch.errors import InputError
 from tinysearch.exporting.baselines import baseline_outputs
+from tinysearch.exporting.coverage import require_vouching_rows
 from tinysearch.exporting.exporter import ExportConfig, export_folders
 from tinysearch.exporting.records import ExportRecord
 from tinysearch.exporting.thresholds import ThresholdConfig, wanted_detector
 from tinysearch.exporting.web import require_web
 from tinysearch.pipeline.needs import follow_search, planned
-from tinysearch.pipeline.plan import LEAST_SHARE, STEPS, TRAIN_STEPS, Plan
+from tinysearch.pipeline.plan import LEAST_SHARE, MOST_OF_IT, STEPS, TRAIN_STEPS, Plan
 from tinysearch.pipeline.supernet_training import finished_supernet, train_or_reuse
 from tinysearch.profiling.devices import DeviceConfig, open_fleet
 from tinysearch.profiling.targets import Fleet
@@ -87,10 +88,14 @@ def _teach(workdir: Workdir, settings: Settings, plan: Plan, stack: ExitStack) -
     settings = with_vocabulary_to_fit(settings, job.student)
     stack.enter_context(planned(plan, job, budgets=budgets, warns=not is_finished))
     kept = _check_before_training(workdir, job, settings, Allowance() if settings.arch else plan.begin("profile"))
-    if not (settings.steps or settings.select(BudgetConfig).seeks_fastest) and isinstance(job, TaskJob):
-        # A refit of a finished teacher needs no training, and can be far better than n-grams.
-        must_cut = is_finished or job.other_teacher or not (job.needs_tuning and _may_ship_ngrams(job, settings))
-        must_cut = bool(must_cut or settings.select(SearchConfig).asks_for_a_study)
+    limits, must_cut = settings.select(BudgetConfig), is_finished or not _may_skip_cutting(job, settings)
+    if limits.is_open and not (settings.arch or settings.steps) and isinstance(job, TaskJob):
+        # No cut can be better than the whole model, so that comes first.
+        plan.follow_fit(MOST_OF_IT, learns_from_answers=bool(job.other_teacher), must_cut=must_cut)
+        plan.skip("race")
+        if plan.cuts and not (job.other_teacher or job.rows.requested):
+            plan.cut_last()
+    elif not (settings.steps or limits.seeks_fastest) and isinstance(job, TaskJob):
         plan.follow_fit(kept, learns_from_answers=bool(job.other_teacher), must_cut=must_cut)
         if not must_cut and budgets == 1 and job.can_train_once:
             plan.train_once_if_it_pays(kept)
@@ -107,18 +112,26 @@ def _reuse(settings: Settings) -> dict[str, bool]:
     return {"any_length": settings.steps is None, "may_be_frozen": settings.max_drop is None}
 
 
+def _may_skip_cutting(job: Job, settings: Settings) -> bool:
+    """Say whether a short job may go without a cut. A finished teacher's refit can be far better than n-grams."""
+    has_no_teacher = isinstance(job, TaskJob) and job.needs_tuning and not job.other_teacher
+    return has_no_teacher and _may_ship_ngrams(job, settings) and not settings.select(SearchConfig).asks_for_a_study
+
+
 def _may_ship_ngrams(job: Job, settings: Settings) -> bool:
     """Say whether the job and its settings allow a model that is n-grams alone."""
     needs_encoder = settings.arch or settings.students or settings.steps or "seq_len" in settings.given
-    needs_encoder = needs_encoder or settings.max_drop is not None or settings.select(ThresholdConfig).is_given
-    is_ruled_out = needs_encoder or settings.select(SearchConfig).keeps_to_model
-    return isinstance(job, TaskJob) and job.suits_ngrams and not is_ruled_out
+    if needs_encoder or settings.max_drop is not None or settings.select(SearchConfig).keeps_to_model:
+        return False
+    # With few labels, a threshold is set by the teacher's probabilities.
+    has_threshold = settings.select(ThresholdConfig).is_given
+    return isinstance(job, TaskJob) and job.suits_ngrams and not (has_threshold and not job.rows.valid.labels)
 
 
 def _check_settings(settings: Settings) -> None:
-    if settings.arch is None:
+    if settings.arch is None and settings.objective != "task":
         settings.select(BudgetConfig).require_any()
-    elif settings.select(BudgetConfig).has_limit:
+    if settings.arch and settings.select(BudgetConfig).has_limit:
         raise InputError("--arch skips the search, so a budget would not be kept. Give one or the other.")
     if settings.word_bits and settings.max_size:
         raise InputError("--max-size chooses the word embeddings' bits. Leave out --word-bits.")
@@ -140,7 +153,9 @@ def _check_before_training(workdir: Workdir, job: Job, settings: Settings, allow
     if "web" in settings.format:
         require_web(job.problem.task_spec, job.tokenizer)
     if isinstance(job, TaskJob):
-        wanted_detector(task_for(job.problem.task_spec), job.rows, settings.select(ThresholdConfig))
+        wanted_detector(task := task_for(job.problem.task_spec), job.rows, settings.select(ThresholdConfig))
+        if settings.min_precision:
+            require_vouching_rows(task, job.rows, settings.min_precision, has_folds=job.problem.has_few_labels)
     workload = job.workload(is_length_fixed=bool(settings.select(SearchConfig).keeps_to_model))
     if isinstance(job, TaskJob) and workload and settings.vocab_size:
         trimmed, kept = trim_vocabulary(job.tokenizer, job.rows.given_texts, settings.vocab_size)
@@ -156,6 +171,8 @@ def _check_before_training(workdir: Workdir, job: Job, settings: Settings, allow
         budgets = read_budgets(settings.select(BudgetConfig), job.student.teacher_shape, fleet)
         space = searched_space(space_named(settings.space_name, spec, largest), settings.strategy)
         timer = Timer(priced := PricedSpace(spec, space, fleet, settings.max_size))
+        if settings.select(BudgetConfig).is_open:
+            return 1.0
         timer.require_possible(budgets, has_ngrams=_may_ship_ngrams(job, settings))
         if all(map(timer.uncut_within, budgets)) and not settings.select(SearchConfig).asks_for_a_study:
             return 1.0

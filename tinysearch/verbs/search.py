@@ -42,7 +42,6 @@ _WORDS_SHARE, _FEWEST_WORDS = 0.65, 4000
 
 def search(workdir: Workdir, settings: Settings, allowance: Allowance) -> SearchResult:
     """Search the workdir's supernet, or if it has none, list the shapes that fit."""
-    settings.select(BudgetConfig).require_any()
     settings.select(SearchConfig).require_possible_race()
     if (supernet := Supernet.current(workdir)) and _needs_first_token(supernet, settings):
         from tinysearch.verbs.train import train
@@ -50,6 +49,8 @@ def search(workdir: Workdir, settings: Settings, allowance: Allowance) -> Search
         say("--space stock needs a head that reads the first token, so the teacher is made again with one.")
         train(workdir, settings.model_copy(update={"seed": workdir.remembered().get("seed", 0)}), allowance)
         supernet = Supernet.required(workdir)
+    if supernet is None or settings.score_on:
+        settings.select(BudgetConfig).require_any()
     if supernet is None:
         return first_of_several(_what_fits(workdir, settings))
 
@@ -154,7 +155,7 @@ def _raced(
 
     fleet = study.priced.fleet
     results = [replace(each, student=each.student or loaded.supernet.student.model) for each in found]
-    if config.keeps_to_model or not isinstance(loaded, TaskSupernet):
+    if config.keeps_to_model or config.budget.is_open or not isinstance(loaded, TaskSupernet):
         return results
     unraced = ((at, each) for at, each in enumerate(found) if not each.student and each.arch != NO_ENCODER)
     racing = [at for at, each in unraced if needs_race(loaded, each, config.students)]

@@ -12,7 +12,7 @@ from tinysearch.pipeline.plan import TRAIN_STEPS, Plan
 from tinysearch.pipeline.preparation import Prepared, prepare_task
 from tinysearch.pipeline.supernet_training import finished_supernet, restore_student, train_or_reuse, untrained_supernet
 from tinysearch.pipeline.task_job import prepare_task_job
-from tinysearch.reporting.labelling import write_rows_to_label
+from tinysearch.reporting.review_sheet import write_rows_to_label
 from tinysearch.results import TrainResult
 from tinysearch.supernet.job import Job, JobConfig, TaskJob
 from tinysearch.supernet.records import Supernet

@@ -16,7 +16,7 @@ from tinysearch.dataset.columns import Columns
 from tinysearch.dataset.lots import KeptApart
 from tinysearch.errors import InputError
 from tinysearch.progress import say
-from tinysearch.results import Arch, Baseline, Latency, RequestLatency
+from tinysearch.results import Arch, Baseline, Coverage, Latency, RequestLatency
 from tinysearch.runtime.folder import CURE, TOKENIZER, Folder, require_manifest
 from tinysearch.runtime.folder import MANIFEST as MANIFEST
 from tinysearch.runtime.folder import MODEL as MODEL
@@ -107,14 +107,15 @@ class Manifest:
     deferred: float | None = None
     # That stage, if it is the whole model.
     second_stage: Arch | None = None
+    coverage: tuple[Coverage, ...] = ()
 
     @property
     def FORMAT(self) -> int:
         """A reader of format 1 would label the texts that are to be rejected, and leave out a sigmoid.
 
-        One of format 2 would read only one of a document's fields.
+        One of format 2 would read only one of a document's fields, and not hand over what --min-precision does.
         """
-        if self.columns.fields:
+        if self.columns.fields or self.goal.min_precision:
             return 3
         return 1 if self.goal.reject_below is None and not self.goal.sigmoid else 2
 

@@ -8,12 +8,13 @@ const MOST_ANSWER_TOKENS = 30;
 const UNSPACED = "\\u0e00-\\u109f\\u1780-\\u17ff\\u3040-\\u9fff\\uf900-\\ufaff\\uff66-\\uff9f\\u{20000}-\\u{3ffff}";
 const IS_UNSPACED = new RegExp(`[${UNSPACED}]`, "u");
 const [LETTER, MARK] = [`(?![${UNSPACED}])[\\p{L}\\p{N}_]`, "(?![\\u{1f000}-\\u{10ffff}])\\p{M}"];
-const WORD = new RegExp(`${LETTER}(?:${LETTER}|${MARK}|[\\u200c\\u200d])*|[^${BLANK}](?:${MARK})*`, "gu");
+export const WORD = new RegExp(`${LETTER}(?:${LETTER}|${MARK}|[\\u200c\\u200d])*|[^${BLANK}](?:${MARK})*`, "gu");
 
 const sum = (values) => values.reduce((a, b) => a + b, 0);
 const argmax = (values) => values.reduce((best, value, at) => (value > values[best] ? at : best), 0);
 const sigmoid = (logit) => 1 / (1 + Math.exp(-logit));
 const cooled = (goal, logits) => logits.map((logit) => logit / (goal.cutoff?.temperature ?? 1));
+const isSure = (goal, chance) => chance >= (goal.reject_below ?? 0) * (1 - 1e-6);
 const highest = (outputs) => outputs.reduce((a, b) => a.map((value, at) => Math.max(value, b[at])));
 
 function softmax(logits) {
@@ -34,7 +35,7 @@ function classification({ goal, outputs }) {
     chosen = found(chances) >= goal.cutoff.thresholds[0] ? other : goal.negative;
   }
   return {
-    label: chances[chosen] >= (goal.reject_below ?? 0) * (1 - 1e-6) ? goal.classes[chosen] : null,
+    label: isSure(goal, chances[chosen]) ? goal.classes[chosen] : null,
     score: chances[chosen],
     probabilities: Object.fromEntries(goal.classes.map((name, at) => [name, chances[at]]).sort((a, b) => b[1] - a[1])),
   };
@@ -42,8 +43,10 @@ function classification({ goal, outputs }) {
 
 function multilabel({ goal, outputs }) {
   const chances = cooled(goal, highest(outputs)).map(sigmoid);
+  const found = chances.map((chance, at) => chance >= (goal.cutoff?.thresholds[at] ?? 0.5));
+  const sureness = chances.reduce((product, chance, at) => product * (found[at] ? chance : 1 - chance), 1);
   return {
-    labels: goal.classes.filter((_, at) => chances[at] >= (goal.cutoff?.thresholds[at] ?? 0.5)),
+    labels: isSure(goal, sureness) ? goal.classes.filter((_, at) => found[at]) : null,
     scores: Object.fromEntries(goal.classes.map((name, at) => [name, chances[at]])),
   };
 }

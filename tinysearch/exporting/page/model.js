@@ -1,6 +1,7 @@
 // An export, loaded in a browser. `(await load()).predict(text)` answers as `tinysearch.load(folder).predict` does.
 
 import { ANSWERS } from "./answers.js";
+import { explain } from "./explanation.js";
 import * as ort from "./onnxruntime.js";
 import { tokenizerFor } from "./tokens.js";
 import { cut, numbered, sliding } from "./windows.js";
@@ -17,7 +18,7 @@ const rowsOf = (data, width) =>
   Array.from({ length: data.length / width }, (_, at) => data.slice(at * width, (at + 1) * width));
 
 /** A document's fields as one text, as in Python's `join_fields`. They come by name, or all in order. */
-function joined(given, names) {
+export function joined(given, names) {
   if (typeof given === "string" || given?.length === 1) return given;
   const values = Array.isArray(given) ? given : names.map((name) => given?.[name]);
   const present = values.filter((value) => value !== undefined && value !== null);
@@ -93,6 +94,14 @@ class Model {
   /** The answer for a text, a pair as an array, or a document's fields. An embedder reads a query or a passage. */
   async predict(texts, options) {
     return (await this.read(texts, options)).answer;
+  }
+
+  /** The words that moved the answer most, with Python's fields. It gives none once `isStale()` is true. */
+  async explain(texts, { words = 10, isStale = () => false } = {}) {
+    const { columns, goal } = this.manifest;
+    const row = [columns.fields.length ? joined(texts, columns.fields) : texts].flat();
+    await this.predict(row);
+    return explain(row, goal.task, (rest) => this.predict(rest), words, isStale);
   }
 
   /** The answer, with its tokens and windows counted, its times in milliseconds, and any warnings about this text. */

@@ -1,7 +1,8 @@
 // The page: it answers again whenever the text changes.
 
-import { load } from "./model.js";
-import { element, VIEWS } from "./views.js";
+import { EXPLAINED } from "./explanation.js";
+import { joined, load } from "./model.js";
+import { element, explained, VIEWS } from "./views.js";
 
 const part = (id) => document.getElementById(id);
 const counted = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
@@ -65,9 +66,15 @@ function listen(model, fields) {
       isStale = false;
       const texts = fields.map((field) => field.value);
       const clear = () => ["answer", "time"].forEach((id) => part(id).replaceChildren());
+      part("words").replaceChildren();
       try {
         if (!texts.some(Boolean)) clear();
         warn([...model.warnings, ...(texts.some(Boolean) ? await show(model, texts, part("role").value) : [])]);
+        if (part("explain").checked && texts.some(Boolean)) {
+          const { fields: names } = model.manifest.columns;
+          const words = await model.explain(texts, { isStale: () => isStale });
+          part("words").replaceChildren(...explained(words, [names.length ? joined(texts, names) : texts].flat()));
+        }
       } catch (error) {
         clear();
         warn([...model.warnings, String(error.message ?? error)]);
@@ -86,6 +93,7 @@ const fields = fieldNames(model.manifest).map((name, at) => {
 });
 document.title = part("title").textContent = model.title;
 part("roles").hidden = !Object.keys(goal.prefixes).length;
+part("explaining").hidden = !(goal.task in EXPLAINED);
 part("facts").textContent = facts(model);
 part("status").textContent = "It answers as you type. Your text stays in this browser.";
 warn(model.warnings);

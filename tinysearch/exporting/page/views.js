@@ -50,7 +50,10 @@ function classification({ label, probabilities }, _, goal) {
   return [headline(label ?? "No label"), ...notes, ...bars(probabilities, [label])];
 }
 
-const multilabel = ({ labels, scores }) => [headline(labels.join(", ") || "No label"), ...bars(scores, labels)];
+function multilabel({ labels, scores }) {
+  return [headline(labels === null ? "Not sure enough" : labels.join(", ") || "No label"), ...bars(scores, labels ?? [])];
+}
+
 const score = (answer) => [headline(String(Number(answer.score.toPrecision(6))))];
 
 function tagging({ spans }, [text]) {
@@ -70,6 +73,27 @@ function embedding({ embedding: vector, other }) {
   const dot = vector.reduce((total, value, at) => total + value * other[at], 0);
   const cosine = dot / (Math.hypot(...vector) * Math.hypot(...other) || 1);
   return [headline(`Cosine similarity ${chance(cosine)}`), folded("The first text's vector", numbers)];
+}
+
+/** For each label, the texts with the words for it and against it marked, as strongly as they weigh. */
+export function explained(words, texts) {
+  return [...new Set(words.map((word) => word.label))].flatMap((label) => {
+    const own = words.filter((word) => word.label === label);
+    const passages = texts.map((text, part) => {
+      const spans = own.filter((word) => word.part === part).sort((a, b) => a.start - b.start);
+      const passage = marked(
+        text,
+        spans.map(({ start, end }) => ({ start, end })),
+      );
+      passage.querySelectorAll("mark").forEach((mark, at) => {
+        const { weight } = spans[at];
+        Object.assign(mark, { className: weight > 0 ? "for" : "against", title: weight.toPrecision(3) });
+        mark.style.setProperty("--strength", Math.abs(weight / own[0].weight));
+      });
+      return passage;
+    });
+    return [remark(`Green words speak for ${label ?? "a higher score"}, and red, underlined ones against.`), ...passages];
+  });
 }
 
 /** Each takes the answer, the texts and the goal. */

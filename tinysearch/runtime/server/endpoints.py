@@ -182,11 +182,15 @@ class Endpoints:
             case Prediction(label, _, scores):
                 chosen = [label] if spec.cutoff or spec.reject_below is not None else None
             case Labels(labels, scores):
-                chosen = list(labels)
+                chosen = [None] if labels is None else [*labels]
             case _:
                 return vars(answer)
         scores = scores if logits is None else dict(zip(spec.classes, logits.tolist(), strict=True))
+        ranked: list[tuple[str | None, float]] = [*sorted(scores.items(), key=lambda each: -each[1])]
+        if spec.min_precision and chosen == [None]:
+            # Most clients take the first label or the highest, and must not act on one that was handed over.
+            ranked, chosen = [(None, ranked[0][1]), *ranked], []
         return [
             {"label": name, "score": score} | ({} if chosen is None else {"chosen": name in chosen})
-            for name, score in sorted(scores.items(), key=lambda each: -each[1])[:top]
+            for name, score in ranked[:top]
         ]
