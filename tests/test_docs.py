@@ -18,6 +18,9 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # What the manual's commands become here. Real ssh, PostgreSQL and torchrun have tests of their own.
 SMALLER = {
     r"^(tinysearch run)(?= --data)": r"\1 --model sentence-transformers/any",
+    r"--min-precision \S+": "--min-precision 10%",
+    r"--min-score \S+ --max-drop \S+": "--min-score 0.1 --max-drop 90%",
+    r'(TextClassifier\(.*)time="\w+"': r"\1time=None, options=dict(steps=6, trials=2, probes=12)",
     r"--time \w+|(?=--model)(?!.*--time)": "--steps 6 ",
     r'time="\w+"': "steps=6",
     r"tinysearch\.(run|search)\(": r"\g<0>trials=2, probes=12, ",

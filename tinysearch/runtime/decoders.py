@@ -36,7 +36,7 @@ class Decoder(ABC):
         """How strongly each window speaks for its row: for each output, or in one column for all."""
         return outputs
 
-    def claims(self, output: Floats) -> list[int]:
+    def asserted(self, output: Floats) -> list[int]:
         """Give the outputs that one row's answer rests on, if the decoder `explains`."""
         raise NotImplementedError
 
@@ -93,7 +93,7 @@ class ClassDecoder(ThresholdDecoder):
     def sureness(self, outputs: Floats) -> Floats:
         return softmax(outputs.astype(np.float64) / self.temperature)[np.arange(len(outputs)), self._choose(outputs)]
 
-    def claims(self, output: Floats) -> list[int]:
+    def asserted(self, output: Floats) -> list[int]:
         return [int(self._choose(output[None])[0])]
 
     def support(self, outputs: Floats, claims: list[int]) -> Floats:
@@ -130,7 +130,7 @@ class LabelsDecoder(ThresholdDecoder):
         chances = self.chances(outputs)
         return np.asarray(np.where(self._over_thresholds(chances), chances, 1 - chances).prod(1))
 
-    def claims(self, output: Floats) -> list[int]:
+    def asserted(self, output: Floats) -> list[int]:
         """Give the labels that apply, or else the likeliest."""
         is_given = self.found(output[None])[0] & self.is_answered(output[None])
         return np.flatnonzero(is_given).tolist() or [int(output.argmax())]
@@ -151,7 +151,7 @@ class ScoreDecoder(Decoder):
     def decode(self, texts: Texts, outputs: Outputs) -> list[Score]:
         return list(map(Score, self.scores(outputs).tolist()))
 
-    def claims(self, output: Floats) -> list[int]:
+    def asserted(self, output: Floats) -> list[int]:
         return [0]
 
     def support(self, outputs: Floats, claims: list[int]) -> Floats:

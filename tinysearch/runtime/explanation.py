@@ -29,7 +29,7 @@ def explain(row: Sequence[str], decoder: Decoder, outputs_of: Callable[[Texts], 
     if not places:
         return []
     whole = outputs_of([tuple(row)])
-    claims = decoder.claims(whole[0])
+    claims = decoder.asserted(whole[0])
     support, runs = decoder.support(whole, claims), [np.arange(len(places))]
     while True:
         runs = [part for run in runs for part in np.array_split(run, min(len(run), _MOST_RUNS // len(runs)))]

@@ -223,7 +223,7 @@ class Task(Decoder):
 
     def margins(self, outputs: Outputs) -> Floats:
         """Say how far each row is from getting another answer, or 0 for all where that has no meaning."""
-        return np.zeros(len(outputs))
+        return np.zeros(len(outputs), np.float32)
 
     def reported_rates(self, outputs: Outputs, targets: Targets) -> dict[str, float]:
         """What its thresholds come to on these rows, if it has any."""
