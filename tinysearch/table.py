@@ -29,6 +29,12 @@ class TypedCell(str):
 
     value: object
 
+    @classmethod
+    def of(cls, cell: str, value: object) -> "TypedCell":
+        typed = cls(cell)
+        typed.value = value
+        return typed
+
 
 @dataclass(frozen=True)
 class Table:
@@ -47,7 +53,13 @@ class Table:
 
     def column(self, name: str) -> list[str]:
         position = self.names.index(name)
-        return [row[position] for row in self.rows]
+        return [str(row[position]) for row in self.rows]
+
+    def lost_spaces(self, name: str) -> list[int]:
+        """Count the leading spaces that each of a column's cells had in a file of typed values, such as JSON."""
+        position = self.names.index(name)
+        texts = (each if isinstance(each := value_of(row[position]), str) else "" for row in self.rows)
+        return [len(text) - len(text.lstrip()) for text in texts]
 
 
 def value_of(cell: str) -> object:

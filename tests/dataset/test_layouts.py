@@ -149,7 +149,6 @@ def test_decimal_commas_are_scores(read):
         ),
         ("text,score", zip(TEXTS, [1.5, 2, "few", 3], strict=True), {"task": "regression"}, "line 4.*'few'"),
         ("tokens,tags", [('["a"]', '["O"]'), ('["a", "b"]', '["O"]')], {}, "line 3.*2 words but 1 tag"),
-        ("text,labels", zip(TEXTS, ['[[0, 3, "PER"]]'] * 4, strict=True), {}, "marks entities by their characters"),
         (
             "text,a,b,c",
             [(f"a film of row {at}", at % 2, at % 3 // 2, at % 2 if at else "NA") for at in range(12)],

@@ -128,19 +128,6 @@ def test_one_file_of_splits_serves_as_all_three(plain_bert):
         read({"train": ROWS, "test": ROWS}, split="validation")
 
 
-@pytest.mark.parametrize(
-    "rows",
-    [
-        label_studio(lambda label: {"start": 0, "end": 3, "labels": [label]}),
-        [{"text": text, "label": [[0, 3, "THING"]]} for text, _ in ROWS],
-        [[text, {"entities": [[0, 3, "THING"]]}] for text, _ in ROWS],
-    ],
-)
-def test_entities_by_offset_are_not_taken_for_another_task(rows):
-    with pytest.raises(InputError, match=r"marks entities by their characters.*CoNLL"):
-        read(rows)
-
-
 def test_a_nested_field_never_displaces_a_plain_column():
     rows = [{"kritik": text, "urteil": label, "meta": {"description": "a b", "category": "c"}} for text, label in ROWS]
     assert (read(rows).columns.text, read(rows).columns.label) == (("kritik",), "urteil")

@@ -298,8 +298,7 @@ def test_label_names_have_a_stable_order():
     ("labels", "fault"),
     [
         (["a"] * 5, "single class"),
-        ([n % 25 / 5 for n in range(100)], "real-valued"),
-        ([f"{n % 5},{n % 7}" for n in range(100)], "real-valued"),
+        ([n / 7 for n in range(100)], "--task regression"),
         ([f"name {n}" for n in range(20)], "20 different values"),
         ([["a"], ["a", "b"]] * 5, "lists"),
         (["joy", "anger", "joy, anger"] * 5, "lists"),
@@ -322,7 +321,6 @@ def test_classes_are_accepted(read, labels):
     [
         ("a.csv", " \n", "is empty"),
         ("a.csv", "text,label\n", "no rows"),
-        ("a.csv", "text,label\nfine,a\nnot\0,b\n", "line 3 holds a NUL"),
         ("a.csv", "text,label\nfine,a\none, two,b\nok,a\n", "line 3 has 3 cells where 2"),
         ("a.csv", "text,label\none, two,a\nthree, four,b\n", "line 2 has 3 cells where 2"),
         ("a.tsv", "text\tlabel\nfine\ta\nno label\nok\ta\n", "line 3 has 1 cell where 2"),

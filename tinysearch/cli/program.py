@@ -3,6 +3,7 @@
 import atexit
 import errno
 import gc
+import io
 import json
 import signal
 import sys
@@ -74,6 +75,9 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
             print(json.dumps({"error": message, "exit_code": code}))
         sys.exit(code)
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Redirected output on Windows has a code page, which lacks most letters. stderr escapes them already.
+        sys.stdout.reconfigure(errors="backslashreplace")
     # The last collection would walk through all of torch's and transformers' objects, which takes a second or more.
     atexit.register(gc.freeze)
     status = [_INTERRUPTED]

@@ -12,7 +12,7 @@ from tempfile import TemporaryFile
 from typing import Any
 
 from tinysearch.errors import InputError, first_few
-from tinysearch.files.cells import cells_of, typed_cells, with_answers_aligned
+from tinysearch.files.cells import cells_of, typed_cells
 from tinysearch.files.folders import TABLE_SUFFIXES
 from tinysearch.files.parquet import BATCH_ROWS, arrow_rows, features_in
 from tinysearch.files.records import distinct_names
@@ -112,7 +112,7 @@ def _write(rows: Iterable[Mapping[Any, Any]], folder: Path, name: str, typed: bo
         folder.mkdir(parents=True, exist_ok=True)
         with TemporaryFile(dir=folder) as spool:
             for number, row in enumerate(rows, start=1):
-                cells = map(value_of, as_cells(with_answers_aligned(row).values(), name, number))
+                cells = map(value_of, as_cells(row.values(), name, number))
                 line = json.dumps(dict(zip(map(str, row), cells, strict=True))).encode() + b"\n"
                 digest.update(line)
                 spool.write(line)

@@ -3,8 +3,6 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
 
 from tinysearch.errors import InputError, first_few
 from tinysearch.files.cells import cells_of
@@ -29,7 +27,7 @@ def with_nested_roles(layout: Layout, *, labelled: bool) -> Layout:
     """Where no plain column could be the text or the label, a field with a usual name takes its place."""
     table = replace(layout.table, rows=sample_of(layout.table.rows)[:_SAMPLE_ROWS])
     nested = [name for name in table.names if any(cell.startswith(("{", "[{", "[[")) for cell in table.column(name))]
-    if not nested or layout.find("tokens", "context"):
+    if not nested or layout.find("context") or (layout.find("tokens") and not layout.find("spans")):
         return layout
     flat = {name: table.column(name) for name in table.names if name not in nested}
     paths = [
@@ -47,8 +45,6 @@ def with_nested_roles(layout: Layout, *, labelled: bool) -> Layout:
         return layout
     known = [path for path in (*_KNOWN_LABELS, *paths) if path.rpartition(".")[2] in ("choices", "cats")]
     known = [path for path in known if path in nested or any(_cells_at(table, path))]
-    for name in () if known else nested:
-        refuse_offsets(table, layout.path, name)
     has_classes = any(1 < len({*cells}) <= len(cells) / 2 for cells in flat.values())
     label = known[:1] or (() if has_classes else _best_named(layout, paths, LABEL_NAMES, "label"))
     return with_paths(replace(layout, label=next(iter(label), None)), label)
@@ -61,24 +57,6 @@ def _best_named(layout: Layout, paths: list[str], tiers: tuple[str, ...], role: 
             f"Cannot read {layout.path}: the {role} could be any of {first_few(best)}. Choose with --{role}."
         )
     return tuple(best)
-
-
-def refuse_offsets(table: Table, path: Path, label: str) -> None:
-    """Entities that are marked by their characters would otherwise pass for classes."""
-    if any(_has_offsets(read_nested(row[table.names.index(label)])) for row in sample_of(table.rows)[:_SAMPLE_ROWS]):
-        raise InputError(
-            f"{path}: {label!r} marks entities by their characters, which is not read. Export them as CoNLL, or as "
-            "lists in `tokens` and `tags`. To learn something else, give --label another column, or none."
-        )
-
-
-def _has_offsets(value: Any) -> bool:
-    if isinstance(value, dict):
-        is_span = {"start", "end"} <= value.keys() and not value.keys().isdisjoint(("label", "labels"))
-        return is_span or any(map(_has_offsets, value.values()))
-    if isinstance(value, list | tuple):
-        return [type(each) for each in value] == [int, int, str] or any(map(_has_offsets, value))
-    return False
 
 
 def _paths(prefix: str, value: object, depth: int = 0) -> Iterator[str]:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from tinysearch.errors import InputError, counted, first_few, on_lines
 from tinysearch.table import name_key, read_list, read_nested
 from tinysearch.tasks.examples import label_key
-from tinysearch.tasks.labels import JOINER, LabelColumn
+from tinysearch.tasks.labels import LabelColumn, joiner_of
 
 _FENCE = re.compile(r"```(?:\w+(?=\s))?")
 _MARKUP = " \t\r\n*_`\"'\u201c\u201d.!#<>[]()"
@@ -25,12 +25,13 @@ def match_labels(column: LabelColumn, classes: Sequence[str], *, is_one: bool, i
     In held-out rows, what looks like another class stays, since skipping it would flatter the score.
     """
     known = {key(name): name for key in (_loose_key, label_key) for name in classes}
+    joiner = joiner_of({*column.cells, *classes})
 
     def named(cell: str) -> list[str]:
         for reading in _readings(cell):
             items = read_list(reading)
             parts = [reading] if items is None else items
-            parts = JOINER.split(reading) if items is None and not _class_of(reading, known) else parts
+            parts = joiner.split(reading) if items is None and not _class_of(reading, known) else parts
             if all(found := [_class_of(part, known) for part in parts]) and found:
                 return list(dict.fromkeys(filter(None, found)))
         return []

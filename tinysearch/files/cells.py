@@ -3,7 +3,6 @@
 import json
 import math
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 from tinysearch.files.limits import MAX_NESTING, nested_too_deeply
 from tinysearch.table import TypedCell
@@ -17,28 +16,14 @@ class Fraction(str):
 
 def cells_of(values: Iterable[object], source: object, line: int) -> list[str]:
     try:
-        return [value.strip() if type(value) is str and value.isascii() else _cell(value) for value in values]
+        return [each.strip() if type(each) is str and each.isascii() and each > "!" else _cell(each) for each in values]
     except RecursionError:
         raise nested_too_deeply(f"{source}, line {line}") from None
 
 
 def typed_cells(values: Iterable[object], source: object, line: int) -> list[str]:
-    cells = list(map(TypedCell, cells_of(values := list(values), source, line)))
-    for cell, value in zip(cells, values, strict=True):
-        cell.value = _plain(value, 0, numbers=True)
-    return list(cells)
-
-
-def with_answers_aligned(row: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Answers are offsets into the context, so they must move when it loses its leading spaces."""
-    context, answers = row.get("context"), row.get("answers")
-    if not (isinstance(context, str) and context[:1].isspace() and isinstance(answers, Mapping)):
-        return row
-    starts, lost = _plain(answers.get("answer_start"), 0), len(context) - len(context.lstrip())
-    if not isinstance(starts, list):
-        return row
-    moved = [max(start - lost, 0) if isinstance(start, int) and start > 0 else start for start in starts]
-    return {**row, "answers": {**answers, "answer_start": moved}}
+    cells = zip(cells_of(values := list(values), source, line), values, strict=True)
+    return [TypedCell.of(cell, _plain(value, 0, numbers=True)) for cell, value in cells]
 
 
 def _cell(value: object) -> str:
@@ -48,7 +33,9 @@ def _cell(value: object) -> str:
         return ""
     text = plain if isinstance(plain, str) else _ENCODER.encode(plain)
     # Half of an escaped emoji is valid JSON, but no tokenizer accepts it.
-    return text.encode(errors="replace").decode().strip()
+    cell = text.encode(errors="replace").decode().strip()
+    # Offsets into a text count its leading spaces, so the cell remembers them.
+    return TypedCell.of(cell, text) if cell and text[0].isspace() else cell
 
 
 def _plain(value: object, depth: int, *, numbers: bool = False) -> object:

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 
+from tinysearch.errors import InputError
 from tinysearch.files.dialects import find_separator, split_records
 from tinysearch.files.grids import read_grid
 from tinysearch.files.records import Reading, Record, Request
@@ -11,6 +12,8 @@ from tinysearch.files.text_files import TextFile
 from tinysearch.table import name_key
 
 _TABLE_SUFFIXES = (".csv", ".tsv")
+_STRUCTURED_SUFFIXES = (".json", ".xml", ".xmi", ".toml", ".ann", ".arff")
+_STRUCTURED = re.compile(r"\s*(<\?xml|<!DOCTYPE|## intent:|\{\s*')", re.IGNORECASE)
 # fastText's own example files have a comma after the label.
 _FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)(?: ,)?\s*")
 _FASTTEXT_LINE = re.compile(r"__label__[^\s,;|]+ |[^\t]* __label__\S+\s*$")
@@ -22,6 +25,8 @@ def read_delimited(file: TextFile, request: Request) -> Reading:
     if separator or is_table:
         return read_grid(split_records(file, separator), file.path, header_names=request.header_names)
     first = file.head.partition("\n")[0].strip()
+    if file.suffix in _STRUCTURED_SUFFIXES or _STRUCTURED.match(file.head):
+        raise InputError(f"{file.path} has a structure that is not read. Export it as CSV, JSON, YAML or CoNLL.")
     notes = []
     if first.isalnum() and name_key(first) in request.header_names:
         notes.append(f"{file.path}: read line 1, {first!r}, as text. If it is a header, name the file .csv.")

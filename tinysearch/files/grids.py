@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Iterator, Set
 from pathlib import Path
 from random import Random
 
-from tinysearch.errors import InputError, counted, first_few
+from tinysearch.errors import InputError, counted, first_few, on_lines
 from tinysearch.files.limits import require_few_columns
-from tinysearch.files.records import Reading, Record, Tally, distinct_names
+from tinysearch.files.records import Reading, Record, distinct_names, skipped_note
 from tinysearch.table import SAMPLE_ROWS, TypedCell, is_number, name_key
 
 HEADER_WITHIN = 10
@@ -69,7 +69,7 @@ def read_grid(grid: Grid, path: Path, *, header_names: Set[str]) -> Reading:
         if header_names.isdisjoint(map(name_key, header)) and any(" " in cell for cell in header):
             notes.append(f"{path}: took {first_few(header)} as the header. If that is data, add a header.")
 
-    def body(skipped: Tally) -> Iterator[tuple[int, list[str], list[str]]]:
+    def body(skipped: list[int]) -> Iterator[tuple[int, list[str], list[str]]]:
         # Files that were joined end to end repeat their header.
         repeated = header if header_line and grid.width > 1 else None
         for line, cells in grid.records():
@@ -78,20 +78,20 @@ def read_grid(grid: Grid, path: Path, *, header_names: Set[str]) -> Reading:
             if line > header_line and row != repeated and (any(row) or (grid.width == 1 and cells == [""])):
                 yield line, cells, row
             elif line != header_line and line <= grid.last_line:
-                skipped.add(line)
+                skipped.append(line)
 
     def records() -> Iterator[Record]:
-        skipped, ragged, aside, ragged_width = Tally(), Tally(), Tally(), 0
+        skipped, ragged, aside, ragged_width = list[int](), list[int](), list[int](), 0
         for line, cells, row in body(skipped):
             # A text that broke at two commas goes on with a space, as no note begins.
             is_note = len(row) > beside and next((cell for cell in cells[beside:] if cell.strip()), " ")[0] != " "
             if is_note and not any(row[len(header) :]):
-                aside.add(line)
+                aside.append(line)
                 del row[beside:]
             if len(row) != width:
                 if len(row) < width or any(row[len(header) :]):
                     ragged_width = ragged_width or len(row)
-                    ragged.add(line)
+                    ragged.append(line)
                 elif any(row[width:]):
                     reading.spilled_lines.append(line)
                     end = max(place for place, cell in enumerate(row, start=1) if cell)
@@ -101,14 +101,14 @@ def read_grid(grid: Grid, path: Path, *, header_names: Set[str]) -> Reading:
                 yield line, row
         if ragged_width:
             raise InputError(
-                f"{path}, line {ragged.first[0]} has {counted(ragged_width, 'cell')} where {width} are expected"
-                f"{f' (uneven are {ragged})' if ragged.count > 1 else ''}. Give each row every column, "
+                f"{path}, line {ragged[0]} has {counted(ragged_width, 'cell')} where {width} are expected"
+                f"{f' (uneven are {on_lines(ragged)})' if ragged[1:] else ''}. Give each row every column, "
                 f"and put double quotes around text that holds {grid.separator!r} or a line break."
             )
-        notes.extend(skipped.skipped(path, "empty, title or repeated header row"))
-        notes.extend(aside.skipped(path, "note", " beside the table"))
+        notes.extend(skipped_note(skipped, path, "empty, title or repeated header row"))
+        notes.extend(skipped_note(aside, path, "note", " beside the table"))
 
-    width, beside = _width_without_spill(header, (row for _, _, row in body(Tally())))
+    width, beside = _width_without_spill(header, (row for _, _, row in body([])))
     reading = Reading(distinct_names(header[:width]), records(), notes, has_header=index is not None)
     return reading
 

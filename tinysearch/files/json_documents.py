@@ -1,9 +1,11 @@
-"""Telling JSON from other text, and finding the rows in a JSON document."""
+"""Telling JSON and YAML from other text, and finding the rows in such a document."""
 
 import re
 from collections.abc import Iterator, Sequence, Set
 from pathlib import Path
 from typing import Any
+
+import yaml
 
 from tinysearch.errors import InputError, first_few
 from tinysearch.files.grids import Grid, read_grid
@@ -11,7 +13,7 @@ from tinysearch.files.json_lines import DECODER, EXAMPLE, invalid_json, read_jso
 from tinysearch.files.records import Reading, Request, distinct_names
 from tinysearch.files.squad import is_article, questions_in
 from tinysearch.files.text_files import TextFile
-from tinysearch.table import SPLIT_NAMES, is_number, name_key, named_split
+from tinysearch.table import SPLIT_NAMES, is_number, named_split
 
 _LINES_SUFFIXES = (".jsonl", ".ndjson")
 _OBJECT_OPENING = re.compile(r'\s*(\[\s*)?\{\s*"')
@@ -20,7 +22,9 @@ _NOT_SPACE = re.compile(r"[^\s\ufeff]")
 
 
 def read_json(file: TextFile, request: Request) -> Reading | None:
-    """The rows of JSON or JSON Lines, or None if the file is neither, whatever its suffix."""
+    """Give the rows of JSON, JSON Lines or YAML, or None if the file is none of those."""
+    if file.suffix in (".yml", ".yaml") or "nlu:" in map(str.rstrip, file.head_lines()):
+        return _from_document(_yaml_document(file), file, request)
     top = [line.strip() for line in file.head_lines() if line.strip()][:10]
     first, second = (_parsed(line) for line in [*top, "", ""][:2])
     is_certain = bool(_OBJECT_OPENING.match(file.head)) or (
@@ -37,18 +41,30 @@ def read_json(file: TextFile, request: Request) -> Reading | None:
         if is_certain:
             raise
         return None
-    document = values[0][1]
-    if len(values) == 1 and isinstance(document, list):
-        return _from_array(document, file, request)
-    if len(values) == 1 and isinstance(document, dict):
-        is_row = "tokens" in document and _all_are(document["tokens"], str)
-        if file.suffix in _LINES_SUFFIXES:
-            is_row |= any(
-                name_key(key) in request.header_names and isinstance(each, str) for key, each in document.items()
-            )
+    return read_objects(values.copy, file, request) if values[1:] else _from_document(values[0][1], file, request)
+
+
+def _from_document(document: Any, file: TextFile, request: Request) -> Reading:
+    if isinstance(document, dict):
+        # Rasa keeps its examples beside stories and synonyms.
+        document = document.get("nlu") or dict(document.get("rasa_nlu_data", ())).get("common_examples") or document
+    if isinstance(document, dict):
+        names = [key for key, each in document.items() if isinstance(each, str) and file.suffix in _LINES_SUFFIXES]
+        is_row = _all_are(document.get("tokens"), str) or request.count_names(names)
         if not is_row and (reading := _from_object(document, file, request)):
             return reading
-    return read_objects(values.copy, file, request)
+    return _from_array(document if isinstance(document, list) else [document], file, request)
+
+
+def _yaml_document(file: TextFile) -> Any:
+    """Every value stays text, so the label `no` is not false. Aliases are refused, since they multiply without end."""
+    text = file.read()
+    try:
+        if any(isinstance(each, yaml.AliasEvent) for each in yaml.parse(text, yaml.BaseLoader)):
+            raise yaml.YAMLError("it has an alias, a value that begins with *")
+        return yaml.load(text, yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        raise InputError(f"Cannot read {file.path} as YAML: {' '.join(str(error).split())}. Mend it there.") from None
 
 
 def _parsed(line: str) -> object:

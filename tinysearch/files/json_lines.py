@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tinysearch.errors import InputError
-from tinysearch.files.cells import Fraction, with_answers_aligned
+from tinysearch.files.cells import Fraction
 from tinysearch.files.limits import CELL_BYTES, nested_too_deeply, require_few_columns, require_modest_unpacking
 from tinysearch.files.records import Reading, Record, Request, distinct_names
 from tinysearch.files.text_files import TextFile
@@ -53,7 +53,7 @@ def read_objects(values: Callable[[], Iterable[tuple[int, Any]]], file: TextFile
             row = {names[key]: each for key, each in value.items()} if has_odd_keys else value
             if len(row) < len(value):
                 raise InputError(f"{path}, line {line} has two keys that differ only in spaces. Rename one.")
-            yield line, request.cells(map(with_answers_aligned(row).get, keys), path, line)
+            yield line, request.cells(map(row.get, keys), path, line)
 
     return Reading(distinct_names(keys), records())
 

@@ -8,7 +8,6 @@ from typing import Any
 from urllib.parse import unquote
 
 from tinysearch.errors import InputError, first_few
-from tinysearch.files.cells import with_answers_aligned
 from tinysearch.files.limits import CELL_BYTES, ROW_BYTES, require_modest_unpacking
 from tinysearch.files.records import Reading, Request, distinct_names
 
@@ -43,7 +42,7 @@ def read_parquet(path: Path, shards: Sequence[Path], request: Request) -> Readin
                 for row in arrow_rows(batches, features_in(file.schema_arrow), shard):
                     yield constants | row
 
-    numbered = enumerate(map(with_answers_aligned, rows()), start=1)
+    numbered = enumerate(rows(), start=1)
     return Reading(names, ((number, request.cells(map(row.get, names), path, number)) for number, row in numbered))
 
 

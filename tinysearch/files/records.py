@@ -4,15 +4,13 @@ from collections.abc import Iterable, Iterator, Set
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tinysearch.errors import InputError, counted
+from tinysearch.errors import InputError, counted, on_lines
 from tinysearch.files.cells import cells_of, typed_cells
 from tinysearch.files.limits import MAX_CELL_CHARACTERS, cell_too_long, require_few_columns
 from tinysearch.table import Table, name_key
 
 Record = tuple[int, list[str]]
 """The line on which a row starts, and its cells."""
-
-_LINES_SHOWN = 5
 
 
 @dataclass(frozen=True)
@@ -69,25 +67,9 @@ class Reading:
         )
 
 
-@dataclass
-class Tally:
-    """A count of lines that remembers only the first few."""
-
-    count: int = 0
-    first: list[int] = field(default_factory=list)
-
-    def add(self, line: int) -> None:
-        self.count += 1
-        if self.count <= _LINES_SHOWN:
-            self.first.append(line)
-
-    def __str__(self) -> str:
-        more = f" and {self.count - _LINES_SHOWN:,} more" if self.count > _LINES_SHOWN else ""
-        return f"line{'' if self.count == 1 else 's'} {', '.join(map(str, self.first))}{more}"
-
-    def skipped(self, path: Path, noun: str, where: str = "") -> list[str]:
-        """The note that reports these lines, if there are any."""
-        return [f"{path}: skipped {counted(self.count, noun)}{where} ({self})."] if self.count else []
+def skipped_note(lines: list[int], path: Path, noun: str, where: str = "") -> list[str]:
+    """Give the note that reports these lines, if there are any."""
+    return [f"{path}: skipped {counted(len(lines), noun)}{where} ({on_lines(lines)})."] if lines else []
 
 
 def distinct_names(header: Iterable[object]) -> tuple[str, ...]:

@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import io
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -59,13 +60,11 @@ class TextFile:
                 yield self._checked(line, number)
 
     def _checked(self, text: str, line: int) -> str:
-        """Refuse damaged text that starts on this line. Drop its byte order mark, which each joined file brings."""
+        """Refuse damaged text that starts on this line. Drop NULs, and the byte order mark of a joined file."""
         if _UNREADABLE in text:
             line += text.partition(_UNREADABLE)[0].count("\n")
             raise self._not_text(line, f"bytes that are not {self.encoding}")
-        if "\0" in text:
-            raise self._not_text(line + text.partition("\0")[0].count("\n"), "a NUL byte")
-        return text.removeprefix("\ufeff")
+        return text.removeprefix("\ufeff").replace("\0", "")
 
     def _survey(self, most_bytes: int) -> bytes:
         """Refuse a file that unpacks too far, and return its first blocks that are not ASCII, however deep they lie."""
@@ -106,6 +105,9 @@ class TextFile:
 
 
 def _guess_encoding(sample: bytes) -> str:
+    # chardet rules UTF-8 out at one bad byte, so it is not asked if that codec reads most of what is not ASCII.
+    if len(re.findall("[^\0-\x7f\ufffd]", text := sample.decode(errors="replace"))) > text.count("\ufffd"):
+        return "utf-8"
     guess = chardet.detect(
         sample, encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=_TELLING_BYTES, prefer_superset=True
     )

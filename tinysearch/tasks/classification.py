@@ -18,7 +18,7 @@ from tinysearch.table import is_number
 from tinysearch.tasks.class_matching import is_for_other_labels, match_classes
 from tinysearch.tasks.confidence import expected_calibration_error, likeliest_gain
 from tinysearch.tasks.examples import Chances, Examples, Texts, class_index, label_names, unknown_names
-from tinysearch.tasks.labels import Clues, LabelColumn, are_lists, are_scores, one_spelling
+from tinysearch.tasks.labels import Clues, LabelColumn, are_lists, one_spelling
 from tinysearch.tasks.losses import Tensor, cross_entropy
 from tinysearch.tasks.spec import Fit, SavedHead, TaskConfig
 from tinysearch.tasks.tallies import Tally
@@ -70,8 +70,6 @@ class Classification(ClassDecoder, Detector):
     def learning_fault(cls, texts: Texts, labels: list[str]) -> tuple[str, str] | None:
         names = label_names(labels)
         shown = f"({first_few(names)})"
-        if are_scores(names, len(labels)):
-            return f"holds real-valued scores, not classes {shown}", "Give --task regression"
         if are_lists(names):
             return f"holds lists of labels {shown}", "Give --task multilabel"
         if len(names) > max(_NEARLY_ALL * len(labels), 4):

@@ -60,6 +60,8 @@ def label_key(name: str) -> str:
 def class_index(classes: Sequence[str], names: Iterable[str | None]) -> Indices:
     """Another file may spell the same label in another way."""
     exact, alike = ({spelt(name): place for place, name in enumerate(classes)} for spelt in (str, label_key))
+    # A file that has too few codes to show that they are codes has 401.0 read as 401.
+    alike = {name.removesuffix(".0"): place for name, place in alike.items()} | alike
     places = [exact.get(name, alike.get(label_key(name), NO_TARGET)) if name else NO_TARGET for name in names]
     return np.array(places, dtype=np.int64)
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -18,6 +18,9 @@ _MAY_BE_MISSING = frozenset({"na", "n/a", "n.a.", "null", "nil", "none", "nan", 
 # As spreadsheets, pandas and databases write it.
 _SURELY_MISSING = re.compile(r"#(N/A|NULL!|VALUE!|REF!|NAME\?|NUM!|DIV/0!|NV)|<NA>|NaN|\\N")
 JOINER = re.compile(r"\s*[,;|]\s*")
+_HASH = re.compile(r"(?<=\S)#(?=[^\s#])")
+# No number is written as 008.5, so that is a code. Beside fractions, 47.10 may be one, and is left as it is.
+_PADDED_CODE, _ENDS_IN_ZERO = re.compile(r"0\d+\.\d+"), re.compile(r"\d+\.\d+0")
 _LIST = re.compile(r"\[(|[\d\s.]+|.*[,'\"].*)\]|\{.*:.*\}", re.DOTALL)
 # Half-star ratings, 0 to 5, are still a fixed set of classes.
 _MOST_FRACTIONAL_CLASSES = 11
@@ -25,13 +28,14 @@ _MOST_FRACTIONAL_CLASSES = 11
 
 @dataclass
 class LabelColumn:
-    """`text_cells` are those of the last text column, as the file has them."""
+    """`text_cells` are those of the last text column, as the file has them but for their `lost_spaces`."""
 
     path: Path
     cells: list[str]
     text_cells: list[str]
     lines: list[int]
     notes: list[str] = field(default_factory=list)
+    lost_spaces: Sequence[int] = ()
 
     def refusal(self, row: int, fault: str) -> InputError:
         return InputError(f"{self.path}, line {self.lines[row]}: {fault}")
@@ -96,11 +100,16 @@ def read_numbers(column: LabelColumn) -> list[str]:
 
 
 def one_spelling(labels: list[str], column: LabelColumn) -> dict[str, str]:
-    """For each label: 1.0 as 1, and a word in its commonest spelling."""
+    """For each label: 1.0 as 1 unless the labels are codes, and a word in its commonest spelling."""
     usual: dict[str, str] = {}
     spelling, respelt = {}, []
-    for label, _ in Counter(labels).most_common():
-        is_whole = _WRITTEN_AS_FLOAT.fullmatch(label) and float(label).is_integer()
+    counts = Counter(labels)
+    has_fractions = any(is_number(label) and not float(label).is_integer() for label in counts)
+    are_codes = any(
+        _PADDED_CODE.fullmatch(each) or (has_fractions and _ENDS_IN_ZERO.fullmatch(each)) for each in counts
+    )
+    for label, _ in counts.most_common():
+        is_whole = not are_codes and _WRITTEN_AS_FLOAT.fullmatch(label) and float(label).is_integer()
         plain = str(int(float(label))) if is_whole else label
         plain = plain if label_key(plain) else ""
         spelling[label] = usual.setdefault(label_key(plain), plain)
@@ -117,6 +126,7 @@ def one_spelling(labels: list[str], column: LabelColumn) -> dict[str, str]:
 def are_scores(names: Sequence[str], rows: int) -> bool:
     numbers = [name.replace(",", ".") for name in names]
     has_fractions = all(map(is_number, numbers)) and not all(float(number).is_integer() for number in numbers)
+    has_fractions = has_fractions and not any(map(_PADDED_CODE.fullmatch, names))
     return has_fractions and len(names) > max(1, min(_MOST_FRACTIONAL_CLASSES, rows / 2))
 
 
@@ -124,9 +134,18 @@ def are_lists(names: Sequence[str]) -> bool:
     """In brackets, or labels strung together, as in "joy,anger": they occur alone too, or in more than one place."""
     if _are_numbers(names) and not _are_number_lists(names):
         return False
-    known, joined = set(names), [parts for name in names if len(parts := JOINER.split(name)) > 1]
+    return any(map(_LIST.fullmatch, names)) or _are_joined(names, joiner_of(names))
+
+
+def joiner_of(names: Collection[str]) -> re.Pattern[str]:
+    """doccano joins labels with #, which may also be part of one, as in FOOD#QUALITY or C#."""
+    return _HASH if _are_joined(names, _HASH) and not _are_joined(names, JOINER) else JOINER
+
+
+def _are_joined(names: Collection[str], joiner: re.Pattern[str]) -> bool:
+    known, joined = set(names), [parts for name in names if len(parts := joiner.split(name)) > 1]
     do_move = not {parts[0] for parts in joined}.isdisjoint(part for parts in joined for part in parts[1:])
-    return any(map(_LIST.fullmatch, names)) or any(map(known.issuperset, joined)) or do_move
+    return any(map(known.issuperset, joined)) or do_move
 
 
 def _are_numbers(names: Sequence[str]) -> bool:

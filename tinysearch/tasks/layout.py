@@ -29,6 +29,11 @@ class Layout:
     label: str | None
     task: str | None
     group: str | None = None
+    # The rows whose labels an annotator turned down or passed over.
+    withheld: frozenset[int] = frozenset()
+
+    def noting(self, fact: str) -> "Layout":
+        return replace(self, table=replace(self.table, notes=(*self.table.notes, f"{self.path}: {fact}")))
 
     def find(self, *keys: str) -> str | None:
         """The column with the first of these name keys."""

@@ -15,7 +15,7 @@ from tinysearch.runtime.decoders import LabelsDecoder
 from tinysearch.table import read_list, read_nested
 from tinysearch.tasks.class_matching import fit_by_name
 from tinysearch.tasks.examples import Chances, Examples, Texts, class_index
-from tinysearch.tasks.labels import JOINER, Clues, LabelColumn, are_lists, one_spelling
+from tinysearch.tasks.labels import Clues, LabelColumn, are_lists, joiner_of, one_spelling
 from tinysearch.tasks.layout import Layout
 from tinysearch.tasks.losses import TEMPERATURE, Tensor, blend, surprise
 from tinysearch.tasks.spec import Fit, SavedHead, TaskConfig
@@ -77,8 +77,9 @@ class Multilabel(LabelsDecoder, Detector):
             and any(len(set(each)) < len(each) or each[0] > each[-1] for each in vectors)
         ):
             listed = [each and [str(place) for place, item in enumerate(each) if float(item)] for each in listed]
+        joiner = joiner_of({*column.cells})
         sets = [
-            JOINER.split(cell.removeprefix("[").removesuffix("]").strip()) if each is None else each
+            joiner.split(cell.removeprefix("[").removesuffix("]").strip()) if each is None else each
             for each, cell in zip(listed, column.cells, strict=True)
         ]
         if empty := [line for line, cell in zip(column.lines, column.cells, strict=True) if not cell]:

@@ -68,14 +68,8 @@ class QuestionAnswering(AnswerDecoder, TokenTask):
             cells = zip(table.column(answer), table.column(start), strict=True)
             merged = [json.dumps({"text": [cell] if cell else [], "answer_start": [place]}) for cell, place in cells]
             table = stated.with_column(answer, merged)
-        return Layout(
-            stated.path,
-            table,
-            (question, context),
-            answer,
-            "qa",
-            stated.group or stated.find("title", "article") or context,
-        )
+        group = stated.group or stated.find("title", "article") or context
+        return replace(stated, table=table, text=(question, context), label=answer, task="qa", group=group)
 
     @staticmethod
     def read_labels(column: LabelColumn) -> list[str]:
@@ -86,7 +80,8 @@ class QuestionAnswering(AnswerDecoder, TokenTask):
             except (KeyError, TypeError, ValueError):
                 fault = 'the answer is not understood. Write its text, or {"text": ["..."], "answer_start": [12]}.'
                 raise column.refusal(row, fault) from None
-            spans = [span for text, start in given if (span := _nearest(context, text.strip(), start))]
+            shift = column.lost_spaces[row]
+            spans = [span for text, start in given if (span := _nearest(context, text.strip(), start - shift))]
             lost += [column.lines[row]] * (bool(given) and not spans)
             labels.append(json.dumps(spans) if spans or not given else "")
         if lost:

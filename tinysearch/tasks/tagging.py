@@ -19,9 +19,10 @@ from tinysearch.table import holds_lists, name_key, read_list, sample_of
 from tinysearch.tasks.class_matching import fit_by_name
 from tinysearch.tasks.examples import Examples, Texts, class_index, label_names
 from tinysearch.tasks.labels import Clues, LabelColumn
-from tinysearch.tasks.layout import Layout
+from tinysearch.tasks.layout import Layout, names_an_id
 from tinysearch.tasks.losses import Tensor, cross_entropy
 from tinysearch.tasks.spec import Fit, SavedHead, TaskConfig
+from tinysearch.tasks.tag_schemes import standard_tags
 from tinysearch.tasks.tallies import Tally
 from tinysearch.tasks.task import Finding, TokenTask, TrainedModel
 
@@ -29,7 +30,7 @@ _TOKEN_NAMES = ("tokens", "words", "token", "word", "sentence", "text")
 _TAG_NAMES = ("nertags", "ner", "tags", "labels", "label", "tag")
 # Labels are IOB2 if this share of their entities begin with a B- tag, which allows for a few slips.
 _STRICT_SHARE = 0.99
-_ENTITY_TAGS = re.compile(r"(?:(?:O|[BIESLU]-\S+)(?: +|$)){2,}")
+_ENTITY_TAGS = re.compile(r"(?:(?:O|[BIESLUMW]-\S+)(?: +|$)){2,}")
 
 
 class Tagged(NamedTuple):
@@ -52,6 +53,7 @@ class Tagging(EntityDecoder, TokenTask):
         if tokens is None or stated.text[1:] or not holds_lists(stated.sample(tokens)):
             return None
         lists = [name for name in stated.table.names if name != tokens and holds_lists(stated.sample(name))]
+        lists = [name for name in lists if not names_an_id(name.partition(" (column ")[0]) or name == stated.label]
         tags = stated.find(*([name_key(stated.label)] if stated.label else _TAG_NAMES))
         if tags is None and not stated.label and lists[1:]:
             raise InputError(
@@ -60,6 +62,9 @@ class Tagging(EntityDecoder, TokenTask):
         tags = tags or stated.label or next(iter(lists), None)
         if tags not in lists and not stated.text and stated.find("text", "sentence") not in (None, tokens):
             return None
+        if tags in lists and lists[1:] and not stated.label:
+            others = first_few([name for name in lists if name != tags])
+            stated = stated.noting(f"took the column {tags!r} as the tags, not {others}; --label chooses otherwise.")
         return replace(stated, text=(tokens,), label=tags, task="tagging" if tags in lists else stated.task)
 
     @classmethod
@@ -98,14 +103,14 @@ class Tagging(EntityDecoder, TokenTask):
     def specify(cls, known: Examples, teacher: TrainedModel | None, config: TaskConfig) -> TaskSpec:
         tags = {*cls.names_in(known.labels or ())}
         renamed = _tag_names(tags, teacher, config.label_map or {})
-        classes = teacher.classes if teacher and not known.labels else label_names(renamed.get(t, t) for t in tags)
+        classes = _classes_of(teacher) if teacher and not known.labels else label_names(renamed.get(t, t) for t in tags)
         rows = ([renamed.get(tag, tag) for tag in json.loads(label)] for label in known.labels or () if label)
         begins = [row[first][0] == "B" for row in rows for _, first, _ in entities(row)]
         is_strict = bool(begins) and sum(begins) >= _STRICT_SHARE * len(begins)
         return replace(super().specify(known, teacher, config), classes=classes, renamed=renamed, strict_tags=is_strict)
 
     def fit_teacher(self, teacher: TrainedModel, known: Examples, config: TaskConfig, *, must: bool) -> Fit | None:
-        return fit_by_name(self.spec.classes, teacher.classes, config.label_map)
+        return fit_by_name(self.spec.classes, _classes_of(teacher), config.label_map)
 
     def loss(self, torch: ModuleType, outputs: Tensor, targets: Tensor, taught: Tensor) -> Tensor:
         return cross_entropy(torch, *map(torch.cat, (outputs, targets, taught)))
@@ -165,12 +170,23 @@ class Tagging(EntityDecoder, TokenTask):
         return self._by_class(marks, [each[-1] for each in both], len(targets), kinds, self.kinds)
 
 
+def _classes_of(teacher: TrainedModel) -> tuple[str, ...]:
+    renamed = standard_tags(teacher.classes)[0]
+    return tuple(renamed.get(name, name) for name in teacher.classes)
+
+
 def _tag_names(tags: set[str], teacher: TrainedModel | None, stated: dict[str, str]) -> dict[str, str]:
-    """Numbered tags do not say where an entity begins, or which of them means none."""
-    if not tags or not all(map(str.isdecimal, tags)):
-        return {}
-    if unnamed := sorted(tags - stated.keys(), key=int):
+    """Give the tags that need one a name that says where an entity begins, or that there is none."""
+    is_numbered = bool(tags) and all(map(str.isdecimal, tags))
+    if is_numbered and (unnamed := sorted(tags - stated.keys(), key=int)):
         names = teacher.classes if teacher else ("O", "B-PER", "I-PER")
         example = ",".join(f"{number}={name}" for number, name in enumerate(names))
         raise InputError(f"The tags {first_few(unnamed)} are only numbers. Name them, as in --label-map {example}.")
-    return stated
+    given = stated if is_numbered else {tag: stated[tag] for tag in standard_tags(tags)[1] if tag in stated}
+    renamed, odd = standard_tags({given.get(tag, tag) for tag in tags} | {*given.values()})
+    if odd:
+        raise InputError(
+            f"No scheme of tags explains {first_few(odd)}, so entities would be misread. IO, IOB, BIOES, BILOU, BMES "
+            f"and BMEWO are known. Mend those tags, or rename them, as in --label-map {odd[0]}=O or {odd[0]}=I-KIND."
+        )
+    return renamed | {tag: renamed.get(name, name) for tag, name in given.items()}
