@@ -47,6 +47,7 @@ oldest: $(VENV)/.dev
 # Other builds of onnxruntime, and the libraries that load an export. Without them, their tests are skipped.
 runtimes: $(VENV)/runtimes/oldest/.done $(VENV)/runtimes/openvino/.done
 runtimes: $(VENV)/loaders/current/.done $(VENV)/loaders/optimum/.done $(VENV)/loaders/node_modules
+runtimes: $(VENV)/loaders/clients/.done
 
 RUNTIME_oldest := onnxruntime==1.21.1
 RUNTIME_openvino := onnxruntime-openvino==1.24.1
@@ -65,10 +66,16 @@ $(VENV)/loaders/%/.done: | $(VENV)/.torch
 	$(PIP) --no-compile --no-deps --target $(@D) $(LOADERS_$*) requests certifi idna urllib3
 	touch $@
 
+# The server's clients bring all that they need, since they share nothing with the main environment.
+$(VENV)/loaders/clients/.done: | $(VENV)/.torch
+	$(PIP) --no-compile --target $(@D) langchain-openai==1.8.11 llama-index-embeddings-openai-like==0.4.0 \
+		llama-index-embeddings-text-embeddings-inference==0.6.0 llama-index-postprocessor-tei-rerank==0.6.0
+	touch $@
+
 # Its install scripts only fetch GPU libraries. With --prefix, npm would not read the global npmrc.
 $(VENV)/loaders/node_modules:
 	mkdir -p $(@D) && echo '{}' > $(@D)/package.json
-	cd $(@D) && npm install --ignore-scripts --no-audit --no-fund @huggingface/transformers@4.3.2
+	cd $(@D) && npm install --ignore-scripts --no-audit --no-fund @huggingface/transformers@4.3.2 vite@7
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -65,7 +65,7 @@ class Device:
         return Timing(tuple(reply["samples"]), tuple(reply["reference_samples"]))
 
     def outputs(self, graph: Graph, batches: Sequence[Mapping[str, list[Any]]]) -> list[Any]:
-        """The graph's first output for each batch of inputs, as nested lists."""
+        """Give the graph's first output for each batch, as nested lists. A span has starts and ends side by side."""
         self._load("graph", graph)
         return list(self._ask({"do": "run", "batches": batches})["outputs"])
 

@@ -167,8 +167,11 @@ class Loaded {
     beat();
     const given = (rows) => tensor("int64", rows.flat(), [rows.length, rows[0].length]);
     const inputs = Object.fromEntries(this.session.inputNames.map((name) => [name, given(batch[name])]));
-    const { data, dims } = (await this.session.run(inputs))[this.session.outputNames[0]];
-    return nested(data, dims);
+    const results = await this.session.run(inputs);
+    const { data, dims } = results[this.session.outputNames[0]];
+    if (!results.end_logits) return nested(data, dims);
+    const ends = results.end_logits.data;
+    return nested(Float32Array.from({ length: 2 * data.length }, (_, at) => (at % 2 ? ends : data)[at >> 1]), [...dims, 2]);
   }
 }
 

@@ -110,7 +110,9 @@ class _Loaded:
 
     def output(self, batch: dict[str, Any]) -> Any:
         self._replies.beat()
-        return self.session.run(None, {name: np.array(batch[name], np.int64) for name in self._inputs})[0].tolist()
+        outputs = self.session.run(None, {name: np.array(batch[name], np.int64) for name in self._inputs})
+        is_span = self.session.get_outputs()[-1].name == "end_logits"
+        return (np.stack(outputs, -1) if is_span else outputs[0]).tolist()
 
 
 def _provider_options(request: dict[str, Any]) -> dict[str, str]:

@@ -3,13 +3,17 @@
 import hashlib
 import json
 import random
+import re
 import shutil
 import struct
+import subprocess
+import sys
 import threading
 from contextlib import contextmanager
 from dataclasses import asdict
 from functools import cache, partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -98,17 +102,17 @@ class Isolating(Quiet):
 
 
 @contextmanager
-def opened(browser, folder, handler=Quiet):
+def opened(browser, folder, handler=Quiet, width=340, until="textarea, .failed"):
     """On a phone, below the server's root, and with no request to any other host."""
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(handler, directory=folder.parent)) as server:
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         address, asked = f"http://127.0.0.1:{server.server_port}/{folder.name}/", []
         try:
-            with browser.new_page(viewport={"width": 340, "height": 700}) as page:
+            with browser.new_page(viewport={"width": width, "height": 700}) as page:
                 page.set_default_timeout(120_000)
                 page.on("request", lambda request: asked.append(request.url))
-                page.goto(address)
-                page.locator("textarea, .failed").first.wait_for()
+                page.goto(address, wait_until="commit")
+                page.locator(until).first.wait_for()
                 yield page
         finally:
             server.shutdown()
@@ -119,7 +123,7 @@ def typed(page, *row):
     """What the page shows for this row."""
     for at, text in enumerate(row):
         page.locator("textarea").nth(at).fill(text)
-    page.evaluate("() => new Promise((resolve) => setTimeout(resolve, 100))")
+    page.locator("#answer[aria-busy=false]").wait_for()
     page.locator("#time strong").wait_for()
     assert page.locator("img, b").count() == 0
     assert page.evaluate("() => document.documentElement.scrollWidth <= innerWidth")
@@ -311,6 +315,79 @@ def test_an_int8_export_works_and_says_what_is_wrong(browser, workdir, tmp_path)
     tinysearch.export(**options, overwrite=True)
     assert not (folder / "web").exists()
     assert not (folder / "index.html").exists()
+
+
+@pytest.mark.system
+@pytest.mark.parametrize("width", [340, 1280])
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_page_says_what_it_is_for_and_answers_an_example_but_no_blank(browser, export, kind, width):
+    with opened(browser, export(kind), width=width) as page:
+        assert page.inner_text("#purpose").startswith("It ")
+        assert re.search(r"At export, .*\d+ texts", page.inner_text("footer"))
+        page.click("#example")
+        assert typed(page)
+        assert page.locator("textarea").first.input_value() not in (export(kind).parent / "rows.csv").read_text()
+        colours = page.locator("mark.entity").evaluate_all(
+            "all => all.map((each) => [each.lastChild.innerText.slice(0, -5), getComputedStyle(each).backgroundColor])"
+        )
+        assert len({*map(tuple, colours)}) == len(dict(colours)) == len({*dict(colours).values()})
+        assert bool(colours) == (kind == "tagger")
+        busy = """(field) => {
+            Object.assign(field, { value: " \\n" }).dispatchEvent(new Event("input", { bubbles: true }));
+            return document.getElementById("answer").getAttribute("aria-busy");
+        }"""
+        assert page.locator("textarea").first.evaluate(busy) == "true"
+        page.locator("#answer:empty").wait_for(state="attached")
+
+
+@pytest.mark.system
+@pytest.mark.parametrize(
+    ("fault", "said"), [("cut", "was cut off"), ("stalled", "stalled"), ("refused", "did not send the model's files")]
+)
+def test_a_failed_download_says_so_and_can_be_tried_again(browser, export, fault, said):
+    faults, release = [fault], threading.Event()
+
+    class Failing(Quiet):
+        def do_GET(self):
+            if not (self.path.endswith(".wasm") and faults and faults.pop()):
+                super().do_GET()
+            elif fault == "refused":
+                self.send_error(403)
+            else:
+                self.send_response(200)
+                self.send_header("Content-Length", "9000000")
+                self.end_headers()
+                self.wfile.write(bytes(2_000_000))
+                release.wait(120)
+
+    with opened(browser, export("classifier"), Failing, until="#progress, .failed") as page:
+        try:
+            if fault != "refused":
+                page.get_by_text(re.compile(r"Loading the model: 2\.\d of 1\d\.\d MB")).wait_for()
+            if fault == "cut":
+                release.set()
+            assert said in page.inner_text(".failed #status")
+        finally:
+            release.set()
+        page.get_by_role("button", name="Retry").click()
+        assert typed(page, "a great film")
+
+
+@pytest.mark.system
+@pytest.mark.parametrize("address", ["", '"models/sorter"'])
+def test_load_survives_a_bundler(browser, export, tmp_path, address):
+    vite = required(Path(sys.prefix, "loaders/node_modules/.bin/vite"), "Run `make runtimes`.")
+    shutil.copytree(export("classifier"), tmp_path / "sorter")
+    shutil.copytree(export("multilabel"), tmp_path / "public/models/sorter")
+    (tmp_path / "index.html").write_text(f"""<!doctype html><link rel="icon" href="data:,"><script type="module">
+        import {{ load }} from "./sorter/web/model.js";
+        load({address}).then((model) => model.predict("a film")).then(JSON.stringify, String).then((said) => {{
+            document.body.append(Object.assign(document.createElement("textarea"), {{ value: said }}));
+        }});</script>""")
+    subprocess.run([vite, "build", "--base=./"], cwd=tmp_path, check=True)
+    with opened(browser, tmp_path / "dist") as page:
+        wanted = tinysearch.load(export("multilabel" if address else "classifier")).predict("a film")[0]
+        assert_alike(json.loads(page.input_value("textarea")), asdict(wanted), 1e-4)
 
 
 def chars_map(replacements):

@@ -14,7 +14,7 @@ from support import BAD, GOOD, call, required
 from tinysearch.exporting.evidence import ClassScore, Confusion, Disagreement
 from tinysearch.exporting.records import ExportRecord
 from tinysearch.reporting.seams import with_seams
-from tinysearch.results import RequestLatency
+from tinysearch.results import Baseline, RequestLatency
 from tinysearch.supernet.records import Supernet
 from tinysearch.workdir import Workdir
 
@@ -47,7 +47,7 @@ def section(page, name):
 
 
 def opening(page):
-    return words(re.search("<h1>(.*)</h1>", page)[1])
+    return words(re.search('id="headline">(.*)</', page)[1])
 
 
 def rewrite(workdir, result=(), evidence=()):
@@ -62,7 +62,26 @@ def test_what_decides_comes_before_the_search(workdir, exported):
     assert f"({exported.score:.1%} against {exported.teacher_score:.1%}" in opening(page)
     assert "no interval was kept" not in page
     names = re.findall(r'<section id="(\w+)"><h2>', page)
-    assert " ".join(names) == "baselines cost classes confusions calibration search disagreements repeat"
+    assert " ".join(names) == "baselines cost classes confusions coverage calibration search disagreements repeat"
+
+
+@pytest.mark.parametrize(
+    ("score", "lead", "said", "winner"),
+    [
+        (0.8, (0.05, 0.15), "beats", "export"),
+        (0.89, (-0.02, 0.04), "cannot be told from", "export"),
+        (0.95, (-0.08, -0.02), "loses to", "TF-IDF"),
+    ],
+)
+def test_it_opens_with_a_verdict_and_marks_the_winner(workdir, score, lead, said, winner):
+    baselines = Baseline("majority class", 0.5, (0.4, 0.6), (0.3, 0.5)), Baseline("TF-IDF", score, (0.7, 0.99), lead)
+    rewrite(workdir, {"score": 0.9, "baselines": baselines})
+    page = page_of(workdir)
+    verdict = f"The new model {said} the best baseline, TF-IDF: its accuracy is 90.0% against {score:.1%}."
+    assert words(re.search("<h1>(.*)</h1>", page)[1]) == verdict
+    assert re.findall(r"(\S+) winner", table := section(page, "baselines")) == [winner]
+    assert f"{score:.1%} 70.0% to 99.0%" in table
+    assert not re.search(r"\d\.\d{3}", table)
 
 
 def test_cost_comes_from_whole_requests_at_a_stated_price(workdir):
@@ -116,7 +135,7 @@ def test_each_of_several_exports_has_its_sentence(workdir, exported):
 def test_with_nothing_exported_it_claims_nothing(workdir):
     shutil.rmtree(next(workdir.glob("supernets/*/exports")))
     page = page_of(workdir)
-    assert opening(page) == "Nothing is exported yet, so nothing has a test score."
+    assert "<h1>Nothing is exported yet, so nothing has a test score.</h1>" in page
     assert re.findall(r'<section id="(\w+)"><h2>', page) == ["search", "repeat"]
 
 

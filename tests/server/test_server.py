@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import re
 import signal
 import socket
@@ -9,8 +10,10 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from http.client import HTTPConnection
+from pathlib import Path
+from unittest.mock import ANY
 
 import numpy as np
 import openai
@@ -20,7 +23,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from starlette.requests import Request
 
 import tinysearch
-from support import make_rows, save_checkpoint, save_embedder, write_csv
+from support import edit_json, make_rows, required, save_checkpoint, save_embedder, write_csv
 from tinysearch.runtime.server.app import Server, ServerConfig
 
 TEXTS = ["a great film", "the plot was quite dull and so boring"]
@@ -51,8 +54,10 @@ class Running:
 
 
 @contextmanager
-def serving(folder, *flags):
-    code = f"import sys; sys.modules |= dict.fromkeys({HEAVY.split()}); from tinysearch.cli import main; main()"
+def serving(folder, *flags, before="pass"):
+    code = (
+        f"import sys; sys.modules |= dict.fromkeys({HEAVY.split()}); {before}; from tinysearch.cli import main; main()"
+    )
     line = [sys.executable, "-c", code, "serve", folder, "--port", "0", *flags]
     with subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         try:
@@ -118,11 +123,16 @@ def test_a_rejected_text_has_no_chosen_class(workdir):
 def test_bad_requests_are_told_why(exported):
     with serving(exported.path, "--max-body", "10kB", "--max-rows", "3") as server:
         for path, body, status, cause in [
-            ("/predict", b"{", 400, "Invalid JSON"),
+            ("/predict", b"{", 400, "ends before its JSON does"),
             ("/predict", b'{"inputs": "\xff"}', 400, "UTF-8"),
-            ("/predict", b"[" * 5000, 400, "Invalid JSON"),
-            ("/predict", {"text": "a"}, 422, "`inputs`: Field required"),
-            ("/predict", [], 422, "the body"),
+            ("/predict", b"[" * 5000, 400, "is not JSON"),
+            ("/predict", b"{inputs: a film}", 400, "from 'inputs: a film}' on"),
+            ("/predict", b"", 400, "is empty"),
+            ("/predict", {"inputs": "a", "raw_scores": "yes"}, 422, "should be a valid boolean, and is 'yes'"),
+            ("/tokenize", {"inputs": {"a": 1}}, 422, "should be a text, or a list of texts"),
+            ("/tokenize", {"inputs": "a " * 200}, 413, "over 120 tokens"),
+            ("/predict", {"text": "a"}, 422, "has no `inputs`, only 'text'"),
+            ("/predict", [], 422, "not a JSON object"),
             ("/predict", {"inputs": []}, 422, "empty"),
             ("/predict", {"inputs": None}, 422, "single texts"),
             ("/predict", {"inputs": [["a", "b"]]}, 422, "single texts"),
@@ -142,12 +152,158 @@ def test_bad_requests_are_told_why(exported):
             assert (actual, cause in answer["error"]) == (status, True), answer
 
 
+def test_half_an_emoji_is_answered_with_its_batch(exported):
+    with serving(exported.path) as server:
+        halves = server.ask("/predict", {"inputs": ["a great film \ud83d", "\udc4d so dull 👍"]})
+        assert halves == server.ask("/predict", {"inputs": ["a great film \ufffd", "\ufffd so dull 👍"]})
+        assert halves[0] == 200
+
+
+def test_tokens_have_their_places_in_bytes(exported):
+    with serving(exported.path) as server:
+        (tokens,) = server.ask("/tokenize", {"inputs": "é Great"})[1]
+        assert [tuple(each.values())[1:] for each in tokens] == [
+            ("[CLS]", True, None, None),
+            ("é", False, 0, 2),
+            ("Great", False, 3, 8),
+            ("[SEP]", True, None, None),
+        ]
+        assert [each["id"] for each in tokens] == tinysearch.load(exported.path).splitter.tokens([("é Great",)]).ids[
+            0
+        ].tolist()
+        assert server.ask("/tokenize", {"inputs": ["é Great"], "add_special_tokens": False})[1] == [tokens[1:3]]
+
+
+@pytest.mark.parametrize(
+    ("flags", "allowed"), [((), None), (("--allow-origin", "https://a.example/"), "https://a.example")]
+)
+def test_only_the_named_sites_may_call_it(exported, flags, allowed):
+    with serving(exported.path, "--api-key", "sesame", *flags) as server:
+        for origin, wanted in (("https://a.example", allowed), ("https://b.example", None)):
+            asking = {"Origin": origin, "Access-Control-Request-Method": "POST"}
+            (link := HTTPConnection("127.0.0.1", server.port)).request("OPTIONS", "/predict", headers=asking)
+            assert link.getresponse().headers["Access-Control-Allow-Origin"] == wanted
+
+
+def hasty(**limits):
+    return f"from tinysearch.runtime.server import connections; vars(connections).update({limits})"
+
+
+def connected(server, sent=b""):
+    client = socket.socket()
+    client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+    client.settimeout(60)
+    client.connect(("127.0.0.1", server.port))
+    client.sendall(sent)
+    return client
+
+
+def until_closed(client):
+    received = b""
+    with client, suppress(ConnectionError):
+        while part := client.recv(2**20):
+            received += part
+    return received
+
+
+# Its answer is far more than the system's buffers hold.
+LARGE = json.dumps({"inputs": "a " * 150_000}).encode()
+UNREAD = b"POST /tokenize HTTP/1.1\r\nContent-Length: %d\r\n\r\n%b" % (len(LARGE), LARGE)
+QUIET = [b"", b"POST /predict HTTP/1.1\r\nHo", b"POST /predict HTTP/1.1\r\nContent-Length: 9\r\n\r\n{"]
+
+
+def test_quiet_clients_are_dropped_and_an_idle_one_is_kept_longer(exported):
+    limits = hasty(CLIENT_SECONDS=0.5, PARTING_SECONDS=2)
+    with serving(exported.path, "--max-rows", "9999", before=limits) as server:
+        (idle := HTTPConnection("127.0.0.1", server.port)).request("GET", "/health")
+        idle.getresponse().read()
+        deaf = connected(server, UNREAD)
+        deaf.recv(1)
+        assert [until_closed(connected(server, each))[9:12] for each in QUIET] == [b"", b"", b"408"]
+        assert not until_closed(deaf).endswith(b"]]")
+        idle.request("GET", "/health")
+        assert idle.getresponse().status == 200
+        assert b"headers are over" in until_closed(connected(server, b"GET /" + b"a" * 70_000))
+
+
+def test_quiet_clients_do_not_hold_up_sigterm(exported):
+    limits = hasty(CLIENT_SECONDS=999, PARTING_SECONDS=0.5)
+    with serving(exported.path, "--max-rows", "9999", before=limits) as server, ExitStack() as stack:
+        clients = [stack.enter_context(connected(server, each)) for each in (*QUIET, UNREAD)]
+        clients[-1].recv(1)
+        server.process.send_signal(signal.SIGTERM)
+        assert server.process.wait(60) == 0
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no limit on open files to lower")
+def test_more_quiet_clients_than_files_do_not_starve_health(exported):
+    few = "import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))"
+    with serving(exported.path, before=f"{few}; {hasty(CLIENT_SECONDS=999)}") as server, ExitStack() as stack:
+        for at in range(200):
+            stack.enter_context(connected(server, QUIET[at % 3]))
+            assert at % 10 or server.ask("/health")[0] == 200
+        assert server.ask("/predict", {"inputs": "a"})[0] == 200
+
+
+def test_bodies_and_unread_answers_are_held_within_a_bound(exported):
+    with serving(exported.path, "--max-body", "10kB") as server:
+        body = json.dumps({"inputs": "a " * 4990}).encode()
+        held = [server.begin(body) for _ in range(34)]
+        server.wait_for_queue(34)
+        assert "Too many large" in server.ask("/predict", body)[1]["error"]
+        assert server.ask("/predict", {"inputs": "a"})[0] == 200
+        for each in held:
+            each.close()
+        server.wait_for_queue(0)
+        assert server.ask("/predict", body)[0] == 200
+    with serving(exported.path, "--max-rows", "9999", before=hasty(MOST_UNSENT_BYTES=1, CLIENT_SECONDS=999)) as server:
+        (first := connected(server, UNREAD)).recv(1)
+        with connected(server, UNREAD) as second:
+            second.recv(1)
+            assert not until_closed(first).endswith(b"]]")
+
+
+CLIENTS = """
+import json, sys
+from langchain_openai import OpenAIEmbeddings
+from llama_index.core.schema import NodeWithScore, TextNode
+from llama_index.embeddings.openai_like import OpenAILikeEmbedding
+from llama_index.embeddings.text_embeddings_inference import TextEmbeddingsInference
+from llama_index.postprocessor.tei_rerank import TextEmbeddingInference
+
+embedder, reranker, *texts = sys.argv[1:]
+vectors = [
+    OpenAIEmbeddings(base_url=f"{embedder}/v1", api_key="k", check_embedding_ctx_length=False).embed_documents(texts),
+    OpenAILikeEmbedding(model_name="any", api_base=f"{embedder}/v1", api_key="k").get_text_embedding_batch(texts),
+    TextEmbeddingsInference(model_name="any", base_url=embedder).get_text_embedding_batch(texts),
+]
+nodes = [NodeWithScore(node=TextNode(text=text)) for text in texts]
+ranked = TextEmbeddingInference(base_url=reranker, top_n=1).postprocess_nodes(nodes, query_str="the film")
+print(json.dumps([vectors, [each.text for each in ranked]]))
+"""
+
+
+@pytest.mark.system
+def test_langchain_and_llamaindex(tmp_path):
+    libraries = required(Path(sys.prefix, "loaders/clients"), "Run `make runtimes`.")
+    embedder = export_of(save_embedder(tmp_path / "a"), *SINGLES, out="embedder")
+    scorer = save_checkpoint(tmp_path / "b", "bert", randomise=True, id2label={0: "LABEL_0"})
+    reranker = export_of(scorer, *PAIRS, out="reranker")
+    with serving(embedder) as embedding, serving(reranker) as reranking:
+        line = [sys.executable, "-S", "-c", CLIENTS, embedding.url, reranking.url, *TEXTS]
+        vectors, ranked = json.loads(subprocess.check_output(line, env=os.environ | {"PYTHONPATH": libraries}))
+    wanted = [each.embedding for each in tinysearch.load(embedder).predict(TEXTS)]
+    np.testing.assert_allclose(vectors, [wanted] * 3, atol=1e-5)
+    assert ranked == [max(TEXTS, key=lambda text: tinysearch.load(reranker).predict(["the film", text])[0].score)]
+
+
 def test_a_key_guards_all_but_health_and_metrics(exported, monkeypatch):
-    monkeypatch.setenv("TINYSEARCH_API_KEY", "sesame")
+    monkeypatch.setenv("TINYSEARCH_API_KEY", "sesame\r\n")
     with serving(exported.path) as server:
         given = ["", "Bearer", "Bearer sesam\xe9", "Basic sesame", "Bearer sesame"]
         assert [server.ask("/predict", {"inputs": "a"}, Authorization=each)[0] for each in given] == [401] * 4 + [200]
-        assert [server.ask(path)[0] for path in ("/info", "/health", "/metrics")] == [401, 200, 200]
+        assert [server.ask(path)[0] for path in ("/info", "/v1/models")] == [401] * 2
+        assert [server.ask(path)[0] for path in ("/health", "/ping", "/", "/metrics")] == [200] * 4
 
 
 def test_a_full_queue_is_refused_and_sigterm_finishes_what_is_in_hand(exported):
@@ -222,6 +378,14 @@ def test_an_embedder_serves_both_clients(tmp_path):
         assert answer.usage.total_tokens == len(" ".join(TEXTS).split()) + 4
         with pytest.raises(openai.UnprocessableEntityError, match="32 dimensions"):
             client.embeddings.create(model="any", input="a", dimensions=99)
+        with pytest.raises(openai.UnprocessableEntityError, match=r"token numbers.*check_embedding_ctx_length=False"):
+            client.embeddings.create(model="any", input=[[2465, 3786]])
+        assert [each.id for each in client.models.list()] == [folder.name]
+        bare = openai.OpenAI(base_url=server.url, api_key="none").embeddings.create(model="any", input=TEXTS)
+        first, second = (np.array(each.embedding) for each in bare.data)
+        assert hub.sentence_similarity(TEXTS[0], TEXTS) == pytest.approx([1, first @ second], abs=1e-5)
+        compared = {"inputs": {"source_sentence": TEXTS[0], "sentences": TEXTS[1:]}}
+        assert server.ask("/similarity", compared)[1] == pytest.approx([first @ second], abs=1e-5)
         assert "The model has 'query'" in server.ask("/embed", {"inputs": "a", "prompt_name": "other"})[1]["error"]
 
 
@@ -234,6 +398,16 @@ def test_a_reranker_sorts_its_texts(tmp_path):
         assert server.ask("/rerank", {"query": "the film", "texts": texts, "return_text": True}) == (200, wanted)
         assert server.ask("/", {"query": "the film", "texts": texts, "return_text": True}) == (200, wanted)
         assert server.ask("/predict", {"inputs": ["the film", texts[0]]})[1] == [{"label": "score", "score": scores[0]}]
+        assert (
+            server.ask("/rerank", {"query": "the film", "texts": texts, "return_text": True, "top_n": 2})[1]
+            == wanted[:2]
+        )
+    edit_json(
+        folder / "tinysearch.json",
+        goal=json.loads((folder / "tinysearch.json").read_text())["goal"] | {"sigmoid": False},
+    )
+    with serving(folder) as server:
+        assert server.ask("/predict", {"inputs": ["the film", texts[0]]})[1][0]["score"] == pytest.approx(scores[0])
 
 
 def test_spans_and_answers_come_as_the_pipelines_give_them(tmp_path):
@@ -253,7 +427,8 @@ def test_spans_and_answers_come_as_the_pipelines_give_them(tmp_path):
         )
         spans, answer = tagging.token_classification(TEXTS[1]), answering.question_answering(*TEXTS)
     with serving(tagger, "--max-rows", "1") as server:
-        assert server.ask("/predict", {"inputs": "a " * 400})[0] == 413
+        assert "windows" in server.ask("/predict", {"inputs": "a " * 150})[1]["error"]
+        assert server.ask("/predict", {"inputs": "a " * 400_000}) == (413, ANY)
         assert "`raw_scores`" in server.ask("/predict", {"inputs": "a", "raw_scores": True})[1]["error"]
     wanted = [tuple(vars(each).values()) for each in tinysearch.load(tagger).predict(TEXTS[1])[0].spans]
     assert [(each.entity_group, each.score, each.start, each.end, each.word) for each in spans] == wanted != []

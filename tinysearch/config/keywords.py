@@ -186,6 +186,7 @@ class ServeOptions(CommonOptions, total=False):
     port: int
     api_key: str
     allow_no_key: bool
+    allow_origin: str | Sequence[str]
     max_body: str
     max_queue: int
     max_rows: int

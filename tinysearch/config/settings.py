@@ -235,6 +235,9 @@ class Settings(BaseModel):
     port: Annotated[int, Field(ge=0, lt=2**16), Number] = _option(8080, "N", "The port. 0 takes any free one.")
     api_key: SecretStr | None = _option(None, "KEY", "Ask clients for this key. TINYSEARCH_API_KEY gives it unseen.")
     allow_no_key: bool = _option(False, "", "Listen beyond loopback with no --api-key, open to whoever can reach it.")
+    allow_origin: Annotated[tuple[str, ...], BeforeValidator(parsers.listed)] = _option(
+        (), "ORIGIN[,...]", "Let the pages of these sites, such as https://example.org, call the server. * is any."
+    )
     max_body: Annotated[int, parsers.checked(units.parse_size)] = _option(2_000_000, "2MB", "The largest request.")
     max_queue: Count = _option(256, "N", "The most requests in hand at once.")
     max_rows: Count = _option(256, "N", "The most rows in a request.")

@@ -20,7 +20,7 @@ from tinysearch.problem.loading import LIBRARY_TOLERANCE
 from tinysearch.progress import say
 from tinysearch.study.shippable import Shippable
 from tinysearch.supernet.checkpoints import checkpoint_files, licence_files
-from tinysearch.supernet.loaded import LoadedSupernet
+from tinysearch.supernet.loaded import LoadedSupernet, TaskSupernet
 from tinysearch.workdir import WEIGHTS
 from tinysearch.workdir.export_folder import MODEL, SUBNET, Manifest
 from tinysearch.workdir.records import as_json
@@ -42,7 +42,8 @@ def export_files(
     files |= embedder_files(manifest, head.outputs, "mean") if head.output == "embedding" else {}
     if manifest.goal.is_general:
         files = checkpoint_files(student, tokenizer, subnet) | files | {WEIGHTS: _saved(subnet.weights)}
-    files |= web_files(manifest, model, tokenizer) if "web" in formats else {}
+    if "web" in formats and isinstance(loaded, TaskSupernet):
+        files |= web_files(manifest, files, tokenizer, loaded.rows.valid.texts)
     if "hf" not in formats:
         return files
     subnet = loaded.judge.shipped(subnet).to(torch.device("cpu"))

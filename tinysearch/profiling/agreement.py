@@ -26,9 +26,7 @@ def disagreement(graph: Graph, tokens: Tokens, device: Device) -> str | None:
     runner = Runner(graph.model)
     sent = [{name: values.tolist() for name, values in batch.inputs.items()} for batch in batches]
     theirs = [np.array(each) for each in device.outputs(graph, sent)]
-    # The device gives only the first output, which of a span is its starts.
-    ours = (runner.run(batch).reshape(*each.shape, -1)[..., 0] for batch, each in zip(batches, theirs, strict=True))
-    here = np.concatenate(list(ours), axis=None)
+    here = np.concatenate([runner.run(batch) for batch in batches], axis=None)
     difference = np.abs(np.concatenate(theirs, axis=None) - here).mean()
     if difference <= _SHARE_OF_SPREAD * here.std() + _LEAST_TOLERANCE:
         return None

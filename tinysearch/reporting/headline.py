@@ -1,4 +1,4 @@
-"""The sentence that a report opens with. It claims only what an export's record shows."""
+"""The sentences that a report opens with. They claim only what an export's record shows."""
 
 from dataclasses import dataclass
 
@@ -57,6 +57,26 @@ class Speeds:
         return self.teacher_ms / self.ms if self.ms and self.teacher_ms else None
 
 
+@dataclass(frozen=True)
+class Style:
+    """How one report writes its scores: a share of rows as a percentage, and any other to three decimals."""
+
+    is_share: bool
+
+    @classmethod
+    def of(cls, result: ExportResult | None) -> "Style":
+        if result is None or not is_agreement(result):
+            return cls(result is not None and result.metric == "accuracy")
+        task = TASKS.get(result.task)
+        return cls(result.metric in ("agreement", "agreement_accuracy") and bool(task and task.one_class_per_row))
+
+    def score(self, score: float) -> str:
+        return f"{score:.1%}" if self.is_share else f"{score:.3f}"
+
+    def lead(self, lead: float) -> str:
+        return f"{100 * lead:+z.1f}" if self.is_share else f"{lead:+z.3f}"
+
+
 def headline(record: ExportRecord, subject: str = "The new model") -> str:
     result, lead = record.result, record.evidence.lead if record.evidence else None
     speeds, size = Speeds.of(result), _size(result.size_bytes / result.teacher_size_bytes)
@@ -70,6 +90,20 @@ def headline(record: ExportRecord, subject: str = "The new model") -> str:
     is_elsewhere = speeds.of_requests and not (_is_timed_on_a_cpu(result) and result.teacher_ms)
     where = " on the exporting machine's CPU" * is_elsewhere
     return f"{subject} is {_speed(speeds.ratio)}{where} and {size} its teacher, and {_score(result, lead)}."
+
+
+def verdict(result: ExportResult, subject: str = "The new model") -> str | None:
+    """Say whether the model beats the best of its baselines, if it has any."""
+    if not result.baselines:
+        return None
+    best, style = max(result.baselines, key=lambda each: each.score), Style.of(result)
+    rival = f"the best baseline, {best.name}"
+    if best.lead[0] > 0 or best.lead[1] < 0:
+        said = f"beats {rival}" if best.lead[0] > 0 else f"loses to {rival}"
+    else:
+        said = f"cannot be told from {rival}"
+    name = "agreement with the teacher" if is_agreement(result) else metric_name(result.metric)
+    return f"{subject} {said}: its {name} is {style.score(result.score)} against {style.score(best.score)}."
 
 
 def is_agreement(result: ExportResult) -> bool:
@@ -123,14 +157,13 @@ def _loss(result: ExportResult) -> str:
 def _agreement(result: ExportResult) -> str:
     task, rows = TASKS.get(result.task), counted(result.rows, "test row")
     metric = task.metrics[0] if task and result.metric == "agreement" else result.metric.removeprefix("agreement_")
-    is_share = metric == "accuracy" and bool(task and task.one_class_per_row)
-    score, *ends = (f"{each:.1%}" if is_share else f"{each:.3f}" for each in (result.score, *(result.interval or ())))
+    score, *ends = map((style := Style.of(result)).score, (result.score, *(result.interval or ())))
     interval = f" (95% interval: {' to '.join(ends)})" if ends else ""
     if task and task.output == "embedding":
         return f"its vectors have a mean cosine of {score} with the teacher's{interval}, where 1 is the same direction"
     said = (
         f"it gives the teacher's answer on {score} of {rows}"
-        if is_share
+        if style.is_share
         else f"its {metric_name(metric)} against the teacher's own answers is {score}"
     )
     return f"{said}{interval}; with no test labels, that is agreement, not accuracy"
@@ -138,9 +171,8 @@ def _agreement(result: ExportResult) -> str:
 
 def _difference(result: ExportResult, lead: tuple[float, float] | None) -> str:
     name, change = metric_name(result.metric), result.score - result.teacher_score
-    is_share = result.metric == "accuracy"
-    scores = (result.score, result.teacher_score)
-    both = " against ".join(f"{each:.1%}" if is_share else f"{each:.3f}" for each in scores)
+    is_share = (style := Style.of(result)).is_share
+    both = f"{style.score(result.score)} against {style.score(result.teacher_score)}"
 
     def moved(by: float, unit: str = "") -> str:
         least, size = ("0.1", f"{100 * abs(by):.1f}") if is_share else ("0.001", f"{abs(by):.3f}")

@@ -13,7 +13,7 @@ from tinysearch.exporting.records import ExportRecord
 from tinysearch.profiling.pricing import stored_profiles
 from tinysearch.reporting import charts, cost
 from tinysearch.reporting.coverage import coverage_cells
-from tinysearch.reporting.headline import Speeds, headline, is_agreement, metric_name
+from tinysearch.reporting.headline import Speeds, Style, headline, is_agreement, metric_name, verdict
 from tinysearch.reporting.seams import with_seams
 from tinysearch.reporting.status import status
 from tinysearch.results import ExportResult, SearchResult
@@ -57,6 +57,7 @@ def render_page(supernet: Supernet, commands: Sequence[str], *, quote_rows: bool
         records=records,
         exports=exports,
         speeds=first and Speeds.of(first.result),
+        style=Style.of(first.result if first else None),
         price=cost.DOLLARS_A_CORE_HOUR,
         classes=sorted(evidence.classes, key=lambda each: (each.f1, -each.count)) if evidence else [],
         races=[each for each in searches if each.race],
@@ -81,7 +82,7 @@ def require_replaceable(out: Path, *, overwrite: bool) -> None:
 def _template() -> jinja2.Template:
     environment = jinja2.Environment(autoescape=True, trim_blocks=True)
     environment.filters |= {
-        "score": "{:.3f}".format,
+        "decimal": "{:.3f}".format,
         "ms": lambda ms: format_ms(ms) if ms else "",
         "bytes": format_bytes,
         "signed": "{:+z.3f}".format,
@@ -89,6 +90,7 @@ def _template() -> jinja2.Template:
         "number": "{:,.0f}".format,
         "counted": counted,
         "headline": headline,
+        "verdict": verdict,
         "is_agreement": is_agreement,
         "metric": metric_name,
         "coverage": coverage_cells,

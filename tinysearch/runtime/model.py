@@ -105,12 +105,19 @@ class Model:
         if not self.folder.goal.windows:
             tokens = self.splitter.tokens(rows)
             return self.engine.run_all(tokens, self.folder.batch, progress), tokens
+        self.require_few_tokens([text for row in rows for text in row], most_windows)
         encoded = encode(self.splitter, self.decoder, rows)
         if len(encoded.windows) > most_windows:
             raise TooLongError(
                 f"That is {len(encoded.windows):,} windows, and the limit is {most_windows:,}. Send less at a time."
             )
         return encoded.gather(self.engine.run_all(encoded.windows, self.folder.batch, progress)), encoded.windows
+
+    def require_few_tokens(self, texts: list[str], most_windows: float) -> None:
+        """Refuse far too much text before it is tokenised whole."""
+        most = most_windows * self.folder.max_length
+        if sum(map(len, texts)) > most and self.splitter.has_more_than(most, texts):
+            raise TooLongError(f"That is over {most:,} tokens, which is the limit. Send less at a time.")
 
     def as_rows(self, texts: Input) -> list[tuple[str, ...]]:
         """A model of pairs takes tuples, or plain texts two at a time. A dict is a row, with the training columns."""

@@ -10,6 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
+from itertools import accumulate
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -92,6 +93,18 @@ class Splitter(ABC):
     def placed(self, text: str) -> tuple[Ids, Offsets]:
         """Give the ids of one whole text, and where its tokens stand in it."""
         return next(self._placed([text]))
+
+    def has_more_than(self, count: float, texts: Sequence[str]) -> bool:
+        """Count tokens a part at a time, since the library takes hundreds of bytes for each while it works."""
+        parts = (text[at : at + _FEW_CHARACTERS] for text in texts for at in range(0, len(text), _FEW_CHARACTERS))
+        return any(total > count for total in accumulate(len(self._ids([part])[0]) for part in parts))
+
+    @abstractmethod
+    def spelt(self, text: str) -> list[tuple[int, str, tuple[int, int] | None]]:
+        """Give each token of a whole text: its id, its text, and where it stands if the library says."""
+
+    @abstractmethod
+    def name_of(self, token: int) -> str: ...
 
     def room(self, width: int) -> int:
         """Count the tokens that the limit leaves for a row of this many texts."""
@@ -277,6 +290,12 @@ class SplitterV0(Splitter):
             return map(self._bert_placed, texts)
         return ((each.ids, each.offsets) for each in self._tokenizer.encode_batch(texts, add_special_tokens=False))
 
+    def spelt(self, text: str) -> list[tuple[int, str, tuple[int, int] | None]]:
+        return [(token, text[start:end], (start, end)) for token, (start, end) in zip(*self.placed(text), strict=True)]
+
+    def name_of(self, token: int) -> str:
+        return str(self._tokenizer.id_to_token(token))
+
     def _is_plain(self, text: str) -> bool:
         return text.isascii() and text.isprintable() and not self._added.search(text)
 
@@ -309,6 +328,12 @@ class SplitterV1(Splitter):
 
     def _with_specials(self, row: tuple[str, ...]) -> Any:
         return self._compiled.encode(row if row[1:] else row[0])
+
+    def spelt(self, text: str) -> list[tuple[int, str, tuple[int, int] | None]]:
+        return [(token, self.name_of(token), None) for token in self._ids([text])[0]]
+
+    def name_of(self, token: int) -> str:
+        return str(self._compiled.id_to_token(token))
 
 
 def _is_worth_sharing(texts: list[str]) -> bool:

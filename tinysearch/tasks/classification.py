@@ -35,6 +35,7 @@ class Classification(ClassDecoder, Detector):
 
     name = "classification"
     title = "Text classifier"
+    purpose = "It gives a text one of these labels: {kinds}."
     metrics = ("accuracy", "macro_f1", "f1", "matthews", "balanced_accuracy", "roc_auc", "average_precision")
     options = ("negative", "label_map")
     problem_type = "single_label_classification"

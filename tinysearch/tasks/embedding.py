@@ -27,6 +27,7 @@ class Embedder(VectorDecoder, Task):
 
     name = "embedding"
     title = "Sentence embedder"
+    purpose = "It turns a text into a vector. Texts that mean much the same get vectors that are alike."
     metrics = ("agreement",)
     card_note = (
         "`last_hidden_state` repeats the sentence's vector for each token, for loaders that pool it themselves. "

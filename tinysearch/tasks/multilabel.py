@@ -31,6 +31,7 @@ class Multilabel(LabelsDecoder, Detector):
 
     name = "multilabel"
     title = "Multilabel text classifier"
+    purpose = "It gives a text any of these labels that apply: {kinds}."
     metrics = ("micro_f1", "macro_f1", "accuracy", "roc_auc", "average_precision")
     options = ("label_map",)
     problem_type = "multi_label_classification"

@@ -42,6 +42,8 @@ class Asked(NamedTuple):
 class QuestionAnswering(AnswerDecoder, TokenTask):
     name = "qa"
     title = "Question answerer"
+    purpose = "It marks the words of a passage that answer a question."
+    example = ("When does the library open?", "The library on Mill Road opens at nine on weekdays.")
     metrics = ("f1", "exact_match")
     text_counts = (2,)
     usual_length = 384

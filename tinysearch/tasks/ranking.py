@@ -36,6 +36,8 @@ class Ranking(Scorer):
 
     name = "ranking"
     title = "Reranker"
+    purpose = "It scores how well a passage answers a query. Higher is better."
+    example = ("When does the library open?", "The library opens at nine on weekdays.")
     metrics = ("ndcg@10", "mrr@10", "map")
     text_counts = (2,)
     usual_length = 256

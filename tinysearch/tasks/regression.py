@@ -25,6 +25,7 @@ _WORTH_RESCALING = 0.8
 class Regression(Scorer):
     name = "regression"
     title = "Text scorer"
+    purpose = "It gives a text a score, on the scale of the examples that it learnt from."
     metrics = ("spearman", "pearson", "r2")
     rescales_teacher = True
     suits_linear_models = True

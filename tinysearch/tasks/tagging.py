@@ -43,6 +43,8 @@ class Tagged(NamedTuple):
 class Tagging(EntityDecoder, TokenTask):
     name = "tagging"
     title = "Entity tagger"
+    purpose = "It marks these kinds of thing in a text: {kinds}."
+    example = ("On Monday, a team from the United Nations flew from Lisbon to Nairobi.",)
     metrics = ("entity_f1", "macro_f1", "accuracy")
     text_counts = (1,)
     options = ("label_map",)

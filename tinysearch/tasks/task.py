@@ -58,13 +58,19 @@ class TrainedModel(Protocol):
 class Task(Decoder):
     """All that differs by task. Other code asks a task, and never tests its name.
 
-    A new task extends its decoder, gives the three attributes that have no default, implements the abstract methods,
+    A new task extends its decoder, gives the four attributes that have no default, implements the abstract methods,
     and is listed in `TASKS`. The class methods come into play first: they recognise a file, read its labels and make
     the `spec`.
     """
 
     name: ClassVar[str]
     title: ClassVar[str]
+    # What a web page says of it, with {kinds} for the classes. A model of single texts offers the last example.
+    purpose: ClassVar[str]
+    example: ClassVar[tuple[str, ...]] = (
+        "My order is late.",
+        "I ordered this last week, and it has not come.",
+    )
     # The first is the usual one. Higher is better.
     metrics: ClassVar[tuple[str, ...]]
     card_note: ClassVar[str | None] = None

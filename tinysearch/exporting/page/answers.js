@@ -69,7 +69,7 @@ function wordsOf(chars, tokens) {
   return words;
 }
 
-function partsOf(tag) {
+export function partsOf(tag) {
   const match = /^([BIESLU])[-_]([^\n]+)$/.exec(tag);
   if (match) return match.slice(1);
   return tag === "O" ? ["O", null] : tag === "B" || tag === "I" ? [tag, "entity"] : ["I", tag];

@@ -1,6 +1,7 @@
 // An export, loaded in a browser. `(await load()).predict(text)` answers as `tinysearch.load(folder).predict` does.
 
 import { ANSWERS } from "./answers.js";
+import { download, LoadError } from "./downloads.js";
 import { explain } from "./explanation.js";
 import * as ort from "./onnxruntime.js";
 import { tokenizerFor } from "./tokens.js";
@@ -13,7 +14,15 @@ const MOST_BUSY_MS = 50;
 // Only these kinds of character are changed or grouped by tokenizers.
 const WORD_CHARACTER = /[\p{L}\p{M}\p{N}]/u;
 
-const here = (name) => new URL(name, import.meta.url);
+// Each address is spelt out, since that is how a bundler finds the files that it must copy.
+const BESIDE = {
+  "model.onnx": new URL("../model.onnx", import.meta.url),
+  "tinysearch.json": new URL("../tinysearch.json", import.meta.url),
+  "tokenizer.json": new URL("../tokenizer.json", import.meta.url),
+  "web/settings.json": new URL("./settings.json", import.meta.url),
+  "web/onnxruntime.wasm": new URL("./onnxruntime.wasm", import.meta.url),
+  "web/onnxruntime-glue.js": new URL("./onnxruntime-glue.js", import.meta.url),
+};
 const rowsOf = (data, width) =>
   Array.from({ length: data.length / width }, (_, at) => data.slice(at * width, (at + 1) * width));
 
@@ -31,13 +40,6 @@ export function joined(given, names) {
     .join("\n");
 }
 
-async function fetched(name) {
-  // A file that the browser kept may be of an earlier export.
-  const response = await fetch(here(name), { cache: "no-cache" });
-  if (!response.ok) throw new Error(`${response.url} could not be read (HTTP ${response.status}). ${CURE}`);
-  return new Uint8Array(await response.arrayBuffer());
-}
-
 /** Whether the file is the one that was exported. Browsers hash only on localhost and over HTTPS. */
 async function isIntact(content, digest) {
   if (!crypto.subtle) return true;
@@ -45,22 +47,46 @@ async function isIntact(content, digest) {
   return Array.from(hash, (byte) => byte.toString(16).padStart(2, "0")).join("") === digest;
 }
 
-export async function load() {
-  const names = ["../model.onnx", "onnxruntime.wasm", "../tinysearch.json", "../tokenizer.json", "settings.json"];
-  const [graph, wasmBinary, ...described] = await Promise.all(names.map(fetched));
-  const [manifest, tokenizer, settings] = described.map((content) => JSON.parse(new TextDecoder().decode(content)));
+function parsed(content, name) {
+  try {
+    return JSON.parse(new TextDecoder().decode(content));
+  } catch {
+    throw damaged(name);
+  }
+}
+
+const damaged = (name) =>
+  new LoadError(
+    "The model's files arrived damaged. Try again, or tell this site's owner.",
+    `${name} is not the file that was exported. ${CURE}`,
+  );
+
+/** Loads the export whose folder is at `address`, or else this one. `onProgress` gets `{ loaded, total }` in bytes. */
+export async function load(address, { onProgress = () => {} } = {}) {
+  const folder = address && new URL(String(address).replace(/\/?$/, "/"), globalThis.document?.baseURI ?? location.href);
+  const urlOf = (name) => (folder ? new URL(name, folder) : BESIDE[name]);
+  const [manifest, settings] = await Promise.all(
+    ["tinysearch.json", "web/settings.json"].map(async (name) => parsed(await download(urlOf(name)), name)),
+  );
+  // A server that compresses a file does not say how large it is.
+  const progress = { loaded: 0, total: Object.values(settings.sizes).reduce((a, b) => a + b) };
+  const count = (bytes) => onProgress({ ...progress, loaded: Math.min((progress.loaded += bytes), progress.total) });
+  const names = ["model.onnx", "web/onnxruntime.wasm", "tokenizer.json"];
+  count(0);
+  const [graph, wasmBinary, vocabulary] = await Promise.all(names.map((name) => download(urlOf(name), count)));
   if (graph.length !== manifest.size_bytes || !(await isIntact(graph, manifest.digests["model.onnx"]))) {
-    throw new Error(`model.onnx is not the file that was exported. ${CURE}`);
+    throw damaged("model.onnx");
   }
+  if (wasmBinary.length !== settings.sizes[names[1]]) throw damaged(names[1]);
   // Git on Windows puts a carriage return at the end of a line, which changes no token.
-  if (!(await isIntact(described[1].filter((byte) => byte !== 13), manifest.digests["tokenizer.json"]))) {
-    throw new Error(`tokenizer.json is not the file that was exported. ${CURE}`);
-  }
+  const asExported = vocabulary.filter((byte) => byte !== 13);
+  if (!(await isIntact(asExported, manifest.digests["tokenizer.json"]))) throw damaged("tokenizer.json");
+  const tokenizer = parsed(vocabulary, "tokenizer.json");
   // Threads share memory, which browsers allow only to a page that its server isolates.
   const threads = globalThis.crossOriginIsolated ? manifest.serving.threads : 1;
   Object.assign(ort.env.wasm, {
     numThreads: threads,
-    wasmPaths: { mjs: here("onnxruntime-glue.js").href },
+    wasmPaths: { mjs: urlOf("web/onnxruntime-glue.js").href },
     wasmBinary,
   });
   const session = await ort.InferenceSession.create(graph, { logSeverityLevel: 3 });
@@ -83,7 +109,7 @@ class Model {
     const classes = Object.fromEntries(
       Object.entries(settings.classes).map(([name, each]) => [name, new RegExp(each, "u")]),
     );
-    Object.assign(this, { manifest, threads, title: settings.title });
+    Object.assign(this, { manifest, threads, about: settings.about });
     this.#session = session;
     this.#tokenize = tokenizerFor(tokenizer, classes);
     this.#template = settings.template;

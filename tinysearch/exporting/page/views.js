@@ -1,5 +1,7 @@
 // Each task's answer as elements. Strings become text nodes, so no text or label is ever read as HTML.
 
+import { partsOf } from "./answers.js";
+
 const SHOWN_CLASSES = 5;
 
 export function element(tag, className, ...children) {
@@ -27,12 +29,17 @@ function bars(scores, chosen) {
   return [list(first), ...(rest.length ? [folded(`${rest.length} more`, list(rest))] : [])];
 }
 
-function marked(text, spans) {
+function marked(text, spans, kinds = []) {
   const [chars, passage] = [[...text], element("p", "passage")];
   let done = 0;
   for (const { start, end, label, score } of spans) {
     const mark = element("mark", "", chars.slice(start, end).join(""));
-    if (label) mark.append(element("small", "", `${label} ${score.toFixed(2)}`));
+    if (label) {
+      mark.append(element("small", "", `${label} ${score.toFixed(2)}`));
+      mark.className = "entity";
+      // Steps of the golden angle keep any number of hues apart.
+      mark.style.setProperty("--hue", (210 + 137.5 * kinds.indexOf(label)) % 360);
+    }
     passage.append(chars.slice(done, start).join(""), mark);
     done = end;
   }
@@ -56,8 +63,10 @@ function multilabel({ labels, scores }) {
 
 const score = (answer) => [headline(String(Number(answer.score.toPrecision(6))))];
 
-function tagging({ spans }, [text]) {
-  return [headline(`${spans.length || "No"} ${spans.length === 1 ? "entity" : "entities"}`), marked(text, spans)];
+function tagging({ spans }, [text], { classes }) {
+  const kinds = [...new Set(classes.map((tag) => partsOf(tag)[1]))].filter(Boolean);
+  const count = `${spans.length || "No"} ${spans.length === 1 ? "entity" : "entities"}`;
+  return [headline(count), marked(text, spans, kinds)];
 }
 
 function qa(found, [, context]) {

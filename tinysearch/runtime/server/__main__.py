@@ -22,6 +22,7 @@ def main() -> None:
     parser.add_argument("--port", type=int, default=8080, help="0 takes any free one")
     parser.add_argument("--api-key", type=SecretStr, help="ask clients for it; TINYSEARCH_API_KEY gives it unseen")
     parser.add_argument("--allow-no-key", action="store_true", help="listen beyond loopback with no key")
+    parser.add_argument("--allow-origin", type=lambda text: text.split(","), default=(), help="sites that may call it")
     parser.add_argument("--max-body", type=size, default="2MB", help="the largest request")
     parser.add_argument("--max-queue", type=count, default=256, help="the most requests in hand at once")
     parser.add_argument("--max-rows", type=count, default=256, help="the most rows in a request")

@@ -4,26 +4,32 @@ import asyncio
 import math
 import secrets
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
 import prometheus_client as prometheus
-from pydantic import SecretStr, ValidationError
+from pydantic import SecretStr
 from pydantic_core import to_json
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from ..errors import InputError
-from ..model import Model
+from ..model import Model, TooLongError
 from ..session import usable_cores
-from .endpoints import Endpoints, RequestError
+from .connections import CLIENT_SECONDS
+from .endpoints import Endpoints
+from .requests import RequestError, read_json
 
-_BODY_SECONDS, _PATIENCE_SECONDS = 30, 0.5
+_PATIENCE_SECONDS = 0.5
+# The bodies in hand may together be this many times --max-body.
+_FULL_BODIES = 32
 # Waking another thread takes a large part of a request this brief, so one that is alone runs where it is.
 _BRIEF_SECONDS, _BRIEF_BYTES = 0.02, 4096
 _MOST_DRAINED = 10**8
@@ -40,6 +46,7 @@ class ServerConfig:
     max_queue: int
     max_rows: int
     allow_no_key: bool = False
+    allow_origin: Sequence[str] = ()
 
 
 class Server:
@@ -49,7 +56,7 @@ class Server:
         self._config, self._endpoints = config, Endpoints(model, config.max_rows)
         self._workers = max(1, usable_cores() // model.folder.threads)
         self._pool = ThreadPoolExecutor(self._workers)
-        self._in_hand = self.answered = 0
+        self._in_hand = self._bytes_in_hand = self.answered = 0
         self._seconds_a_byte = math.inf
         self._registry = registry = prometheus.CollectorRegistry()
         prometheus.ProcessCollector(registry=registry)
@@ -64,14 +71,23 @@ class Server:
             "/predict": self._endpoints.predict,
             "/embed": self._endpoints.embed,
             "/rerank": self._endpoints.rerank,
-            "/v1/embeddings": self._endpoints.openai_embeddings,
-            "/": self._endpoints.root,
+            "/similarity": self._endpoints.similarity,
+            "/tokenize": self._endpoints.tokenize,
+            **dict.fromkeys(("/v1/embeddings", "/embeddings"), self._endpoints.openai_embeddings),
+            **dict.fromkeys(("/", "/invocations"), self._endpoints.root),
         }
         routes = [Route(path, self._posted(path, answer), methods=["POST"]) for path, answer in posts.items()]
-        routes += [Route("/info", self._info), Route("/health", self._health), Route("/metrics", self._metrics)]
-        self.app = Starlette(routes=routes, exception_handlers={HTTPException: _no_route})
+        routes += [Route(path, self._health) for path in ("/health", "/ping", "/")]
+        routes += [Route(path, self._info) for path in ("/info", "/v1/models", "/models")]
+        routes.append(Route("/metrics", self._metrics))
+        # Browsers send an origin with no slash at its end.
+        origins = [each.rstrip("/") for each in config.allow_origin]
+        sharing = Middleware(CORSMiddleware, allow_origins=origins, allow_methods=["GET", "POST"], allow_headers=["*"])
+        self.app = Starlette(
+            routes=routes, middleware=[sharing] if origins else [], exception_handlers={HTTPException: _no_route}
+        )
 
-    def _posted(self, path: str, answer: Callable[[bytes], Any]) -> Callable[[Request], Awaitable[Response]]:
+    def _posted(self, path: str, answer: Callable[[Any], Any]) -> Callable[[Request], Awaitable[Response]]:
         async def handle(request: Request) -> Response:
             started = time.perf_counter()
             try:
@@ -79,21 +95,20 @@ class Server:
                 self.answered += 1
                 self._seconds.labels(path).observe(time.perf_counter() - started)
             except InputError as error:
-                response = _refusal(path, error.status if isinstance(error, RequestError) else 422, str(error))
-            except ValidationError as error:
-                response = _refusal(path, *_invalid(error))
+                status = 413 if isinstance(error, TooLongError) else 422
+                response = _refusal(path, error.status if isinstance(error, RequestError) else status, str(error))
             self._statuses.labels(path, response.status_code).inc()
             return response
 
         return handle
 
-    async def _answer(self, request: Request, answer: Callable[[bytes], Any]) -> bytes:
+    async def _answer(self, request: Request, answer: Callable[[Any], Any]) -> bytes:
         self._require_key(request)
         if self._in_hand >= self._config.max_queue:
             raise RequestError(429, f"{self._in_hand} requests are in hand, which is the limit. Try again shortly.")
-        self._in_hand += 1
+        self._in_hand, body = self._in_hand + 1, bytearray()
         try:
-            body = await self._body(request)
+            await self._read_body(request, body)
             is_brief = len(body) < _BRIEF_BYTES and len(body) * self._seconds_a_byte < _BRIEF_SECONDS
             if is_brief and await self._is_alone():
                 return self._written(answer, body)
@@ -105,32 +120,38 @@ class Server:
             return work.result()
         finally:
             self._in_hand -= 1
+            self._bytes_in_hand -= len(body)
 
     async def _is_alone(self) -> bool:
         """Requests that arrived with this one get their turn to be counted."""
         await asyncio.sleep(0)
         return self._in_hand == 1
 
-    def _written(self, answer: Callable[[bytes], Any], body: bytes) -> bytes:
+    def _written(self, answer: Callable[[Any], Any], body: bytearray) -> bytes:
         started = time.perf_counter()
-        written = to_json(answer(body), inf_nan_mode="null")
+        written = to_json(answer(read_json(bytes(body))), inf_nan_mode="null")
         self._seconds_a_byte = (time.perf_counter() - started) / len(body)
         return written
 
-    async def _body(self, request: Request) -> bytes:
-        body, size, limit = bytearray(), 0, self._config.max_body
+    async def _read_body(self, request: Request, body: bytearray) -> None:
+        size, limit = 0, self._config.max_body
         try:
-            async with asyncio.timeout(_BODY_SECONDS):
+            async with asyncio.timeout(CLIENT_SECONDS):
                 async for chunk in request.stream():
                     # Some clients read no answer until they have sent everything.
                     if (size := size + len(chunk)) > limit + _MOST_DRAINED:
                         break
-                    body += chunk if size <= limit else b""
+                    has_room = size < _BRIEF_BYTES or self._bytes_in_hand < _FULL_BODIES * limit
+                    if has_room and len(body) + len(chunk) == size <= limit:
+                        body += chunk
+                        self._bytes_in_hand += len(chunk)
         except (TimeoutError, ClientDisconnect):
-            raise RequestError(408, f"The body did not arrive within {_BODY_SECONDS} seconds. Send it again.") from None
+            message = f"The body did not arrive within {CLIENT_SECONDS} seconds. Send it again."
+            raise RequestError(408, message) from None
         if size > limit:
             raise RequestError(413, f"The body is over {limit:,} bytes, which is the limit. Send less at a time.")
-        return bytes(body)
+        if size > len(body):
+            raise RequestError(429, "Too many large requests are in hand. Try again shortly.")
 
     def _require_key(self, request: Request) -> None:
         if key := self._config.api_key:
@@ -143,7 +164,9 @@ class Server:
         try:
             self._require_key(request)
         except RequestError as error:
-            return _refusal("/info", error.status, str(error))
+            return _refusal(request.url.path, error.status, str(error))
+        if request.url.path.endswith("/models"):
+            return JSONResponse(self._endpoints.models())
         limits = {"max_concurrent_requests": self._config.max_queue, "tokenization_workers": self._workers}
         return JSONResponse(self._endpoints.info() | limits)
 
@@ -154,24 +177,18 @@ class Server:
         return Response(prometheus.generate_latest(self._registry), media_type=prometheus.CONTENT_TYPE_LATEST)
 
 
-def _invalid(error: ValidationError) -> tuple[int, str]:
-    first = error.errors(include_input=False)[0]
-    if first["type"] == "json_invalid":
-        return 400, f"{first['msg']}. Send one JSON object, in UTF-8."
-    place = ".".join(str(part) for part in first["loc"] if "[" not in str(part) and part != "str")
-    return 422, f"`{place or 'the body'}`: {first['msg']}."
-
-
 def _refusal(path: str, status: int, message: str) -> Response:
     kind = _ERROR_TYPES.get(status, "Validation")
     as_openai = {"error": {"message": message, "type": kind, "code": status}}
-    headers = {429: {"Retry-After": "1"}, 401: {"WWW-Authenticate": "Bearer"}}.get(status)
-    return JSONResponse(
-        as_openai if path.startswith("/v1") else {"error": message, "error_type": kind}, status, headers
-    )
+    headers = {429: {"Retry-After": "1"}, 408: {"Connection": "close"}, 401: {"WWW-Authenticate": "Bearer"}}.get(status)
+    is_openai = path.startswith(("/v1", "/embeddings", "/models"))
+    content = as_openai if is_openai else {"error": message, "error_type": kind}
+    return JSONResponse(content, status, headers)
 
 
-async def _no_route(_: Request, error: Exception) -> Response:
+async def _no_route(request: Request, error: Exception) -> Response:
     assert isinstance(error, HTTPException)
-    cure = "POST to /predict, /embed, /rerank or /v1/embeddings, or GET /info, /health or /metrics."
-    return _refusal("", error.status_code, f"{error.detail}. {cure}")
+    cure = "POST to /predict, /embed, /rerank, /similarity, /tokenize or /v1/embeddings, or GET /info or /health."
+    if request.method == "OPTIONS":
+        cure = "To let a web page call this server, start it with --allow-origin and that page's origin."
+    return _refusal(request.url.path, error.status_code, f"{error.detail}. {cure}")

@@ -1,7 +1,9 @@
 """From a request's body to its answer. Each request runs alone, so no other can move its scores."""
 
 import base64
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -9,24 +11,22 @@ import numpy as np
 from ..arrays import Floats, Outputs, Texts, sigmoid
 from ..decoders import ScoreDecoder, VectorDecoder
 from ..errors import InputError, first_few
-from ..model import Model, TooLongError
+from ..model import Model
 from ..predictions import Answer, AnyPrediction, Labels, Prediction, Score, Spans
-from .requests import Body, Embed, OpenAIEmbed, Predict, Query, Rerank, Vectors
+from .requests import Body, Embed, OpenAIEmbed, Predict, RequestError, Rerank, Similarity, Tokenize, Vectors
 
 _WINDOWS_FOR_EACH_ROW = 4
 _PAIR_KEYS = (("question", "context"), ("text", "text_pair"))
-
-
-class RequestError(InputError):
-    def __init__(self, status: int, message: str) -> None:
-        super().__init__(message)
-        self.status = status
 
 
 @dataclass(frozen=True)
 class Endpoints:
     model: Model
     max_rows: int
+
+    @property
+    def name(self) -> str:
+        return self.model.folder.path.absolute().name
 
     @property
     def embeds(self) -> bool:
@@ -36,10 +36,10 @@ class Endpoints:
     def reranks(self) -> bool:
         return len(self.model.folder.text_columns) == 2 and isinstance(self.model.decoder, ScoreDecoder)
 
-    def predict(self, body: bytes, *, as_pipeline: bool = False) -> Any:
+    def predict(self, body: Any, *, as_pipeline: bool = False) -> Any:
         """A pipeline gives a list of classes for each row, even for one."""
         self._require(not self.embeds, "/embed")
-        request = Predict.model_validate_json(body)
+        request = Predict.of(body)
         rows, is_batch = self._rows(request.inputs)
         top = request.parameters.top_k if request.parameters else None
         if self.model.decoder.reads_tokens and (request.raw_scores or (top or 1) > 1):
@@ -53,36 +53,68 @@ class Endpoints:
         is_nested = is_batch or (as_pipeline and not isinstance(decoded[0], Spans | Answer))
         return answers if is_nested else answers[0]
 
-    def root(self, body: bytes) -> Any:
-        if self.reranks and Query.model_validate_json(body).query is not None:
+    def root(self, body: Any) -> Any:
+        fields = body if isinstance(body, dict) else {}
+        if self.reranks and "query" in fields:
             return self.rerank(body)
+        if self.embeds and isinstance(fields.get("inputs"), dict):
+            return self.similarity(body)
         return self.embed(body) if self.embeds else self.predict(body, as_pipeline=True)
 
-    def rerank(self, body: bytes) -> Any:
+    def rerank(self, body: Any) -> Any:
         self._require(self.reranks, "/embed" if self.embeds else "/predict")
-        request = Rerank.model_validate_json(body)
+        request = Rerank.of(body)
         logits = self._run(self.model.as_rows([(request.query, text) for text in request.texts]), request)[0][:, 0]
         scores = (logits if request.raw_scores else sigmoid(logits)).tolist()
         return [
             {"index": at, "score": scores[at]} | ({"text": request.texts[at]} if request.return_text else {})
-            for at in np.argsort(-logits, kind="stable").tolist()
+            for at in np.argsort(-logits, kind="stable")[: request.top_n].tolist()
         ]
 
-    def embed(self, body: bytes) -> Any:
+    def embed(self, body: Any) -> Any:
         self._require(self.embeds, "/predict")
-        request = Embed.model_validate_json(body)
+        request = Embed.of(body)
         return self._vectors(request.inputs, request)[0].tolist()
 
-    def openai_embeddings(self, body: bytes) -> Any:
+    def similarity(self, body: Any) -> Any:
         self._require(self.embeds, "/predict")
-        request = OpenAIEmbed.model_validate_json(body)
+        request = Similarity.of(body)
+        texts, options = [request.inputs.source_sentence, *request.inputs.sentences], request.parameters or Vectors()
+        vectors = self._vectors(texts, options.model_copy(update={"normalize": True}))[0]
+        return (vectors[1:] @ vectors[0]).tolist()
+
+    def tokenize(self, body: Any) -> Any:
+        """Give each text's tokens, uncut. As in text-embeddings-inference, their places count bytes."""
+        request, splitter = Tokenize.of(body), self.model.splitter
+        prefix = self._prompt(request.prompt_name)
+        texts = [prefix + each for each in ([request.inputs] if isinstance(request.inputs, str) else request.inputs)]
+        self._require_few_rows(len(texts))
+        self.model.require_few_tokens(texts, self.max_rows)
+
+        def tokens(text: str) -> Iterator[dict[str, Any]]:
+            before = [0, *accumulate(len(each.encode()) for each in text)]
+            for owner, specials, _ in splitter.templates[0]:
+                for token in specials if request.add_special_tokens else ():
+                    yield {"id": token, "text": splitter.name_of(token), "special": True, "start": None, "stop": None}
+                for token, spelt, place in splitter.spelt(text) if owner >= 0 else ():
+                    start, stop = (before[place[0]], before[place[1]]) if place else (None, None)
+                    yield {"id": token, "text": spelt, "special": False, "start": start, "stop": stop}
+
+        return [list(tokens(text)) for text in texts]
+
+    def models(self) -> dict[str, Any]:
+        return {"object": "list", "data": [{"id": self.name, "object": "model", "created": 0, "owned_by": "user"}]}
+
+    def openai_embeddings(self, body: Any) -> Any:
+        self._require(self.embeds, "/predict")
+        request = OpenAIEmbed.of(body)
         vectors, tokens = self._vectors(request.input, request)
         packs = request.encoding_format == "base64"
         written = [base64.b64encode(each.astype("<f4")).decode() if packs else each.tolist() for each in vectors]
         return {
             "object": "list",
             "data": [{"object": "embedding", "index": at, "embedding": each} for at, each in enumerate(written)],
-            "model": self.model.folder.path.absolute().name,
+            "model": self.name,
             "usage": {"prompt_tokens": tokens, "total_tokens": tokens},
         }
 
@@ -92,7 +124,7 @@ class Endpoints:
         labels = {"id2label": dict(enumerate(names)), "label2id": {name: at for at, name in enumerate(names)}}
         pooling = {"pooling": {"first": "cls"}.get(folder.pooling, folder.pooling)}
         return {
-            "model_id": self.model.folder.path.absolute().name,
+            "model_id": self.name,
             "model_sha": folder.identity,
             "model_dtype": {"fp32": "float32"}.get(folder.precision, folder.precision),
             "model_type": {"embedding": pooling}
@@ -127,35 +159,36 @@ class Endpoints:
 
         return self.model.as_rows(list(map(row, inputs if is_batch else [inputs]))), is_batch
 
+    def _require_few_rows(self, count: int) -> None:
+        if count > self.max_rows:
+            raise RequestError(
+                413, f"There are {count:,} rows, and the limit is {self.max_rows:,}. Send fewer, or raise --max-rows."
+            )
+
     def _run(self, rows: Texts, request: Body) -> tuple[Outputs, int]:
         """The outputs, and the number of tokens that were read."""
-        if len(rows) > self.max_rows:
-            raise RequestError(
-                413, f"There are {len(rows):,} rows, and the limit is {self.max_rows:,}. Send fewer at a time."
-            )
+        self._require_few_rows(len(rows))
         if (request.truncation_direction or self.model.splitter.cut_end).lower() != self.model.splitter.cut_end:
             raise InputError(
                 f"This model cuts long text on the {self.model.splitter.cut_end}. Leave out `truncation_direction`."
             )
-        try:
-            outputs, windows = self.model.run(rows, most_windows=_WINDOWS_FOR_EACH_ROW * self.max_rows)
-        except TooLongError as error:
-            raise RequestError(413, str(error)) from None
+        outputs, windows = self.model.run(rows, most_windows=_WINDOWS_FOR_EACH_ROW * self.max_rows)
         if windows.rows_cut and request.truncate is False:
             limit = self.model.folder.max_length
             raise RequestError(413, f"A text has more than {limit} tokens. Shorten it, or leave out `truncate`.")
         return outputs, int(windows.lengths.sum())
 
-    def _vectors(self, texts: str | list[str], request: Vectors) -> tuple[Floats, int]:
+    def _prompt(self, name: str | None) -> str:
         """Clients of these protocols add their own prefixes, so only one that is named or the default is added."""
         spec = self.model.folder.goal
-        prompts = spec.embedder_settings.get("prompts", {}) | spec.prefixes
+        prompts: dict[str, str] = spec.embedder_settings.get("prompts", {}) | spec.prefixes
         prompts |= {"document": prompts["passage"]} if "passage" in prompts else {}
-        if request.prompt_name not in (None, *prompts):
-            raise InputError(
-                f"There is no prompt {request.prompt_name!r}. The model has {first_few([*prompts]) or 'none'}."
-            )
-        prefix = prompts.get(request.prompt_name or spec.embedder_settings.get("default_prompt_name"), "")
+        if name not in (None, *prompts):
+            raise InputError(f"There is no prompt {name!r}. The model has {first_few([*prompts]) or 'none'}.")
+        return prompts.get(name or spec.embedder_settings.get("default_prompt_name", ""), "")
+
+    def _vectors(self, texts: str | list[str], request: Vectors) -> tuple[Floats, int]:
+        prefix = self._prompt(request.prompt_name)
         vectors, tokens = self._run([(prefix + text,) for (text,) in self.model.as_rows(texts)], request)
         if (request.dimensions or 0) > vectors.shape[1]:
             raise InputError(f"The vectors have {vectors.shape[1]} dimensions. Ask for no more.")
@@ -178,6 +211,8 @@ class Endpoints:
                     for each in spans
                 ]
             case Score(score):
+                # A relevance is what /rerank gives. Any other score has the labels' units, which a sigmoid would lose.
+                score = float(sigmoid(np.array(score))) if spec.task == "ranking" and not spec.sigmoid else score
                 return [{"label": "score", "score": score if logits is None else float(logits[0])}]
             case Prediction(label, _, scores):
                 chosen = [label] if spec.cutoff or spec.reject_below is not None else None

@@ -13,6 +13,7 @@ from pydantic import SecretStr
 from ..errors import InputError
 from ..model import Model
 from .app import Server, ServerConfig
+from .connections import IDLE_SECONDS, Connection, most_connections
 
 _KEY_VARIABLE = "TINYSEARCH_API_KEY"
 _LOGGER = logging.getLogger("tinysearch")
@@ -20,15 +21,30 @@ _LOGGER = logging.getLogger("tinysearch")
 
 def serve(model: Model, config: ServerConfig) -> int:
     """Until SIGTERM or Ctrl-C, after which the requests in hand are finished. Gives how many were answered."""
-    if config.api_key is None and _KEY_VARIABLE in os.environ:
-        config = replace(config, api_key=SecretStr(os.environ[_KEY_VARIABLE]))
-    if config.api_key is not None and not config.api_key.get_secret_value().strip():
-        raise InputError(f"The key is empty. Give one with --api-key or {_KEY_VARIABLE}, or leave out both.")
+    key = config.api_key.get_secret_value() if config.api_key is not None else os.environ.get(_KEY_VARIABLE)
+    if key is not None:
+        # A secret that was made with echo ends in a line break, which no header can hold.
+        config = replace(config, api_key=SecretStr(key.strip()))
+        if not key.strip():
+            raise InputError(f"The key is empty. Give one with --api-key or {_KEY_VARIABLE}, or leave out both.")
+        if not key.strip().isprintable():
+            raise InputError("The key has a line break or a control character within it. Give one line of text.")
     server = Server(model, config)
     with _listening(config) as listener:
         host, port = listener.getsockname()[:2]
         _LOGGER.info(f"Serving {str(model.folder.path)!r} at http://{f'[{host}]' if ':' in host else host}:{port}")
-        options = uvicorn.Config(server.app, log_config=None, access_log=False, lifespan="off", proxy_headers=False)
+        options = uvicorn.Config(
+            server.app,
+            http=Connection,
+            ws="none",
+            timeout_keep_alive=IDLE_SECONDS,
+            # This many are accepted at a time, some turns before any is counted or dropped.
+            backlog=most_connections() // 4,
+            log_config=None,
+            access_log=False,
+            lifespan="off",
+            proxy_headers=False,
+        )
         # uvicorn raises the signal again once it has stopped.
         with suppress(KeyboardInterrupt):
             uvicorn.Server(options).run([listener])
@@ -45,7 +61,7 @@ def _listening(config: ServerConfig) -> socket.socket:
                 f"With no key, anyone who can reach {host} could use the model. Set {_KEY_VARIABLE} to ask clients "
                 "for a key, or give --allow-no-key if the server is meant to be open."
             )
-        listener = socket.create_server((host, config.port, *scope), family=family, backlog=2048)
+        listener = socket.create_server((host, config.port, *scope), family=family)
     except (OSError, TypeError, UnicodeError, OverflowError) as error:
         raise InputError(
             f"Cannot listen at {config.host}:{config.port}: {error}. Give another --port or --host."
