@@ -158,7 +158,7 @@ def main() -> None:
     parser, names = make_parser(__doc__, "shipping"), ["precision", "explaining", "flipped", "labelling"]
     parser.add_argument("--only", choices=names, nargs="+", default=names)
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--time", default="1m", help="for each run")
+    parser.add_argument("--time", default="2m", help="for each run")
     arguments = parser.parse_args()
     jobs = Jobs(arguments.data_dir, Store(arguments.out.resolve()), range(arguments.seeds), arguments.time)
     for name in arguments.only:

@@ -22,8 +22,8 @@ PINNED = ROOT / "tests/fixtures/public-surface.txt"
 def parameters(name, function):
     for place, each in enumerate(inspect.signature(function).parameters.values()):
         if each.kind is each.VAR_KEYWORD:
-            (options,) = typing.get_args(each.annotation)
-            yield from (f"{name}({keyword}=)" for keyword in options.__annotations__)
+            for options in typing.get_args(each.annotation):
+                yield from (f"{name}({keyword}=)" for keyword in getattr(options, "__annotations__", ()))
         elif each.name != "self":
             position = "" if each.kind is each.KEYWORD_ONLY else f" at {place}"
             yield f"{name}({each.name}{'' if each.default is each.empty else f'={each.default!r}'}){position}"

@@ -112,7 +112,8 @@ class TextClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             return Model(Export(Path(scratch)))
 
     def _predictions(self, X: Any) -> list[Prediction]:
-        model, texts = self._loaded, _as_table(X)
+        model, is_named = self._loaded, isinstance(X, pd.DataFrame) and {*self._columns} <= {*X.columns}
+        texts = _as_table(X[self._columns] if is_named else X)
         if not {*self._columns} <= {*texts.columns}:
             if len(texts.columns) != len(self._columns):
                 raise InputError(f"The model was fitted on the columns {first_few(self._columns)}. Give the same ones.")

@@ -33,6 +33,8 @@ def test_every_setting_is_an_option_of_some_verb():
         "role",
         "top",
         "against",
+        "explain",
+        "rows",
     }
 
 

@@ -60,4 +60,4 @@ def test_predict_explains_without_torch(exported, capsys, monkeypatch):
     shown = call(capsys, "predict", exported.path, text, "--explain")[1]
     assert f"m{GOOD[0]}\x1b[0m" in shown and "\x1b[2J" not in shown
     tinysearch.predict(exported.path, [text], explain=True, out="out.jsonl")
-    assert json.loads(Path("out.jsonl").read_text())["predicted_words"] == pytest.approx(said["words"])
+    assert json.loads(Path("out.jsonl").read_text())["predicted_words"] == list(map(pytest.approx, said["words"]))

@@ -86,7 +86,7 @@ def test_a_dict_is_a_row_and_other_things_are_refused(exported):
         ({"body": "a"}, "has no 'text'"),
         (None, "Cannot predict on None"),
         (["a", None], "a text that is missing"),
-        (pd.DataFrame({"text": ["a"]}), "give its text column"),
+        (pd.DataFrame({"a": ["a"], "b": ["b"]}), "give the text column alone"),
         (b"a", "a bytes"),
     ]:
         with pytest.raises(InputError, match=cause):

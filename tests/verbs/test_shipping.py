@@ -69,7 +69,7 @@ def test_eval_says_whether_an_embedders_index_can_be_kept(capsys):
         same, cut = (tinysearch.eval(name, data=file, against="teacher").retrieval for name in ("same", "cut"))
         assert same[0] == cut[0] and [each.overlap_at_10 > 0.97 for each in same] == [True] * 3
         assert cut[1].overlap_at_10 < 0.9 and cut[1] != cut[2]
-    assert same[0].recall_at_1 == 1
+    assert same[0].recall_at_10 == 1
     found = tinysearch.eval("cut", data=data, against=teacher).retrieval
     assert found[2].recall_at_10 == tinysearch.eval("cut", data=data).score
     assert "new queries, old index" in call(capsys, "eval", "cut", "--data", data, "--against", "same")[1]

@@ -171,6 +171,7 @@ class EvalOptions(ColumnOptions, OutOptions, total=False):
 
 class ReviewOptions(ColumnOptions, OutOptions, total=False):
     data: Source
+    model: PathName
     rows: int
 
 

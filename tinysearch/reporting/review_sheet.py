@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from tinysearch.dataset.own_sheets import OWN_PREFIX
 from tinysearch.problem.teacher_outputs import TeacherOutputs
 from tinysearch.reporting.sheets import Piece, write_records, write_sheet
-from tinysearch.review.choosing import usual_count, worth_labelling
+from tinysearch.reviewing.choosing import usual_count, worth_labelling
 from tinysearch.runtime.predictions import Labels, Prediction
 from tinysearch.table import Table, value_of
 from tinysearch.tasks import AnyPrediction

@@ -13,8 +13,8 @@ from tinysearch.exporting.model import Model
 from tinysearch.reporting.review_sheet import REASON, Entry, review_records, write_review
 from tinysearch.reporting.sheets import require_sheet
 from tinysearch.results import ReviewResult
-from tinysearch.review.choosing import usual_count, worth_labelling
-from tinysearch.review.suspects import UNSURE, suspects, unseen_outputs
+from tinysearch.reviewing.choosing import usual_count, worth_labelling
+from tinysearch.reviewing.suspects import UNSURE, suspects, unseen_outputs
 from tinysearch.table import Table
 from tinysearch.tasks import TASKS, Texts, task_for
 from tinysearch.workdir import Workdir
@@ -40,7 +40,7 @@ def review(folder: Path, settings: Settings) -> ReviewResult:
         entries = _to_label(model, examples.texts, list(range(len(examples))), count)
     else:
         check_labels(model.task, examples.labels)
-        listed, others = _judged(model, dataset, Workdir(settings.workdir))
+        listed, others = _judged(model, dataset, settings)
         listed += _to_label(model, dataset.unlabelled, dataset.unlabelled_places, count)
         # Every row is kept, so that the file can take the place of the one that was read.
         placed = {each.row for each in (*listed, *others)}
@@ -55,10 +55,12 @@ def review(folder: Path, settings: Settings) -> ReviewResult:
     return ReviewResult(len(records), dict(counts), preview, out, tuple(records))
 
 
-def _judged(model: Model, dataset: Dataset, workdir: Workdir) -> tuple[list[Entry], list[Entry]]:
+def _judged(model: Model, dataset: Dataset, settings: Settings) -> tuple[list[Entry], list[Entry]]:
     """Give the labelled rows that deserve a look, and the others."""
     examples, task = dataset.examples, task_for(replace(model.task.spec, cutoff=None))
-    outputs = unseen_outputs(model, examples, workdir)
+    outputs = unseen_outputs(
+        model, examples, Workdir(settings.workdir), settings.model if "model" in settings.stated else None
+    )
     found, doubts = suspects(task, examples, outputs)
     judged = zip(dataset.places, task.decode(examples.texts, outputs), doubts.tolist(), strict=True)
     entries = {row: Entry(place, "", prediction, doubt) for row, (place, prediction, doubt) in enumerate(judged)}

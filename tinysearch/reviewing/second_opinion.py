@@ -29,15 +29,15 @@ from tinysearch.training.objectives import LabelledRows
 from tinysearch.workdir.export_folder import Manifest
 
 
-def cross_validated(examples: Examples, manifest: Manifest) -> Floats:
+def cross_validated(examples: Examples, manifest: Manifest, start: str | None) -> Floats:
     """Blend n-grams with a linear head on a frozen model's vectors, each fitted without the row's own fold."""
     task = task_for(replace(manifest.goal, labelled=True, windows=False, cutoff=None))
-    name = _untaught_model(manifest, task, examples)
+    name = _untaught_model(start, task, examples)
     say(f"Cross-validating {len(examples):,} rows on n-grams and on {name}, which has learnt none of their labels.")
     try:
         pretrained, loaded_tokenizer = load_start(name)
     except InputError as error:
-        raise InputError(f"Rows that the export may have learnt are judged with {name}. {error}") from error
+        raise InputError(f"Rows that the export may have learnt are judged with {name}, or --model. {error}") from error
     accelerator = Accelerator.choose("auto", pretrained.encoder.architecture.hidden)
     encoder = pretrained.with_new_head(task.new_head("mean"), task.spec.centre).to(accelerator.device)
     length, tokenizer = min(task.usual_length, encoder.spec.backbone.positions), backend_of(loaded_tokenizer)
@@ -60,9 +60,10 @@ def cross_validated(examples: Examples, manifest: Manifest) -> Floats:
     return np.where(folds[:, None] >= 0, outputs, heads)
 
 
-def _untaught_model(manifest: Manifest, task: Task, examples: Examples) -> str:
-    """Name the model that the export started from, or a listed one if that may have learnt these labels itself."""
-    name = manifest.base_model
-    if not (task_export(name) or can_teach(name, task.name)):
-        return name
-    return next((each.model for each in listed_starts(language_of(examples.texts)) if "texts" in each.teaches), name)
+def _untaught_model(start: str | None, task: Task, examples: Examples) -> str:
+    """Name the `start`, or a listed model if that is not known or may have learnt these labels itself."""
+    if start and not (task_export(start) or can_teach(start, task.name)):
+        return start
+    if listed := [each.model for each in listed_starts(language_of(examples.texts)) if "texts" in each.teaches]:
+        return listed[0]
+    raise InputError("Rows that the export may have learnt are judged with a pretrained model. Give one as --model.")

@@ -1,6 +1,7 @@
 """Which labelled rows deserve a second look, and why."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from tinysearch.progress import say
 from tinysearch.supernet.records import Supernet
 from tinysearch.tasks import Detector, Examples, Floats, Task, unknown_names
 from tinysearch.workdir import Workdir, read_record, retrain_cure
+from tinysearch.workdir.export_folder import Manifest
 
 LIKELY_WRONG, CONFLICT, MISTAKE, UNKNOWN, UNSURE = "likely wrong", "conflict", "mistake", "unknown label", "unsure"
 # From this doubt, the fault is likelier the label's than the model's.
@@ -25,7 +27,7 @@ class Suspect(NamedTuple):
     reason: str
 
 
-def unseen_outputs(model: Model, examples: Examples, workdir: Workdir) -> Floats:
+def unseen_outputs(model: Model, examples: Examples, workdir: Workdir, start: str | None) -> Floats:
     """Answer each row with the export, or by cross-validation if the export may have learnt its label."""
     manifest, task = model.export.manifest, model.task
     learnt = _learnt_rows(Supernet(workdir, manifest.supernet))
@@ -38,7 +40,7 @@ def unseen_outputs(model: Model, examples: Examples, workdir: Workdir) -> Floats
     if (unseen := np.flatnonzero(~is_seen)).size:
         outputs[unseen] = predict_rows(model, examples.take(unseen).texts)[0]
     if is_seen.any():
-        from tinysearch.review.second_opinion import cross_validated
+        from tinysearch.reviewing.second_opinion import cross_validated
 
         # The file's labels overrule those that were learnt, and the other learnt rows still teach.
         own, present = examples.take(np.flatnonzero(is_known)), {*contents}
@@ -46,7 +48,8 @@ def unseen_outputs(model: Model, examples: Examples, workdir: Workdir) -> Floats
         if learnt:
             rest = learnt.take(at for at, row in enumerate(learnt.texts) if content_of(row) not in present)
         pool = Examples(own.texts + rest.texts, [*(own.labels or ()), *(rest.labels or ())])
-        outputs[is_seen] = cross_validated(pool, manifest)[: len(own)][is_seen[is_known]]
+        judged = cross_validated(pool, manifest, start or _start_of(manifest, workdir))
+        outputs[is_seen] = judged[: len(own)][is_seen[is_known]]
     return outputs
 
 
@@ -66,6 +69,14 @@ def suspects(task: Task, examples: Examples, outputs: Floats) -> tuple[list[Susp
         yield from (Suspect(row, UNKNOWN) for row in order if not is_known[row] and row not in conflicting)
 
     return list(listed()), doubts
+
+
+def _start_of(manifest: Manifest, workdir: Workdir) -> str | None:
+    """Find the model that an export was cut from. Of a folder, the export has only the name."""
+    remembered = workdir.remembered().get("model")
+    if remembered and Path(remembered).name == manifest.base_model:
+        return str(remembered)
+    return manifest.base_model if "/" in manifest.base_model else None
 
 
 def _has_known_label(task: Task, examples: Examples) -> np.typing.NDArray[np.bool_]:

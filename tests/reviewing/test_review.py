@@ -14,7 +14,7 @@ import tinysearch
 from support import FILLER, TWO_CLASSES, call, make_rows, write_csv
 from tinysearch.dataset.reading import ReadOptions, read_dataset
 from tinysearch.reporting.review_sheet import REASON, write_review
-from tinysearch.review.choosing import worth_labelling
+from tinysearch.reviewing.choosing import worth_labelling
 
 FLIPPED = range(0, 300, 20)
 QUICK = {"arch": "3-32-64-4-32", "precision": "fp32", "augment": False, "learning_rate": 3e-3}
@@ -44,9 +44,9 @@ def noisy(tmp_path_factory, plain_bert):
 
 
 @pytest.mark.parametrize("has_workdir", [True, False])
-def test_wrong_labels_come_first_and_the_file_can_replace_the_data(noisy, capsys, has_workdir):
+def test_wrong_labels_come_first_and_the_file_can_replace_the_data(noisy, plain_bert, capsys, has_workdir):
     folder, data, workdir = noisy
-    flags = ["--workdir", workdir] if has_workdir else []
+    flags = ["--workdir", workdir] if has_workdir else ["--model", plain_bert]
     status, out, err = call(capsys, "review", folder, "--data", data, "--out", "review.csv", *flags)
     assert (status, "Cross-validating 300 rows" in err, "likely wrong" in out) == (0, True, True)
     rows = read("review.csv")
@@ -92,7 +92,9 @@ def test_unlabelled_rows_come_back_as_a_file_to_fill_in(noisy, name):
 
 def test_rows_to_label_are_unsure_and_unlike_each_other():
     topics = ["card is late", "refund my money", "wrong exchange rate", "cannot verify identity"]
-    texts = [(f"{topics[max(at - 9, 0) // 2 % 4]} {at}",) for at in range(16)] + [(f"sure {at}",) for at in range(50)]
+    texts = [(f"{topics[max(at - 4, 0) // 3]} {chr(97 + at)}",) for at in range(16)] + [
+        (f"sure {at}",) for at in range(50)
+    ]
     outputs = np.array([[0, 0.001 * at if at < 16 else 5] for at in range(len(texts))], np.float32)
     assert {texts[at][0].rpartition(" ")[0] for at in worth_labelling(TWO_CLASSES, texts, outputs, 4)} == {*topics}
 
@@ -107,7 +109,7 @@ CELLS = st.lists(
 def test_any_text_survives_the_round_trip_and_none_can_run(texts, suffix):
     path = Path(f"review{suffix}")
     write_review(path, [{REASON: "", "text": text, "label": "007"} for text in texts], ("text",))
-    examples = read_dataset(path, ReadOptions(task="classification")).examples
+    examples = read_dataset(path, ReadOptions(["text"], task="classification")).examples
     assert (examples.texts, {*examples.labels}) == ([(text,) for text in texts], {"007"})
     if suffix == ".csv":
         assert all(each["text"][0] not in "=+-@" and each["label"] == "'007" for each in read(path))
@@ -122,10 +124,10 @@ def test_labels_of_other_kinds_are_reviewed(plain_bert, task):
     assert tinysearch.review("out", data=data).preview[0]["text"] == rows[7][0]
 
 
-def test_a_review_loses_no_file(noisy, refused):
+def test_a_review_loses_no_file(noisy, plain_bert, refused):
     folder, data, _ = noisy
     refused(["review", folder], "--data")
     refused(["review", folder, "--data", data, "--out", data, "--overwrite"], "is the file that is being read")
     refused(["review", folder, "--data", data, "--out", write_csv(Path("mine.csv"), [])], "--overwrite")
     few = write_csv(Path("few.csv"), make_rows(4, 0, ("bad", "good")), ("message", "verdict"))
-    refused(["review", folder, "--data", few], "too few", "--workdir")
+    refused(["review", folder, "--data", few, "--model", plain_bert], "too few", "--workdir")
