@@ -50,16 +50,23 @@ class Table:
     notes: tuple[str, ...] = ()
     is_plain: bool = False
     """Whether it is lines of text, in which no separator was found."""
+    is_review: bool = False
+    """Whether `review` wrote it, so that its labels are the user's last word."""
 
     def column(self, name: str) -> list[str]:
         position = self.names.index(name)
         return [str(row[position]) for row in self.rows]
 
     def lost_spaces(self, name: str) -> list[int]:
-        """Count the leading spaces that each of a column's cells had in a file of typed values, such as JSON."""
+        """Count the leading spaces that each of a column's cells had in the file."""
         position = self.names.index(name)
         texts = (each if isinstance(each := value_of(row[position]), str) else "" for row in self.rows)
         return [len(text) - len(text.lstrip()) for text in texts]
+
+
+def trimmed(text: str) -> str:
+    """Remove a cell's outer spaces. Offsets into a text count the leading ones, so the cell remembers those."""
+    return TypedCell.of(cell, text) if (cell := text.strip()) and text[0].isspace() else cell
 
 
 def value_of(cell: str) -> object:

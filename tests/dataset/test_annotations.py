@@ -117,6 +117,7 @@ def test_only_what_prodigys_annotator_accepted_is_an_example():
     with pytest.raises(InputError, match="--label answer"):
         read(binary)
     assert read(binary, label="answer").examples.labels == [each for each in answers if each != "ignore"]
+    assert len(read(binary, like=read(binary, label="answer").columns).examples) == 30
     assert len(read(binary, labelled=False).examples) == 40
     assert len(read([row | {"text": TEXT, "spans": spans(TEXT)} for row in rows]).examples) == 20
 
@@ -248,8 +249,48 @@ def test_several_columns_of_tags_are_never_chosen_among_in_silence(name):
     assert read(conll("{}\t{}\t{}\t{}"), name, label="3").examples.labels[0] == outer
     wide = read(conll("doc\t{}\t{}\tNN\tB-NP\t{}\t-"), name)
     assert (wide.examples.texts[0], wide.examples.labels[0]) == (("Ada of Bank Lisbon",), outer)
-    assert "not '4', '5', '7'" in wide.notes[-1]
+    assert "not '2', '4', '5', '7'" in wide.notes[-1]
     assert json.loads(read(conll("{1}\tNN\t{2}"), name, label="2").examples.labels[0]) == ["NN"] * 4
+
+
+@pytest.mark.parametrize("line", ["{2}\t{1}", "{1} NN B-NP {2}"])
+def test_the_words_and_tags_are_found_in_any_order(line):
+    examples = read(conll(line), "a.bio").examples
+    assert (examples.texts[0], json.loads(examples.labels[0])[:2]) == (("Ada of Bank Lisbon",), ["B-PER", "O"])
+
+
+def test_files_that_only_look_annotated_are_read_as_they_are():
+    table = "".join(f"r{at}\t{text}\tT-{at}\t{label}\n" for at, (text, label) in enumerate(ROWS))
+    assert read(f"id\ttext\tticket\tlabel\n\n{table}", "a.tsv").task == "classification"
+    assert len(read('text,label\n"my file has\nnlu:\nin it",a\nfine,b\n', "a.csv").examples) == 2
+    tagged = {"hashtags": [{"start": 0, "end": 3, "tag": "x"}]}
+    posts = read([{"text": text, "toxic": label, "entities": tagged} for text, label in ROWS])
+    assert (posts.columns.label, "--task tagging" in posts.notes[0]) == ("toxic", True)
+    assert Tagging.specify(Examples([("a b c",)], ['["O", "E-MAIL", "PHONE"]']), None, TaskConfig()).renamed == {}
+
+
+def test_offsets_in_a_csv_count_leading_spaces_and_others_are_refused():
+    rows = [(f"     {TEXT} {at}", json.dumps(triples(f"     {TEXT}"))) for at in range(9)]
+    content = "text,label\n" + "".join('"{}","{}"\n'.format(text, marks.replace('"', '""')) for text, marks in rows)
+    assert json.loads(read(content, "a.csv").examples.labels[0]) == [*TAGS, "O"]
+    with pytest.raises(InputError, match="most entities begin or end within a word"):
+        read([{"text": f"{TEXT} {at}", "label": [[0, 2, "PER"]]} for at in range(9)])
+
+
+def test_label_studios_questions_are_kept_apart():
+    rows = [studio(text, {"choices": [label]}, {"choices": ["ab"[at % 2]]}) for at, (text, label) in enumerate(ROWS)]
+    for row in rows:
+        for each, name in zip(row["annotations"][0]["result"], ("mood", "desk"), strict=True):
+            each["from_name"] = name
+    with pytest.raises(InputError, match="several questions: 'desk', 'mood'"):
+        read(rows, "a.json")
+    trained = read(rows, "a.json", label="desk")
+    assert trained.examples.labels == read(rows, "a.json", like=trained.columns).examples.labels == ["a", "b"] * 20
+    rows = [studio(f"{TEXT} {at}", *studio_spans(TEXT)) for at in range(12)]
+    assert (
+        read([row | {"data": row["data"] | {"category": "ab"[at % 2]}} for at, row in enumerate(rows)]).task
+        == "tagging"
+    )
 
 
 def test_codes_stay_as_they_are_written():

@@ -90,6 +90,16 @@ def test_unlabelled_rows_come_back_as_a_file_to_fill_in(noisy, name):
     assert {text for (text,), _ in pairs_in(filled)} <= {*blank}
 
 
+def test_a_rejected_label_is_left_empty_for_the_user_to_fill_in(noisy):
+    verdicts = ["reject"] * 5 + ["accept"] * 25
+    rows = zip(make_rows(30, 9, ("bad", "good")), verdicts, strict=True)
+    data = [{"message": text, "verdict": label, "answer": each, "_task_hash": 1} for (text, label), each in rows]
+    tinysearch.review(noisy[0], data=data, workdir=noisy[2], out="review.csv")
+    assert len(pairs_in("review.csv")) == 25
+    filled = [(each | {"verdict": each["verdict"] or "new"}).values() for each in read("review.csv")]
+    assert [label for _, label in pairs_in(write_csv(Path("b.csv"), filled, read("review.csv")[0]))].count("new") == 5
+
+
 def test_rows_to_label_are_unsure_and_unlike_each_other():
     topics = ["card is late", "refund my money", "wrong exchange rate", "cannot verify identity"]
     texts = [(f"{topics[max(at - 4, 0) // 3]} {chr(97 + at)}",) for at in range(16)] + [

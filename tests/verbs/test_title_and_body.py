@@ -71,7 +71,7 @@ def test_a_file_and_the_server_agree_with_the_whole_text(root, capsys):
     assert [row["title + body"] for row in csv.DictReader(Path("out.csv").read_text().splitlines())] == [TITLE, BODY]
     rows = [{"title": TITLE, "body": BODY}, {"body": BODY}]
     ask = Endpoints(model, 8).predict
-    answers = [ask(json.dumps({"inputs": each}).encode()) for each in (rows, [f"{TITLE}\n{BODY}", BODY], rows[0])]
+    answers = [ask({"inputs": each}) for each in (rows, [f"{TITLE}\n{BODY}", BODY], rows[0])]
     assert answers[0] == answers[1]
     assert answers[0][0] == answers[2]
     assert [each[0]["score"] for each in answers[0]] == pytest.approx([each.score for each in expected])

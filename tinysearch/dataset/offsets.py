@@ -6,12 +6,17 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from tinysearch.dataset.columns import Columns, choose_columns
 from tinysearch.errors import InputError, counted, first_few, on_lines
 from tinysearch.runtime.words import words_and_tokens
-from tinysearch.table import read_nested, sample_of
-from tinysearch.tasks.layout import Layout
+from tinysearch.table import holds_lists, name_key, read_nested, sample_of
+from tinysearch.tasks.layout import TEXT_NAMES, Layout, name_tier, names_a_label, names_an_id
+from tinysearch.tasks.tagging import Tagging
 
 _EDGE_NAMES = (("start", "end"), ("start_offset", "end_offset"), ("startOffset", "endOffset"))
+_FEW_MARKS = 3
+# Columns that only an annotation tool writes.
+_BOOKKEEPING = ("annotations", "annotationid", "leadtime", "inputhash", "taskhash", "viewid", "comments", "answer")
 _KIND_NAMES = ("label", "labels", "entity", "entity_group", "type", "tag")
 
 
@@ -24,12 +29,44 @@ class _Mark(NamedTuple):
     text: str | None = None
 
 
-def holds_offsets(layout: Layout, name: str) -> bool:
+def with_entities(layout: Layout, like: Columns | None, *, is_label_stated: bool) -> Layout:
+    """Read entities that are marked by offsets, unless the file has another label and the task is not tagging."""
+    names, label = layout.table.names, layout.label and layout.find(name_key(layout.label))
+    marked = [name for name in names if not name.startswith(("predict", "draft")) and _holds_offsets(layout, name)]
+    tokens = layout.find("tokens")
+    if not marked or layout.find("context") or (label not in marked and tokens and holds_lists(layout.sample(tokens))):
+        return layout
+    if layout.task not in (None, Tagging.name) and label in marked:
+        raise InputError(f"{layout.path}: {label!r} marks entities. Give --task tagging, or another --label.")
+    if label not in marked:
+        if is_label_stated or layout.task not in (None, Tagging.name):
+            return layout
+        if layout.task is None and (layout.label or _has_classes(layout, marked)):
+            return layout.noting(f"{marked[0]!r} marks entities, which --task tagging reads.")
+        if marked[1:]:
+            raise InputError(f"Cannot read {layout.path}: the entities could be {first_few(marked)}. Give --label.")
+    layout = replace(layout, label=(label := label if label and label in marked else marked[0]))
+    columns = choose_columns(layout, labelled=True, like=like, pair=None, joins=False, may_rank=False)[0]
+    return _with_tagged_words(layout, (not layout.text and layout.find("text")) or columns.sources[0], label)
+
+
+def _has_classes(layout: Layout, marked: list[str]) -> bool:
+    """Say whether a column beside the entities is likelier the label, as it is beside a post's hashtags."""
+    others = [name for name in layout.table.names if name not in marked and not names_an_id(name)]
+    if any(map(names_a_label, marked)) or any(map(names_a_label, others)):
+        return not any(map(names_a_label, marked))
+    columns = (
+        layout.sample(name) for name in others if name_key(name) != "relations" and not name_tier(name, TEXT_NAMES)
+    )
+    return not layout.find(*_BOOKKEEPING) and any(1 < len({*cells}) <= len(cells) / 2 for cells in columns)
+
+
+def _holds_offsets(layout: Layout, name: str) -> bool:
     cells = [cell for cell in layout.table.column(name) if cell.startswith(("[{", "[[", "[(", "{", "[ "))]
     return any(next(_marks_in(read_nested(cell)), None) for cell in sample_of(cells))
 
 
-def with_tagged_words(layout: Layout, text: str, label: str) -> Layout:
+def _with_tagged_words(layout: Layout, text: str, label: str) -> Layout:
     """Split each text as `predict` would, and never at an entity's edge alone, which would give its place away."""
     table, withheld, tokens, tags = layout.table, layout.withheld, [], []
     lines: dict[str, list[int]] = {"widened": [], "overlap": [], "empty": []}
@@ -59,6 +96,11 @@ def with_tagged_words(layout: Layout, text: str, label: str) -> Layout:
             lines["empty"].append(line)
         tokens.append(json.dumps([cell[start:end] for start, end in words], ensure_ascii=False))
         tags.append(json.dumps(own, ensure_ascii=False))
+    if len(lines["widened"]) > max(_FEW_MARKS, sum(each.count('"B-') for each in tags) / 2):
+        raise InputError(
+            f"{layout.path}: most entities begin or end within a word ({on_lines(lines['widened'])}), so their offsets "
+            "count something else. Count characters from 0, with the end one past the last, and save the file as JSON."
+        )
     facts = {
         "widened": "widened {} that began or ended within a word",
         "overlap": "left out {} that lay within a longer one",
@@ -89,7 +131,8 @@ def _placed(marks: list[_Mark], text: str, lost: int, words: list[tuple[int, int
 
 def _at_its_text(mark: _Mark, text: str) -> _Mark:
     """A mark that quotes its text stands where that is nearest, since a change of line ends moves the offsets."""
-    quoted = (mark.text or "").strip()
+    if (quoted := (mark.text or "").strip()).casefold() == text[mark.start : mark.end].casefold():
+        return mark
     starts = [found.start() for found in re.finditer(re.escape(quoted), text)] if quoted else []
     start = min(starts, key=lambda each: abs(each - mark.start), default=None)
     return mark if start is None else mark._replace(start=start, end=start + len(quoted))
@@ -110,4 +153,6 @@ def _marks_in(value: Any) -> Iterator[_Mark]:
         if [type(each) for each in value[:3]] == [int, int, str]:
             yield _Mark(*value[:3])
         else:
-            yield from (mark for each in value for mark in _marks_in(each))
+            # Of Label Studio's annotations, only the first counts.
+            is_annotated = bool(value) and isinstance(value[0], dict) and "result" in value[0]
+            yield from (mark for each in (value[:1] if is_annotated else value) for mark in _marks_in(each))

@@ -8,6 +8,7 @@ from tinysearch.table import Table, name_key
 
 # The columns that `review` adds begin with this, so that none is taken for a text or a label.
 OWN_PREFIX = "tinysearch_"
+_OWN = re.compile(f"{name_key(OWN_PREFIX)}(reason|suggests|doubt|line)")
 _PREDICTED = re.compile(r"(new_)*predicted_(labels?|score|spans|answer|embedding)")
 _FORMULA = r"\s*[=+\-@]|[\t\r]"
 # A spreadsheet would save these as other numbers, or as dates.
@@ -25,7 +26,7 @@ def guarded(cell: str, *, is_text: bool, must_return: bool) -> str:
 
 def as_before_writing(table: Table, path: Path) -> Table:
     """Undo what tinysearch did to a table, if it wrote this one: the apostrophes, and the columns of a review."""
-    kept = [at for at, name in enumerate(table.names) if not name_key(name).startswith(name_key(OWN_PREFIX))]
+    kept = [at for at, name in enumerate(table.names) if not _OWN.fullmatch(name_key(name))]
     if not kept or (len(kept) == len(table.names) and not any(map(_PREDICTED.fullmatch, table.names))):
         return table
     has_guards = path.suffix.lower() not in (".jsonl", ".parquet")
@@ -34,4 +35,4 @@ def as_before_writing(table: Table, path: Path) -> Table:
         return cell[1:] if has_guards and _GUARDED.match(cell) else cell
 
     names, rows = (plain(table.names[at]) for at in kept), ([plain(row[at]) for at in kept] for row in table.rows)
-    return replace(table, names=tuple(names), rows=list(rows))
+    return replace(table, names=tuple(names), rows=list(rows), is_review=len(kept) < len(table.names))

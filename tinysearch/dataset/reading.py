@@ -9,7 +9,7 @@ from typing import Any
 from tinysearch.dataset.annotations import with_rasas_examples, with_verdicts_applied
 from tinysearch.dataset.columns import HEADER_NAMES, Columns, choose_columns
 from tinysearch.dataset.nested import with_nested_roles, with_paths
-from tinysearch.dataset.offsets import holds_offsets, with_tagged_words
+from tinysearch.dataset.offsets import with_entities
 from tinysearch.dataset.own_sheets import OWN_PREFIX, as_before_writing
 from tinysearch.dataset.shapes import with_a_row_for_each_text, with_first_word_as_label
 from tinysearch.dataset.written_labels import match_labels, refuse_wrapped_labels
@@ -21,9 +21,8 @@ from tinysearch.table import Table, holds_lists, name_key, read_list, sample_of
 from tinysearch.tasks import TASKS, Detector, Examples, Texts, TokenTask
 from tinysearch.tasks.chances import chance_columns, holds_chances, read_chances
 from tinysearch.tasks.labels import Clues, LabelColumn
-from tinysearch.tasks.layout import Layout, names_a_label
+from tinysearch.tasks.layout import Layout
 from tinysearch.tasks.ranking import Ranking
-from tinysearch.tasks.tagging import Tagging
 
 NO_LABEL = "none"
 _TAKE_CHANCES = {kind.one_class_per_row: kind for kind in TASKS.values() if issubclass(kind, Detector)}
@@ -86,9 +85,9 @@ def read_dataset(path: Path, reading: ReadOptions) -> Dataset:
     return read_with_table(path, reading)[1]
 
 
-def read_with_table(path: Path, reading: ReadOptions) -> tuple[Table, Dataset]:
+def read_with_table(path: Path, reading: ReadOptions, *, typed: bool = False) -> tuple[Table, Dataset]:
     """Give a file's table too, with a row for each example."""
-    layout = _reshaped(as_before_writing(read_table(path, **reading.request), path), path, reading)
+    layout = _reshaped(as_before_writing(read_table(path, typed=typed, **reading.request), path), path, reading)
     return layout.table, _interpret(layout, reading)
 
 
@@ -124,7 +123,7 @@ def _reshaped(table: Table, path: Path, reading: ReadOptions) -> Layout:
     may_infer = labelled is not False and not reading.classes and (labelled or not like.text)
     layout = with_first_word_as_label(layout, like.label, labelled=labelled, may_infer=bool(may_infer))
     layout = with_rasas_examples(layout)
-    layout = layout if labelled is False else with_verdicts_applied(layout)
+    layout = layout if labelled is False else with_verdicts_applied(layout, like.label)
     layout = with_paths(layout, (*layout.text, layout.label, layout.group, *like.sources, like.label))
     shared = [name for name in like.fields if name in layout.table.names] or like.text
     if not (shared and {*shared, like.label or shared[0]} <= {*layout.table.names}):
@@ -149,7 +148,7 @@ def _interpret(layout: Layout, reading: ReadOptions) -> Dataset:
         text = (tokens,) if tokens and holds_lists(layout.sample(tokens)) else layout.text
         layout = replace(layout, label=None, text=text)
     else:
-        layout = _with_entities(layout, reading.like)
+        layout = with_entities(layout, reading.like, is_label_stated=bool(reading.label))
         found = (kind.find_layout(layout) for kind in reversed(TASKS.values()) if layout.task in (None, kind.name))
         layout = (chance_columns(layout) if _may_have_chances(layout) else None) or next(filter(None, found), layout)
     table = layout.table
@@ -218,28 +217,6 @@ def _interpret(layout: Layout, reading: ReadOptions) -> Dataset:
     bare = [at for at, (row, name) in enumerate(zip(texts, labels, strict=True)) if not name and all(row)]
     places = list(compress(range(len(texts)), is_whole)) if skipped else range(len(texts))
     return Dataset(examples, columns, task, tuple(notes), [texts[at] for at in bare], places, bare)
-
-
-def _with_entities(layout: Layout, like: Columns | None) -> Layout:
-    """Read entities that are marked by offsets, unless the file has another label and the task is not tagging."""
-    names, label = layout.table.names, layout.label and layout.find(name_key(layout.label))
-    marked = [name for name in names if not name.startswith(("predict", "draft")) and holds_offsets(layout, name)]
-    if not marked or (layout.task not in (None, Tagging.name) and label not in marked):
-        return layout
-    if layout.task not in (None, Tagging.name):
-        raise InputError(f"{layout.path}: {label!r} marks entities. Give --task tagging, or another --label.")
-    # A path into the column of entities is one that was found for choices, beside them.
-    is_beside = layout.task == Tagging.name and any((label or "").startswith(f"{name}.") for name in marked)
-    others = [label] if layout.label else [name for name in names if names_a_label(name) and name not in marked]
-    if label not in marked and not is_beside and others and (layout.label or layout.task is None):
-        is_hint = layout.task is None and not layout.label
-        return layout.noting(f"{marked[0]!r} marks entities, which --task tagging reads.") if is_hint else layout
-    if label not in marked and marked[1:]:
-        raise InputError(f"Cannot read {layout.path}: the entities could be {first_few(marked)}. Choose with --label.")
-    layout = replace(layout, label=label if label in marked else marked[0])
-    columns = choose_columns(layout, labelled=True, like=like, pair=None, joins=False, may_rank=False)[0]
-    text = columns.sources[0] if layout.text else layout.find("text") or columns.sources[0]
-    return with_tagged_words(layout, text, columns.label or marked[0])
 
 
 def _may_have_chances(layout: Layout) -> bool:

@@ -78,7 +78,8 @@ def refuse_wrapped_labels(column: LabelColumn) -> None:
         if "```" in cell or (is_marked(cell) and label_key(cell) not in plain and label_key(bare[cell]) in plain)
     ]
     refusals = [cell for cell in counts if _REFUSAL.match(cell) and 20 * counts[cell] * len(counts) < counts.total()]
-    if wrapped:
+    # One common label that ends in another, as "First class: Business" does, is a class of its own.
+    if wrapped[1:] or any("```" in cell or 10 * counts[cell] < counts.total() for cell in wrapped):
         classes = sorted({plain.get(label_key(bare[cell]), bare[cell]) for cell in wrapped})
         odd = [*wrapped, *filter(_REFUSAL.match, counts)]
         raise InputError(

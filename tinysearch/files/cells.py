@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable, Mapping
 
 from tinysearch.files.limits import MAX_NESTING, nested_too_deeply
-from tinysearch.table import TypedCell
+from tinysearch.table import TypedCell, trimmed
 
 _ENCODER = json.JSONEncoder(ensure_ascii=False)
 
@@ -33,9 +33,7 @@ def _cell(value: object) -> str:
         return ""
     text = plain if isinstance(plain, str) else _ENCODER.encode(plain)
     # Half of an escaped emoji is valid JSON, but no tokenizer accepts it.
-    cell = text.encode(errors="replace").decode().strip()
-    # Offsets into a text count its leading spaces, so the cell remembers them.
-    return TypedCell.of(cell, text) if cell and text[0].isspace() else cell
+    return trimmed(text.encode(errors="replace").decode())
 
 
 def _plain(value: object, depth: int, *, numbers: bool = False) -> object:

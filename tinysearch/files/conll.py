@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import chain, groupby
 
 from tinysearch.errors import InputError, counted
 from tinysearch.files.records import Reading, Record, Request, distinct_names, skipped_note
@@ -35,19 +35,25 @@ def read_conll(file: TextFile, request: Request) -> Reading | None:
     whole = [[word for word in sentence if len(word) == width] for sentence in sentences]
     columns = [Counter(word[at] for sentence in whole for word in sentence) for at in range(width)]
     is_universal = width == len(_UNIVERSAL) and all(map(_WORD_NUMBER.fullmatch, columns[0]))
-    word_at = 1 if is_universal else next((at for at in range(width - 1) if _holds_words(whole, at)), 0)
-    spans = [at for at in range(word_at + 1, width) if _mostly(columns[at], _SPAN_TAG, count)]
+    spans = [at for at in range(width) if "O" in columns[at] and _mostly(columns[at], _SPAN_TAG, count)]
+    named = [at for at, name in enumerate(first[:width]) if name in _WORD_NAMES and has_header]
+    worded = (at for at in range(width) if at not in spans and (at < width - 1 or spans) and _holds_words(whole, at))
+    word_at = 1 if is_universal else next(chain(named, worded), 0)
 
     notes: list[str] = []
     if file.suffix not in CONLL_SUFFIXES and not is_universal:
-        if width < 2 or not _mostly(columns[word_at], _FIELD, count):
+        if (
+            width < 2
+            or not _mostly(columns[word_at], _FIELD, count)
+            or (not has_header and request.count_names(first) > 1)
+        ):
             return None
         # Without empty lines, a long file or one with a header marks its sentences in some column.
         if not sentences[1:] and (count > 200 or has_header or not _SPAN_TAG.fullmatch(sentences[0][0][-1])):
             return None
+        if not spans and (width > 4 or not sentences[1:] or not _are_tags(columns[-1])):
+            return None
         if not spans:
-            if width > 4 or not (sentences[1:] and _are_tags(columns[-1])) or request.count_names(first) > 1:
-                return None
             notes.append(f"{file.path} was read as CoNLL, one tagged word a line. If it is not, add a header.")
     elif width < 2:
         raise InputError(f"{file.path} has 1 column, where CoNLL has 2 or more. Put a word and its tag on each line.")
@@ -55,10 +61,10 @@ def read_conll(file: TextFile, request: Request) -> Reading | None:
         return None
     names = [*header] if len(header) == width > 2 else [str(at + 1) for at in range(width)]
     # Noun phrases are chunks, which stand beside the entities in CoNLL-2003. Of other rivals, none is named the tags.
-    likeliest = [at for at in spans if not {"B-NP", "I-NP"} & {*columns[at]}] or spans or [width - 1][: width < 5]
+    likeliest = [at for at in spans if not {"B-NP", "I-NP"} & {*columns[at]}] or [width - 1][: width < 5] or spans
     if len(likeliest) == 1 and names[likeliest[0]].isdecimal():
         names[likeliest[0]] = "tags"
-    names[: word_at + 1] = [*["id"] * word_at, "tokens"]
+    names = ["tokens" if at == word_at else "id" if name == "1" else name for at, name in enumerate(names)]
 
     def is_word(fields: list[str]) -> bool:
         """Whether a line that starts with "#" is a word, such as a hashtag, and no comment."""

@@ -13,7 +13,7 @@ from tinysearch.table import name_key
 
 _TABLE_SUFFIXES = (".csv", ".tsv")
 _STRUCTURED_SUFFIXES = (".json", ".xml", ".xmi", ".toml", ".ann", ".arff")
-_STRUCTURED = re.compile(r"\s*(<\?xml|<!DOCTYPE|## intent:|\{\s*')", re.IGNORECASE)
+_STRUCTURED = re.compile(r"\A\s*(<\?xml|<!DOCTYPE|\{\s*'|\w+ = \[|\[\s*\()|^## intent:", re.IGNORECASE | re.MULTILINE)
 # fastText's own example files have a comma after the label.
 _FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)(?: ,)?\s*")
 _FASTTEXT_LINE = re.compile(r"__label__[^\s,;|]+ |[^\t]* __label__\S+\s*$")
@@ -25,7 +25,7 @@ def read_delimited(file: TextFile, request: Request) -> Reading:
     if separator or is_table:
         return read_grid(split_records(file, separator), file.path, header_names=request.header_names)
     first = file.head.partition("\n")[0].strip()
-    if file.suffix in _STRUCTURED_SUFFIXES or _STRUCTURED.match(file.head):
+    if file.suffix in _STRUCTURED_SUFFIXES or _STRUCTURED.search(file.head):
         raise InputError(f"{file.path} has a structure that is not read. Export it as CSV, JSON, YAML or CoNLL.")
     notes = []
     if first.isalnum() and name_key(first) in request.header_names:

@@ -9,7 +9,7 @@ from random import Random
 from tinysearch.errors import InputError, counted, first_few, on_lines
 from tinysearch.files.limits import require_few_columns
 from tinysearch.files.records import Reading, Record, distinct_names, skipped_note
-from tinysearch.table import SAMPLE_ROWS, TypedCell, is_number, name_key
+from tinysearch.table import SAMPLE_ROWS, TypedCell, is_number, name_key, trimmed
 
 HEADER_WITHIN = 10
 _MOST_WORDS_IN_A_NAME = 4
@@ -188,4 +188,4 @@ def _width_without_spill(header: list[str], rows: Iterable[list[str]]) -> tuple[
 
 
 def _stripped(cells: list[str]) -> list[str]:
-    return [cell if type(cell) is TypedCell else cell.strip() for cell in cells]
+    return [each if type(each) is TypedCell else each.strip() if each > "!" else trimmed(each) for each in cells]

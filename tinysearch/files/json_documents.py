@@ -18,12 +18,13 @@ from tinysearch.table import SPLIT_NAMES, is_number, named_split
 _LINES_SUFFIXES = (".jsonl", ".ndjson")
 _OBJECT_OPENING = re.compile(r'\s*(\[\s*)?\{\s*"')
 _ARRAY_OPENING = re.compile(r'\s*\[\s*["\[]')
+_RASA_OPENING = re.compile(r"(\s*\n|(#|version:).*\n)*+nlu:\s")
 _NOT_SPACE = re.compile(r"[^\s\ufeff]")
 
 
 def read_json(file: TextFile, request: Request) -> Reading | None:
     """Give the rows of JSON, JSON Lines or YAML, or None if the file is none of those."""
-    if file.suffix in (".yml", ".yaml") or "nlu:" in map(str.rstrip, file.head_lines()):
+    if file.suffix in (".yml", ".yaml") or _RASA_OPENING.match(file.head):
         return _from_document(_yaml_document(file), file, request)
     top = [line.strip() for line in file.head_lines() if line.strip()][:10]
     first, second = (_parsed(line) for line in [*top, "", ""][:2])
@@ -46,8 +47,9 @@ def read_json(file: TextFile, request: Request) -> Reading | None:
 
 def _from_document(document: Any, file: TextFile, request: Request) -> Reading:
     if isinstance(document, dict):
-        # Rasa keeps its examples beside stories and synonyms.
-        document = document.get("nlu") or dict(document.get("rasa_nlu_data", ())).get("common_examples") or document
+        # Rasa keeps its examples beside stories and synonyms, and annotators for spaCy keep theirs beside the classes.
+        rows = document.get("annotations" if "classes" in document else "nlu")
+        document = rows or dict(document.get("rasa_nlu_data", ())).get("common_examples") or document
     if isinstance(document, dict):
         names = [key for key, each in document.items() if isinstance(each, str) and file.suffix in _LINES_SUFFIXES]
         is_row = _all_are(document.get("tokens"), str) or request.count_names(names)

@@ -21,7 +21,8 @@ def standard_tags(tags: Collection[str]) -> tuple[dict[str, str], list[str]]:
         return {} if inside <= {"B", "I"} else {tag: f"{_PLACES[tag]}-entity" for tag in inside}, []
     found = max(({tag: match for tag in inside if (match := style.fullmatch(tag))} for style in _STYLES), key=len)
     places = {match["place"].upper() for match in found.values()}
-    if 2 * len(found) < len(inside) or ("O" not in tags and "B" not in places):
+    shares_kinds = len({match["kind"] for match in found.values()}) < len(found) and ("O" in tags or "B" in places)
+    if not (shares_kinds or (2 * len(found) >= len(inside) and places & {"B", "I"})):
         return {}, []
     known = {tag: match for tag, match in found.items() if match["place"].upper() in _PLACES}
     names = {tag: f"{_PLACES[match['place'].upper()]}-{match['kind']}" for tag, match in known.items()}

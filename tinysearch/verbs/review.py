@@ -11,12 +11,13 @@ from tinysearch.errors import InputError
 from tinysearch.exporting.evaluation import as_export_reads, check_labels, predict_rows
 from tinysearch.exporting.model import Model
 from tinysearch.reporting.review_sheet import REASON, Entry, review_records, write_review
-from tinysearch.reporting.sheets import require_sheet
+from tinysearch.reporting.sheets import TYPED_SUFFIXES, require_sheet
 from tinysearch.results import ReviewResult
 from tinysearch.reviewing.choosing import usual_count, worth_labelling
 from tinysearch.reviewing.suspects import UNSURE, suspects, unseen_outputs
 from tinysearch.table import Table
 from tinysearch.tasks import TASKS, Texts, task_for
+from tinysearch.tasks.multilabel import Multilabel
 from tinysearch.workdir import Workdir
 from tinysearch.workdir.export_folder import Export
 
@@ -33,7 +34,7 @@ def review(folder: Path, settings: Settings) -> ReviewResult:
     if out:
         require_sheet(out, source=settings.data, overwrite=settings.overwrite)
     reading = as_export_reads(model, ReadOptions(settings.text, settings.label, encoding=settings.encoding))
-    table, dataset = read_with_table(settings.data, reading)
+    table, dataset = read_with_table(settings.data, reading, typed=bool(out and out.suffix.lower() in TYPED_SUFFIXES))
     announced(dataset, settings.data)
     examples, count = dataset.examples, settings.rows or usual_count(model.task)
     if examples.labels is None:
@@ -80,6 +81,12 @@ def _to_label(model: Model, texts: Texts, places: Sequence[int], count: int) -> 
 def _as_written(table: Table, dataset: Dataset, trained_label: str | None) -> tuple[Table, tuple[str, ...]]:
     """Give the table with a header and a column for labels, and the names of its text columns."""
     sources, label = dataset.columns.sources, dataset.columns.label
+    if label in table.names and dataset.unlabelled_places:
+        # A rejected label must not come back as the user's own. Among lists, "" would mean that none applies.
+        blank, bare = "<NA>" if dataset.task == Multilabel.name else "", {*dataset.unlabelled_places}
+        at = table.names.index(label)
+        rows = [[*row[:at], blank, *row[at + 1 :]] if place in bare else row for place, row in enumerate(table.rows)]
+        table = replace(table, rows=rows)
     if not table.has_header:
         names = dict(zip(sources, ("text", "text_pair"), strict=False)) if not dataset.columns.fields else {}
         names |= {label: "label"} if label else {}

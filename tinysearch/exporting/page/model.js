@@ -1,7 +1,7 @@
 // An export, loaded in a browser. `(await load()).predict(text)` answers as `tinysearch.load(folder).predict` does.
 
 import { ANSWERS } from "./answers.js";
-import { download, LoadError } from "./downloads.js";
+import { download, LoadError, Watch } from "./downloads.js";
 import { explain } from "./explanation.js";
 import * as ort from "./onnxruntime.js";
 import { tokenizerFor } from "./tokens.js";
@@ -64,16 +64,21 @@ const damaged = (name) =>
 /** Loads the export whose folder is at `address`, or else this one. `onProgress` gets `{ loaded, total }` in bytes. */
 export async function load(address, { onProgress = () => {} } = {}) {
   const folder = address && new URL(String(address).replace(/\/?$/, "/"), globalThis.document?.baseURI ?? location.href);
-  const urlOf = (name) => (folder ? new URL(name, folder) : BESIDE[name]);
+  const [urlOf, watch] = [(name) => (folder ? new URL(name, folder) : BESIDE[name]), new Watch()];
   const [manifest, settings] = await Promise.all(
-    ["tinysearch.json", "web/settings.json"].map(async (name) => parsed(await download(urlOf(name)), name)),
+    ["tinysearch.json", "web/settings.json"].map(async (name) => parsed(await download(urlOf(name), watch), name)),
   );
   // A server that compresses a file does not say how large it is.
   const progress = { loaded: 0, total: Object.values(settings.sizes).reduce((a, b) => a + b) };
   const count = (bytes) => onProgress({ ...progress, loaded: Math.min((progress.loaded += bytes), progress.total) });
   const names = ["model.onnx", "web/onnxruntime.wasm", "tokenizer.json"];
   count(0);
-  const [graph, wasmBinary, vocabulary] = await Promise.all(names.map((name) => download(urlOf(name), count)));
+  // The runtime would fetch its glue unwatched, so that is brought into the browser's cache first.
+  const [graph, wasmBinary, vocabulary] = await Promise.all([
+    ...names.map((name) => download(urlOf(name), watch, count)),
+    download(urlOf("web/onnxruntime-glue.js"), watch),
+  ]);
+  watch.end();
   if (graph.length !== manifest.size_bytes || !(await isIntact(graph, manifest.digests["model.onnx"]))) {
     throw damaged("model.onnx");
   }
