@@ -53,18 +53,27 @@ class Jobs:
         return self.run(f"{file}-{seed}", file, self.rows(file, "train"), *flags)
 
     def precision(self) -> Iterator[Line]:
-        yield "File", "Asked", "Seed", "Precision (95% interval)", "Answered", "TF-IDF's precision", "TF-IDF answers"
+        rival = "TF-IDF's precision", "TF-IDF answers", "TF-IDF at best"
+        yield "File", "Asked", "Seed", "Precision (95% interval)", "Answered", "At best", *rival
         for file, asked in PRECISIONS.items():
             for seed in self.seeds:
                 result = self.handing_over(file, seed)
                 share, precision = (result["rates"][each] for each in ("rows_answered", "precision_of_answers"))
                 count = round(share * result["rows"])
                 low, high = binomtest(round(precision * count), count).proportion_ci()
-                theirs = self.store.once(f"TF-IDF {file}-{seed}", self._tfidf, file, seed)
+                theirs = self.store.once(f"rival {file}-{seed}", self._tfidf, file, seed)
                 ours = f"{precision:.3f} ({low:.3f} to {high:.3f})", f"{share:.1%}"
-                yield file, asked, seed, *ours, f"{theirs[0]:.3f}", f"{theirs[1]:.1%}"
+                best = self.store.once(f"at best {file}-{seed}", self._at_best, file, result["path"])
+                shares = (f"{each:.1%}" for each in theirs[1:])
+                yield file, asked, seed, *ours, f"{best:.1%}", f"{theirs[0]:.3f}", *shares
 
-    def _tfidf(self, name: str, seed: int) -> tuple[float, float]:
+    def _at_best(self, file: str, export: str) -> float:
+        test = self.rows(file, "test")
+        said: list[Any] = tinysearch.load(export).predict([row.texts for row in test])
+        is_right = [next(iter(each.probabilities)) == row.labels[0] for each, row in zip(said, test, strict=True)]
+        return _most_answered(np.array([each.score for each in said]), np.array(is_right), PRECISIONS[file])
+
+    def _tfidf(self, name: str, seed: int) -> tuple[float, float, float]:
         """Give the suite's rival our rule for a threshold, on its margins, and as many rows to set it by."""
         file, rows, test = FILES[name], self.rows(name, "train"), self.rows(name, "test")
         if file.has_phrases:
@@ -85,7 +94,8 @@ class Jobs:
 
         least, (margins, is_right) = least_sureness(*judged(held), PRECISIONS[name]), judged(test)
         answered = is_right[margins >= (np.inf if least is None else least)]
-        return float(answered.mean()) if answered.size else 0.0, len(answered) / len(test)
+        best = _most_answered(margins, is_right, PRECISIONS[name])
+        return float(answered.mean()) if answered.size else 0.0, len(answered) / len(test), best
 
     def flipped(self) -> Iterator[Line]:
         yield (
@@ -146,6 +156,12 @@ class Jobs:
                 said: list[Any] = model.predict([text, _without(text, top), _without(text, others)])
                 chances.append([each.probabilities[next(iter(said[0].probabilities))] for each in said])
             yield file, *(f"{fmean(each):.3f}" for each in zip(*chances, strict=True))
+
+
+def _most_answered(sureness: Any, is_right: Any, precision: float) -> float:
+    """Give the share under a threshold that is set on the test rows themselves, which no model could ship with."""
+    counts = np.arange(1, len(is_right) + 1)
+    return float(counts[is_right[np.argsort(-sureness)].cumsum() >= precision * counts].max(initial=0) / len(counts))
 
 
 def _without(text: str, places: Iterable[tuple[int, int]]) -> str:
