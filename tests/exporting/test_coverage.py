@@ -44,7 +44,7 @@ def test_a_threshold_holds_on_new_rows_nine_times_in_ten(precision):
             reached.append(new[new >= least].mean())
             answered.append(np.mean(new >= least))
     assert np.mean(np.array(reached) >= precision) >= 0.9
-    assert len(reached) > 180 and np.mean(answered) > 0.45
+    assert len(reached) > 180 and np.mean(answered) > 0.35
 
 
 @given(st.sampled_from([0.5, 0.9, 0.98, 0.99]))

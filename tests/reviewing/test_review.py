@@ -24,8 +24,8 @@ def read(path):
     return list(csv.DictReader(Path(path).read_text("utf-8-sig").splitlines(keepends=True)))
 
 
-def pairs_in(path):
-    examples = read_dataset(Path(path), ReadOptions()).examples
+def pairs_in(path, label=None):
+    examples = read_dataset(Path(path), ReadOptions(label=label)).examples
     return sorted(zip(examples.texts, examples.labels, strict=True))
 
 
@@ -87,7 +87,7 @@ def test_unlabelled_rows_come_back_as_a_file_to_fill_in(noisy, name):
     rows = read("next.csv")
     assert len({each.get("text") or each["message"] for each in rows}) == 10
     filled = write_csv(Path("filled.csv"), [(each | {"verdict": rng.choice("ab")}).values() for each in rows], rows[0])
-    assert {text for (text,), _ in pairs_in(filled)} <= {*blank}
+    assert {text for (text,), _ in pairs_in(filled)} <= {*texts}
 
 
 def test_a_rejected_label_is_left_empty_for_the_user_to_fill_in(noisy):
@@ -95,9 +95,10 @@ def test_a_rejected_label_is_left_empty_for_the_user_to_fill_in(noisy):
     rows = zip(make_rows(30, 9, ("bad", "good")), verdicts, strict=True)
     data = [{"message": text, "verdict": label, "answer": each, "_task_hash": 1} for (text, label), each in rows]
     tinysearch.review(noisy[0], data=data, workdir=noisy[2], out="review.csv")
-    assert len(pairs_in("review.csv")) == 25
+    assert len(pairs_in("review.csv", "verdict")) == 25
     filled = [(each | {"verdict": each["verdict"] or "new"}).values() for each in read("review.csv")]
-    assert [label for _, label in pairs_in(write_csv(Path("b.csv"), filled, read("review.csv")[0]))].count("new") == 5
+    again = write_csv(Path("again.csv"), filled, read("review.csv")[0])
+    assert [label for _, label in pairs_in(again, "verdict")].count("new") == 5
 
 
 def test_rows_to_label_are_unsure_and_unlike_each_other():

@@ -59,7 +59,7 @@ def with_precision(task: Detector, rows: Unseen, precision: float) -> Detector:
             f"nothing was exported. The most that they vouch for is {best:g}%. Ask for that, give more rows, or look "
             "for wrong labels with `tinysearch review`."
         )
-    task = replace(task, spec=replace(task.spec, reject_below=least, min_precision=precision))
+    task = replace(task, spec=replace(task.spec, reject_below=least, min_precision=round(precision, 9)))
     say(
         f"For a precision of {100 * precision:g}%, the model answers only from a probability of {least:.3f}, which "
         f"{task.is_answered(rows[0]).mean():.1%} of {len(rows[0]):,} validation rows reach."

@@ -13,12 +13,11 @@ from tinysearch.table import is_number, name_key
 CONLL_SUFFIXES = (".conll", ".conllu", ".iob", ".iob2", ".bio", ".bioes", ".bmes")
 _UNIVERSAL = ("id", "tokens", "lemma", "tags", "xpos", "feats", "head", "deprel", "deps", "misc")
 _DOCUMENT_START = "-DOCSTART-"
-_SPAN_TAG = re.compile(r"O|[A-Zbiesmlu][-_]\S+|\S+[-_][BIESM]")
+_SPAN_TAG, _SURE_TAG = re.compile(r"O|[A-Zbiesmlu][-_]\S+|\S+[-_][BIESM]"), re.compile(r"O$|B-[^\W\d]")
 # Not str.split(), since a word may hold a no-break space.
 _FIELD = re.compile(r"[^ \t\n]+")
 _WORD_NAMES = frozenset({"token", "tokens", "word", "words", "form"})
 _WORD_NUMBER = re.compile(r"\d+([-.]\d+)?")
-_Sentence = list[list[str]]
 
 
 def read_conll(file: TextFile, request: Request) -> Reading | None:
@@ -35,7 +34,7 @@ def read_conll(file: TextFile, request: Request) -> Reading | None:
     whole = [[word for word in sentence if len(word) == width] for sentence in sentences]
     columns = [Counter(word[at] for sentence in whole for word in sentence) for at in range(width)]
     is_universal = width == len(_UNIVERSAL) and all(map(_WORD_NUMBER.fullmatch, columns[0]))
-    spans = [at for at in range(width) if "O" in columns[at] and _mostly(columns[at], _SPAN_TAG, count)]
+    spans = [at for at, own in enumerate(columns) if any(map(_SURE_TAG.match, own)) and _mostly(own, _SPAN_TAG, count)]
     named = [at for at, name in enumerate(first[:width]) if name in _WORD_NAMES and has_header]
     worded = (at for at in range(width) if at not in spans and (at < width - 1 or spans) and _holds_words(whole, at))
     word_at = 1 if is_universal else next(chain(named, worded), 0)
@@ -110,8 +109,8 @@ def _mostly(values: Counter[str], pattern: re.Pattern[str], lines: int) -> bool:
     return sum(count for value, count in values.items() if pattern.fullmatch(value)) > 0.9 * lines
 
 
-def _holds_words(sentences: list[_Sentence], at: int) -> bool:
-    """The columns before the words count them, or name their document."""
+def _holds_words(sentences: list[list[list[str]]], at: int) -> bool:
+    """Columns before the words count them, or name their document."""
     return any(len(values := {word[at] for word in each}) > 1 and not all(map(is_number, values)) for each in sentences)
 
 

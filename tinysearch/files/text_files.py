@@ -62,8 +62,9 @@ class TextFile:
     def _checked(self, text: str, line: int) -> str:
         """Refuse damaged text that starts on this line. Drop NULs, and the byte order mark of a joined file."""
         if _UNREADABLE in text:
-            line += text.partition(_UNREADABLE)[0].count("\n")
-            raise self._not_text(line, f"bytes that are not {self.encoding}")
+            raise self._not_text(line + text.split(_UNREADABLE)[0].count("\n"), f"bytes that are not {self.encoding}")
+        if self.notes and "\0" in text:
+            raise self._not_text(line + text.partition("\0")[0].count("\n"), "a NUL among bytes that are not UTF-8")
         return text.removeprefix("\ufeff").replace("\0", "")
 
     def _survey(self, most_bytes: int) -> bytes:
