@@ -314,7 +314,9 @@ def test_a_cut_character_is_named_by_its_line(text, place):
 
 
 def test_a_nul_in_a_text_is_dropped():
-    assert read("text,label\nan err\0or here,a\nfine,b\n", "a.csv").examples.texts == [("an error here",), ("fine",)]
+    for count in 1, 500:
+        dataset = read("text,label\nan err\0or here,a\n" + "all is fine,b\n" * count, "a.csv")
+        assert (dataset.examples.texts[0], dataset.notes) == (("an error here",), ())
 
 
 def test_output_in_a_code_page_escapes_what_that_lacks():

@@ -67,7 +67,11 @@ def test_an_export_hands_over_what_it_is_unsure_of(plain_bert, capsys, names):
     assert table[0.95].answered == result.rates["rows_answered"] < table[0.9].answered
     assert tinysearch.eval("out", data="test.csv").rates == pytest.approx(result.rates, abs=0.03)
 
-    model, texts = tinysearch.load("out"), ["the film was the film", "the great film was very so and this"]
+    model, texts = tinysearch.load("out"), [text for text, _ in murky_rows(60, 9)]
+    blank = [text for text in texts if {*text.split()} <= {*FILLER}]
+    handed_over = [text for text in blank if next(iter(vars(model.predict(text)[0]).values())) is None]
+    assert len(handed_over) > 0.7 * len(blank)
+    texts = [handed_over[0], "the great film was very so and this"]
     said = [next(iter(vars(each).values())) for each in model.predict(texts)]
     assert said == [None, "1" if names[1] == "1" else ("good", "kind")]
     unsure, sure = Endpoints(model, 8).predict({"inputs": [[each] for each in texts]})

@@ -39,7 +39,7 @@ def measure_parity(task: Task, splitter: Splitter, model: bytes, texts: Texts) -
     windows, texts = encoded.windows, texts[: len(encoded)]
     inputs = [{name: ids.tolist() for name, ids in windows.alone(at).items()} for at in range(len(windows))]
     try:
-        with WasmDevice(Serving(WASM), Route(), web_runtime("--format web")) as device:
+        with WasmDevice(Serving(WASM, seq_len=len(windows.ids[0])), Route(), web_runtime("--format web")) as device:
             rows = [np.array(each[0], np.float32) for each in device.outputs(Graph(model, 1), inputs)]
     except DeviceError as error:
         warn(f"The page's answers were not compared with Python's. {error}")

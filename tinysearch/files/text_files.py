@@ -63,8 +63,8 @@ class TextFile:
         """Refuse damaged text that starts on this line. Drop NULs, and the byte order mark of a joined file."""
         if _UNREADABLE in text:
             raise self._not_text(line + text.split(_UNREADABLE)[0].count("\n"), f"bytes that are not {self.encoding}")
-        if self.notes and "\0" in text:
-            raise self._not_text(line + text.partition("\0")[0].count("\n"), "a NUL among bytes that are not UTF-8")
+        if "\0" in text and not codecs.lookup(self.encoding).name.startswith("utf-8"):
+            raise self._not_text(line + text.partition("\0")[0].count("\n"), "a NUL byte")
         return text.removeprefix("\ufeff").replace("\0", "")
 
     def _survey(self, most_bytes: int) -> bytes:
@@ -112,7 +112,7 @@ def _guess_encoding(sample: bytes) -> str:
     guess = chardet.detect(
         sample, encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=_TELLING_BYTES, prefer_superset=True
     )
-    return guess["encoding"] or "utf-8"
+    return name if (name := guess["encoding"]) and (name.lower().startswith("utf") or not sample.isascii()) else "utf-8"
 
 
 def suffix_of(path: Path) -> str:
