@@ -71,7 +71,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                 f"The classes {first_few(unclear)} read as missing, or as one another. Rename them, or number the "
                 "classes with LabelEncoder."
             )
-        vars(self).pop("_loaded", None)
+        self.__dict__.pop("_loaded", None)
         self.classes_, self.result_, self._files, self._columns = classes, result, files, list(texts.columns)
         self._names = [manifest.goal.classes[at] for at in places]
         return self

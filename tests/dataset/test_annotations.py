@@ -91,6 +91,8 @@ def test_odd_marks_are_mended_aloud_or_refused():
     dataset = read(rows)
     assert list(map(json.loads, dataset.examples.labels)) == [TAGS, ["O"]]
     assert all(fact in " ".join(dataset.notes) for fact in ("widened 1 mark", "left out 1 mark", "1 row with no"))
+    typed = [{"text": text, "label": [[0, 3, kind]]} for text, kind in (("Ada", "PER"), ("Bob", " per"), ("", "PER"))]
+    assert read(typed).examples.labels == ['["B-PER"]'] * 2
     with pytest.raises(InputError, match="line 1: the 'PER' from 40 to 44 marks no word"):
         read([{"text": TEXT, "label": [[40, 44, "PER"]]}])
     with pytest.raises(InputError, match="marks entities"):

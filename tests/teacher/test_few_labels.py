@@ -19,7 +19,7 @@ from tinysearch.model.tokenizer import load_tokenizer
 from tinysearch.problem.teacher_outputs import FOLDS
 from tinysearch.supernet.loaded import TaskSupernet
 from tinysearch.supernet.records import Supernet
-from tinysearch.tasks import Examples
+from tinysearch.tasks import Examples, TaskSpec, task_for
 from tinysearch.teacher import catalogue
 from tinysearch.teacher.cross_validation import FewLabels
 from tinysearch.teacher.linear_head import LinearHead
@@ -143,7 +143,11 @@ def test_unlabelled_rows_mend_a_head_that_few_labels_mislead():
 
 def test_folds_are_even_and_keep_copies_together():
     rows = make_rows(40, 0) * 2 + [("zzz", "alone")]
-    folds = deal_folds(Examples([row[:1] for row in rows], [row[1] for row in rows]), 5, by_class=True)
+    folds = deal_folds(
+        Examples([row[:1] for row in rows], [row[1] for row in rows]),
+        5,
+        task_for(TaskSpec("classification", "accuracy")),
+    )
     assert (folds[:40].tolist(), folds[-1]) == (folds[40:80].tolist(), -1)
     assert np.bincount(folds[:40:2]).tolist() == [4] * 5
 
@@ -239,6 +243,12 @@ def test_class_names_alone_teach_several_labels(embedder, steady_clock):
         tinysearch.train(data=few, test=held_out(), model=embedder, classes=NAMES, task="multilabel").rows["train"]
         == 42
     )
+
+
+def test_a_labels_only_row_is_never_held_out():
+    labels = [f'["{name}"]' for name in "abcdefgg"]
+    rows, task = Examples([(f"about {at}",) for at in range(8)], labels), task_for(TaskSpec("multilabel", "micro_f1"))
+    assert deal_folds(rows, 5, task).tolist() == [-1] * 6 + [0, 1]
 
 
 def test_an_nli_model_weighs_each_of_several_labels_alone(plain_bert):

@@ -10,6 +10,7 @@ from tinysearch.dataset.columns import Columns, choose_columns
 from tinysearch.errors import InputError, counted, first_few, on_lines
 from tinysearch.runtime.words import words_and_tokens
 from tinysearch.table import holds_lists, name_key, read_nested, sample_of
+from tinysearch.tasks.labels import LabelColumn, one_spelling
 from tinysearch.tasks.layout import TEXT_NAMES, Layout, name_tier, names_a_label, names_an_id
 from tinysearch.tasks.tagging import Tagging
 
@@ -69,16 +70,20 @@ def _holds_offsets(layout: Layout, name: str) -> bool:
 def _with_tagged_words(layout: Layout, text: str, label: str) -> Layout:
     """Split each text as `predict` would, and never at an entity's edge alone, which would give its place away."""
     table, withheld, tokens, tags = layout.table, layout.withheld, [], []
+    found = [[*_marks_in(read_nested(cell))] for cell in table.column(label)]
+    kinds = LabelColumn(layout.path, [each.kind.strip() for row in found for each in row], [], table.lines)
+    spelling = one_spelling(kinds.cells, kinds)
     lines: dict[str, list[int]] = {"widened": [], "overlap": [], "empty": []}
     rows = zip(table.column(text), table.lost_spaces(text), table.column(label), table.lines, strict=True)
     for row, (cell, lost, marked, line) in enumerate(rows):
         words = words_and_tokens(cell, [])[0]
-        if (value := read_nested(marked)) is None and marked and row not in withheld:
+        if marked and not found[row] and read_nested(marked) is None and row not in withheld:
             raise InputError(
                 f"{layout.path}, line {line}: {first_few([marked])} is no list of entities. "
                 'Write each as [start, end, "KIND"], or leave the cell empty for none.'
             )
-        marks, own = [] if row in withheld else _placed([*_marks_in(value)], cell, lost, words), ["O"] * len(words)
+        marks = [each._replace(kind=spelling[each.kind.strip()]) for each in found[row] if cell and row not in withheld]
+        marks, own = _placed(marks, cell, lost, words), ["O"] * len(words)
         for start, end, kind, _ in sorted({*marks}, key=lambda each: (each.start - each.end, each.start, each.kind)):
             covered = [at for at, word in enumerate(words) if word[0] < end and start < word[1]]
             if not covered or start < -lost:
@@ -92,7 +97,7 @@ def _with_tagged_words(layout: Layout, text: str, label: str) -> Layout:
             if words[covered[0]][0] < start or end < words[covered[-1]][1]:
                 lines["widened"].append(line)
             own[covered[0] : covered[-1] + 1] = [f"B-{kind}", *[f"I-{kind}"] * (len(covered) - 1)]
-        if not (marks or row in withheld):
+        if cell and not (marks or row in withheld):
             lines["empty"].append(line)
         tokens.append(json.dumps([cell[start:end] for start, end in words], ensure_ascii=False))
         tags.append(json.dumps(own, ensure_ascii=False))
@@ -111,7 +116,9 @@ def _with_tagged_words(layout: Layout, text: str, label: str) -> Layout:
         for name, at in lines.items()
         if at
     ]
-    layout = replace(layout, table=replace(layout.with_column(text, tokens), notes=(*table.notes, *notes)))
+    layout = replace(
+        layout, table=replace(layout.with_column(text, tokens), notes=(*table.notes, *kinds.notes, *notes))
+    )
     return replace(layout, table=layout.with_column(label, tags), text=(text,), label=label, task="tagging")
 
 
@@ -123,7 +130,10 @@ def _placed(marks: list[_Mark], text: str, lost: int, words: list[tuple[int, int
         places = dict(
             enumerate([*(at for at, char in enumerate(text) for _ in range(1 + (char > "\uffff"))), len(text)])
         )
-        halved = [each._replace(start=places.get(each.start, -1), end=places.get(each.end, -1)) for each in marks]
+        halved = [
+            each._replace(start=places.get(each.start, each.start), end=places.get(each.end, each.end))
+            for each in marks
+        ]
         starts, ends = ({word[side] for word in words} for side in (0, 1))
         marks = max(marks, halved, key=lambda all_: sum((each.start in starts) + (each.end in ends) for each in all_))
     return [_at_its_text(each, text) for each in marks]

@@ -11,7 +11,7 @@ import numpy as np
 from tinysearch.dataset.lots import ContentOf, Draw, KeptApart, content_of, digests_of
 from tinysearch.dataset.overlap import group_rows, stated_groups
 from tinysearch.errors import InputError, counted, first_few
-from tinysearch.tasks import TASKS, Examples, Indices, label_names, unknown_names
+from tinysearch.tasks import TASKS, Examples, Indices, Task, label_names, unknown_names
 
 HELD_OUT_SHARE = 0.1
 MOST_HELD_OUT = 4000
@@ -80,15 +80,14 @@ def can_spare_rows(examples: Examples, task: str) -> bool:
     return len(examples) >= FEWEST_ROWS and any(_quotas(counts).values())
 
 
-def deal_folds(examples: Examples, count: int, *, by_class: bool) -> Indices:
+def deal_folds(examples: Examples, count: int, task: Task) -> Indices:
     """Each row's fold, with related rows in one. A class's only group is in none (-1), as nothing else teaches it."""
-    classes = examples.labels if by_class and examples.labels else [""] * len(examples)
-    groups = sorted(_related_rows(examples)[0], key=lambda group: classes[group[0]])
-    sizes, folds = (
-        Counter(name for group in groups for name in {classes[row] for row in group}),
-        np.full(len(examples), -1),
-    )
-    for turn, group in enumerate(each for each in groups if all(sizes[classes[row]] > 1 for row in each)):
+    labels = examples.labels or [""] * len(examples)
+    groups = sorted(_related_rows(examples)[0], key=lambda group: labels[group[0]] if task.one_class_per_row else "")
+    names = [{*task.names_in(labels[row] for row in group)} for group in groups]
+    sizes, folds = Counter(name for own in names for name in own), np.full(len(examples), -1)
+    dealt = (group for group, own in zip(groups, names, strict=True) if all(sizes[name] > 1 for name in own))
+    for turn, group in enumerate(dealt):
         folds[group] = turn % count
     return folds
 

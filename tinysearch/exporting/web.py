@@ -51,8 +51,8 @@ def web_files(manifest: Manifest, exported: dict[str, bytes], tokenizer: Tokeniz
     page = Path(__file__).with_name("page").glob("[a-zA-Z]*.*")
     files = {each.name if each.name == PAGE else f"web/{each.name}": each.read_bytes() for each in page}
     # The npm package has no licence file. The Python package is built from the same source, and has both texts.
-    texts = (resources.files("onnxruntime") / name for name in ("LICENSE", "ThirdPartyNotices.txt"))
-    files["licences/onnxruntime-web.txt"] = b"\n\n".join(each.read_bytes() for each in texts)
+    notices = (resources.files("onnxruntime") / name for name in ("LICENSE", "ThirdPartyNotices.txt"))
+    files["licences/onnxruntime-web.txt"] = b"\n\n".join(each.read_bytes() for each in notices)
     for package, names in _BORROWED.items():
         files |= {name: path.read_bytes() for name, path in zip(names, installed(package, "--format web"), strict=True)}
     settings = {

@@ -44,7 +44,7 @@ def cross_validated(examples: Examples, manifest: Manifest, start: str | None) -
     targets, width = task.targets(examples.texts, examples.labels or ()), encoder.spec.head.outputs
     untaught = np.full((len(examples), width), np.nan, np.float32)
     rows = LabelledRows(encode(cutting_at(tokenizer, length), task, examples.texts), targets, untaught)
-    folds = deal_folds(examples, FOLD_COUNT, by_class=task.one_class_per_row)
+    folds = deal_folds(examples, FOLD_COUNT, task)
     if folds.max() < FOLD_COUNT - 1:
         raise InputError(
             f"{len(examples):,} labelled rows are too few to judge each by the others. Give more rows, or the "

@@ -81,7 +81,7 @@ def _folded(loaded: TaskSupernet) -> FoldedNgrams:
         task, train = loaded.answered("valid").labelled_task, loaded.rows.train
         tokens = _tokens_in_time(loaded, Allowance())
         targets, words = task.targets(train.texts, train.labels or ()), loaded.pretrained.weights[WORDS].cpu().numpy()
-        folds = deal_folds(train, FOLD_COUNT, by_class=task.one_class_per_row)
+        folds = deal_folds(train, FOLD_COUNT, task)
         loaded.folded_ngrams = FoldedNgrams.fit(tokens, targets, task, words, folds)
     return loaded.folded_ngrams
 

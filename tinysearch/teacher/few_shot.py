@@ -33,7 +33,7 @@ def teach_from_few(model: Untaught, outputs: TeacherOutputs, allowance: Allowanc
     tokens = tokenize(model.tokenizer, model.rows.real_texts[: len(labelled) + MOST_READ_ROWS])
     reading = allowance.share(MAIN_SHARE)
     vectors, row_seconds = frozen_vectors(model.encoder, model.accelerator, tokens, len(labelled), reading)
-    folds = deal_folds(model.rows.train, FOLD_COUNT, by_class=labelled.task.one_class_per_row)
+    folds = deal_folds(model.rows.train, FOLD_COUNT, labelled.task)
     few = FewLabels(labelled, torch.from_numpy(vectors), LinearHead.of(model.encoder), folds)
     if folds.max() < FOLD_COUNT - 1:
         head, history = few.from_seeds(), History((Check(0, 0.0, 0.0),), 0)
