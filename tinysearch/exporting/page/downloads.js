@@ -50,7 +50,7 @@ export async function download(url, watch, count = () => {}) {
   } catch (error) {
     if (error instanceof LoadError) throw error;
     const what = watch.signal.aborted ? "stalled" : "was cut off";
-    throw new LoadError(`The download ${what}. Check your connection, and try again.`, `It was of ${url}.`);
+    throw new LoadError(`The download ${what}. Check your connection, and try again.`, `The file was ${url}.`);
   }
   const content = new Uint8Array(parts.reduce((size, part) => size + part.length, 0));
   parts.reduce((at, part) => (content.set(part, at), at + part.length), 0);

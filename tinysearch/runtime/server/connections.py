@@ -11,7 +11,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 IDLE_SECONDS = 75
 CLIENT_SECONDS, PARTING_SECONDS = 30, 5
 MOST_UNSENT_BYTES = 64_000_000
-_MOST_HEAD_BYTES, _MOST_PIPELINED, _MOST_CONNECTIONS = 2**16, 16, 1024
+_MOST_HEAD_BYTES, _MOST_PIPELINED, _MOST_CONNECTIONS = 2**16, 16, 4096
 
 
 def most_connections() -> int:
