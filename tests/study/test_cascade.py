@@ -9,7 +9,7 @@ import onnxruntime
 import pytest
 
 import tinysearch
-from support import call, make_rows, mixed_rows, random_encoder, write_csv
+from support import call, make_rows, mixed_rows, random_encoder, save_checkpoint, write_csv
 from tinysearch.architectures import Architecture, Backbone, Head, ModelSpec
 from tinysearch.config.clock import Allowance
 from tinysearch.errors import BudgetError, InputError
@@ -120,6 +120,9 @@ def test_under_a_mean_budget_the_encoder_may_be_slower_than_the_budget(plain_ber
     assert found.request_ms <= 500 < found.measured_ms
     result = tinysearch.export()
     assert result.devices[0].request.deferred <= found.devices[0].request.deferred < 0.75
+    other = save_checkpoint(Path("other").absolute(), "bert", head=False)
+    raced = tinysearch.search(latency="300ms", percentile="mean", trials=2, students=other)
+    assert raced.race and raced.devices[0].request.deferred < 1
 
 
 def slow_down_encoders(monkeypatch):

@@ -93,6 +93,9 @@ class Race:
         `share` gives this race's part of the time that is left, so that all races bear the cost of loading a start.
         """
         lead, budget = self.others.lead, replace(budget, lengths=(found.arch.length,))
+        if budget.request and (searched := found.devices[0].request):
+            # The search has sized its winner for the share of rows that it chose to defer.
+            budget = replace(budget, request=replace(budget.request, deferred=searched.deferred))
         best, *rest = found.finalists
         runners_up = [each for each in rest if each.arch != best.arch]
         entrants = [Contender(lead, best), *self.others.contenders(budget, runners_up, share, self.unfinished)]
