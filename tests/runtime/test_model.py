@@ -34,7 +34,7 @@ def test_a_text_is_tagged_alone_as_it_is_among_others(kind):
     goal = TaskSpec("tagging", "", ("O", "B-a", "I-a"), windows=True, strict_tags=True)
     table, rng = np.random.default_rng(0).normal(size=(tokenizer.get_vocab_size(), 3)), random.Random(0)
     engine = SimpleNamespace(run_all=lambda tokens, *_: ragged(np.float32(table[ids]) for ids in tokens.ids))
-    folder = SimpleNamespace(goal=goal, text_columns=("text",), text_fields=(), batch=1)
+    folder = SimpleNamespace(goal=goal, text_columns=("text",), text_fields=(), batch=1, max_length=20)
     model = Model(folder, SplitterV0(tokenizer), engine)
     # They run from no token to several windows.
     texts = [" ".join(rng.choices([*KNOWN, " ", "U.S.", "\n", "é的"], k=count % 25)) for count in range(100)]

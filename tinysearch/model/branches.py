@@ -53,11 +53,6 @@ class Branches:
         return Branches(self.spec, self.weights | learnt)
 
 
-def holding(encoder: Encoder, architecture: Architecture) -> Encoder:
-    """The encoder, or if it lacks the architecture's kinds of mixer, that subnet with new ones."""
-    return encoder if encoder.holds(architecture) else Branches.of(encoder).child(architecture)
-
-
 def _apart(weights: dict[str, Tensor]) -> dict[str, Tensor]:
     apart: dict[str, Tensor] = {}
     for name, weight in weights.items():

@@ -13,6 +13,9 @@ from tinysearch.model.forward import Forward, Inputs
 from tinysearch.tasks import Floats, Indices
 from tinysearch.workdir.tensor_files import load_arrays, save_arrays
 
+# A new kernel's logits fall by this much with each step from the centre, so that a wide one is no plain average.
+_TAPS_FALL = 0.15
+
 
 @dataclass(frozen=True)
 class Encoder:
@@ -44,6 +47,22 @@ class Encoder:
         """Whether it has weights for these kinds of mixer."""
         return weight_shapes(self.spec, architecture).keys() <= self.weights.keys()
 
+    def holding(self, architecture: Architecture, seed: int = 0) -> "Encoder":
+        """Give this encoder or, if it lacks the architecture's kinds of mixer, that subnet with new ones.
+
+        A formula takes the queries, keys and values of the attention that it replaces. What is new starts at random.
+        """
+        if self.holds(architecture):
+            return self
+        own = dict(self.weights)
+        for name, weight in self.weights.items():
+            block, is_joined, end = name.partition("/qkv")
+            if is_joined:
+                own |= {f"{block}/{each}{end}": weight[:, at] for at, each in enumerate("QKV")}
+        drawn = self.randomised(architecture, seed).weights
+        kept = {name: corner(own[name], tuple(each.shape)) for name, each in drawn.items() if name in own}
+        return Encoder(self.spec, architecture, drawn | kept).extract(architecture)
+
     def under(self, head: Head, weights: dict[str, Tensor]) -> "Encoder":
         """The same body under another head."""
         body = {name: weight for name, weight in self.weights.items() if not name.startswith("head/")}
@@ -56,7 +75,10 @@ class Encoder:
         """Any architecture at all, with new weights as BERT starts them."""
         generator, weights = torch.Generator().manual_seed(seed), {}
         for name, shape in weight_shapes(self.spec, architecture).items():
-            if name.endswith(("_bias", "/centre", "/taps", "_gain")):
+            if name.endswith("/taps"):
+                # Taps are stored from the centre outwards, one from each side in turn.
+                weights[name] = -_TAPS_FALL * ((torch.arange(shape[1]) + 1) // 2).repeat(shape[0], 1)
+            elif name.endswith(("_bias", "/centre", "_gain")):
                 weights[name] = torch.full(shape, float(name.endswith("_gain")))
             else:
                 weights[name] = (
@@ -82,8 +104,9 @@ class Encoder:
 
     def keeping_words(self, ids: Indices) -> "Encoder":
         """The same model with a vocabulary of these tokens only, in this order."""
-        words = self.weights[WORDS][torch.from_numpy(ids)]
-        return Encoder(self.spec.with_vocabulary(len(ids)), self.architecture, self.weights | {WORDS: words})
+        by_word = (WORDS, "head/out_bias") if self.spec.head.output == "words" else (WORDS,)
+        kept = {name: self.weights[name][torch.from_numpy(ids)] for name in by_word}
+        return Encoder(self.spec.with_vocabulary(len(ids)), self.architecture, self.weights | kept)
 
     def to(self, device: torch.device) -> "Encoder":
         return Encoder(self.spec, self.architecture, {name: w.to(device) for name, w in self.weights.items()})

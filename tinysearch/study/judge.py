@@ -5,10 +5,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tinysearch.supernet.loaded import TaskSupernet
+from tinysearch.model.encoder import Encoder
+from tinysearch.supernet.loaded import LoadedSupernet, TaskSupernet
 from tinysearch.tasks import Detector, Outputs
 from tinysearch.training.history import Assessment
+from tinysearch.training.loop import Trainer
 from tinysearch.training.objectives import LabelledRows
+from tinysearch.training.task_trainer import TaskTrainer
+from tinysearch.training.text_trainers import TextTrainer
 
 _FOLDS = 10
 # However alike two models answer, a smaller change than this in the score, or in a share of the loss, is none.
@@ -30,6 +34,19 @@ class Marks:
         numbers = rows.targets[:, -1].astype(np.int64) if rows.task.scored_by_group else np.arange(len(rows))
         folds = (np.flatnonzero(numbers % _FOLDS == each) for each in np.unique(numbers % _FOLDS))
         return cls(rows.assess_rows(outputs), tuple(rows.take(each).assess_rows(outputs[each]) for each in folds))
+
+    @classmethod
+    def of_encoder(cls, trainer: Trainer, encoder: Encoder) -> "Marks":
+        """Mark a model in torch, on the validation rows of a task or of plain text."""
+        if isinstance(trainer, TaskTrainer):
+            rows = trainer.validation
+            outputs = trainer.accelerator.outputs(encoder, encoder.architecture, rows.tokens)
+            return cls.of(rows, rows.encoded.gather(outputs))
+        assert isinstance(trainer, TextTrainer)
+        numbers = np.arange(len(trainer.held_out))
+        folds = (replace(trainer, held_out=trainer.held_out.take(numbers[at::_FOLDS])) for at in numbers[:_FOLDS])
+        whole, *parts = (each.assess(encoder, encoder.architecture) for each in (trainer, *folds))
+        return cls(whole, tuple(parts))
 
     def beats(self, other: "Marks") -> bool:
         """Say whether its leads in score and in loss, each in standard errors, add up to more than one.
@@ -56,3 +73,10 @@ def judging_rows(loaded: TaskSupernet) -> LabelledRows:
         return loaded.validation
     taught = loaded.validation.taught
     return replace(loaded.validation, taught=np.full_like(taught, np.nan if taught.ndim == 2 else None))
+
+
+def judging_trainer(loaded: LoadedSupernet) -> Trainer:
+    """Give the supernet's trainer, which for a task validates on the rows that the judge reads."""
+    if isinstance(loaded, TaskSupernet):
+        return replace(loaded.trainer, validation=judging_rows(loaded))
+    return loaded.trainer

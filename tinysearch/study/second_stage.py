@@ -20,7 +20,7 @@ from tinysearch.study.budget import Budget
 from tinysearch.study.calibration import blend
 from tinysearch.study.cascade import can_cascade, cascade, unsurest
 from tinysearch.study.finalists import FULL_ENOUGH, Timer
-from tinysearch.study.judge import judging_rows
+from tinysearch.study.judge import Marks, first_unbeaten, judging_rows
 from tinysearch.study.ngrams import stored_ngrams, validation_outputs
 from tinysearch.study.scoring import window_outputs
 from tinysearch.study.trials import Study
@@ -29,7 +29,7 @@ from tinysearch.tasks import Outputs, ragged
 
 # The shares of the time that are tried for the cut. The whole model gets the rest.
 _FIRST_SHARES = (1 / 8, 1 / 4, 1 / 2)
-# The shares of the text that n-grams may defer, likeliest first, since time may run out.
+# The shares of the text that n-grams may defer, likeliest first, since time may run out or the judge see a tie.
 _DEFERRED_SHARES = (0.3, 0.6, 0.15, 1.0, 0.075)
 
 
@@ -123,16 +123,16 @@ def with_deferred_share(budget: Budget, loaded: LoadedSupernet, study: Study, al
     assert ngrams
     rows = judging_rows(loaded).leading(2 * TRIAL_TOKENS, 2 * TRIAL_ROWS)
     linear = validation_outputs(loaded, ngrams, request.max_length)[: len(rows)]
-    merits: dict[Budget, float] = {}
+    marks: dict[Budget, Marks] = {}
     for share in dict.fromkeys(max(each, FULL_ENOUGH / use) for each in _DEFERRED_SHARES):
-        if len(merits) > 1 and allowance.expired:
+        if len(marks) > 1 and allowance.expired:
             break
         kept = replace(budget, request=replace(request, deferred=share))
         if recipe := next(study.starting_points(kept, precision), None):
             shape = priced.fill(recipe, precision, kept).arch
             own = rows.encoded.gather(loaded.accelerator.outputs(loaded.inherited(shape), shape, rows.tokens))
-            merits[kept] = cascade(rows, linear, blend(rows, own, linear).of(own, linear), share).marks.whole.merit
-    best = max(merits, key=merits.__getitem__, default=budget)
+            marks[kept] = cascade(rows, linear, blend(rows, own, linear).of(own, linear), share).marks
+    best = list(marks)[first_unbeaten(list(marks.values()))] if marks else budget
     if best.request and best.request.deferred < 1:
         say(f"For {budget.name}, the encoder reads the {best.request.deferred:.0%} of text that n-grams doubt most.")
     return best

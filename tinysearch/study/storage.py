@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
 from urllib.parse import unquote
 
 import optuna
@@ -21,7 +20,7 @@ _CONNECT_SECONDS = 10
 _ATTEMPTS, _ERRORS_OF_A_RACE = 3, ("IntegrityError", "ProgrammingError", "CommandError")
 
 
-def open_journal(path: Path, name: str, direction: Literal["minimize", "maximize"] = "minimize") -> optuna.Study:
+def open_journal(path: Path, name: str) -> optuna.Study:
     """A new study, or the one that a killed command left. No other process may have it open."""
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -34,7 +33,7 @@ def open_journal(path: Path, name: str, direction: Literal["minimize", "maximize
     try:
         # The default lock is a symlink, which Windows allows only to administrators.
         storage = JournalStorage(JournalFileBackend(str(path), JournalFileOpenLock(str(path))))
-        study = optuna.create_study(storage=storage, study_name=name, direction=direction, load_if_exists=True)
+        study = optuna.create_study(storage=storage, study_name=name, direction="minimize", load_if_exists=True)
     except (ValueError, KeyError, TypeError, AssertionError) as error:
         raise InputError(
             f"{path} is damaged. Delete it and repeat the command, which starts that study again."

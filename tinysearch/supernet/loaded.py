@@ -15,7 +15,6 @@ from tinysearch.config.sizes import MOST_READ_ROWS
 from tinysearch.errors import InputError
 from tinysearch.graph.dialect import Dialect
 from tinysearch.model import hub
-from tinysearch.model.branches import holding
 from tinysearch.model.encoder import Encoder
 from tinysearch.ngrams.folds import FoldedNgrams
 from tinysearch.problem.entailment import ZeroShot
@@ -148,7 +147,7 @@ class LoadedSupernet(ABC):
             return self.refitted(architecture, quickly=True)
         if self.supernet.student.ends_in_last_layer:
             return self.sliced(self._source(architecture), architecture)
-        return holding(self._source(architecture), architecture)
+        return self._source(architecture).holding(architecture)
 
     def best_weights(self, architecture: Architecture) -> tuple[Encoder, bool]:
         """A subnet by itself, and whether it has been trained further."""

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from tinysearch.architectures import Architecture
-from tinysearch.model.branches import holding
 from tinysearch.model.encoder import Encoder
 from tinysearch.supernet.records import Student
 
@@ -32,4 +31,4 @@ def cut_by(cut: Callable[[Architecture], Encoder], student: Student, architectur
 
 def sliced(whole: Encoder, student: Student, architecture: Architecture) -> Encoder:
     """A subnet by itself, from weights of the student's shape."""
-    return cut_by(lambda shape: holding(whole, shape).extract(shape), student, architecture)
+    return cut_by(lambda shape: whole.holding(shape).extract(shape), student, architecture)

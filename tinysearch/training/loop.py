@@ -32,6 +32,8 @@ _WARM_UP = 0.06
 # Above this, long rows get no longer checks, for time, and their larger batches come in pieces, for memory.
 LARGE_WEIGHTS = 20e6
 _NEW_HEAD_RATE_FACTOR = 20.0
+# A convolution's logits must move by whole units, where a projection's weights move by hundredths.
+_TAPS_RATE_FACTOR = 100.0
 # The layers' distance biases must stay alike for a stock model to share them.
 _FIXED = ("/centre", "/distance_bias")
 
@@ -87,6 +89,10 @@ class Trainer(ABC):
         """Without whatever serves only its training."""
         return encoder
 
+    def for_trials(self, encoder: Encoder) -> tuple["Trainer", Encoder]:
+        """Give the trainer and the model with which architectures are ranked most cheaply."""
+        return self, encoder
+
     @property
     def token_budget(self) -> int:
         return self.config.token_budget or self.accelerator.token_budget
@@ -124,6 +130,7 @@ class Trainer(ABC):
         frozen = _FIXED if self.word_rate else (*_FIXED, WORDS)
         trained = {name: weight for name, weight in encoder.weights.items() if not name.endswith(frozen)}
         factors = {WORDS: self.word_rate, "head/out": _NEW_HEAD_RATE_FACTOR if new_head else 1}
+        factors |= {name: _TAPS_RATE_FACTOR for name in trained if name.endswith("/taps")}
         rows = {} if self.learnt_words is None else {WORDS: self.learnt_words.to(encoder.device)}
         optimizer = SliceAdam(trained, factors, self.decay, rows)
         watch = Watch(

@@ -16,6 +16,7 @@ from tinysearch.architectures import Architecture
 from tinysearch.model.encoder import Encoder
 from tinysearch.model.forward import Forward, Inputs
 from tinysearch.runtime.session import Runner
+from tinysearch.tasks import Indices
 from tinysearch.tokenization import Batch, Tokens
 from tinysearch.tokenization.corpus import Corpus
 from tinysearch.training.history import WORST_LOSS, Assessment
@@ -28,6 +29,8 @@ _PREDICTED_SHARE = 0.15
 # Of the tokens to predict, these shares are masked, and masked or replaced. The rest are left as they are.
 _MASKED, _ALTERED = 0.8, 0.9
 _UNASKED = -100
+# A small model spends most of a step on the vocabulary's softmax, yet this many words are most of any text.
+_TRIAL_WORDS, _COUNTED_ROWS = 1024, 4000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,9 +109,23 @@ class MaskingTrainer(TextTrainer):
     mask_id: int
     special_ids: tuple[int, ...]
     vocabulary: int
+    # Each token's id in the model, if that has a vocabulary of its own.
+    new_ids: Indices | None = None
+
+    def for_trials(self, encoder: Encoder) -> tuple["MaskingTrainer", Encoder]:
+        """Keep only the commonest words. The rest are read as masked, and never asked for."""
+        rows = self.corpus.shuffled(0, min(self.corpus.training_rows, _COUNTED_ROWS), seed=0)
+        counts = np.bincount(np.concatenate(rows.ids), minlength=self.vocabulary)
+        kept = np.union1d(np.argsort(-counts, kind="stable")[:_TRIAL_WORDS], self.special_ids)
+        mask_id = int(kept.searchsorted(self.mask_id))
+        new_ids = np.full(self.vocabulary, mask_id)
+        new_ids[kept] = np.arange(len(kept))
+        special_ids = tuple(kept.searchsorted(self.special_ids).tolist())
+        trainer = replace(self, mask_id=mask_id, special_ids=special_ids, vocabulary=len(kept), new_ids=new_ids)
+        return trainer, encoder.keeping_words(kept)
 
     def _posed(self, batch: Batch, seed: Callable[[int], tuple[int, ...]]) -> Batch:
-        ids = batch.inputs["input_ids"].copy()
+        ids = batch.inputs["input_ids"].copy() if self.new_ids is None else self.new_ids[batch.inputs["input_ids"]]
         labels = np.full_like(ids, _UNASKED)
         is_word = (batch.inputs["attention_mask"] > 0) & ~np.isin(ids, self.special_ids)
         for line, row in enumerate(batch.rows.tolist()):

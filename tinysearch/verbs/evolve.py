@@ -8,27 +8,25 @@ from functools import partial
 import optuna
 
 from tinysearch.architectures import Architecture
-from tinysearch.config.clock import Allowance
+from tinysearch.config.clock import MAIN_SHARE, Allowance
 from tinysearch.config.settings import SERVING_SETTINGS, WINNER_SETTINGS, Settings
 from tinysearch.errors import InputError
-from tinysearch.model.branches import Branches
-from tinysearch.papers.evolution.final import FINAL_COST, FinalRound, hold_final, keep_weights
-from tinysearch.papers.evolution.fitting import MixerFitter
+from tinysearch.papers.evolution.candidates import USUAL_STEPS, CandidateTrainer, read_history
+from tinysearch.papers.evolution.final import FINAL_FACTOR, FINAL_TRAININGS, Final, hold_final, keep_weights
 from tinysearch.papers.evolution.op_nas import Evolution
-from tinysearch.papers.evolution.pacing import Pacer, child_rate
 from tinysearch.papers.evolution.resizing import Resizer
-from tinysearch.papers.evolution.rounds import ChildTrainer, read_history
-from tinysearch.papers.evolution.screening import Screen
-from tinysearch.papers.evolution.start import affordable_steps, choose_start, first_weights, judging_by_labels
+from tinysearch.papers.evolution.start import choose_start, first_weights
 from tinysearch.profiling.devices import DeviceConfig, as_searched, open_fleet
 from tinysearch.profiling.pricing import profile_key
 from tinysearch.progress import say
 from tinysearch.results import EvolveResult, SearchResult
-from tinysearch.study.budget import Budget, BudgetConfig, PricedSpace, read_budgets
+from tinysearch.study.budget import TIMING_SECONDS, Budget, BudgetConfig, PricedSpace, read_budgets
 from tinysearch.study.finalists import Timer
+from tinysearch.study.judge import judging_trainer
 from tinysearch.study.searches import search_result
 from tinysearch.study.storage import open_journal
 from tinysearch.study.winners import Winners
+from tinysearch.supernet.finetuning import further_rate
 from tinysearch.supernet.loaded import LoadedSupernet
 from tinysearch.supernet.records import Supernet
 from tinysearch.training.loop import TrainerConfig
@@ -56,26 +54,26 @@ def evolve(workdir: Workdir, settings: Settings, allowance: Allowance) -> Evolve
         unfinished = _unfinished(supernet, searched, resizer, settings)
         written = unfinished.once("start", lambda: choose_start(loaded, settings.arch, searched, resizer).written)
         say(f"Evolving the mixers of {(start := Architecture.from_written(written))}, on {loaded.accelerator}.")
-        widest = first_weights(
-            loaded, start, searched.vocab_size if searched else None, unfinished, may_widen=resizer is not None
-        )
-        store, trainer = Branches.of(widest), judging_by_labels(loaded)
-        children = ChildTrainer(trainer, partial(child_rate, loaded), unfinished)
-        first = MixerFitter(store, start, loaded.trainer)
+        first = first_weights(loaded, start, searched.vocab_size if searched else None, unfinished)
+        trainer, rate = judging_trainer(loaded), partial(further_rate, loaded)
+        candidates = CandidateTrainer(*trainer.for_trials(first), rate, unfinished)
         count = settings.trials if "trials" in settings.stated else _USUAL_CANDIDATES
-        evolving = allowance.share(count / (count + FINAL_COST))
-        study = _open_study(supernet, unfinished)
-        steps = unfinished.once(
-            "steps", lambda: settings.steps or affordable_steps(children, first, start, count, evolving)
-        )
-        admit = partial(resizer.in_place_of, start, widest.architecture) if resizer else lambda each: each
-        pacer = Pacer(steps, are_fixed=bool(settings.steps))
-        cost = partial(resizer.cost_of_mixers, start) if resizer else lambda _: 0.0
-        screen = Screen(Evolution(start, settings.seed, admit), cost)
-        unfinished.once("scored", lambda: children.evolve(study, screen, store, pacer, count, evolving))
-        history = read_history(study)
-        final = hold_final(children, first, history, start, resizer, pacer, allowance)
-        keep_weights(loaded, final.winner, trainer, unfinished)
+        evolving, study = allowance.share(MAIN_SHARE), _open_study(supernet, unfinished)
+
+        def planned(training: CandidateTrainer, trainings: int, within: Allowance, factor: int) -> int:
+            if settings.steps or within.deadline is None:
+                return factor * (settings.steps or USUAL_STEPS)
+            return training.affordable_steps(trainings, within, factor * max(USUAL_STEPS, trainer.steps_in(2)))
+
+        steps = unfinished.once("steps", partial(planned, candidates, count, evolving, 1))
+        evolution = Evolution(start, settings.seed, resizer.predicted_to_fit if resizer else lambda each: each)
+        unfinished.once("scored", lambda: candidates.evolve(study, evolution, count, steps, evolving))
+        history, finalists = read_history(study), CandidateTrainer(trainer, first, rate, unfinished)
+        # Each finalist is timed twice.
+        allowance = allowance.reserving(2 * FINAL_TRAININGS * TIMING_SECONDS if resizer else 0)
+        longer = unfinished.once("final-steps", partial(planned, finalists, FINAL_TRAININGS, allowance, FINAL_FACTOR))
+        final = hold_final(finalists, history, resizer, longer)
+        keep_weights(loaded, final.winner, trainer)
         _winners(loaded, final, searched, resizer, settings).save(supernet)
     unfinished.end()
     return final.result(supernet.record.metric, len(history), steps, resizer)
@@ -138,29 +136,28 @@ def _unfinished(
         resizer.budget.name,
         [(profile_key(each.profile.table), each.serving.seq_len) for each in resizer.timer.priced.fleet],
     )
-    how = named(settings, "time steps trials learning_rate token_budget seed max_size precision")
-    how |= {} if settings.headroom is None else named(settings, "headroom")
-    return supernet.workdir.unfinished("evolve", supernet.key, *starts, where, (how, settings.chunk_count))
+    how = named(settings, "time steps trials learning_rate token_budget seed max_size precision headroom chunk_count")
+    return supernet.workdir.unfinished("evolve", supernet.key, *starts, where, how)
 
 
 def _open_study(supernet: Supernet, unfinished: Unfinished) -> optuna.Study:
     journal = supernet.folder / "searches" / f"{unfinished.folder.name}.journal"
     # An earlier evolution's journal is of weights that are gone.
     unfinished.once("begun", lambda: journal.unlink(missing_ok=True))
-    return open_journal(journal, "evolve", "maximize")
+    return open_journal(journal, "evolve")
 
 
 def _winners(
     loaded: LoadedSupernet,
-    final: FinalRound,
+    final: Final,
     searched: SearchResult | None,
     resizer: Resizer | None,
     settings: Settings,
 ) -> Winners:
     """As a search would leave them, for `finetune` and `export` to follow."""
     if resizer is None:
-        return Winners((), {}, final.winner.arch)
-    finalist = replace(final.timed[final.winner.arch], score=final.winner.score, loss=final.winner.loss)
+        return Winners((), {}, final.winner.architecture)
+    finalist = replace(final.timed[final.winner.architecture], **final.winner.marks.whole._asdict())
     result = search_result(resizer.budget, [finalist], [], resizer.timer.priced, loaded.supernet.workdir)
     result = replace(result, metric=loaded.supernet.record.metric, teacher_score=loaded.teacher_score("valid"))
     if searched:

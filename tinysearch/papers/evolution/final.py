@@ -1,165 +1,132 @@
-"""The final of an evolution: its best children, its start and standard attention all train again from one store."""
+"""The final of an evolution: its best candidates and its start train again for longer, and the judge chooses."""
 
-import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 
 from tinysearch.architectures import Architecture
-from tinysearch.config.clock import Allowance
 from tinysearch.errors import BudgetError, TinysearchError
 from tinysearch.model.encoder import Encoder
-from tinysearch.papers.evolution.fitting import MixerFitter
+from tinysearch.papers.evolution.candidates import RESTART_CURE, CandidateTrainer
 from tinysearch.papers.evolution.op_nas import Scored, attention_like
-from tinysearch.papers.evolution.pacing import USUAL_STEPS, Pacer
 from tinysearch.papers.evolution.resizing import Resizer
-from tinysearch.papers.evolution.rounds import RESTART_CURE, ChildTrainer
 from tinysearch.progress import say
 from tinysearch.results import Candidate, Evolved, EvolveResult
+from tinysearch.study.judge import Marks, first_unbeaten
 from tinysearch.supernet.loaded import LoadedSupernet
-from tinysearch.training.history import Assessment
 from tinysearch.training.loop import Trainer
-from tinysearch.workdir import Unfinished, discard
+from tinysearch.workdir import discard
 
-_FINALISTS, _FINAL_FACTOR = 3, 3
-# With the start and the baseline.
-_FINAL_TRAININGS = _FINALISTS + 2
-_TIMING_SECONDS = 1.5
-_TIE, _CLEAR_GAIN = 1e-6, 0.005
-# The final's steps, in those of one child.
-FINAL_COST = _FINAL_FACTOR * _FINAL_TRAININGS
+_FINALISTS = 3
+# The start trains too.
+FINAL_TRAININGS = _FINALISTS + 1
+# A finalist has up to this many times a candidate's steps.
+FINAL_FACTOR = 3
 
 
 @dataclass(frozen=True)
-class FinalRound:
-    """`timed` holds the finalists and the baseline, if there is a budget."""
+class Finalist:
+    encoder: Encoder
+    marks: Marks
 
-    winner: Evolved
-    baseline: Evolved
-    finalists: list[Evolved]
+    @property
+    def architecture(self) -> Architecture:
+        return self.encoder.architecture
+
+
+@dataclass(frozen=True)
+class Final:
+    """An architecture whose loss was not finite has None among the `finalists`. With a budget, all are `timed`."""
+
+    winner: Finalist
+    baseline: Finalist
+    finalists: dict[Architecture, Finalist | None]
     timed: dict[Architecture, Candidate]
 
     def result(self, metric: str, candidates: int, steps: int, resizer: Resizer | None) -> EvolveResult:
-        assert self.winner.score is not None and self.baseline.score is not None
         ms = {architecture: candidate.measured_ms for architecture, candidate in self.timed.items()}
+        finalists = [
+            Evolved(shape, *each.marks.whole, ms.get(shape)) if each else Evolved(shape, None, None, ms.get(shape))
+            for shape, each in self.finalists.items()
+        ]
         return EvolveResult(
-            arch=self.winner.arch,
+            arch=self.winner.architecture,
             metric=metric,
-            score=self.winner.score,
-            baseline_arch=self.baseline.arch,
-            baseline_score=self.baseline.score,
+            score=self.winner.marks.whole.score,
+            baseline_arch=self.baseline.architecture,
+            baseline_score=self.baseline.marks.whole.score,
             candidates=candidates,
             steps=steps,
             precision=resizer.precision if resizer else None,
             budget_ms=resizer.budget.ms if resizer else None,
-            measured_ms=ms.get(self.winner.arch),
-            baseline_ms=ms.get(self.baseline.arch),
-            finalists=tuple(replace(each, measured_ms=ms.get(each.arch)) for each in self.finalists),
+            measured_ms=ms.get(self.winner.architecture),
+            baseline_ms=ms.get(self.baseline.architecture),
+            finalists=tuple(sorted(finalists, key=lambda each: (each.score is None, -(each.score or 0)))),
         )
 
 
-def hold_final(
-    children: ChildTrainer,
-    fitter: MixerFitter,
-    history: Sequence[Scored],
-    start: Architecture,
-    resizer: Resizer | None,
-    pacer: Pacer,
-    allowance: Allowance,
-) -> FinalRound:
-    unfinished = children.unfinished
-    shapes = unfinished.once("finalists", lambda: [each.written for each in _finalists(history, start, resizer)])
-    began = time.monotonic()
-    untrained = unfinished.once("start-assessed", lambda: list(children.trainer.assess(fitter.child(start), start)))
-    training = allowance.reserving(_FINAL_TRAININGS * (time.monotonic() - began + _TIMING_SECONDS * bool(resizer)))
-    plan = partial(pacer.steps_each, _FINAL_TRAININGS, training, _FINAL_FACTOR, or_up_to=_FINAL_FACTOR * USUAL_STEPS)
-    steps = unfinished.once("final-steps", plan)
-    # Later children inherit more, so the finalists all start again from the first store.
-    compete = partial(_compete, children, fitter, steps, {start: Assessment(*untrained)})
-    finalists = sorted(map(compete, map(Architecture.from_written, shapes)), key=_merit, reverse=True)
-    baseline = compete(_with_attention(finalists[0].arch if finalists else start))
-    if baseline.score is None:
-        raise TinysearchError("Even standard attention's loss did not stay finite. Lower --learning-rate.")
-    timed, fits = {}, True
-    if resizer:
-        timed = {each.arch: resizer.timer.measure(each.arch, resizer.precision)[0] for each in finalists}
-        timed[baseline.arch], promises = resizer.timer.measure(baseline.arch, resizer.precision)
-        fits = resizer.budget.admits(resizer.budget.tightest(promises), timed[baseline.arch].size_bytes)
-    if not fits and baseline not in finalists:
-        say("At the best finalist's size, standard attention does not keep the budget, so it cannot win.")
-    winner = choose_winner([*finalists, *[baseline] * fits], start)
-    if winner is None:
+def hold_final(candidates: CandidateTrainer, history: Sequence[Scored], resizer: Resizer | None, steps: int) -> Final:
+    """Train the finalists, of which new mixers win only if the judge finds them better than the start."""
+    start = candidates.start.architecture
+    chosen = candidates.unfinished.once("finalists", partial(_choose_finalists, history, start, resizer))
+    if not (shapes := list(map(Architecture.from_written, chosen))):
         raise BudgetError("No candidate measured within the budget. Raise it, or start from a smaller --arch.")
-    if not winner.arch.is_evolved:
+    finalists = {shape: _train(candidates, shape, steps) for shape in shapes}
+    standard = next((each for each in shapes if not each.is_evolved), _with_attention(start))
+    baseline = finalists[standard] if standard in finalists else _train(candidates, standard, steps)
+    finite = [each for each in finalists.values() if each]
+    if not (baseline and finite):
+        raise TinysearchError("The finalists' loss did not stay finite. Lower --learning-rate.")
+    finite.sort(key=lambda each: (each.architecture != start, each.architecture.is_evolved, each.marks.whole.loss))
+    winner = finite[first_unbeaten([each.marks for each in finite])]
+    if not winner.architecture.is_evolved:
         say("No candidate did better than standard attention, so that stands.")
-    return FinalRound(winner, baseline, finalists, timed)
+    timed = {each: resizer.timer.measure(each, resizer.precision)[0] for each in {*shapes, standard}} if resizer else {}
+    return Final(winner, baseline, finalists, timed)
 
 
-def choose_winner(contenders: Sequence[Evolved], start: Architecture) -> Evolved | None:
-    """New mixers must beat the start and standard attention in loss too: the best of several scores is partly luck."""
-    finite = [each for each in contenders if each.loss is not None]
-    known = max((each for each in finite if each.arch == start or not each.arch.is_evolved), key=_merit, default=None)
-    eligible = (each for each in finite if known is None or (each.loss or 0) < (known.loss or 0))
-    return max(filter(None, (known, *eligible)), key=_merit, default=None)
-
-
-def keep_weights(loaded: LoadedSupernet, winner: Evolved, judge: Trainer, unfinished: Unfinished) -> None:
-    """As in `finetune`, an architecture's weights are replaced only by ones that validate better."""
-    supernet, shape, merit = loaded.supernet, winner.arch, _merit(winner)
-    subnet = Encoder.load(unfinished.checkpoint(f"finalist-{shape.key}-done"), loaded.shared.spec, shape, RESTART_CURE)
-    was_trained = False
+def keep_weights(loaded: LoadedSupernet, winner: Finalist, judge: Trainer) -> None:
+    """Store the winner's weights for `finetune`, unless the architecture has earlier ones that they do not beat."""
+    supernet, shape, was_trained = loaded.supernet, winner.architecture, False
     if supernet.subnet(shape, None) or supernet.own_weights(shape).exists():
         earlier, was_trained = loaded.best_weights(shape)
-        if judge.assess(earlier, shape).merit >= merit - _TIE:
+        if not winner.marks.beats(Marks.of_encoder(judge, earlier)):
             say("Earlier weights of this architecture validate no worse, so they are kept.")
             return
-    subnet.save(supernet.own_weights(shape))
+    winner.encoder.save(supernet.own_weights(shape))
     if was_trained:
         say("These weights validate better than those from `finetune`, and replace them.")
         discard(supernet.subnet_folder(shape, None))
 
 
-def _finalists(history: Sequence[Scored], start: Architecture, resizer: Resizer | None) -> list[Architecture]:
-    """The best evolved ones that measure within the budget, and the start, which they must beat too."""
+def _choose_finalists(history: Sequence[Scored], start: Architecture, resizer: Resizer | None) -> list[str]:
+    """Write out the start and the best evolved candidates, each at a size that measures within the budget."""
 
     def fitted(architecture: Architecture) -> Architecture | None:
-        if resizer is None:
-            return architecture
-        measured = resizer.measured_to_fit(architecture)
-        return measured.arch if measured else None
+        return resizer.measured_to_fit(architecture) if resizer else architecture
 
     finite = {each.architecture: each.score for each in history if each.score is not None}
     leaders = sorted(finite, key=finite.__getitem__, reverse=True)[: 3 * _FINALISTS]
     best = islice(filter(None, (fitted(each) for each in leaders if each.is_evolved)), _FINALISTS)
-    return list(dict.fromkeys(filter(None, (*best, fitted(start)))))
+    return [each.written for each in dict.fromkeys(filter(None, (fitted(start), *best)))]
 
 
-def _compete(
-    children: ChildTrainer,
-    fitter: MixerFitter,
-    steps: int,
-    untrained: Mapping[Architecture, Assessment],
-    architecture: Architecture,
-) -> Evolved:
-    def train() -> list[float] | None:
-        child = children.train_child(fitter, architecture, steps, "a finalist")
-        trained = (children.trainer.assess(child, architecture), child) if child else None
-        # More training can harm a start that is well trained, even where validation shows a slight gain.
-        if (first := untrained.get(architecture)) and not (trained and trained[0].merit > first.merit + _CLEAR_GAIN):
-            trained = first, fitter.child(architecture)
-        if trained is None:
-            return None
-        assessment, better = trained
-        better.save(children.unfinished.checkpoint(f"finalist-{architecture.key}-done"))
-        return list(assessment)
+def _train(candidates: CandidateTrainer, architecture: Architecture, steps: int) -> Finalist | None:
+    path = candidates.unfinished.checkpoint(f"finalist-{architecture.key}-done")
 
-    assessed = children.unfinished.once(f"finalist-{architecture.key}", train)
-    return Evolved(architecture, assessed[0], assessed[1]) if assessed else Evolved(architecture, None, None)
+    def train() -> bool:
+        if encoder := candidates.trained(architecture, steps, "a finalist"):
+            encoder.save(path)
+        return encoder is not None
 
-
-def _merit(each: Evolved) -> float:
-    return float("-inf") if each.score is None or each.loss is None else Assessment(each.score, each.loss).merit
+    # The start may be well trained already, and then more training can only harm it.
+    encoders = [candidates.start] if architecture == candidates.start.architecture else []
+    if candidates.unfinished.once(f"finalist-{architecture.key}", train):
+        encoders.append(Encoder.load(path, candidates.start.spec, architecture, RESTART_CURE))
+    encoders = [each.to(candidates.start.device) for each in encoders]
+    marks = [Marks.of_encoder(candidates.trainer, each) for each in encoders]
+    return Finalist(encoders[best := first_unbeaten(marks)], marks[best]) if marks else None
 
 
 def _with_attention(architecture: Architecture) -> Architecture:

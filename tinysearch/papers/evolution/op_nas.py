@@ -4,21 +4,20 @@ import math
 import random
 import statistics
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from tinysearch.architectures import Architecture, Attention, Convolution, Formula, GraphAttention, Layer, Mixer
+from tinysearch.architectures import Architecture, Attention, Formula, GraphAttention, Mixer
 from tinysearch.architectures.formula import STANDARD
 from tinysearch.architectures.mixers import MIXERS
 from tinysearch.architectures.mutation import Place, mutant
 
-_PARENTS = 5
+_FIRST_CHILDREN, _PARENTS = 8, 5
 _ALPHA, _TEMPERATURE = 0.2, 0.1
 _KIND_CHANGE_CHANCE = 0.3
 _MOST_FIRST_MUTATIONS = 3
 _ATTEMPTS = 200
-_USUAL_KERNEL = 7
 
 
 class Draw(NamedTuple):
@@ -90,10 +89,12 @@ class Evolution:
     prioritises: bool = True
     kind_change_chance: float = _KIND_CHANGE_CHANCE
 
-    def child(self, number: int, history: Sequence[Scored], seen: Collection[Architecture]) -> Child | None:
-        """An unseen one, fixed by these arguments. With no history, it is a random change to the start."""
-        rng, priorities = random.Random(f"{self.seed} {number}"), Priorities(history if self.prioritises else ())
-        parents = sorted(history, key=lambda each: -math.inf if each.score is None else each.score)[-_PARENTS:]
+    def child(self, history: Sequence[Scored]) -> Child | None:
+        """Breed an architecture that the history lacks. The first few are random changes to the start."""
+        rng, priorities = random.Random(f"{self.seed} {len(history)}"), Priorities(history if self.prioritises else ())
+        ranked = sorted(history, key=lambda each: -math.inf if each.score is None else each.score)
+        parents = ranked[-_PARENTS:] if len(history) >= _FIRST_CHILDREN else []
+        seen = {self.start, *(each.architecture for each in history)}
         for _ in range(_ATTEMPTS):
             parent = rng.choice(parents) if parents else Scored(self.start, (), None, None)
             mixers = [layer.mixer for layer in parent.architecture.layers]
@@ -107,13 +108,6 @@ class Evolution:
                 return Child(admitted, tuple(draws), parent.score)
         return None
 
-    def convolutional(self) -> list[Child]:
-        """The start with convolutions in its lower half, and in all but its last mixer: many mutations away."""
-        lower = [layer for layer in self.start.layers if layer.mixer][:-1]
-        shapes = (_with_convolutions(self.start, lower[:count]) for count in (-(-len(lower) // 2), len(lower)))
-        admitted = (self.admit(each) for each in shapes if each != self.start)
-        return [Child(each, (), None) for each in dict.fromkeys(admitted) if each]
-
     def _mutant(
         self, mixer: Mixer | None, source: int, priorities: Priorities, rng: random.Random
     ) -> tuple[Mixer, list[Draw]]:
@@ -125,14 +119,6 @@ class Evolution:
             return attention_like(mixer), []
         formula, place, op = mutant(formula, rng, lambda at, operations: priorities.choose(source, at, operations, rng))
         return attention_like(mixer, formula), [Draw(source, place, op)]
-
-
-def _with_convolutions(architecture: Architecture, chosen: Collection[Layer]) -> Architecture:
-    layers = (
-        replace(each, mixer=each.mixer.as_kind(Convolution, _USUAL_KERNEL)) if each.mixer and each in chosen else each
-        for each in architecture.layers
-    )
-    return replace(architecture, layers=tuple(layers))
 
 
 def attention_like(mixer: Mixer, formula: Formula = STANDARD) -> Mixer:
