@@ -3,7 +3,6 @@
 Each search has the same candidates and steps, on `evolve`'s own vocabulary for trials. Processes can share the work.
 """
 
-import statistics
 import time
 from dataclasses import replace
 from functools import partial
@@ -11,7 +10,6 @@ from typing import Any
 
 from evolution import RATE, START, TOKEN_BUDGET, open_general, text_flags
 from harness import Store, command, make_parser, print_table, work_through
-from intervals import paired_difference
 from tinysearch.architectures import Architecture
 from tinysearch.config.clock import Allowance
 from tinysearch.config.sizes import TRIAL_TOKENS
@@ -20,7 +18,7 @@ from tinysearch.model.encoder import Encoder
 from tinysearch.papers.evolution.op_nas import Evolution, Scored
 
 METHODS = ("plain", "priority", "store")
-SEEDS, CANDIDATES, ROUND, STEPS = 4, 48, 8, 100
+SEEDS, CANDIDATES, ROUND, STEPS = 3, 48, 8, 100
 # The store's winner has had the steps of every round, so a fresh one gets as many from its own time.
 FURTHER_STEPS = 400
 WHOLE_STEPS = FURTHER_STEPS + CANDIDATES // ROUND * STEPS
@@ -82,16 +80,12 @@ def main() -> None:
 
     work_through([partial(searched, method, seed) for method in METHODS for seed in range(SEEDS)])
     runs = {method: [searched(method, seed) for seed in range(SEEDS)] for method in METHODS}
-    rows = []
-    for method, rival in zip(METHODS, (None, *METHODS), strict=False):
-        row = [method, f"{statistics.fmean(each['seconds'] for each in runs[method]):.0f}"]
-        for name in ("reached", "anew"):
-            ours = [each[name] for each in runs[method]]
-            row.append(", ".join(f"{each:.3f}" for each in ours))
-            change = rival and paired_difference(ours, [each[name] for each in runs[rival]])
-            row.append("{:+.3f} ({:+.3f} to {:+.3f})".format(*change) if change else "")
-        rows.append(row)
-    print_table(("Method", "Seconds", "Loss reached", "Against the row above", "Trained anew", "Against it"), rows)
+    figures = {"seconds": "{:.0f}", "reached": "{:.3f}", "anew": "{:.3f}"}
+    rows = (
+        (method, *(", ".join(form.format(run[name]) for run in each) for name, form in figures.items()))
+        for method, each in runs.items()
+    )
+    print_table(("Method", "Seconds", "Loss reached", "The winner's, trained anew"), rows)
     print_table(("Method", "Winner"), ((method, each["shape"]) for method in METHODS for each in runs[method]))
 
 

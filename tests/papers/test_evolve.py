@@ -3,6 +3,7 @@
 import random
 from collections import Counter
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import optuna
@@ -11,20 +12,17 @@ from optuna.storages import JournalStorage
 from optuna.storages.journal import JournalFileBackend
 
 import tinysearch
-from support import VOCABULARY, call, make_rows
-from tinysearch import Architecture, Attention, GraphAttention, Layer, parse_formula
+from support import FILLER, VOCABULARY, call, make_rows
+from tinysearch import Architecture, Attention, Convolution, GraphAttention, Layer, parse_formula
+from tinysearch.architectures import WORDS
 from tinysearch.architectures.mutation import places
 from tinysearch.config.clock import Allowance
-from tinysearch.papers.evolution.final import choose_winner
-from tinysearch.papers.evolution.fitting import MixerFitter
+from tinysearch.papers.evolution.candidates import CandidateTrainer
 from tinysearch.papers.evolution.op_nas import Draw, Evolution, Priorities, Scored
-from tinysearch.papers.evolution.pacing import Pacer, child_rate
-from tinysearch.papers.evolution.rounds import ChildTrainer
-from tinysearch.papers.evolution.start import first_weights, judging_by_labels
-from tinysearch.results import Evolved
+from tinysearch.papers.evolution.start import first_weights
 from tinysearch.study.finalists import Timer
+from tinysearch.study.judge import judging_trainer
 from tinysearch.study.winners import Winners
-from tinysearch.supernet.finetuning import further_rate
 from tinysearch.supernet.records import Supernet
 from tinysearch.training.loop import TrainerConfig
 from tinysearch.verbs.loading import load_supernet
@@ -68,47 +66,40 @@ def test_a_child_names_the_layer_the_place_and_the_operation_that_were_drawn():
     assert in_place >= 45
 
 
-def test_steps_shrink_only_when_children_prove_too_slow_for_the_time():
-    pacer, fixed, hour = Pacer(100), Pacer(100, are_fixed=True), Allowance.starting_now(3600)
-    assert pacer.steps_each(1000, hour) == 100
-    for each in (pacer, fixed):
-        each.record(100, seconds=200)
-    assert [pacer.steps_each(children, hour) for children in (10, 50, 5000)] == [100, 32, 3]
-    assert pacer.steps_each(5, hour, factor=3) == 300
-    assert pacer.steps_each(5, hour, or_up_to=200) == 200
-    pacer.record(100, seconds=200, other_seconds=40)
-    assert pacer.steps_each(50, hour) == 22
-    assert fixed.steps_each(50, hour) == pacer.steps_each(50, Allowance()) == 100
-
-
-def test_new_mixers_win_only_if_they_beat_attention_in_score_and_in_loss():
-    start, lucky, better, broken = (
-        Evolved(START, 0.88, 0.3),
-        Evolved(single("softsign(Q + K)"), 0.9, 0.31),
-        Evolved(single("logsigmoid(Q + K)"), 0.89, 0.29),
-        Evolved(single("Q + K"), None, None),
-    )
-    assert choose_winner([lucky, start, broken], START) == start
-    assert choose_winner([lucky, start, better], START) == better
-    assert choose_winner([better, lucky], START) == lucky
-    assert choose_winner([lucky, start], lucky.arch) == lucky
-    assert choose_winner([broken], START) is None
-
-
-def test_a_short_training_takes_a_gentler_rate_unless_one_is_stated(workdir):
-    supernet = Supernet.required(Workdir(workdir))
-    usual, stated = (load_supernet(supernet, TrainerConfig(learning_rate=each)) for each in (None, 0.01))
-    shares = [child_rate(usual, START, steps) / further_rate(usual, START) for steps in (3, 150, 9000)]
-    assert shares == pytest.approx([0.1, 0.5, 1])
-    assert child_rate(stated, START, 3) == 0.01
-
-
-def test_labels_judge_the_children_unless_the_teacher_has_memorised_them(workdir, monkeypatch):
+def test_labels_alone_judge_the_candidates(workdir):
     loaded = load_supernet(Supernet.required(Workdir(workdir)), TrainerConfig())
-    for knows in (True, False):
-        monkeypatch.setattr(type(loaded), "teacher_knows_validation", knows)
-        judged = judging_by_labels(loaded).validation
-        assert (len(judged), np.isfinite(judged.taught).any()) == (len(loaded.rows.valid), knows)
+    judged = judging_trainer(loaded).validation
+    assert np.isfinite(loaded.trainer.validation.taught).all()
+    assert (len(judged), np.isfinite(judged.taught).any()) == (len(loaded.rows.valid), False)
+
+
+def test_trials_on_plain_text_learn_only_the_commonest_words(plain_bert, corpus, monkeypatch):
+    monkeypatch.setattr("tinysearch.training.text_trainers._TRIAL_WORDS", 8)
+    options = {"objective": "mlm", "init": "random", "max_length": 16, "workdir": "work"}
+    tinysearch.finetune(model=plain_bert, data=corpus, arch=START, steps=1, **options)
+    loaded = load_supernet(Supernet.required(Workdir(Path("work"))), TrainerConfig())
+    whole, (trainer, narrow) = loaded.pretrained, loaded.trainer.for_trials(loaded.pretrained)
+    assert 8 <= len(narrow.weights[WORDS]) == len(narrow.weights["head/out_bias"]) < len(VOCABULARY)
+    posed = next(trainer.batches(0))
+    size = len(posed.rows)
+    text = loaded.trainer.corpus.without_rare(loaded.trainer.corpus.shuffled(0, size, 0)).batch(np.arange(size))
+    labels, ids = posed.inputs["labels"], text.inputs["input_ids"]
+    asked = labels >= 0
+    assert asked.any() and not np.isin(labels[asked], trainer.special_ids).any()
+    assert narrow.weights[WORDS][labels[asked]].equal(whole.weights[WORDS][ids[asked]])
+
+
+def test_from_random_weights_it_finds_a_mixer_that_reads_the_neighbours(plain_bert, tmp_path):
+    """Each word is followed by one other, and sentences begin anywhere, so only a neighbour gives a word away."""
+    rng, words = random.Random(0), FILLER
+    lines = (" ".join((words * 2)[(first := rng.randrange(len(words))) : first + 7]) for _ in range(800))
+    (corpus := tmp_path / "cycles.txt").write_text("\n".join(lines))
+    options = {"objective": "mlm", "init": "random", "max_length": 16, "token_budget": 256, "learning_rate": 1e-2}
+    result = tinysearch.evolve(model=plain_bert, data=corpus, arch=START, trials=12, steps=50, **options)
+    assert any(isinstance(layer.mixer, Convolution) for layer in result.arch.layers)
+    assert result.baseline_arch == START
+    assert result.score > result.baseline_score + 0.5
+    assert tinysearch.finetune(steps=1).score >= result.score - 0.01
 
 
 def test_a_slow_timing_does_not_thin_the_searchs_winner(workdir, exported, monkeypatch):
@@ -155,27 +146,23 @@ def test_it_starts_from_the_searchs_winner_keeps_its_budget_and_goes_on_to_an_ex
     ).predicted_ms
 
 
-def test_cheaper_mixers_get_wider_ffns_even_when_the_start_is_trained_during_a_pause(
-    plain_bert, corpus, tmp_path, monkeypatch
-):
-    start = Architecture.uniform(2, 32, 62, 4, 32)
-    options = {"model": plain_bert, "data": corpus, "objective": "mlm", "max_length": 16, "arch": start}
-    limits = {"max_size": "9MB", "probes": 12, "trials": 16, "steps": 1}
+def test_training_the_start_during_a_pause_changes_no_candidate(plain_bert, corpus, tmp_path, monkeypatch):
+    options = {"model": plain_bert, "data": corpus, "objective": "mlm", "max_length": 16, "arch": START}
+    tinysearch.evolve(**options, trials=6, steps=1, workdir="whole")
+    usual = CandidateTrainer.evolve
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(ChildTrainer, "_written_back", lambda *_: 1 / 0)
-        tinysearch.evolve(**options, **limits)
-    first_round = [trial.value for trial in trials_in(tmp_path)]
-    tinysearch.finetune(**options, steps=3)
-    result = tinysearch.evolve(**options, **limits)
-    assert [trial.value for trial in trials_in(tmp_path)[:8]] == first_round
-    by_width = {62: set(), 64: set()}
-    for shape in map(arch_of, trials_in(tmp_path)):
-        by_width[shape.layers[0].ffn].add(sum(layer.mixer.projections for layer in shape.layers))
-    assert max(by_width[64]) < 6 <= max(by_width[62])
-    wider = next(arch_of(trial) for trial in trials_in(tmp_path) if arch_of(trial).layers[0].ffn == 64)
-    assert start in [each.arch for each in result.finalists]
-    tinysearch.finetune(arch=wider, steps=1)
-    assert tinysearch.export(arch=wider, precision="fp32").arch == wider
+        patch.setattr(CandidateTrainer, "evolve", lambda *given: (usual(*given[:3], 3, *given[4:]), 1 / 0))
+        tinysearch.evolve(**options, trials=6, steps=1, workdir="paused")
+    tinysearch.finetune(**options, steps=3, workdir="paused")
+    tinysearch.evolve(**options, trials=6, steps=1, workdir="paused")
+    whole, paused = ([trial.value for trial in trials_in(tmp_path / each)] for each in ("whole", "paused"))
+    assert len(set(whole)) == 6 and paused == pytest.approx(whole)
+
+
+def test_a_timed_evolution_gives_its_candidates_the_steps_that_it_can_afford(workdir, tmp_path):
+    loaded = load_supernet(Supernet.required(Workdir(workdir)), TrainerConfig())
+    trainer = CandidateTrainer(loaded.trainer, loaded.refitted(START), lambda _: 1e-3, Unfinished(tmp_path))
+    assert [trainer.affordable_steps(10, Allowance.starting_now(each), 500) for each in (0, 1e6)] == [1, 500]
 
 
 def test_training_that_harms_cannot_leave_a_winner_worse_than_the_start(workdir):
@@ -192,7 +179,7 @@ def test_it_starts_from_weights_that_were_trained_with_a_trimmed_vocabulary(work
     tinysearch.finetune(workdir=workdir, arch=START, vocab_size=words, steps=30)
     trained, _ = load_supernet(supernet, TrainerConfig(), vocab_size=words).best_weights(START)
     loaded = load_supernet(supernet, TrainerConfig())
-    first = first_weights(loaded, START, words, Unfinished(workdir / "scratch"), may_widen=False)
+    first = first_weights(loaded, START, words, Unfinished(workdir / "scratch"))
     assert first.spec == loaded.spec
     assert first.weights["head/out"].equal(trained.weights["head/out"])
     assert not first.weights["head/out"].equal(loaded.best_weights(START)[0].weights["head/out"])
@@ -207,28 +194,28 @@ def test_a_winner_with_no_layers_is_refused_and_keeps_its_budget(workdir, refuse
     assert Winners.of(supernet) == winners
 
 
-def test_a_final_that_broke_off_does_not_reopen_the_rounds(workdir, monkeypatch):
-    usual, options = ChildTrainer.evolve, {"workdir": workdir, "trials": 6, "steps": 1, "probes": 12}
+def test_a_final_that_broke_off_breeds_no_more_candidates(workdir, monkeypatch):
+    usual, options = CandidateTrainer.evolve, {"workdir": workdir, "trials": 6, "steps": 1, "probes": 12}
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(ChildTrainer, "evolve", lambda *given: usual(*given[:-1], Allowance.starting_now(0)))
+        patch.setattr(CandidateTrainer, "evolve", lambda *given: usual(*given[:-1], Allowance.starting_now(0)))
         patch.setattr("tinysearch.verbs.evolve.keep_weights", lambda *_: 1 / 0)
         tinysearch.evolve(**options)
     assert tinysearch.evolve(**options).candidates == 1
 
 
 def test_a_child_that_is_not_finite_costs_one_trial(plain_bert, corpus, tmp_path, monkeypatch):
-    usual, made = MixerFitter.child, []
+    usual, made = CandidateTrainer.untrained, []
 
-    def second_is_broken(store, architecture):
-        made.append(child := usual(store, architecture))
+    def second_is_broken(trainer, architecture):
+        made.append(child := usual(trainer, architecture))
         if len(made) == 2:
             child.weights["0/ffn/in"].fill_(float("inf"))
         return child
 
-    monkeypatch.setattr(MixerFitter, "child", second_is_broken)
+    monkeypatch.setattr(CandidateTrainer, "untrained", second_is_broken)
     options = {"objective": "mlm", "init": "random", "max_length": 16, "token_budget": 128}
     result = tinysearch.evolve(model=plain_bert, data=corpus, arch=START, trials=9, steps=2, **options)
-    assert [trial.user_attrs["finite"] for trial in trials_in(tmp_path)] == [True, False, *[True] * 7]
+    assert ["loss" in trial.user_attrs for trial in trials_in(tmp_path)] == [True, False, *[True] * 7]
     assert (result.candidates, result.metric, result.budget_ms) == (9, "negative_loss", None)
     assert tinysearch.finetune(steps=2).arch == result.arch
 

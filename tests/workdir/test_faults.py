@@ -50,7 +50,7 @@ def appearing(folder, pattern):
             },
             "carrying on from step",
         ),
-        ("evolve", {"evolve-*/store.*": signal.SIGKILL}, "carrying on from candidate"),
+        ("evolve", {"evolve-*/candidate 9-*": signal.SIGKILL}, "carrying on from candidate"),
     ],
 )
 def test_the_same_command_carries_on_to_the_weights_of_an_unbroken_run(
