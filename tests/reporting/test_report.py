@@ -82,7 +82,7 @@ def test_the_page_shows_everything_with_no_network_and_users_text_stays_text(tun
         assert [url for url in asked if not url.startswith("data:")] == [address]
         assert page.locator("script, b, table img").count() == 0
         assert page.locator("img").evaluate_all("images => images.map(each => each.naturalWidth > 0)") == [True] * 6
-        assert f"{result.score:.3f}" in page.inner_text("#results")
+        assert f"{result.score:.1%}" in page.inner_text("#results")
         assert HOSTILE in page.inner_text("#disagreements")
         assert "<b>bad" in page.inner_text("#classes")
         commands = page.inner_text("#commands").splitlines()
