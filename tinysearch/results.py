@@ -448,8 +448,7 @@ class Evolved:
 class EvolveResult(Result):
     """Scores are on validation rows, after the same training from the same start.
 
-    The `finalists` include the start. The baseline, standard attention at the size of the best of them, wins if it is
-    better and within the budget. `steps` is the plan for each candidate, which a slow run cuts.
+    The `finalists` include the start. The baseline is the start with standard attention. Each candidate had `steps`.
     """
 
     arch: Arch

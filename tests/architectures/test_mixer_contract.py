@@ -15,8 +15,7 @@ from tinysearch.architectures.notation import read_architecture
 from tinysearch.graph.builder import build_graph, build_probe, estimate_file_bytes
 from tinysearch.graph.costs import cost_terms, is_evolved, multiply_adds
 from tinysearch.graph.dialect import Dialect
-from tinysearch.model.branches import Branches
-from tinysearch.papers.evolution.op_nas import Evolution
+from tinysearch.papers.evolution.breeding import Evolution
 from tinysearch.profiling.probes import evolved_probe
 from tinysearch.reporting import charts
 from tinysearch.runtime.session import Runner
@@ -139,9 +138,9 @@ def test_int8_stays_close_and_its_file_is_not_underestimated(mixer):
 @pytest.mark.parametrize("spec", SPECS[::2])
 def test_it_starts_from_the_weights_of_any_kind(mixer, lender, spec):
     encoder = random_encoder(spec, stack(examples(lender)[0]), 0)
-    store = Branches.of(encoder)
-    assert store.child(stack(mixer)).forward(INPUTS).isfinite().all()
-    assert torch.equal(store.child(encoder.architecture).forward(INPUTS), encoder.forward(INPUTS))
+    new = encoder.holding(stack(mixer)).extract(stack(mixer))
+    assert new.forward(INPUTS).isfinite().all()
+    assert all(new.weights[name].equal(each) for name, each in encoder.weights.items() if "/mixer/" not in name)
 
 
 @pytest.mark.parametrize("spec", SPECS)
@@ -158,9 +157,9 @@ def test_its_cost_terms_rise_with_its_size(mixer, spec):
 @pytest.mark.parametrize("kind", EVOLVED_MIXERS)
 def test_probes_and_evolution_come_upon_it(kind):
     probes = [evolved_probe(SPEC, Serving(), index, 1e8) for index in range(len(EVOLVED_MIXERS))]
-    children = [Evolution(stack(Attention(2, 6)), 0).child(number, [], ()) for number in range(100)]
-    for found in (probes, children):
-        assert kind in {type(each.architecture.layers[0].mixer) for each in found}
+    children = [Evolution(stack(Attention(2, 6)), seed).child({}) for seed in range(100)]
+    for found in ([each.architecture for each in probes], children):
+        assert kind in {type(each.layers[0].mixer) for each in found}
 
 
 def test_the_report_draws_it(mixer):

@@ -15,7 +15,6 @@ from tinysearch.architectures import Backbone, Head, ModelSpec
 from tinysearch.architectures.formula import BINARY, STANDARD, UNARY
 from tinysearch.architectures.mutation import random_formula
 from tinysearch.architectures.notation import read_architecture
-from tinysearch.model.branches import Branches
 from tinysearch.model.mixers import TorchConvolution
 
 BERT = Backbone(20, 80, source_head_size=6)
@@ -42,7 +41,12 @@ def test_a_formula_has_projections_only_for_its_inputs():
 
 
 def test_a_kernel_is_the_softmax_of_its_taps_with_the_centre_stored_first():
-    weights = TorchConvolution.branch(torch.ones(1, 1, 1), torch.zeros(1, 1), BERT)
+    # A gate of zero lets half through.
+    weights = {
+        "glu": torch.tensor([2.0, 0]).view(1, 2, 1, 1),
+        "glu_bias": torch.zeros(1, 2, 1),
+        "taps3_map": torch.eye(3),
+    }
     weights["taps"] = torch.tensor([[0.5, 0.2, 0.3]]).log()
     weights = {f"0/mixer/{name}": each for name, each in weights.items()}
     impulse = torch.eye(5)[2].reshape(1, 5, 1)
@@ -54,25 +58,16 @@ def test_a_kernel_is_the_softmax_of_its_taps_with_the_centre_stored_first():
 @pytest.mark.parametrize("pooling", ["first", "mean"])
 def test_standard_attention_as_a_graph_is_the_built_in_one(backbone, pooling):
     built_in = random_encoder(ModelSpec(backbone, Head(3, pooling)), stack(*[Attention(2, 4)] * 2), 0)
-    as_graph = Branches.of(built_in).child(stack(*[GraphAttention(2, 4, STANDARD)] * 2))
+    as_graph = built_in.holding(stack(*[GraphAttention(2, 4, STANDARD)] * 2))
     inputs = as_tensors(TOKENS.batch(np.arange(3)))
     torch.testing.assert_close(as_graph.forward(inputs), built_in.forward(inputs), atol=1e-5, rtol=0)
 
 
-def test_the_store_lends_central_taps_and_takes_back_only_what_a_child_had():
-    store = Branches.of(random_encoder(ModelSpec(BERT), stack(Attention(2, 6), Attention(2, 6)), 0))
-    child = store.child(stack(Convolution(2, 6, 5), GraphAttention(2, 6, parse_formula("P + Q"))))
-    for weight in child.weights.values():
-        weight += 1
-    after = store.with_child(child)
-    changed = {
-        name for name in store.weights if "mixer" in name and not torch.equal(store.weights[name], after.weights[name])
-    }
-    assert {"0/mixer/glu", "0/mixer/taps5_map", "1/mixer/P", "1/mixer/Q"} <= changed
-    assert not changed & {"0/mixer/V", "0/mixer/taps3_map", "1/mixer/V", "1/mixer/glu"}
-    narrower, wider = (after.child(stack(Convolution(2, 6, kernel))).weights["0/mixer/taps"] for kernel in (3, 9))
-    assert torch.equal(narrower, child.weights["0/mixer/taps"][:, :3])
-    assert torch.equal(wider[:, 5:], store.weights["0/mixer/taps"][:, 5:9])
+def test_a_new_kernel_starts_heaviest_at_its_centre_and_alike_on_both_sides():
+    mixer = Convolution(2, 6, 5)
+    new = random_encoder(ModelSpec(BERT), stack(Attention(2, 6)), 0).holding(stack(mixer))
+    far, near, centre, *right = new.weights["0/mixer/taps"][0, mixer.tap_places].tolist()
+    assert far < near < centre and right == [near, far]
 
 
 def test_formulas_print_as_they_read_and_have_one_form():

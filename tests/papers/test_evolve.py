@@ -1,7 +1,6 @@
-"""OP-NAS, and `evolve` through to an export."""
+"""The evolution of mixers, and `evolve` through to an export."""
 
 import random
-from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,12 +12,11 @@ from optuna.storages.journal import JournalFileBackend
 
 import tinysearch
 from support import FILLER, VOCABULARY, call, make_rows
-from tinysearch import Architecture, Attention, Convolution, GraphAttention, Layer, parse_formula
+from tinysearch import Architecture, Attention, Convolution
 from tinysearch.architectures import WORDS
-from tinysearch.architectures.mutation import places
 from tinysearch.config.clock import Allowance
+from tinysearch.papers.evolution.breeding import Evolution
 from tinysearch.papers.evolution.candidates import CandidateTrainer
-from tinysearch.papers.evolution.op_nas import Draw, Evolution, Priorities, Scored
 from tinysearch.papers.evolution.start import first_weights
 from tinysearch.study.finalists import Timer
 from tinysearch.study.judge import judging_trainer
@@ -31,39 +29,9 @@ from tinysearch.workdir import Unfinished, Workdir
 START = Architecture.uniform(2, 32, 32, 2, 16)
 
 
-def single(text):
-    return Architecture(8, (Layer(0, GraphAttention(1, 8, parse_formula(text)), 8),))
-
-
 def trials_in(folder):
     (journal,) = folder.rglob("evolve-*.journal")
     return optuna.load_study(study_name="evolve", storage=JournalStorage(JournalFileBackend(str(journal)))).trials
-
-
-def arch_of(trial):
-    return Architecture.from_written(trial.user_attrs["arch"])
-
-
-def test_priority_takes_operations_not_yet_drawn_first_and_then_favours_the_better():
-    # Of parent and child. The highest score is not the greatest gain.
-    scores = {"softsign": (0.1, 0.4), "logsigmoid": (0.9, 0.8), "neg": (0.5, None)}
-    history = [Scored(single("softsign(Q + K) / s"), (Draw(0, (), op),), *pair) for op, pair in scores.items()] * 3
-    priorities, rng = Priorities(history), random.Random(0)
-    # Every one of them has inherited the scaling there.
-    assert {priorities.choose(0, (), [*scores, "scale"], rng) for _ in range(20)} == {"scale"}
-    assert Counter(priorities.choose(0, (), list(scores), rng) for _ in range(100))["softsign"] > 90
-
-
-def test_a_child_names_the_layer_the_place_and_the_operation_that_were_drawn():
-    evolution, parent, in_place = Evolution(START, seed=0, kind_change_chance=0), Scored(START, (), None, 0.7), 0
-    for number in range(50):
-        child = evolution.child(number, [parent], {START})
-        ((source, place, op),) = child.draws
-        (changed,) = set(child.architecture.layers) - set(START.layers)
-        assert (changed.source, child.parent_score) == (source, 0.7)
-        in_place += (place, op) in {(at, node.op) for at, node in places(changed.mixer.formula)}
-    # The canonical form undoes a few, such as a second transpose.
-    assert in_place >= 45
 
 
 def test_labels_alone_judge_the_candidates(workdir):
@@ -115,16 +83,23 @@ def test_a_slow_timing_does_not_thin_the_searchs_winner(workdir, exported, monke
 
 
 def test_children_are_new_seeded_of_one_size_and_of_every_kind():
-    evolution, history = Evolution(START, seed=1), []
+    evolution, losses = Evolution(START, seed=1), {}
     for number in range(40):
-        arguments = number, history[: number // 8 * 8], {START, *(each.architecture for each in history)}
-        history.append(Scored(*evolution.child(*arguments), random.Random(number).random()))
-        assert history[-1][:3] == evolution.child(*arguments)
-    mixers = [layer.mixer for each in history for layer in each.architecture.layers]
-    assert len({each.architecture for each in history}) == 40
-    assert {(type(each).__name__, each.width) for each in mixers} == {
+        child = evolution.child(losses)
+        assert child == evolution.child(losses) and child not in {START, *losses}
+        losses[child] = random.Random(number).random()
+    assert {(type(layer.mixer).__name__, layer.mixer.width) for each in losses for layer in each.layers} == {
         (kind, 16) for kind in ("Attention", "GraphAttention", "Convolution")
     }
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_selection_reaches_what_no_first_child_could_be(seed):
+    evolution, losses = Evolution(Architecture.uniform(5, 32, 32, 2, 16), seed), {}
+    for _ in range(150):
+        child = evolution.child(losses)
+        losses[child] = sum(not isinstance(layer.mixer, Convolution) for layer in child.layers)
+    assert min(list(losses.values())[:8]) >= 2 and min(losses.values()) == 0
 
 
 def test_it_starts_from_the_searchs_winner_keeps_its_budget_and_goes_on_to_an_export(workdir, exported, capsys):

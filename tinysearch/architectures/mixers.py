@@ -28,7 +28,7 @@ class Mixer:
     1. Here, in `EVOLVED_MIXERS`: a frozen dataclass with one more field, its setting. It gives the class variables,
        `projections`, `weight_shapes` and `__str__`, and adds to `work`. A setting that is no number from `choices`
        needs `read_setting` and `sample` too.
-    2. In model/mixers.py, in `TORCH_MIXERS`: a `TorchMixer`, for what it computes and how its weights start.
+    2. In model/mixers.py, in `TORCH_MIXERS`: a `TorchMixer`, for what it computes.
     3. In graph/mixers.py, in `ONNX_MIXERS`: an `OnnxMixer`, for the same function as ONNX nodes.
     """
 

@@ -2,7 +2,7 @@
 
 import random
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import TypeAlias
 
@@ -11,7 +11,6 @@ from tinysearch.errors import InputError
 
 # The operands to follow from the result to one node.
 Place: TypeAlias = tuple[int, ...]
-Choose: TypeAlias = Callable[[Place, list[str]], str]
 
 
 def places(node: Formula, place: Place = ()) -> Iterator[tuple[Place, Formula]]:
@@ -20,25 +19,25 @@ def places(node: Formula, place: Place = ()) -> Iterator[tuple[Place, Formula]]:
         yield from places(operand, (*place, index))
 
 
-def mutant(formula: Formula, rng: random.Random, choose: Choose) -> tuple[Formula, Place, str]:
-    """With one node replaced, inserted, deleted or rewired, and that draw. `choose` picks until one is legal."""
+def mutant(formula: Formula, rng: random.Random) -> Formula:
+    """Give the formula with one node replaced, inserted, deleted or rewired. Each legal operation is as likely."""
     while True:
         place, node = rng.choice(list(places(formula)))
         options = defaultdict(list)
         for op, operands in _edits(node, rng.choice([*map(Formula, INPUTS), *formula.nodes[:-1]])):
             options[op].append(operands)
         while options:
-            variants = options.pop(op := choose(place, list(options)))
+            variants = options.pop(op := rng.choice(list(options)))
             for operands in rng.sample(variants, len(variants)):
                 with suppress(InputError):
                     if (whole := _with(formula, place, Formula(op, operands)).as_attention()) != formula:
-                        return whole, place, op
+                        return whole
 
 
 def random_formula(rng: random.Random, mutations: int | None = None) -> Formula:
     formula = STANDARD
     for _ in range(mutations or rng.randint(1, 12)):
-        formula, _, _ = mutant(formula, rng, lambda _, operations: rng.choice(operations))
+        formula = mutant(formula, rng)
     return formula
 
 

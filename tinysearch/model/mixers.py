@@ -1,4 +1,4 @@
-"""What each kind of mixer computes, and how its weights start. `graph/mixers.py` mirrors it.
+"""What each kind of mixer computes. `graph/mixers.py` mirrors it.
 
 Shapes: B rows, N tokens, D hidden units, H heads, S units in a head.
 """
@@ -11,18 +11,15 @@ from torch import Tensor
 from torch.nn import functional
 
 from tinysearch.architectures import Backbone, Convolution, Formula, GraphAttention, Mixer
-from tinysearch.architectures.formula import EPSILON, INPUTS
-from tinysearch.architectures.mixers import KERNELS
+from tinysearch.architectures.formula import EPSILON
 
 MASKED_SCORE = -1e30
-# A new kernel's logits fall by this much with each step from the centre, so that a wide one is no plain average.
-_FALL = 0.15
 _PLAIN: dict[str, Callable[..., Tensor]] = {"neg": torch.neg, "add": torch.add, "softsign": functional.softsign}
 
 
 @dataclass(frozen=True)
 class TorchMixer:
-    """One pass through a mixer. A kind with weights other than Q, K, V and P gives `values` and `branch` too."""
+    """One pass through a mixer."""
 
     mixer: Mixer
     source: int
@@ -35,18 +32,6 @@ class TorchMixer:
     def __call__(self, hidden: Tensor) -> Tensor:
         """(B, N, H, S), for the output projection. If `first_only`, the first token's will do."""
         raise NotImplementedError
-
-    @staticmethod
-    def values(own: Mapping[str, Tensor], end: str) -> Tensor:
-        """What stands for attention's value projection among its `own` weights, or its bias if `end` is "_bias"."""
-        return next(own[name + end] for name in "VPKQ" if name in own)
-
-    @staticmethod
-    def branch(values: Tensor, bias: Tensor, backbone: Backbone) -> dict[str, Tensor]:
-        """Starting weights for every mixer of this kind, from another kind's `values`."""
-        weights = dict.fromkeys(INPUTS, values) | {f"{name}_bias": bias for name in INPUTS}
-        buckets = backbone.distance_buckets
-        return weights | ({"distance_bias": values.new_zeros(len(values), max(buckets) + 1)} if buckets else {})
 
     def _weight(self, name: str) -> Tensor:
         return self.weights[f"{self.source}/mixer/{name}"]
@@ -154,18 +139,6 @@ class TorchConvolution(TorchMixer):
             channels = ((values * gates.sigmoid()).flatten(2) * self.mask[..., None]).mT
             mixed = functional.conv1d(channels, kernels, padding=mixer.kernel // 2, groups=mixer.width)
             return mixed.mT.reshape(values.shape)
-
-    @staticmethod
-    def values(own: Mapping[str, Tensor], end: str) -> Tensor:
-        return own[f"glu{end}"][:, 0] / 2
-
-    @staticmethod
-    def branch(values: Tensor, bias: Tensor, backbone: Backbone) -> dict[str, Tensor]:
-        # A gate of zero lets half through.
-        weights = {name: torch.stack([2 * each, 0 * each], 1) for name, each in (("glu", values), ("glu_bias", bias))}
-        distances = (torch.arange(KERNELS[-1], device=values.device) + 1) // 2
-        weights["taps"] = (-_FALL * distances).repeat(len(values), 1)
-        return weights | {f"taps{kernel}_map": torch.eye(kernel, device=values.device) for kernel in KERNELS}
 
 
 TORCH_MIXERS = {"attention": TorchAttention, "formula": TorchFormula, "convolution": TorchConvolution}

@@ -162,7 +162,7 @@ class _Solver:
 
     def _stakes(self, block: str) -> Tensor:
         stakes = self._real([each.stakes[block] for each in self._samples])
-        shares = tempered(stakes, stakes.mean().clamp_min(1e-30))
+        shares = (stakes / stakes.mean().clamp_min(1e-30) + _LEAST_STAKE).sqrt()
         return shares / shares.sum()
 
     def _real(self, batches: Iterable[Tensor]) -> Tensor:
@@ -177,10 +177,6 @@ def _can_be_cut_from(other: Layer, layer: Layer, backbone: Backbone) -> bool:
     ours, theirs = ((each.mixer.heads, each.mixer.head_size) if each.mixer else (0, 0) for each in (layer, other))
     ways = {(backbone.window(each.source), backbone.rotary_base(each.source)) for each in (layer, other)}
     return layer.ffn <= other.ffn and ours[0] <= theirs[0] and ours[1] <= theirs[1] and len(ways) == 1
-
-
-def tempered(stakes: Tensor, mean: Tensor) -> Tensor:
-    return (stakes / mean + _LEAST_STAKE).sqrt()
 
 
 def regress(given: Tensor, wanted: Tensor, stakes: Tensor, prior: Tensor) -> tuple[Tensor, Tensor]:

@@ -11,9 +11,9 @@ from tinysearch.architectures import Architecture
 from tinysearch.config.clock import MAIN_SHARE, Allowance
 from tinysearch.config.settings import SERVING_SETTINGS, WINNER_SETTINGS, Settings
 from tinysearch.errors import InputError
-from tinysearch.papers.evolution.candidates import USUAL_STEPS, CandidateTrainer, read_history
+from tinysearch.papers.evolution.breeding import Evolution
+from tinysearch.papers.evolution.candidates import USUAL_STEPS, CandidateTrainer, read_losses
 from tinysearch.papers.evolution.final import FINAL_FACTOR, FINAL_TRAININGS, Final, hold_final, keep_weights
-from tinysearch.papers.evolution.op_nas import Evolution
 from tinysearch.papers.evolution.resizing import Resizer
 from tinysearch.papers.evolution.start import choose_start, first_weights
 from tinysearch.profiling.devices import DeviceConfig, as_searched, open_fleet
@@ -68,15 +68,15 @@ def evolve(workdir: Workdir, settings: Settings, allowance: Allowance) -> Evolve
         steps = unfinished.once("steps", partial(planned, candidates, count, evolving, 1))
         evolution = Evolution(start, settings.seed, resizer.predicted_to_fit if resizer else lambda each: each)
         unfinished.once("scored", lambda: candidates.evolve(study, evolution, count, steps, evolving))
-        history, finalists = read_history(study), CandidateTrainer(trainer, first, rate, unfinished)
+        losses, finalists = read_losses(study), CandidateTrainer(trainer, first, rate, unfinished)
         # Each finalist is timed twice.
         allowance = allowance.reserving(2 * FINAL_TRAININGS * TIMING_SECONDS if resizer else 0)
         longer = unfinished.once("final-steps", partial(planned, finalists, FINAL_TRAININGS, allowance, FINAL_FACTOR))
-        final = hold_final(finalists, history, resizer, longer)
+        final = hold_final(finalists, losses, resizer, longer)
         keep_weights(loaded, final.winner, trainer)
         _winners(loaded, final, searched, resizer, settings).save(supernet)
     unfinished.end()
-    return final.result(supernet.record.metric, len(history), steps, resizer)
+    return final.result(supernet.record.metric, len(losses), steps, resizer)
 
 
 def _searched(supernet: Supernet, settings: Settings) -> SearchResult | None:

@@ -10,7 +10,7 @@ from tinysearch.architectures import Architecture
 from tinysearch.config.clock import MAIN_SHARE, Allowance
 from tinysearch.config.sizes import TRIAL_ROWS, TRIAL_TOKENS
 from tinysearch.model.encoder import Encoder
-from tinysearch.papers.evolution.op_nas import Child, Draw, Evolution, Scored
+from tinysearch.papers.evolution.breeding import Evolution, Losses
 from tinysearch.progress import Progress, say
 from tinysearch.training.history import WORST_LOSS, Assessment
 from tinysearch.training.loop import Trainer
@@ -49,8 +49,7 @@ class CandidateTrainer:
     def tried(self, architecture: Architecture, steps: int, name: str) -> Assessment | None:
         """Train the architecture and validate it on the leading rows, unless its loss is not finite."""
         encoder = self.trained(architecture, steps, name)
-        assessed = encoder and self.trainer.assess(encoder, architecture, TRIAL_TOKENS, TRIAL_ROWS)
-        return assessed if assessed and assessed.loss < WORST_LOSS else None
+        return self.trainer.assess(encoder, architecture, TRIAL_TOKENS, TRIAL_ROWS) if encoder else None
 
     def affordable_steps(self, count: int, allowance: Allowance, most: int) -> int:
         """Time the start, and give the steps with which this many trainings fit the time."""
@@ -66,40 +65,26 @@ class CandidateTrainer:
 
     def evolve(self, study: optuna.Study, evolution: Evolution, count: int, steps: int, allowance: Allowance) -> None:
         """Breed and try candidates until the study holds `count`, or the time is over."""
-        if history := read_history(study):
-            say(f"Evolving: carrying on from candidate {len(history)}.")
+        if losses := read_losses(study):
+            say(f"Evolving: carrying on from candidate {len(losses)}.")
         with Progress("Evolving") as progress:
-            while len(history) < count and not (history and allowance.expired):
-                if (child := evolution.child(history)) is None:
-                    break
-                study.add_trial(_trial(child, self.tried(child.architecture, steps, f"candidate {len(history)}")))
-                history = read_history(study)
-                progress.update(len(history) / count, f"{len(history)} candidates")
+            while len(losses) < count and not (losses and allowance.expired) and (child := evolution.child(losses)):
+                study.add_trial(_trial(child, self.tried(child, steps, f"candidate {len(losses)}")))
+                losses = read_losses(study)
+                progress.update(len(losses) / count, f"{len(losses)} candidates")
 
 
-def read_history(study: optuna.Study) -> list[Scored]:
-    return [_scored(trial) for trial in study.get_trials(deepcopy=False)]
+def read_losses(study: optuna.Study) -> Losses:
+    trials = study.get_trials(deepcopy=False)
+    return {Architecture.from_written(each.user_attrs["arch"]): each.values[0] for each in trials}
 
 
-def _trial(child: Child, assessed: Assessment | None) -> optuna.trial.FrozenTrial:
+def _trial(architecture: Architecture, assessed: Assessment | None) -> optuna.trial.FrozenTrial:
     mixers = {
         f"layer {layer.source}": str(mixer.as_formula or f"{mixer.name} {getattr(mixer, mixer.key)}")
-        for layer in child.architecture.layers
+        for layer in architecture.layers
         if (mixer := layer.mixer)
     }
-    shown = {
-        "arch": child.architecture.written,
-        "draws": child.draws,
-        "parent_score": child.parent_score,
-        **mixers,
-        **(assessed._asdict() if assessed else {}),
-    }
+    shown = {"arch": architecture.written, **mixers, **(assessed._asdict() if assessed else {})}
     # On so few rows, the loss is far less noisy than the score.
     return optuna.trial.create_trial(value=assessed.loss if assessed else WORST_LOSS, user_attrs=shown)
-
-
-def _scored(trial: optuna.trial.FrozenTrial) -> Scored:
-    shown = trial.user_attrs
-    draws = tuple(Draw(source, tuple(place), op) for source, place, op in shown["draws"])
-    score = -shown["loss"] if "loss" in shown else None
-    return Scored(Architecture.from_written(shown["arch"]), draws, shown["parent_score"], score)

@@ -1,6 +1,5 @@
 """The final of an evolution: its best candidates and its start train again for longer, and the judge chooses."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
@@ -8,8 +7,8 @@ from itertools import islice
 from tinysearch.architectures import Architecture
 from tinysearch.errors import BudgetError, TinysearchError
 from tinysearch.model.encoder import Encoder
+from tinysearch.papers.evolution.breeding import Losses, attention_like
 from tinysearch.papers.evolution.candidates import RESTART_CURE, CandidateTrainer
-from tinysearch.papers.evolution.op_nas import Scored, attention_like
 from tinysearch.papers.evolution.resizing import Resizer
 from tinysearch.progress import say
 from tinysearch.results import Candidate, Evolved, EvolveResult
@@ -66,10 +65,10 @@ class Final:
         )
 
 
-def hold_final(candidates: CandidateTrainer, history: Sequence[Scored], resizer: Resizer | None, steps: int) -> Final:
+def hold_final(candidates: CandidateTrainer, losses: Losses, resizer: Resizer | None, steps: int) -> Final:
     """Train the finalists, of which new mixers win only if the judge finds them better than the start."""
     start = candidates.start.architecture
-    chosen = candidates.unfinished.once("finalists", partial(_choose_finalists, history, start, resizer))
+    chosen = candidates.unfinished.once("finalists", partial(_choose_finalists, losses, start, resizer))
     if not (shapes := list(map(Architecture.from_written, chosen))):
         raise BudgetError("No candidate measured within the budget. Raise it, or start from a smaller --arch.")
     finalists = {shape: _train(candidates, shape, steps) for shape in shapes}
@@ -100,14 +99,13 @@ def keep_weights(loaded: LoadedSupernet, winner: Finalist, judge: Trainer) -> No
         discard(supernet.subnet_folder(shape, None))
 
 
-def _choose_finalists(history: Sequence[Scored], start: Architecture, resizer: Resizer | None) -> list[str]:
+def _choose_finalists(losses: Losses, start: Architecture, resizer: Resizer | None) -> list[str]:
     """Write out the start and the best evolved candidates, each at a size that measures within the budget."""
 
     def fitted(architecture: Architecture) -> Architecture | None:
         return resizer.measured_to_fit(architecture) if resizer else architecture
 
-    finite = {each.architecture: each.score for each in history if each.score is not None}
-    leaders = sorted(finite, key=finite.__getitem__, reverse=True)[: 3 * _FINALISTS]
+    leaders = sorted(losses, key=losses.__getitem__)[: 3 * _FINALISTS]
     best = islice(filter(None, (fitted(each) for each in leaders if each.is_evolved)), _FINALISTS)
     return [each.written for each in dict.fromkeys(filter(None, (fitted(start), *best)))]
 
