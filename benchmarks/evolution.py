@@ -30,8 +30,8 @@ from tinysearch.workdir import Unfinished, Workdir
 START = Architecture.uniform(4, 128, 256, 4, 128)
 LENGTH, TOKEN_BUDGET, RATE = 64, 512, 2e-3
 SEEDS, CANDIDATES, CANDIDATE_STEPS = 3, 60, 100
-# Each backbone trains at both rates, and keeps the one that validates better.
-STEPS, RATES = 1500, (6e-4, RATE)
+# A rival trains at both rates, and keeps the one that validates better.
+STEPS, RATES = 1200, (6e-4, RATE)
 TASKS, TUNING_STEPS = ("sst2", "snips"), 500
 
 
@@ -115,7 +115,8 @@ def main() -> None:
 
     def scores(name: str) -> list[float]:
         shape = Architecture.from_written(backbones[name]["arch"])
-        trained = (store.once(f"pretrain {name} {rate}", pretrain, store, data_dir, shape, rate) for rate in RATES)
+        rates = (RATE,) if name in runs else RATES
+        trained = (store.once(f"pretrain {name} {rate}", pretrain, store, data_dir, shape, rate) for rate in rates)
         best = max(trained, key=lambda each: each["score"])
         loss = store.once(f"test {name}", test_loss, best["workdir"], shape)
         return [loss, *(store.once(f"{task} {name}", tuned_score, store, best["path"], task) for task in TASKS)]

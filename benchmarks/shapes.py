@@ -1,7 +1,8 @@
 """AutoTinyBERT's claim on five files: at equal latency and after equal training, the searched shape is the best.
 
 The budget is the latency of the whole layers that come nearest to a deep, thin cut with a tenth of the model's layer
-weights. A rival with several shapes trains them all, and validation rows choose. Processes can share the trainings.
+weights. A rival with several shapes trains them all, and validation rows choose. Each chosen shape trains with two
+seeds. Processes can share the trainings.
 """
 
 import itertools
@@ -32,6 +33,7 @@ from tinysearch.study.budget import Budget, PricedSpace
 from tinysearch.study.judge import judging_trainer
 from tinysearch.study.scoring import SubnetScorer, graph_outputs
 from tinysearch.study.trials import Study
+from tinysearch.supernet.calibration import calibrate, task_rows
 from tinysearch.supernet.finetuning import further_rate
 from tinysearch.supernet.loaded import TaskSupernet
 from tinysearch.tasks import Detector
@@ -39,7 +41,7 @@ from tinysearch.tokenization import encode
 from tinysearch.training.loop import usual_rate
 
 NAMES = ("banking77", "sst2", "scicite", "goemotions", "snips")
-TEACHER_TIME, KEPT, STEPS, SUPERNET_STEPS = "70s", 0.1, 400, 2000
+TEACHER_TIME, KEPT, STEPS, SUPERNET_STEPS = "70s", 0.1, 400, 1500
 RIVALS = ("conventional", "whole layers", "random")
 # The test rows are scored in this many parts, whose spread gives the interval.
 PARTS = 20
@@ -150,12 +152,12 @@ class Job:
         levelled: dict[str, float] = self.once("searched", self.levelled, Architecture.from_json(found["arch"]))
         return levelled
 
-    def trained(self, written: str, supernet: Encoder | None = None) -> dict[str, Any]:
+    def trained(self, written: str, seed: int = 0, supernet: Encoder | None = None) -> dict[str, Any]:
         """Train a shape as `finetune` does, and score its int8 graph on the validation and test rows."""
-        loaded, shape, started = self.loaded, Architecture.from_written(written), time.process_time()
+        loaded, shape = self.loaded, Architecture.from_written(written)
         subnet = supernet.extract(shape) if supernet else loaded.refitted(shape)
-        loaded.trainer.fit(str(shape), subnet, Allowance(steps=STEPS), rate=further_rate(loaded, shape))
-        seconds, valid, test = time.process_time() - started, judging_trainer(loaded).validation, loaded.rows.test
+        loaded.trainer.with_seed(seed).fit(str(shape), subnet, Allowance(steps=STEPS), rate=further_rate(loaded, shape))
+        valid, test = judging_trainer(loaded).validation, loaded.rows.test
         task, outputs = valid.task, graph_outputs(subnet, "int8", SAFE_DIALECT, valid, 1)
         task = task.tuned(outputs, valid.targets) if isinstance(task, Detector) else task
         targets = task.targets(test.texts, test.labels)
@@ -166,12 +168,12 @@ class Job:
             "loss": valid.assess_rows(outputs).loss,
             "test": task.score(answers, targets),
             "parts": [task.score(answers[at::PARTS], targets[at::PARTS]) for at in range(PARTS)],
-            "seconds": seconds,
         }
 
     def best_of(self, shapes: dict[str, float]) -> dict[str, Any]:
         runs = ({"arch": each, "latency": ms} | self.once(each, self.trained, each) for each, ms in shapes.items())
-        return max(runs, key=lambda each: each["valid"])
+        best = max(runs, key=lambda each: each["valid"])
+        return averaged(best, self.once(f"{best['arch']} again", self.trained, best["arch"], 1))
 
     def studied(self, inherited: Callable[[Architecture], Encoder], multiple: float) -> Architecture:
         """Give the default study's best shape, at a multiple of the budget, when subnets get their weights so."""
@@ -201,21 +203,32 @@ class Job:
     def from_supernet(self) -> dict[str, Any]:
         shared = self.supernet()
         ((written, latency),) = self.levelled(self.studied(lambda _: shared, 1)).items()
-        return {"arch": written, "latency": latency} | self.trained(written, shared)
+        first, second = (self.trained(written, seed, shared) for seed in (0, 1))
+        return averaged({"arch": written, "latency": latency} | first, second)
 
     def cost(self, shares: bool) -> dict[str, float]:
-        """Give the processor's seconds for what is done once, and for the studies and trainings of all budgets."""
-        shared, costs = self.supernet() if shares else None, {"studies": 0.0, "trainings": 0.0}
+        """Give the processor's seconds for the weights that all subnets start from, and for the budgets' studies."""
+        loaded, shared, started = self.loaded, self.supernet() if shares else None, time.process_time()
+        if shared:
+            once = self.store.get(f"{self.name} supernet")
+        else:
+            with TemporaryDirectory() as folder:
+                rows = partial(task_rows, loaded.rows, loaded.tokenizer, loaded.validation.task)
+                calibrate(Path(folder), loaded.pretrained, rows, loaded.accelerator, Allowance())
+            once = time.process_time() - started
+        started = time.process_time()
         for multiple in BUDGETS:
-            started = time.process_time()
-            shape = self.studied((lambda _: shared) if shared else self.loaded.inherited, multiple)
-            costs["studies"] += time.process_time() - started
-            costs["trainings"] += self.trained(shape.written, shared)["seconds"]
-        return {"once": self.store.get(f"{self.name} supernet") if shares else 0.0} | costs
+            self.studied((lambda _: shared) if shared else loaded.inherited, multiple)
+        return {"once": once, "studies": time.process_time() - started}
 
     def results(self, methods: Sequence[str]) -> dict[str, dict[str, Any]]:
         found = {name: self.best_of(each) for name, each in ({"searched": self.searched} | self.rivals).items()}
         return found | ({"supernet": self.once("from supernet", self.from_supernet)} if "supernet" in methods else {})
+
+
+def averaged(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
+    """Give the first seed's run, with the test scores of both seeds averaged."""
+    return first | {name: np.mean([first[name], second[name]], axis=0).tolist() for name in ("test", "parts")}
 
 
 def report(results: dict[str, dict[str, dict[str, Any]]], methods: Sequence[str]) -> None:
@@ -256,7 +269,7 @@ def main() -> None:
     work_through([*(partial(job.results, methods) for job in jobs), *costs.values()])
     report({job.name: job.results(methods) for job in jobs}, methods)
     seconds = ((name, *(f"{each:.0f}" for each in cost().values())) for name, cost in costs.items())
-    print_table((f"Seconds for five budgets of {jobs[0].name}", "Once", "Studies", "Trainings"), seconds)
+    print_table((f"Seconds for five budgets of {jobs[0].name}", "Once", "Studies"), seconds)
 
 
 if __name__ == "__main__":
