@@ -63,6 +63,19 @@ def test_standard_attention_as_a_graph_is_the_built_in_one(backbone, pooling):
     torch.testing.assert_close(as_graph.forward(inputs), built_in.forward(inputs), atol=1e-5, rtol=0)
 
 
+def test_attention_takes_back_the_projections_of_a_formula():
+    as_graph = random_encoder(ModelSpec(BERT), stack(GraphAttention(2, 4, STANDARD)), 0)
+    inputs = as_tensors(TOKENS.batch(np.arange(3)))
+    torch.testing.assert_close(as_graph.holding(stack(Attention(2, 4))).forward(inputs), as_graph.forward(inputs))
+
+
+@pytest.mark.parametrize("kernel", [3, 31])
+def test_another_kernel_inherits_the_central_taps(kernel):
+    old = random_encoder(ModelSpec(BERT), stack(Convolution(2, 6, 7)), 0)
+    taps, shared = old.holding(stack(Convolution(2, 6, kernel))).weights["0/mixer/taps"], min(kernel, 7)
+    assert taps.shape == (2, kernel) and taps[:, :shared].equal(old.weights["0/mixer/taps"][:, :shared])
+
+
 def test_a_new_kernel_starts_heaviest_at_its_centre_and_alike_on_both_sides():
     mixer = Convolution(2, 6, 5)
     new = random_encoder(ModelSpec(BERT), stack(Attention(2, 6)), 0).holding(stack(mixer))

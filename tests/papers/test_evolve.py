@@ -140,6 +140,14 @@ def test_a_timed_evolution_gives_its_candidates_the_steps_that_it_can_afford(wor
     assert [trainer.affordable_steps(10, Allowance.starting_now(each), 500) for each in (0, 1e6)] == [1, 500]
 
 
+def test_an_evolved_start_evolves_further_against_standard_attention(plain_bert, corpus):
+    start = replace(START, layers=tuple(replace(each, mixer=Convolution(2, 8, 3)) for each in START.layers))
+    options = {"objective": "mlm", "init": "random", "max_length": 16, "token_budget": 128}
+    result = tinysearch.evolve(model=plain_bert, data=corpus, arch=start, trials=4, steps=2, **options)
+    assert result.baseline_arch == START
+    assert {start, START} < {each.arch for each in result.finalists}
+
+
 def test_training_that_harms_cannot_leave_a_winner_worse_than_the_start(workdir):
     before = tinysearch.finetune(workdir=workdir, steps=3)
     result = tinysearch.evolve(workdir=workdir, trials=2, steps=5, probes=12, learning_rate=0.1)

@@ -50,18 +50,17 @@ class Encoder:
     def holding(self, architecture: Architecture, seed: int = 0) -> "Encoder":
         """Give this encoder or, if it lacks the architecture's kinds of mixer, that subnet with new ones.
 
-        A formula takes the queries, keys and values of the attention that it replaces. What is new starts at random.
+        Attention and formulas lend each other their queries, keys and values. What is new starts at random.
         """
         if self.holds(architecture):
             return self
-        own = dict(self.weights)
-        for name, weight in self.weights.items():
-            block, is_joined, end = name.partition("/qkv")
-            if is_joined:
-                own |= {f"{block}/{each}{end}": weight[:, at] for at, each in enumerate("QKV")}
-        drawn = self.randomised(architecture, seed).weights
-        kept = {name: corner(own[name], tuple(each.shape)) for name, each in drawn.items() if name in own}
-        return Encoder(self.spec, architecture, drawn | kept).extract(architecture)
+        new, own = self.randomised(architecture, seed), _by_projection(self.weights)
+        for name, weight in _by_projection(new.weights).items():
+            if name in own:
+                # A wider kernel has more taps than there are to inherit.
+                shared = tuple(map(min, weight.shape, own[name].shape))
+                corner(weight, shared).copy_(corner(own[name], shared))
+        return new
 
     def under(self, head: Head, weights: dict[str, Tensor]) -> "Encoder":
         """The same body under another head."""
@@ -123,6 +122,18 @@ class Encoder:
         if {name: tuple(w.shape) for name, w in weights.items()} != weight_shapes(spec, architecture):
             raise InputError(f"{path} does not hold the weights that its record describes. {cure}")
         return cls(spec, architecture, weights)
+
+
+def _by_projection(weights: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Give views of the weights, in which attention's joined projections have the names that a formula's have."""
+    views: dict[str, Tensor] = {}
+    for name, weight in weights.items():
+        block, is_joined, end = name.partition("/qkv")
+        if is_joined:
+            views |= {f"{block}/{each}{end}": weight[:, at] for at, each in enumerate("QKV")}
+        else:
+            views[name] = weight
+    return views
 
 
 def corner(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:

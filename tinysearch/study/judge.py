@@ -63,7 +63,7 @@ class Marks:
 
 
 def first_unbeaten(marks: Sequence[Marks]) -> int:
-    """Of models that are listed from the cheapest, give the place of the first that the fewest others beat."""
+    """Of models that are listed in order of preference, give the place of the first that the fewest others beat."""
     return min(range(len(marks)), key=lambda at: sum(each.beats(marks[at]) for each in marks))
 
 

@@ -13,14 +13,21 @@ from tinysearch.config.settings import SERVING_SETTINGS, WINNER_SETTINGS, Settin
 from tinysearch.errors import InputError
 from tinysearch.papers.evolution.breeding import Evolution
 from tinysearch.papers.evolution.candidates import USUAL_STEPS, CandidateTrainer, read_losses
-from tinysearch.papers.evolution.final import FINAL_FACTOR, FINAL_TRAININGS, Final, hold_final, keep_weights
+from tinysearch.papers.evolution.final import (
+    FINAL_FACTOR,
+    Final,
+    choose_finalists,
+    concluding_seconds,
+    hold_final,
+    keep_weights,
+)
 from tinysearch.papers.evolution.resizing import Resizer
 from tinysearch.papers.evolution.start import choose_start, first_weights
 from tinysearch.profiling.devices import DeviceConfig, as_searched, open_fleet
 from tinysearch.profiling.pricing import profile_key
 from tinysearch.progress import say
 from tinysearch.results import EvolveResult, SearchResult
-from tinysearch.study.budget import TIMING_SECONDS, Budget, BudgetConfig, PricedSpace, read_budgets
+from tinysearch.study.budget import Budget, BudgetConfig, PricedSpace, read_budgets
 from tinysearch.study.finalists import Timer
 from tinysearch.study.judge import judging_trainer
 from tinysearch.study.searches import search_result
@@ -69,10 +76,11 @@ def evolve(workdir: Workdir, settings: Settings, allowance: Allowance) -> Evolve
         evolution = Evolution(start, settings.seed, resizer.predicted_to_fit if resizer else lambda each: each)
         unfinished.once("scored", lambda: candidates.evolve(study, evolution, count, steps, evolving))
         losses, finalists = read_losses(study), CandidateTrainer(trainer, first, rate, unfinished)
-        # Each finalist is timed twice.
-        allowance = allowance.reserving(2 * FINAL_TRAININGS * TIMING_SECONDS if resizer else 0)
-        longer = unfinished.once("final-steps", partial(planned, finalists, FINAL_TRAININGS, allowance, FINAL_FACTOR))
-        final = hold_final(finalists, losses, resizer, longer)
+        chosen = unfinished.once("finalists", lambda: [x.written for x in choose_finalists(losses, start, resizer)])
+        if allowance.deadline and not settings.steps:
+            allowance = allowance.reserving(concluding_seconds(finalists, len(chosen), resizer))
+        longer = unfinished.once("final-steps", partial(planned, finalists, len(chosen), allowance, FINAL_FACTOR))
+        final = hold_final(finalists, list(map(Architecture.from_written, chosen)), resizer, longer)
         keep_weights(loaded, final.winner, trainer)
         _winners(loaded, final, searched, resizer, settings).save(supernet)
     unfinished.end()

@@ -1,7 +1,8 @@
 """The final of an evolution: its best candidates and its start train again for longer, and the judge chooses."""
 
+import time
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import islice
 
 from tinysearch.architectures import Architecture
@@ -10,17 +11,17 @@ from tinysearch.model.encoder import Encoder
 from tinysearch.papers.evolution.breeding import Losses, attention_like
 from tinysearch.papers.evolution.candidates import RESTART_CURE, CandidateTrainer
 from tinysearch.papers.evolution.resizing import Resizer
-from tinysearch.progress import say
+from tinysearch.progress import say, warn
 from tinysearch.results import Candidate, Evolved, EvolveResult
+from tinysearch.study.budget import TIMING_SECONDS
 from tinysearch.study.judge import Marks, first_unbeaten
 from tinysearch.supernet.loaded import LoadedSupernet
+from tinysearch.training.history import WORST_LOSS
 from tinysearch.training.loop import Trainer
 from tinysearch.workdir import discard
 
 _FINALISTS = 3
-# The start trains too.
-FINAL_TRAININGS = _FINALISTS + 1
-# A finalist has up to this many times a candidate's steps.
+# With no limit on the time, a finalist has this many times a candidate's steps.
 FINAL_FACTOR = 3
 
 
@@ -65,12 +66,37 @@ class Final:
         )
 
 
-def hold_final(candidates: CandidateTrainer, losses: Losses, resizer: Resizer | None, steps: int) -> Final:
+def choose_finalists(losses: Losses, start: Architecture, resizer: Resizer | None) -> list[Architecture]:
+    """Give the start, standard attention and the best evolved candidates, each at a size that measures in budget."""
+
+    def fitted(architecture: Architecture) -> Architecture | None:
+        return resizer.measured_to_fit(architecture) if resizer else architecture
+
+    finite = [each for each, loss in losses.items() if loss < WORST_LOSS]
+    if losses and not finite:
+        warn("No candidate's loss stayed finite. Lower --learning-rate.")
+    leaders = sorted(finite, key=losses.__getitem__)[: 3 * _FINALISTS]
+    best = islice(filter(None, (fitted(each) for each in leaders if each.is_evolved)), _FINALISTS)
+    known = map(fitted, dict.fromkeys((start, _with_attention(start))))
+    if not (shapes := list(dict.fromkeys(filter(None, (*known, *best))))):
+        raise BudgetError("No candidate measured within the budget. Raise it, or start from a smaller --arch.")
+    return shapes
+
+
+def concluding_seconds(candidates: CandidateTrainer, finalists: int, resizer: Resizer | None) -> float:
+    """Measure what the final needs beside its trainings, which is to validate and to time each model."""
+    started = time.monotonic()
+    Marks.of_encoder(candidates.trainer, candidates.start)
+    timing = TIMING_SECONDS * len(resizer.timer.priced.fleet) if resizer else 0
+    # The start is validated untrained too, and so are any earlier weights of the winner.
+    return (finalists + 2) * (time.monotonic() - started) + finalists * timing
+
+
+def hold_final(
+    candidates: CandidateTrainer, shapes: Sequence[Architecture], resizer: Resizer | None, steps: int
+) -> Final:
     """Train the finalists, of which new mixers win only if the judge finds them better than the start."""
     start = candidates.start.architecture
-    chosen = candidates.unfinished.once("finalists", partial(_choose_finalists, losses, start, resizer))
-    if not (shapes := list(map(Architecture.from_written, chosen))):
-        raise BudgetError("No candidate measured within the budget. Raise it, or start from a smaller --arch.")
     finalists = {shape: _train(candidates, shape, steps) for shape in shapes}
     standard = next((each for each in shapes if not each.is_evolved), _with_attention(start))
     baseline = finalists[standard] if standard in finalists else _train(candidates, standard, steps)
@@ -97,17 +123,6 @@ def keep_weights(loaded: LoadedSupernet, winner: Finalist, judge: Trainer) -> No
     if was_trained:
         say("These weights validate better than those from `finetune`, and replace them.")
         discard(supernet.subnet_folder(shape, None))
-
-
-def _choose_finalists(losses: Losses, start: Architecture, resizer: Resizer | None) -> list[str]:
-    """Write out the start and the best evolved candidates, each at a size that measures within the budget."""
-
-    def fitted(architecture: Architecture) -> Architecture | None:
-        return resizer.measured_to_fit(architecture) if resizer else architecture
-
-    leaders = sorted(losses, key=losses.__getitem__)[: 3 * _FINALISTS]
-    best = islice(filter(None, (fitted(each) for each in leaders if each.is_evolved)), _FINALISTS)
-    return [each.written for each in dict.fromkeys(filter(None, (fitted(start), *best)))]
 
 
 def _train(candidates: CandidateTrainer, architecture: Architecture, steps: int) -> Finalist | None:
