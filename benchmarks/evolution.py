@@ -4,28 +4,29 @@ Every backbone is given the start's latency, trains from scratch for the same st
 The evolutions and the timing need a quiet machine. Processes can share what follows them.
 """
 
+import itertools
 import json
 import statistics
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from harness import MINILM, Store, command, make_parser, print_table, work_through
 from levelling import Leveller
 from suite_files import FILES
-from tinysearch.architectures import Architecture, Convolution
+from tinysearch.architectures import Architecture, Convolution, Mixer
 from tinysearch.architectures.notation import read_architecture
 from tinysearch.config.clock import Allowance
 from tinysearch.config.settings import Settings
 from tinysearch.papers.general import GeneralSupernet
-from tinysearch.papers.glue import tune_and_score
 from tinysearch.pipeline.task_job import prepare_task_job
 from tinysearch.supernet.job import JobConfig
 from tinysearch.supernet.records import Supernet
+from tinysearch.tasks import task_for
+from tinysearch.tokenization import encode
 from tinysearch.training.loop import TrainerConfig
-from tinysearch.workdir import Unfinished, Workdir
+from tinysearch.workdir import Workdir
 
 START = Architecture.uniform(4, 128, 256, 4, 128)
 LENGTH, TOKEN_BUDGET, RATE = 64, 512, 2e-3
@@ -61,7 +62,7 @@ def with_ffn(shape: Architecture, units: int) -> Architecture:
 def level(store: Store, evolved: dict[str, Architecture]) -> dict[str, Any]:
     """Give each backbone the FFN, or for the whole published one the width, with which it takes the start's time."""
     published = [each.mixer for each in read_architecture("autobert-zero-128").layers]
-    mixers = {
+    mixers: dict[str, list[Mixer]] = {
         "convolution": [Convolution(4, 32, 7)] * len(START.layers),
         "published, first four layers": [replace(each, heads=4, head_size=32) for each in published if each],
     }
@@ -89,13 +90,27 @@ def test_loss(workdir: str, shape: Architecture) -> float:
     return loaded.judge_of("test").assess(loaded.best_weights(shape)[0], shape).loss
 
 
-def tuned_score(store: Store, model: str, task: str) -> float:
-    """Fine-tune as `tinysearch glue` does, which has no task of tagging, and give the score on the test rows."""
+def tuned_scores(store: Store, model: str, task: str, pooling: str) -> list[tuple[float, float]]:
+    """Fine-tune on the labels alone at each rate, and give the scores on the validation and test rows."""
     data, test = (FILES[task].path(store.folder, part) for part in ("train", "test"))
-    job = prepare_task_job(Settings().for_tuning(model=model, data=data, test=test).select(JobConfig))
-    with TemporaryDirectory() as scratch:
-        how = None, Allowance(steps=TUNING_STEPS), Unfinished(Path(scratch))
-        return tune_and_score(task, job, job.encoder.architecture, *how).score
+    job = prepare_task_job(Settings().for_tuning(model=model, data=data, test=test, pooling=pooling).select(JobConfig))
+    trainer, shape, scorer, rows = (
+        job.trainer(),
+        job.encoder.architecture,
+        task_for(job.problem.task_spec),
+        job.rows.test,
+    )
+    encoded, targets, scores = (
+        encode(job.tokenizer, scorer, rows.texts),
+        scorer.targets(rows.texts, rows.labels or ()),
+        [],
+    )
+    for rate in RATES:
+        encoder = job.encoder.extract(shape)
+        history = trainer.fit(task, encoder, Allowance(steps=TUNING_STEPS), rate=rate, new_head=True)
+        outputs = encoded.gather(job.accelerator.outputs(encoder, shape, encoded.windows))
+        scores.append((history.best.score, scorer.score(outputs, targets)))
+    return scores
 
 
 def main() -> None:
@@ -119,7 +134,13 @@ def main() -> None:
         trained = (store.once(f"pretrain {name} {rate}", pretrain, store, data_dir, shape, rate) for rate in rates)
         best = max(trained, key=lambda each: each["score"])
         loss = store.once(f"test {name}", test_loss, best["workdir"], shape)
-        return [loss, *(store.once(f"{task} {name}", tuned_score, store, best["path"], task) for task in TASKS)]
+        figures = [loss]
+        for task in TASKS:
+            # Attention also gets its default, the first token. Validation rows choose the pooling and the rate.
+            poolings = ("mean",) if shape.mixes_locally or FILES[task].kind == "tagging" else ("mean", "first")
+            tuned = (store.once(f"{task} {name} {x}", tuned_scores, store, best["path"], task, x) for x in poolings)
+            figures.append(max(itertools.chain(*tuned), key=lambda each: each[0])[1])
+        return figures
 
     work_through([partial(scores, name) for name in backbones])
     rows = []

@@ -30,7 +30,7 @@ from tinysearch.graph.dialect import SAFE_DIALECT
 from tinysearch.model.encoder import Encoder
 from tinysearch.profiling.devices import DeviceConfig, open_fleet
 from tinysearch.study.budget import Budget, PricedSpace
-from tinysearch.study.judge import judging_trainer
+from tinysearch.study.judge import judging_rows, judging_trainer
 from tinysearch.study.scoring import SubnetScorer, graph_outputs
 from tinysearch.study.trials import Study
 from tinysearch.supernet.calibration import calibrate, task_rows
@@ -136,8 +136,14 @@ class Job:
 
     def _random_recipes(self) -> Callable[[], Recipe]:
         space, rng = self.loaded.supernet.space, random.Random(self.name)
-        sizes = space.hidden_sizes, space.head_sizes, range(1, space.depth + 1), KEEPS
-        return lambda: Recipe(*map(rng.choice, sizes), log_uniform(rng, *ATTENTION_RATIOS), rng.uniform(*TILTS))
+        return lambda: Recipe(
+            rng.choice(space.hidden_sizes),
+            rng.choice(space.head_sizes),
+            rng.choice(range(1, space.depth + 1)),
+            rng.choice(KEEPS),
+            log_uniform(rng, *ATTENTION_RATIOS),
+            rng.uniform(*TILTS),
+        )
 
     def levelled(self, shape: Architecture) -> dict[str, float]:
         """Resize a search's winner, which was timed at another moment than the rivals, until it takes their time."""
@@ -157,10 +163,10 @@ class Job:
         loaded, shape = self.loaded, Architecture.from_written(written)
         subnet = supernet.extract(shape) if supernet else loaded.refitted(shape)
         loaded.trainer.with_seed(seed).fit(str(shape), subnet, Allowance(steps=STEPS), rate=further_rate(loaded, shape))
-        valid, test = judging_trainer(loaded).validation, loaded.rows.test
+        valid, test = judging_rows(loaded), loaded.rows.test
         task, outputs = valid.task, graph_outputs(subnet, "int8", SAFE_DIALECT, valid, 1)
         task = task.tuned(outputs, valid.targets) if isinstance(task, Detector) else task
-        targets = task.targets(test.texts, test.labels)
+        targets = task.targets(test.texts, test.labels or ())
         rows = replace(valid, encoded=encode(loaded.tokenizer, task, test.texts), targets=targets)
         answers = graph_outputs(subnet, "int8", SAFE_DIALECT, rows, 1)
         return {
@@ -192,8 +198,9 @@ class Job:
 
         def train() -> float:
             shared, started = whole.extract(whole.architecture), time.process_time()
-            how = {"rate": usual_rate(whole.architecture.hidden), "draw": self.loaded.supernet.space.draw}
-            self.loaded.trainer.fit("The supernet", shared, Allowance(steps=SUPERNET_STEPS), watched=None, **how)
+            rate, draw = usual_rate(whole.architecture.hidden), self.loaded.supernet.space.draw
+            steps = Allowance(steps=SUPERNET_STEPS)
+            self.loaded.trainer.fit("The supernet", shared, steps, rate=rate, draw=draw, watched=None)
             shared.save(path)
             return time.process_time() - started
 
@@ -232,16 +239,18 @@ def averaged(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
 
 
 def report(results: dict[str, dict[str, dict[str, Any]]], methods: Sequence[str]) -> None:
-    def parts(method: Callable[[str], str]) -> Any:
-        return np.mean([each[method(name)]["parts"] for name, each in results.items()], axis=0)
+    def parts(chosen: Sequence[str]) -> Any:
+        """Average the files' parts, each from the one of these methods that validates best there."""
+        best = (max((each[method] for method in chosen), key=lambda run: run["valid"]) for each in results.values())
+        return np.mean([run["parts"] for run in best], axis=0)
 
-    ours, rows = parts(lambda _: "searched"), []
+    ours, rows = parts(["searched"]), []
     for method in methods:
         scores = [each[method]["test"] for each in results.values()]
-        lead = "" if method == "searched" else in_points(ours, parts(lambda _, method=method: method))
+        lead = "" if method == "searched" else in_points(ours, parts([method]))
         rows.append((method, *(f"{each:.3f}" for each in (*scores, statistics.fmean(scores))), lead))
     print_table(("Shape", *results, "Mean", "The search's lead"), rows)
-    best = parts(lambda name: max(RIVALS, key=lambda method: results[name][method]["valid"]))
+    best = parts(RIVALS)
     print(f"\nOver the rival that validates best on each file, the search leads by {in_points(ours, best)}.")
     shapes = (
         (name, method, f"{run['latency']:.2f}x", f"{run['valid']:.3f}", Architecture.from_written(run["arch"]))

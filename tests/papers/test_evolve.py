@@ -203,6 +203,15 @@ def test_a_child_that_is_not_finite_costs_one_trial(plain_bert, corpus, tmp_path
     assert tinysearch.finetune(steps=2).arch == result.arch
 
 
+@pytest.mark.parametrize(("given", "wanted"), [({}, "mean"), ({"pooling": "first"}, "first")])
+def test_a_new_head_on_convolutions_reads_the_whole_text(plain_bert, corpus, reviews, given, wanted):
+    shape = replace(START, layers=tuple(replace(each, mixer=Convolution(2, 8, 3)) for each in START.layers))
+    options = {"objective": "mlm", "init": "random", "max_length": 16, "workdir": "general"}
+    backbone = tinysearch.finetune(model=plain_bert, data=corpus, arch=shape, steps=1, **options).path
+    tinysearch.finetune(model=backbone, data=reviews, arch=shape, steps=1, workdir="task", **given)
+    assert Supernet.required(Workdir(Path("task"))).student.spec.head.pooling == wanted
+
+
 def test_the_published_backbone_trains_from_random_weights_and_exports(plain_bert, reviews):
     options = {"arch": "autobert-zero-16", "token_budget": 256}
     tinysearch.finetune(model=plain_bert, data=reviews, init="random", steps=40, **options)

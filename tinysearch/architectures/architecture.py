@@ -121,6 +121,11 @@ class Architecture:
         return any(layer.mixer and not layer.mixer.is_standard for layer in self.layers)
 
     @property
+    def mixes_locally(self) -> bool:
+        """Whether some mixer, such as a convolution, shows a token only its neighbours."""
+        return any(layer.mixer and layer.mixer.reach for layer in self.layers)
+
+    @property
     def last_mixing_layer(self) -> Layer:
         """After this layer's mixer, no token affects another."""
         return next(layer for layer in reversed(self.layers) if layer.mixer)

@@ -101,8 +101,15 @@ def prepare_task_job(config: JobConfig, workdir: Workdir | None = None, earlier:
     is_other = is_other or bool(fit and not is_cut)
     # A head starts best from what a sentence embedder was trained to give.
     reads_one_text = task.suits_linear_models and len(rows.train.texts[0]) == 1 and not config.steps
-    if (is_few or (reads_one_text and (fit is None or is_other))) and "pooling" not in config.student.given:
-        pooling = earlier.student_shape.spec.head.pooling if earlier else _frozen_pooling(roles, config.student)
+    is_probed = is_few or (reads_one_text and (fit is None or is_other))
+    start = (config.student.arch if config.student.init == "random" else None) or pretrained.encoder.architecture
+    # Under convolutions, the first token may never see the end of a text.
+    is_local = start.mixes_locally
+    if (is_probed or is_local) and "pooling" not in config.student.given:
+        if earlier:
+            pooling = earlier.student_shape.spec.head.pooling
+        else:
+            pooling = "mean" if is_local else _frozen_pooling(roles, config.student)
         config = replace(config, student=replace(config.student, pooling=pooling))
     encoder = _export_to_tune(pretrained, model, task, config.student) if fit is None else None
     encoder = encoder or _encoder(pretrained, trained, None if is_other else fit, task, config)
