@@ -176,15 +176,14 @@ def test_a_shared_study_takes_over_an_interrupted_trial(priced, tmp_path):
     assert "RUNNING" not in [each.state.name for each in study.database.open("4ms").trials]
 
 
-@pytest.mark.parametrize(("heads", "change"), [(1, 1), (6, 0), (12, -1)])
-def test_a_childs_ffns_make_up_for_what_its_mixers_cost(priced, heads, change):
+@pytest.mark.parametrize(("heads", "is_thinned"), [(1, False), (6, False), (12, True)])
+def test_a_childs_ffns_are_thinned_only_as_far_as_its_mixers_cost_more(priced, heads, is_thinned):
     start, child = (Architecture.uniform(3, 384, 1024, each, 64 * each) for each in (6, heads))
     budget = Budget("tight", 1.001 * priced.promise(start, "int8", Budget("")))
-    resizer = Resizer(Timer(priced), budget, "int8")
-    resized = resizer.in_place_of(start, LARGEST, child)
-    assert {(each.ffn > 1024) - (each.ffn < 1024) for each in resized.layers} == {change}
-    assert 0.95 < priced.use(resized, "int8", budget) <= 1
-    assert max(each.ffn for each in resizer.in_place_of(start, start, child).layers) <= 1024
+    resized = Resizer(Timer(priced), budget, "int8").predicted_to_fit(child)
+    assert [each.mixer for each in resized.layers] == [each.mixer for each in child.layers]
+    assert (resized != child) == is_thinned
+    assert (0.95 if is_thinned else 0) < priced.use(resized, "int8", budget) <= 1
 
 
 def test_evolution_breeds_near_the_best_of_earlier_generations(priced, tmp_path):
