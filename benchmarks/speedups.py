@@ -10,6 +10,8 @@ from tokenizers import Tokenizer
 
 import tinysearch
 from harness import SST2_TEACHER, Store, command, make_parser, print_table
+from suite_files import FILES
+from suite_rivals import folds
 from tinysearch.architectures import Head, ModelSpec, weight_shapes
 from tinysearch.dataset.reading import ReadOptions, read_dataset
 from tinysearch.graph.builder import build_graph
@@ -20,7 +22,7 @@ from tinysearch.study.unscored import BERT_BASE
 from tinysearch.tasks import Texts
 from tinysearch.units import format_seconds
 
-TAGGER = "dslim/bert-base-NER"
+TAGGER, SST2 = "dslim/bert-base-NER", FILES["sst2"]
 SST2_SPEEDUPS, TAGGER_SPEEDUP = (15, 40, 150), 4
 TIMED_TEXTS, PASSES = 300, 3
 Answerer = Callable[[Texts], object]
@@ -70,16 +72,28 @@ def rows_for(job: str, results: dict[str, dict[str, Any]], base: Answerer, texts
     ]
 
 
+def hold_out_sentences(data_dir: Path, out: Path) -> tuple[Path, Path]:
+    """Write training rows, and rows of a sentence's length to validate on, which share no phrase with them.
+
+    A budget is held on validation rows, and most of the training file's are phrases far shorter than a request.
+    """
+    rows, paths = SST2.read(data_dir)[0], (out / "sst2-train.jsonl", out / "sst2-valid.jsonl")
+    for path, places in zip(paths, next(folds(SST2, rows)), strict=True):
+        lines = (json.dumps({"text": rows[at].texts[0], "label": rows[at].labels[0]}) + "\n" for at in places)
+        path.write_text("".join(lines), encoding="utf-8")
+    return paths
+
+
 def sst2(data_dir: Path, out: Path, store: Store) -> list[tuple[str, ...]]:
-    train, test = (data_dir / f"sst2/{part}.tsv" for part in ("train", "dev"))
+    SST2.prepare(data_dir, out)
+    (train, valid), test = hold_out_sentences(data_dir, out), SST2.path(out, "test")
     texts, base = read_dataset(test, ReadOptions()).examples.texts, bert_base("google-bert/bert-base-uncased", Head())
-    # A budget is held on rows of the training file, whose phrases are shorter than the test sentences.
-    phrases = read_dataset(train, ReadOptions()).examples.texts
-    base_ms = store.once("BERT-base on SST-2", lambda: time_requests([base], phrases)[0][0])
+    sentences = read_dataset(valid, ReadOptions()).examples.texts
+    base_ms = store.once("BERT-base on SST-2", lambda: time_requests([base], sentences)[0][0])
     budgets = ",".join(f"{base_ms / each:.3g}ms" for each in SST2_SPEEDUPS)
-    flags = "--model", SST2_TEACHER, "--data", train, "--test", test, "--latency", budgets, "--percentile", "mean"
-    folders = "--workdir", out / "sst2-work", "--out", out / "sst2"
-    run = store.once("sst2", command, "run", *flags, "--time", "15m", *folders)
+    files = "--data", train, "--valid", valid, "--test", test, "--workdir", out / "sst2-work", "--out", out / "sst2"
+    limits = "--latency", budgets, "--percentile", "mean", "--time", "15m"
+    run = store.once("sst2", command, "run", "--model", SST2_TEACHER, *files, *limits)
     results = zip(SST2_SPEEDUPS, run["results"], strict=True)
     return rows_for("SST-2", {f"{each}x": run | result for each, result in results}, base, texts)
 
