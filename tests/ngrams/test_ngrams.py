@@ -10,6 +10,7 @@ import onnx
 import onnxruntime
 import pytest
 from onnx import TensorProto, helper
+from scipy import sparse
 
 from support import random_encoder, required
 from tinysearch.architectures import Architecture, Backbone, Head, ModelSpec
@@ -21,6 +22,7 @@ from tinysearch.graph.ngrams import SCOPE, Ngrams, write_ngrams
 from tinysearch.graph.writer import GraphWriter
 from tinysearch.ngrams.fitting import fit_ngrams
 from tinysearch.ngrams.folds import FoldedNgrams
+from tinysearch.ngrams.solver import Vectors, _freedoms
 from tinysearch.runtime.batches import Tokens
 from tinysearch.runtime.session import Runner
 from tinysearch.tasks import NO_TARGET, TaskSpec, task_for
@@ -223,6 +225,28 @@ def test_word_vectors_lend_weights_to_tokens_that_no_row_holds(max_bytes):
     right = [(each.outputs(tokens_of(unseen[:, None])).argmax(1) == unseen % 2).mean() for each in (lent, plain)]
     assert right[0] > 0.85 > 0.6 > right[1]
     assert lent.size_bytes <= (max_bytes or np.inf)
+
+
+def test_word_vectors_count_for_less_the_more_tokens_a_row_holds():
+    def length(tokens_in_a_row):
+        features = sparse.csr_array(np.tile(np.arange(100) < tokens_in_a_row, (5, 1)), dtype=np.float32)
+        vectors = Vectors.of(meanings(), np.arange(100), features)
+        shared = np.random.default_rng(0).normal(size=(16, 3)).astype(np.float32)
+        # A token that no row holds must be weighed as it would have been in the fit.
+        np.testing.assert_allclose(vectors.of_all(shared)[:100], vectors.learnt @ shared, atol=1e-4)
+        return np.linalg.norm(vectors.learnt, axis=1).mean()
+
+    assert length(5) > 2 * length(20) > 4 * length(80)
+
+
+def test_naive_bayes_does_not_take_a_rare_ngram_for_a_sign_of_a_small_class_that_lacks_it():
+    rng, is_inside = np.random.default_rng(0), np.arange(1000) < 10
+    held = rng.random((1000, 2000)) < 0.05
+    held[:, :2] = False
+    held[:3, 0] = held[-3:, 1] = True
+    features = sparse.csr_array(held / np.linalg.norm(held, axis=1, keepdims=True), dtype=np.float32)
+    telling, lacking = _freedoms(features, np.where(is_inside, 1.0, -1.0)[:, None])[:2, 0]
+    assert telling > 1 > lacking
 
 
 @pytest.mark.parametrize("sign", [1, -1])

@@ -16,7 +16,7 @@ from tinysearch.runtime.batches import Tokens
 from tinysearch.tasks import Detector, Floats, Targets, Task
 
 # The penalties on squared weights, against the summed squared errors. Noisy labels need the stronger ones.
-_PENALTIES = (1.0, 6.0, 36.0)
+_PENALTIES = (1.0, 3.0, 9.0, 27.0)
 # More outputs than this share a basis of this rank.
 _MOST_RANK = 128
 # Rows beyond this many tokens are not read, which bounds the memory.
@@ -35,7 +35,7 @@ def fit_ngrams(
     """Fit the task's outputs, up to a gain. Return None if no n-gram is common enough, or none fits `max_bytes`.
 
     With pretrained vectors for the `words`, tokens of like meaning share what is learnt, even those that no row
-    holds. That helps short texts and harms long ones, so `merit` decides on it, and then on raising the penalty.
+    holds. With many rows that can do harm, so `merit` decides on it, and then on raising the penalty.
     """
     is_labelled = targets >= 0 if task.one_class_per_row else ~np.isnan(targets).any(tuple(range(1, targets.ndim)))
     rows = np.flatnonzero(is_labelled)
@@ -60,7 +60,7 @@ def fit_ngrams(
     model, learnt = entries.model, np.flatnonzero(entries.is_common)
     features = replace(model, strengths=model.strengths * entries.is_common).features(tokens.ids)[:, learnt]
     is_token = entries.keys < vocabulary
-    no_vectors = Vectors.of(np.zeros((0, 0), np.float32), entries.keys[learnt])
+    no_vectors = Vectors.of(np.zeros((0, 0), np.float32), entries.keys[learnt], features)
     codes = _codes(task, outputs, rank)
     has_margins = isinstance(task, Detector) and (task.one_class_per_row or rank == outputs)
     importance = np.ones((len(rows), 1), np.float32)
@@ -84,7 +84,7 @@ def fit_ngrams(
         weights[is_token] += vectors.of_all(shared)[entries.keys[is_token]]
         return _finished(model, weights, offsets, codes, wanted, task, has_margins)
 
-    chosen = no_vectors if words is None else Vectors.of(words, entries.keys[learnt])
+    chosen = no_vectors if words is None else Vectors.of(words, entries.keys[learnt], features)
     best = fitted(chosen, _PENALTIES[0])
     if merit is None:
         return best

@@ -10,33 +10,44 @@ from tinysearch.tasks import Floats, Indices
 # The share of a weight's prior variance that follows naive Bayes.
 _BAYES_SHARE = 0.3
 _PASSES = 20
+# Word vectors have unit length where a row holds this many distinct tokens, and shrink with this power of that count.
+_USUAL_TOKENS, _LENGTH_POWER = 20, 0.75
 
 
 class Vectors(NamedTuple):
-    """Word vectors as features, centred and at unit length. `learnt` holds those of the features at `places`."""
+    """Word vectors as features, centred and all of one `length`. `learnt` holds those of the features at `places`."""
 
     words: Floats
     mean: Floats
     places: Indices
     learnt: Floats
+    length: float
 
     @classmethod
-    def of(cls, words: Floats, keys: Indices) -> "Vectors":
+    def of(cls, words: Floats, keys: Indices, features: Any) -> "Vectors":
+        """A short row has few tokens to go by, and needs what their neighbours have learnt. That blurs a long one."""
         learnt = words[keys[places := np.flatnonzero(keys < len(words))]]
         learnt -= (mean := learnt.sum(0) / max(len(learnt), 1))
-        return cls(words, mean, places, learnt / (np.linalg.norm(learnt, axis=1, keepdims=True) + 1e-6))
+        tokens_in_a_row = np.count_nonzero((keys < len(words))[features.indices]) / features.shape[0]
+        length = float(_USUAL_TOKENS / max(tokens_in_a_row, 1)) ** _LENGTH_POWER
+        learnt *= length / (np.linalg.norm(learnt, axis=1, keepdims=True) + 1e-6)
+        return cls(words, mean, places, learnt, length)
 
     def of_all(self, shared: Floats) -> Floats:
         """Give every token its part of the shared weights. A centred copy of all the vectors could take 400 MB."""
         squares = np.einsum("ij,ij->i", self.words, self.words) - self.words @ (2 * self.mean) + self.mean @ self.mean
-        return np.asarray((self.words @ shared - self.mean @ shared) / (squares.clip(0)[:, None] ** 0.5 + 1e-6))
+        scales = self.length / (squares.clip(0)[:, None] ** 0.5 + 1e-6)
+        return np.asarray(scales * (self.words @ shared - self.mean @ shared))
 
 
 def _freedoms(features: Any, goals: Floats) -> Floats:
     """Return the prior deviation of each weight, which is larger where naive Bayes finds the n-gram telling."""
     held, is_positive = features.sign().T, (goals > 0).astype(np.float32)
-    inside, outside = held @ is_positive + 1, held @ (1 - is_positive) + 1
-    ratios = np.square(np.log(inside / inside.sum(0) * outside.sum(0) / outside))
+    inside, outside = held @ is_positive, held @ (1 - is_positive)
+    # Two made-up rows are shared by the sides' sizes. One for each would make every rare n-gram tell of a small class.
+    within, beyond = inside.sum(0) + 1, outside.sum(0) + 1
+    smoothing = 2 / (within + beyond)
+    ratios = np.square(np.log((inside / within + smoothing) / (outside / beyond + smoothing)))
     usual = features.power(2).mean(0) @ ratios
     return np.asarray(np.sqrt(_BAYES_SHARE * ratios / (usual + 1e-9) + 1 - _BAYES_SHARE))
 
