@@ -110,6 +110,31 @@ numpy.save("logits.npy", session.run(None, {{each.name: given[each.name] for eac
     np.testing.assert_allclose(np.load("logits.npy"), alone + model.outputs(tokens), atol=2e-2)
 
 
+def pairs_that_share(labels, seed):
+    """Both texts have the same kind of tokens whatever the label, so only their overlap tells it."""
+    random = np.random.default_rng(seed)
+    drawn = (random.permutation(200)[:16] for _ in labels)
+    rows = [[*each[:8], *each[8 - 5 * label : 16 - 5 * label]] for each, label in zip(drawn, labels, strict=True)]
+    return tokens_of(rows, [8] * len(rows))
+
+
+@pytest.mark.parametrize("has_vectors", [False, True])
+def test_the_overlap_of_a_pair_is_learnt_and_the_graph_agrees(has_vectors):
+    labels, task, words = np.arange(400) % 2, task_of("classification", 2), meanings() if has_vectors else None
+    learnt, unseen = pairs_that_share(labels, 0), pairs_that_share(labels, 1)
+    paired, plain = (
+        fit_ngrams(learnt, labels, task, Allowance(), None, words, are_pairs=each) for each in (True, False)
+    )
+    right = [(each.outputs(unseen).argmax(1) == labels).mean() for each in (paired, plain)]
+    assert right[0] > 0.95 > 0.7 > right[1]
+    assert len(graph_of(paired)) <= paired.size_bytes
+    rows = tokens_of([[3], [7, 7, 7], [5, 6, 999, 5, 6, 999], *unseen.ids[:4]])
+    inputs = rows.batch(np.arange(len(rows))).inputs
+    del inputs["token_type_ids"]
+    (logits,) = onnxruntime.InferenceSession(graph_of(paired)).run(None, inputs)
+    np.testing.assert_allclose(logits, paired.outputs(rows), atol=1e-4)
+
+
 def test_a_model_is_rescaled_and_rebuilt_from_its_arrays():
     model, tokens = classifier(3), rows_with(range(3))
     rebuilt = Ngrams.of(model.times(2.0, 1.0).arrays())

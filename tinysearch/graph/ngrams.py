@@ -2,6 +2,9 @@
 
 A known n-gram counts at its strength, times one plus about the logarithm of how often the row holds it. The row is
 scaled to unit length, and its outputs are `row @ weights @ basis + bias`.
+
+A pair of texts is one row, so what they share is repeated in it. Their *overlap* is the part of the row's squared
+length that repeated n-grams make up. It is one more feature, whose weights are those of entry 0.
 """
 
 import math
@@ -23,14 +26,16 @@ PAIR_STRIDE = 16_777_259
 # Keys that share a slot are told apart by their remainders after this, the largest prime that fits a byte.
 CHECK_MODULUS = 251
 # The nodes and the names of the constants, with a cascade's, take a little less than this.
-NODE_BYTES = 8_500
+NODE_BYTES = 9_500
 # The logarithm rises in steps, at these counts, since the graph can test for a count far faster than it can count.
 _DOUBLINGS = (2, 4, 8)
+# At this scale, the overlap's weights are about as large as the others, with which they share their levels.
+_OVERLAP_SCALE = 2.0
 
 
 @dataclass(frozen=True)
 class Ngrams:
-    """The arrays as they ship. Entry 0 of `checks`, `strengths` and `weights` stands for every unknown n-gram."""
+    """The arrays as they ship. Entry 0 stands for every unknown n-gram, and has no strength."""
 
     # The entry of each key, at the key's remainder after the number of slots, which is a `slot_count`.
     slots: NDArray[np.int32]
@@ -58,10 +63,15 @@ class Ngrams:
         return replace(self, basis=self.basis * np.float32(gain), bias=self.bias * np.float32(gain) + np.float32(shift))
 
     def outputs(self, tokens: Tokens) -> Floats:
-        return np.asarray(self.features(tokens.ids) @ self.weights.astype(np.float32) @ self.basis + self.bias)
+        features = self.features(tokens.ids, with_overlap=self.reads_overlap)
+        return np.asarray(features @ self.weights.astype(np.float32) @ self.basis + self.bias)
 
-    def features(self, rows: Sequence[NDArray[np.int32]]) -> Any:
-        """Return a sparse matrix with a column for each entry, whose rows have unit length or are empty."""
+    @property
+    def reads_overlap(self) -> bool:
+        return bool(self.weights[0].any())
+
+    def features(self, rows: Sequence[NDArray[np.int32]], *, with_overlap: bool = False) -> Any:
+        """Return a sparse matrix with a column for each entry. But for the overlap, a row has unit length or none."""
         from scipy import sparse
 
         held, values = [np.zeros(0, np.int32)], [np.zeros(0, np.float32)]
@@ -73,6 +83,9 @@ class Ngrams:
             counts = ordered.searchsorted(known, "right") - ordered.searchsorted(known)
             strengths = self.strengths[known] * factors[doublings.searchsorted(counts, "right")]
             values.append(strengths / max(1.0, float(strengths @ strengths)) ** 0.5)
+            if with_overlap:
+                overlap = _OVERLAP_SCALE * np.square(values[-1][counts > 1]).sum()
+                held[-1], values[-1] = np.insert(known, 0, 0), np.insert(values[-1], 0, overlap)
         starts = np.cumsum([len(entries) for entries in held], dtype=np.int32)
         return sparse.csr_array((np.concatenate(values), np.concatenate(held), starts), (len(rows), len(self.checks)))
 
@@ -136,13 +149,16 @@ def write_ngrams(graph: GraphWriter, ngrams: Ngrams) -> str:
     # An entry is there `count` times if it also stands `count - 1` places earlier.
     padded = op("Pad", entries, graph.integers(0, _DOUBLINGS[-1] - 1, 0, 0))
     spans = (map(graph.integers, (_DOUBLINGS[-1] - count, 1 - count, 1)) for count in _DOUBLINGS)
-    reached = (op("Cast", op("Equal", entries, op("Slice", padded, *each)), to=TensorProto.FLOAT) for each in spans)
+    reached = [op("Cast", op("Equal", entries, op("Slice", padded, *each)), to=TensorProto.FLOAT) for each in spans]
     factors = op("Add", op("Mul", op("Sum", *reached), constant(np.log(np.float32(2)))), constant(np.float32(1)))
     strengths = op("Mul", look_up(ngrams.strengths, entries, TensorProto.FLOAT), op("Mul", is_last, factors))
 
     length = op("Max", op("ReduceL2", strengths, axes=[1]), constant(np.float32(1)))
     summed = op("MatMul", op("Unsqueeze", strengths, one), look_up(ngrams.weights, entries, TensorProto.FLOAT))
     scaled = op("Div", op("Squeeze", summed, one), length)
+    if ngrams.reads_overlap:
+        overlap = op("ReduceSumSquare", op("Div", op("Mul", strengths, reached[0]), length), axes=[1])
+        scaled = op("Add", scaled, op("Mul", overlap, constant(np.float32(_OVERLAP_SCALE) * ngrams.weights[0])))
     outputs = op("Gemm", scaled, constant(ngrams.basis), constant(ngrams.bias))
     graph.scope = outer
     return outputs

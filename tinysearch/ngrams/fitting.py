@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,8 @@ def fit_ngrams(
     max_bytes: int | None = None,
     words: Floats | None = None,
     merit: Callable[[Ngrams], float] | None = None,
+    *,
+    are_pairs: bool = False,
 ) -> Ngrams | None:
     """Fit the task's outputs, up to a gain. Return None if no n-gram is common enough, or none fits `max_bytes`.
 
@@ -69,16 +72,23 @@ def fit_ngrams(
         importance[:, 0] = np.bincount(targets[rows])[targets[rows]] ** -0.5
         importance /= importance.mean()
 
+    @cache
+    def with_overlap(knows_rare: bool) -> Any:
+        # The overlap is that which the model will see when it is served, and one sum over a row names no token.
+        overlap = (model if knows_rare else entries.common_only()).features(tokens.ids, with_overlap=True)[:, [0]]
+        return sparse.hstack([features, overlap], "csr")
+
     def fitted(vectors: Vectors, penalty: float) -> Ngrams:
+        given = with_overlap(vectors is not no_vectors) if are_pairs else features
         # Columns are independent, and fitting a few at a time keeps the arrays small.
         blocks, parts = np.array_split(codes, -(-rank // 16), axis=1), []
         for done, block in enumerate(blocks):
             goals, share = wanted @ block, allowance.share(1 / (len(blocks) - done))
             goals = np.where(goals > 0, np.float32(1), np.float32(-1)) if has_margins else goals
-            parts.append(solve(features, vectors, goals, importance, penalty, has_margins, share))
+            parts.append(solve(given, vectors, goals, importance, penalty, has_margins, share))
         own, shared, offsets = (np.concatenate(each, axis=-1) for each in zip(*parts, strict=True))
         weights = np.zeros(model.weights.shape, np.float32)
-        weights[learnt] = own
+        weights[np.append(learnt, 0) if are_pairs else learnt] = own
         if vectors is no_vectors:
             return _finished(entries.common_only(), weights[[0, *learnt]], offsets, codes, wanted, task, has_margins)
         weights[is_token] += vectors.of_all(shared)[entries.keys[is_token]]

@@ -54,7 +54,7 @@ def stored_ngrams(loaded: TaskSupernet, max_bytes: int | None, allowance: Allowa
         train, words = train.take(range(len(tokens))), loaded.pretrained.weights[WORDS].cpu().numpy()
         room, merit = int(_MOST_SIZE * max_bytes) if max_bytes else None, _merit(loaded)
         targets = task.targets(train.texts, train.labels or ())
-        fitted = fit_ngrams(tokens, targets, task, allowance, room, words, merit)
+        fitted = fit_ngrams(tokens, targets, task, allowance, room, words, merit, are_pairs=len(train.texts[0]) == 2)
         save_arrays(path, fitted.arrays() if fitted else {})
     arrays = load_arrays(path, "Delete it and repeat the command.")[0]
     return Ngrams.of(arrays) if arrays else None
@@ -103,8 +103,10 @@ def with_ngrams(budget: Budget, loaded: TaskSupernet, priced: PricedSpace, ngram
     options = {length: replace(budget, request=workload.request(length, budget.ms, runner))}
     # Another device times the graph only at the encoder's length, so it could not vouch for reading on.
     if workload.may_read_less and priced.fleet.is_here:
+        # Altered validation rows were cut short, so they cannot show how long a request is.
+        texts = workload.texts[:: max(len(workload.texts) // len(loaded.rows.valid), 1)]
         with reading(loaded.tokenizer, MOST_TOKENS):
-            longest = np.quantile(tokenize(loaded.tokenizer, loaded.rows.valid.texts).lengths, 0.99)
+            longest = np.quantile(tokenize(loaded.tokenizer, texts).lengths, 0.99)
         while length < longest:
             length = min(round(length * LENGTH_STEP), MOST_TOKENS)
             if (longer := replace(budget, request=workload.request(length, budget.ms, runner))).outside_share > 1:
