@@ -47,6 +47,9 @@ def file(tmp_path):
         ("betreff=5 nachricht=20", "betreff nachricht"),
         ("pros=8 cons=8 advice=8", "pros cons advice"),
         ("title=5 comment=14", "title comment"),
+        ("title=5 comment_text=14 resolution=9", "title comment_text"),
+        ("subject=5 comments=14", "subject comments"),
+        ("headline=6 clean_text=30", "headline clean_text"),
         ("title=5 body=14 resolution=9 author_name=4", "title body"),
     ],
 )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from tinysearch.dataset.fields import are_named_as_pair, is_left_out, names_a_field
+from tinysearch.dataset.fields import are_named_as_pair, is_left_out, names_a_field, names_the_body
 from tinysearch.errors import InputError, counted, did_you_mean, first_few
 from tinysearch.table import is_number, name_key, sample_of
 from tinysearch.tasks.layout import LABEL_NAMES, TEXT_NAMES, Layout, name_tier, names_an_id
@@ -186,6 +186,7 @@ class _Chooser:
         is_tie = len(named) > 1 and name_tier(named[0], TEXT_NAMES) == 1
         main = [name for name in named if not is_left_out(name, ())] or named
         others = [name for name in free if name != group and self._is_field(name, main)]
+        others += [name for name in prose if name != group and names_the_body(name, main + others)]
         fields = [name for name in self._content if name in main or name in others]
         if self._joins and not is_tie and (fields[1:] or {*fields} & {*(sentences or prose)}):
             self._note_passed_over(fields, prose, "text")

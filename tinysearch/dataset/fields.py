@@ -12,6 +12,8 @@ _LATER = re.compile(
     r"|answer|response|reply|replie|resolution|solution|outcome|output|completion|predict\w+|selected"
     r"|translat\w+|clean\w*|normali[sz]ed|(pre)?processed|lemma\w*|stemmed|token\w*)s?\b"
 )
+_HEADINGS = re.compile(r"\b(title|subject|headline|heading)$")
+_BODIES = re.compile(r"comments?( text)?|(clean(ed)?|normali[sz]ed|(pre)?processed) (text|content|body)")
 _METADATA = re.compile(r"\b(url|link|path|date|time|timestamp|at|by|author|user|name|address|location|agent|source)s?$")
 _SIDES = re.compile(
     r"(.*)1 \1[2]|(.*)a \2b|(.*)left(.*) \3right\4|first(.*) second\5|claim evidence|evidence claim|anchor \w+"
@@ -28,6 +30,12 @@ def is_left_out(name: str, texts: Sequence[str]) -> bool:
     words = _words(name)
     is_version = any(_words(text) in words.split() for text in texts) and not names_a_field(name)
     return is_version or bool(_LATER.search(words) or _METADATA.search(words))
+
+
+def names_the_body(name: str, fields: Sequence[str]) -> bool:
+    """Say whether it is the text under these fields. Beside headings alone, `comments` is no remark on a body."""
+    are_headings = bool(fields) and all(_HEADINGS.search(_words(each)) for each in fields)
+    return are_headings and _BODIES.fullmatch(_words(name)) is not None
 
 
 def are_named_as_pair(first: str, second: str, header: Sequence[str]) -> bool:

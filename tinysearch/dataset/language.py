@@ -16,8 +16,13 @@ def language_of(texts: Texts) -> str:
     import py3langid
 
     sample = [" ".join(row)[:_CHARACTERS] for row in sample_of(list(texts))[:_ROWS]]
-    rows = Counter[str](py3langid.classify(text)[0] for text in sample)
+    rows = Counter[str](codes := [py3langid.classify(text)[0] for text in sample])
     if rows[ENGLISH] >= _LEAST_ENGLISH * len(sample):
         return ENGLISH
     other = max(rows.keys() - {ENGLISH}, key=lambda code: (rows[code], code))
-    return other if rows[other] >= _LEAST_OTHER * len(sample) else py3langid.classify(" ".join(sample))[0]
+    # Letters that English lacks leave no doubt, so such rows count whichever language they are in.
+    foreign = sum(
+        code == other or (code != ENGLISH and any(each.isalpha() and not each.isascii() for each in text))
+        for text, code in zip(sample, codes, strict=True)
+    )
+    return other if foreign >= _LEAST_OTHER * len(sample) else py3langid.classify(" ".join(sample))[0]
