@@ -15,6 +15,7 @@ import tinysearch
 from support import BAD, GOOD, TWO_CLASSES, VOCABULARY, call, make_rows, save_checkpoint, save_embedder, write_csv
 from tinysearch.dataset.language import language_of
 from tinysearch.dataset.splits import deal_folds
+from tinysearch.exporting.thresholds import ThresholdConfig, with_cutoffs
 from tinysearch.model.tokenizer import load_tokenizer
 from tinysearch.problem.teacher_outputs import FOLDS
 from tinysearch.supernet.loaded import TaskSupernet
@@ -165,6 +166,22 @@ def test_other_tasks_cross_validate_too(task, embedder, tmp_path):
     result = tinysearch.run(model=embedder, data=task_data.write(task, tmp_path), augment=False, **QUICK)
     assert loaded().supernet.problem.has_few_labels
     assert result.score > max(0.8, result.baselines[0].score)
+
+
+def test_a_multilabel_threshold_is_tuned_on_the_cross_validation(embedder, tmp_path):
+    tinysearch.run(model=embedder, data=task_data.write("multilabel", tmp_path), augment=False, **QUICK)
+    answers = loaded().answered("valid")
+    task, train = answers.task("test"), answers.rows.train
+    # A rare label's probability often stays below a half, even on the rows that have it.
+    answers.outputs[FOLDS] = np.where(task.present(task.targets(train.texts, train.labels)), -1, -4).astype(np.float32)
+    for tuned in with_cutoffs(answers, lambda _: answers.held_out("valid"), ThresholdConfig(None, None, None, None)):
+        assert all(0.02 < each < 0.27 for each in tuned.spec.cutoff.thresholds)
+
+
+def test_several_other_languages_count_together():
+    english = "Hello there. The parcel that I ordered last week has still not arrived, and I would like a refund."
+    others = ["包裹还没有到请问什么时候发货", "택배가 아직 도착하지 않았습니다"]
+    assert language_of([(each,) for each in [english] * 6 + others * 2]) in ("zh", "ko")
 
 
 def test_short_english_is_english():

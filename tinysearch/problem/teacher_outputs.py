@@ -106,9 +106,14 @@ class TeacherOutputs:
         return (task or self.task(split)).score(outputs, self.targets(split)[: len(outputs)])
 
     def tuned(self, task: Task, outputs: Outputs | None = None) -> Task:
-        """Give the task any threshold that suits these validation outputs, or else the teacher's."""
-        if not (isinstance(task, Detector) and self.rows.valid.labels):
+        """Give the task any threshold that suits these validation outputs, or else the teacher's.
+
+        With few labels, the teacher's cross-validation stands in, since a student's probabilities follow its own.
+        """
+        if not (isinstance(task, Detector) and (self.rows.valid.labels or FOLDS in self.outputs)):
             return task
+        if not self.rows.valid.labels:
+            return task.tuned(self.outputs[FOLDS], task.targets(self.rows.train.texts, self.rows.train.labels or ()))
         return task.tuned(self.held_out("valid") if outputs is None else outputs, self.targets("valid"))
 
     def validation(self, tokenizer: Tokenizer) -> LabelledRows:
