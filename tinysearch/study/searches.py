@@ -51,15 +51,16 @@ class SearchConfig:
         return _FAST_TRIALS if self.strategy == "fast" and "trials" not in self.devices.stated else self.trials
 
     @property
-    def keeps_to_model(self) -> str | None:
-        """The option that rules out other starts, if one does."""
-        ruling: dict[str, object] = {
-            "--space": self.space,
-            "--vocab-size": self.vocab_size,
-            "--score-on": self.score_on,
-        }
+    def keeps_plain(self) -> str | None:
+        """The option that allows only an encoder that reads all of its tokens, if one does."""
+        ruling: dict[str, object] = {"--space": self.space, "--score-on": self.score_on}
         ruling |= {"--format hf": "hf" in self.format, "--max-drop with no latency": self.budget.seeks_fastest}
         return next((name for name, is_given in ruling.items() if is_given), None)
+
+    @property
+    def keeps_to_model(self) -> str | None:
+        """The option that rules out other starts, if one does."""
+        return self.keeps_plain or ("--vocab-size" if self.vocab_size else None)
 
     @property
     def asks_for_a_study(self) -> bool:

@@ -121,7 +121,7 @@ def _may_skip_cutting(job: Job, settings: Settings) -> bool:
 def _may_ship_ngrams(job: Job, settings: Settings) -> bool:
     """Say whether the job and its settings allow a model that is n-grams alone."""
     needs_encoder = settings.arch or settings.students or settings.steps or "seq_len" in settings.given
-    if needs_encoder or settings.max_drop is not None or settings.select(SearchConfig).keeps_to_model:
+    if needs_encoder or settings.max_drop is not None or settings.select(SearchConfig).keeps_plain:
         return False
     # With few labels, a threshold is set by the teacher's probabilities.
     has_threshold = settings.select(ThresholdConfig).is_given
@@ -156,7 +156,7 @@ def _check_before_training(workdir: Workdir, job: Job, settings: Settings, allow
         wanted_detector(task := task_for(job.problem.task_spec), job.rows, settings.select(ThresholdConfig))
         if settings.min_precision:
             require_vouching_rows(task, job.rows, settings.min_precision, has_folds=job.problem.has_few_labels)
-    workload = job.workload(is_length_fixed=bool(settings.select(SearchConfig).keeps_to_model))
+    workload = job.workload(is_length_fixed=bool(settings.select(SearchConfig).keeps_plain))
     if isinstance(job, TaskJob) and workload and settings.vocab_size:
         trimmed, kept = trim_vocabulary(job.tokenizer, job.rows.given_texts, settings.vocab_size)
         spec, lengths = spec.with_vocabulary(len(kept)), lengths.reading(tokenize(trimmed, job.rows.real_texts))

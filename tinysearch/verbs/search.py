@@ -89,7 +89,7 @@ def search_supernet(loaded: "LoadedSupernet", settings: Settings, plan: Plan, *,
     supernet = loaded.supernet
     database = open_database(config := settings.select(SearchConfig), supernet)
     space = searched_space(supernet.space_for(settings.space, loaded.spec), settings.strategy)
-    workload = loaded.workload(is_length_fixed=bool(config.keeps_to_model))
+    workload = loaded.workload(is_length_fixed=bool(config.keeps_plain))
     with open_fleet(config.devices, loaded.text_lengths, workload) as fleet:
         settings.remember(SERVING_SETTINGS)
         scorer = _scorer(loaded, fleet, settings)
@@ -132,7 +132,7 @@ def _with_ngrams(
     from tinysearch.study.ngrams import stored_ngrams, with_ngrams
     from tinysearch.supernet.loaded import TaskSupernet
 
-    is_ruled_out = config.keeps_to_model or SAME_STUDENT in config.students
+    is_ruled_out = config.keeps_plain or SAME_STUDENT in config.students
     if is_ruled_out or not (priced.fleet.workload and isinstance(loaded, TaskSupernet)):
         return budgets
     ngrams = stored_ngrams(loaded, config.budget.max_size, allowance)
