@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from tokenizers import normalizers
 
 import tinysearch
 from support import FILLER, call, late_rows, make_rows, write_csv
@@ -21,11 +22,12 @@ from tinysearch.pipeline.judging import Judging, Wishes
 from tinysearch.profiling import workload as timing
 from tinysearch.profiling.profiler import Profiler
 from tinysearch.profiling.workload import Workload
-from tinysearch.results import Request
+from tinysearch.results import Candidate, Request
 from tinysearch.study.calibration import blend, erring_alike
 from tinysearch.study.judge import Marks, first_unbeaten
 from tinysearch.study.limits import Limits, TooSlowError
 from tinysearch.study.ngrams import stored_ngrams
+from tinysearch.study.searcher import _ranked
 from tinysearch.study.shippable import Shippable
 from tinysearch.supernet.loaded import TaskSupernet
 from tinysearch.supernet.records import Supernet
@@ -208,7 +210,10 @@ def test_the_costlier_part_of_a_slow_model_gives_up_the_tokens_that_it_must(deci
     """Tokenising up to 400 tokens takes 1.5 ms. The encoder reads 100, and the deciding request is cut at 128."""
     limits = SimpleNamespace(
         fleet=SimpleNamespace(
-            workload=SimpleNamespace(shape=(deciding, 1), tokens_that_count=deciding if deciding < 128 else np.inf)
+            workload=SimpleNamespace(
+                tokens_read=lambda length: min(length, deciding),
+                tokens_that_count=deciding if deciding < 128 else np.inf,
+            )
         ),
         search=SimpleNamespace(devices=[SimpleNamespace(request=Request(95, 400, 1, 1.5))]),
         predicted_ms=lambda _, shape, __: 1.5 + encoder_ms * shape.length / 100,
@@ -217,6 +222,52 @@ def test_the_costlier_part_of_a_slow_model_gives_up_the_tokens_that_it_must(deci
     slow = SimpleNamespace(architecture=shape, max_length=400, has_encoder=bool(length), spec=None, precision="int8")
     shorter, read = Judging(None, shape, limits, Wishes())._shortened(slow, share)
     assert (shorter.length or 0, read) == pytest.approx((length, reach), rel=0.05)
+
+
+def test_a_mean_that_is_slightly_over_cuts_only_the_longest_texts(plain_bert):
+    texts = [(" ".join([FILLER[0]] * count),) for count in range(1, 101)]
+    workload = Workload(
+        texts, cutting_at(backend_of(load_tokenizer(str(plain_bert))), 128), TASK, Head(2), percentile="mean"
+    )
+    limits = SimpleNamespace(
+        fleet=SimpleNamespace(workload=workload),
+        search=SimpleNamespace(devices=[SimpleNamespace(request=Request("mean", 128, 1, 0.01))]),
+        predicted_ms=lambda _, shape, __: 0.01 + min(shape.length, workload.shape[0]),
+    )
+    shape = Architecture.uniform(2, 8, 8, 1, 8)
+    slow = SimpleNamespace(architecture=shape, max_length=128, has_encoder=True, spec=None, precision="int8")
+    length = Judging(None, shape, limits, Wishes())._shortened(slow, 0.95)[0].length
+    assert length > 70 and np.minimum(np.arange(3, 103), length).mean() <= 0.95 * workload.shape[0]
+
+
+def test_another_tokenizers_further_tokens_count_as_further_runs(plain_bert):
+    tokenizer = cutting_at(backend_of(load_tokenizer(str(plain_bert))), 128)
+    finer, request = cutting_at(tokenizer, 128), Request(95, 128, 1.0, 0.1)
+    finer.normalizer = normalizers.Replace(" ", f" {FILLER[0]} ")
+    workload = Workload([(" ".join([FILLER[0]] * 20),)] * 9, tokenizer, TASK, Head(2))
+    assert workload.stretched(request, finer).runs == pytest.approx(41 / 22)
+    assert (
+        workload.stretched(request, tokenizer)
+        == replace(workload, tokenizer=finer).stretched(request, tokenizer)
+        == request
+    )
+
+
+@pytest.mark.parametrize(("rounded_loss", "first"), [(0.501, "int8"), (0.6, "fp32")])
+def test_of_two_precisions_that_are_about_as_good_the_faster_leads(rounded_loss, first):
+    shape, other = Architecture.uniform(2, 8, 8, 1, 8), Architecture.uniform(1, 8, 8, 1, 8)
+    made = [(shape, "fp32", 3.0, 0.5), (other, "int8", 0.5, 0.5005), (shape, "int8", 1.0, rounded_loss)]
+    ranked = _ranked([Candidate(arch, precision, ms, 1, loss=loss) for arch, precision, ms, loss in made])
+    assert (ranked[0].arch, ranked[0].precision, len(ranked)) == (shape, first, 3)
+
+
+@pytest.mark.usefixtures("steady_clock")
+@pytest.mark.parametrize(("rows", "options"), [(300, {}), (1100, {"vocab_size": 80})])
+def test_ngrams_read_to_the_end_with_few_labels_or_a_trimmed_vocabulary(plain_bert, rows, options):
+    filler = " ".join(FILLER[:10] * 50)
+    data = write_csv(Path("late.csv"), [(f"{filler} {text}", label) for text, label in late_rows(rows, 0)])
+    result = tinysearch.run(model=plain_bert, data=data, **QUICK | {"latency": "900ms", "time": "30s"}, **options)
+    assert (result.ngrams, result.max_length > 650, result.score > 0.9) == (True, True, True)
 
 
 @pytest.mark.usefixtures("steady_clock")

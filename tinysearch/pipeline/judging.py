@@ -217,10 +217,12 @@ class Judging:
         """
         shape, searched, reach, workload = slow.architecture, self._request, slow.max_length, self.limits.fleet.workload
         assert workload
-        length, longest = max(min(shape.length or reach, workload.shape[0]), LEAST_LENGTH), workload.tokens_that_count
+        longest = workload.tokens_that_count
+        length = max(int(min(shape.length or reach, longest)), LEAST_LENGTH)
 
         def parts_ms() -> tuple[float, float]:
-            ms = slow.has_encoder and self.limits.predicted_ms(slow.spec, replace(shape, length=length), slow.precision)
+            priced = replace(shape, length=max(workload.tokens_read(length), LEAST_LENGTH))
+            ms = slow.has_encoder and self.limits.predicted_ms(slow.spec, priced, slow.precision)
             read = min(reach, longest) / min(searched.max_length, longest)
             return ms - searched.outside_ms if ms else 0.0, read * searched.outside_ms
 
@@ -341,19 +343,16 @@ class Judging:
             yield Considered(name, entrant.arch, entrant.precision, False, ms, False, entrant.scores[-1], True)
         lead = self.loaded.supernet.lead
         reading_all = (each for each in self._offers if each.architecture.length in (None, lead.student.max_length))
-        offered = {(each.architecture.layers, each.precision) for each in reading_all}
-        spec, whole = lead.student.spec, lead.student.shape.architecture
+        offered = {(replace(each.architecture, length=None), each.precision) for each in reading_all}
+        spec, whole, alone = lead.student.spec, lead.student.shape.architecture, self.limits.without_cascade()
         for precision in self.limits.fleet.precisions if self.limits.search else ():
-            if (whole.layers, precision) not in offered:
+            if (whole, precision) not in offered:
                 is_teacher = precision == "fp32" and not (lead.student.other_teacher or lead.student.is_general)
                 score = self.loaded.teacher_score("valid") if is_teacher else None
                 if self._second_work and isinstance(self.loaded, TaskSupernet) and precision == self._precision:
                     windows = whole_outputs(self.loaded, precision, self.limits.fleet.dialect)
                     score = self.loaded.validation.assess(windows).score
-                ms, fits = (
-                    self.limits.predicted_ms(spec, whole, precision),
-                    self.limits.would_fit(spec, whole, precision),
-                )
+                ms, fits = alone.predicted_ms(spec, whole, precision), alone.would_fit(spec, whole, precision)
                 yield Considered(UNCUT, whole, precision, False, ms, False, score, fits)
 
 

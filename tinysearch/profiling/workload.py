@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from itertools import cycle, islice
 from typing import Any
@@ -71,6 +71,20 @@ class Workload:
             return math.ceil(lengths @ runs / runs.sum()), float(runs.mean())
         deciding = math.ceil(len(runs) * self.percentile / 100) - 1
         return int(lengths[deciding]), float(runs[deciding])
+
+    def tokens_read(self, length: int) -> int:
+        """Give the tokens in a row of the deciding request, if no text is read beyond this length."""
+        _, lengths, runs = self._requests
+        if self.percentile == "mean":
+            return math.ceil(float(np.minimum(lengths, length) @ runs / runs.sum()))
+        return min(length, self.shape[0])
+
+    def stretched(self, request: Request, tokenizer: Tokenizer) -> Request:
+        """Count the further tokens that another tokenizer makes as further runs, since graphs are timed at `shape`."""
+        if tokenizer is self.tokenizer:
+            return request
+        tokens = math.prod(replace(self, tokenizer=tokenizer).shape)
+        return replace(request, runs=max(tokens / self.shape[0], self.shape[1]))
 
     def request(self, max_length: int, budget_ms: float | None, beside: Runner | None = None) -> Request:
         """Time all of a request but the encoder, for a model that reads this many tokens and runs a graph `beside` it.

@@ -179,8 +179,8 @@ class Model:
         It gives None if the model is no tagger, or the text needs several windows.
         """
         splitter, decoder = self.splitter, self.decoder
-        # A token seldom holds ten characters, so a longer text would only be tokenised twice.
-        if type(decoder) is not EntityDecoder or len(text) > 10 * splitter.room(1):
+        # A longer text may need several windows and be tokenised twice, and beside its graph the arrays cost little.
+        if type(decoder) is not EntityDecoder or len(text) > 3 * splitter.room(1):
             return None
         ids, offsets = splitter.placed(text)
         if len(ids) > splitter.room(1):

@@ -24,6 +24,7 @@ from tinysearch.runtime.windows import encode
 from tinysearch.study.budget import TIMING_SECONDS
 from tinysearch.study.ngrams import ngram_runner
 from tinysearch.study.shippable import Shippable
+from tinysearch.supernet.loaded import TaskSupernet
 from tinysearch.tasks import Texts, task_for
 from tinysearch.units import format_bytes, format_ms
 from tinysearch_latency import Graph, Timing
@@ -61,6 +62,16 @@ class Limits:
     @property
     def max_bytes(self) -> int | None:
         return self.search.max_size_bytes if self.search else None
+
+    def without_cascade(self) -> "Limits":
+        """Give the same limits for a lone encoder that reads every row."""
+        if self.search is None:
+            return self
+        devices = tuple(
+            replace(each, request=each.request and replace(each.request, deferred=1.0, second_work=0.0))
+            for each in self.search.devices
+        )
+        return replace(self, search=replace(self.search, devices=devices))
 
     def measure(self, model: Shippable) -> Measured:
         """Build a model's graph and time it, raising a BudgetError if it is too large or too slow."""
@@ -152,6 +163,8 @@ class Limits:
         if request:
             request = replace(request, deferred=self._share_run(model, request), second_work=0.0, second_ms=0.0)
         if request and not target.is_here:
+            if workload and isinstance(model.loaded, TaskSupernet):
+                request = workload.stretched(request, model.loaded.tokenizer)
             say(f"{target.name} gets no text, so tokenising is estimated here, at {format_ms(request.outside_ms)}.")
         if not (profiler := target.profiler):
             target.require_prices(*shape)

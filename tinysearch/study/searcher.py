@@ -15,7 +15,7 @@ from tinysearch.progress import Progress, say, warn
 from tinysearch.results import Candidate, SearchResult
 from tinysearch.study.budget import Budget
 from tinysearch.study.finalists import Timer, pareto_front
-from tinysearch.study.judge import Marks
+from tinysearch.study.judge import LEAST_LOSS, Marks
 from tinysearch.study.ngrams import stored_ngrams
 from tinysearch.study.scoring import SubnetScorer, TuningScorer
 from tinysearch.study.searches import SearchConfig, forget_searches, read_search, search_path, search_result
@@ -33,7 +33,7 @@ _FRONT_MULTIPLES = (1 / 4, 1 / 2, 2)
 
 @dataclass(frozen=True)
 class Found:
-    """`finalists` are timed and scored as shipped, least loss first. The `front` is from the study's quicker scores."""
+    """`finalists` are timed and scored as shipped, the best first. The `front` is from the study's quicker scores."""
 
     finalists: tuple[Candidate, ...]
     front: tuple[Candidate, ...]
@@ -77,8 +77,7 @@ class Searcher:
         if not finalists:
             warn(f"No finalist measured within {budget.name}, so the smallest subnet stands. Is the machine busy?")
             finalists = [self.scorer.as_shipped(self.timer.smallest_within(budget))]
-        finalists.sort(key=lambda each: each.loss or 0.0)
-        return Found(tuple(finalists), self._front(trials, precision, budget, allowance))
+        return Found(_ranked(finalists), self._front(trials, precision, budget, allowance))
 
     def fastest_scoring(self, least_score: float, limits: Budget, journal: Path, allowance: Allowance) -> Found:
         """The fastest subnet that reaches this validation score as shipped."""
@@ -200,6 +199,17 @@ class Searcher:
                 score, loss = self.scorer.quickly(candidate.arch)
                 candidates.append(replace(candidate, score=score, loss=loss))
         return pareto_front(candidates)
+
+
+def _ranked(finalists: list[Candidate]) -> tuple[Candidate, ...]:
+    """Order them by loss, but lead with the best shape in its faster precision if that is about as good."""
+    ranked = sorted(finalists, key=lambda each: each.loss or 0.0)
+    least = ranked[0].loss or 0.0
+    alike = (
+        each for each in ranked if each.arch == ranked[0].arch and (each.loss or 0.0) <= least + LEAST_LOSS * abs(least)
+    )
+    first = min(alike, key=lambda each: each.measured_ms or each.predicted_ms)
+    return first, *(each for each in ranked if each is not first)
 
 
 def search_budgets(
