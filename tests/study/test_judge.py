@@ -210,10 +210,11 @@ def test_the_costlier_part_of_a_slow_model_gives_up_the_tokens_that_it_must(deci
     """Tokenising up to 400 tokens takes 1.5 ms. The encoder reads 100, and the deciding request is cut at 128."""
     limits = SimpleNamespace(
         fleet=SimpleNamespace(
+            is_here=True,
             workload=SimpleNamespace(
                 tokens_read=lambda length: min(length, deciding),
                 tokens_that_count=deciding if deciding < 128 else np.inf,
-            )
+            ),
         ),
         search=SimpleNamespace(devices=[SimpleNamespace(request=Request(95, 400, 1, 1.5))]),
         predicted_ms=lambda _, shape, __: 1.5 + encoder_ms * shape.length / 100,
@@ -224,20 +225,22 @@ def test_the_costlier_part_of_a_slow_model_gives_up_the_tokens_that_it_must(deci
     assert (shorter.length or 0, read) == pytest.approx((length, reach), rel=0.05)
 
 
-def test_a_mean_that_is_slightly_over_cuts_only_the_longest_texts(plain_bert):
+@pytest.mark.parametrize("is_here", [True, False])
+def test_a_mean_that_is_slightly_over_gives_up_what_its_device_can_see(plain_bert, is_here):
     texts = [(" ".join([FILLER[0]] * count),) for count in range(1, 101)]
     workload = Workload(
         texts, cutting_at(backend_of(load_tokenizer(str(plain_bert))), 128), TASK, Head(2), percentile="mean"
     )
     limits = SimpleNamespace(
-        fleet=SimpleNamespace(workload=workload),
+        fleet=SimpleNamespace(workload=workload, is_here=is_here),
         search=SimpleNamespace(devices=[SimpleNamespace(request=Request("mean", 128, 1, 0.01))]),
         predicted_ms=lambda _, shape, __: 0.01 + min(shape.length, workload.shape[0]),
     )
     shape = Architecture.uniform(2, 8, 8, 1, 8)
     slow = SimpleNamespace(architecture=shape, max_length=128, has_encoder=True, spec=None, precision="int8")
     length = Judging(None, shape, limits, Wishes())._shortened(slow, 0.95)[0].length
-    assert length > 70 and np.minimum(np.arange(3, 103), length).mean() <= 0.95 * workload.shape[0]
+    read = np.minimum(np.arange(3, 103), length).mean() if is_here else length
+    assert 0.9 < read / workload.shape[0] <= 0.95
 
 
 def test_another_tokenizers_further_tokens_count_as_further_runs(plain_bert):
@@ -245,12 +248,9 @@ def test_another_tokenizers_further_tokens_count_as_further_runs(plain_bert):
     finer, request = cutting_at(tokenizer, 128), Request(95, 128, 1.0, 0.1)
     finer.normalizer = normalizers.Replace(" ", f" {FILLER[0]} ")
     workload = Workload([(" ".join([FILLER[0]] * 20),)] * 9, tokenizer, TASK, Head(2))
-    assert workload.stretched(request, finer).runs == pytest.approx(41 / 22)
-    assert (
-        workload.stretched(request, tokenizer)
-        == replace(workload, tokenizer=finer).stretched(request, tokenizer)
-        == request
-    )
+    runs = [workload.stretched(request, finer, length).runs for length in (None, 33, 22, 10)]
+    assert runs == pytest.approx([41 / 22, 1.5, 1, 1])
+    assert replace(workload, tokenizer=finer).stretched(request, tokenizer, None) == request
 
 
 @pytest.mark.parametrize(("rounded_loss", "first"), [(0.501, "int8"), (0.6, "fp32")])

@@ -2,6 +2,7 @@
 
 import csv
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -18,9 +19,10 @@ from tinysearch.dataset.splits import deal_folds
 from tinysearch.exporting.thresholds import ThresholdConfig, with_cutoffs
 from tinysearch.model.tokenizer import load_tokenizer
 from tinysearch.problem.teacher_outputs import FOLDS
+from tinysearch.runtime.spec import Cutoff
 from tinysearch.supernet.loaded import TaskSupernet
 from tinysearch.supernet.records import Supernet
-from tinysearch.tasks import Examples, TaskSpec, task_for
+from tinysearch.tasks import Detector, Examples, TaskSpec, task_for
 from tinysearch.teacher import catalogue
 from tinysearch.teacher.cross_validation import FewLabels
 from tinysearch.teacher.linear_head import LinearHead
@@ -176,6 +178,20 @@ def test_a_multilabel_threshold_is_tuned_on_the_cross_validation(embedder, tmp_p
     answers.outputs[FOLDS] = np.where(task.present(task.targets(train.texts, train.labels)), -1, -4).astype(np.float32)
     for tuned in with_cutoffs(answers, lambda _: answers.held_out("valid"), ThresholdConfig(None, None, None, None)):
         assert all(0.02 < each < 0.27 for each in tuned.spec.cutoff.thresholds)
+
+
+@pytest.mark.usefixtures("steady_clock")
+def test_with_ngrams_a_multilabel_model_ships_the_threshold_that_it_was_judged_at(embedder, tmp_path, monkeypatch):
+    def lowered(self, outputs, targets):
+        is_teachers = np.array_equal(outputs, loaded().answered("valid").outputs[FOLDS])
+        cutoff = Cutoff(1.0, (0.6 if is_teachers else 0.4,) * len(self.spec.classes))
+        return replace(self, spec=replace(self.spec, cutoff=cutoff))
+
+    tinysearch.train(model=embedder, data=task_data.write("multilabel", tmp_path), augment=False, time="60s")
+    tinysearch.search(latency="900ms", probes=12)
+    monkeypatch.setattr(Detector, "tuned", lowered)
+    exports = tinysearch.export(), tinysearch.export(out="plain", min_precision=0.5)
+    assert [(each.ngrams, each.cutoff.thresholds[0]) for each in exports] == [(True, 0.4), (False, 0.6)]
 
 
 def test_several_other_languages_count_together():

@@ -1,7 +1,7 @@
 """Scoring an exported graph on the test rows, and the detail of it that a report shows."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from tinysearch.exporting.baselines import shortfalls, thin_evidence
@@ -59,6 +59,9 @@ def plan_scoring(
             return encoded.gather(runner.run_all(encoded.windows, batch, progress))
 
     task, teachers_task = with_cutoffs(loaded.answered("valid"), outputs_of, config)
+    if model.foreseen:
+        # With few labels, n-grams take its probabilities away from the teacher's, which set that threshold.
+        task = replace(task, spec=replace(task.spec, cutoff=model.cutoff))
     unseen = None
     if config.min_precision:
         unseen = vouching_rows(loaded, outputs_of, config.min_precision)

@@ -217,11 +217,12 @@ class Judging:
         """
         shape, searched, reach, workload = slow.architecture, self._request, slow.max_length, self.limits.fleet.workload
         assert workload
-        longest = workload.tokens_that_count
-        length = max(int(min(shape.length or reach, longest)), LEAST_LENGTH)
+        # Another device times the graph at one length, and would not see a saving on the texts beyond that.
+        longest, is_here = workload.tokens_that_count, self.limits.fleet.is_here
+        length = max(int(min(shape.length or reach, longest if is_here else workload.shape[0])), LEAST_LENGTH)
 
         def parts_ms() -> tuple[float, float]:
-            priced = replace(shape, length=max(workload.tokens_read(length), LEAST_LENGTH))
+            priced = replace(shape, length=max(workload.tokens_read(length), LEAST_LENGTH) if is_here else length)
             ms = slow.has_encoder and self.limits.predicted_ms(slow.spec, priced, slow.precision)
             read = min(reach, longest) / min(searched.max_length, longest)
             return ms - searched.outside_ms if ms else 0.0, read * searched.outside_ms

@@ -9,6 +9,8 @@ from tokenizers import Tokenizer
 
 from tinysearch.architectures import Head
 from tinysearch.config.clock import CHECKPOINT_SECONDS, Allowance
+from tinysearch.config.sizes import FEWEST_ROWS
+from tinysearch.dataset.splits import deal_folds
 from tinysearch.problem.records import Rows
 from tinysearch.problem.rows import part_read, row_sizes
 from tinysearch.problem.teachers import Teacher, answer_in_time
@@ -112,9 +114,11 @@ class TeacherOutputs:
         """
         if not (isinstance(task, Detector) and (self.rows.valid.labels or FOLDS in self.outputs)):
             return task
-        if not self.rows.valid.labels:
-            return task.tuned(self.outputs[FOLDS], task.targets(self.rows.train.texts, self.rows.train.labels or ()))
-        return task.tuned(self.held_out("valid") if outputs is None else outputs, self.targets("valid"))
+        if self.rows.valid.labels:
+            return task.tuned(self.held_out("valid") if outputs is None else outputs, self.targets("valid"))
+        train = self.rows.train
+        targets, is_held = task.targets(train.texts, train.labels or ()), deal_folds(train, 1, task) >= 0
+        return task.tuned(self.outputs[FOLDS][is_held], targets[is_held]) if is_held.sum() >= FEWEST_ROWS else task
 
     def validation(self, tokenizer: Tokenizer) -> LabelledRows:
         targets = self.targets("valid")

@@ -79,12 +79,13 @@ class Workload:
             return math.ceil(float(np.minimum(lengths, length) @ runs / runs.sum()))
         return min(length, self.shape[0])
 
-    def stretched(self, request: Request, tokenizer: Tokenizer) -> Request:
-        """Count the further tokens that another tokenizer makes as further runs, since graphs are timed at `shape`."""
+    def stretched(self, request: Request, tokenizer: Tokenizer, length: int | None) -> Request:
+        """Count another tokenizer's further tokens, up to `length`, as further runs. Graphs are timed at `shape`."""
         if tokenizer is self.tokenizer:
             return request
-        tokens = math.prod(replace(self, tokenizer=tokenizer).shape)
-        return replace(request, runs=max(tokens / self.shape[0], self.shape[1]))
+        other, length = replace(self, tokenizer=tokenizer), length or self.max_length
+        runs = other.shape[1] * other.tokens_read(length) / min(length, self.shape[0])
+        return replace(request, runs=max(runs, self.shape[1]))
 
     def request(self, max_length: int, budget_ms: float | None, beside: Runner | None = None) -> Request:
         """Time all of a request but the encoder, for a model that reads this many tokens and runs a graph `beside` it.

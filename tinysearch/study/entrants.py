@@ -112,7 +112,8 @@ class OtherStarts:
         """Its fewest layers that fill the budget. The first start also enters twice as many thinner ones, and none."""
         priced = self.priced(start)
         if budget.request and self.fleet.workload:
-            budget = replace(budget, request=self.fleet.workload.stretched(budget.request, start.tokenizer))
+            request = self.fleet.workload.stretched(budget.request, start.tokenizer, budget.lengths[0])
+            budget = replace(budget, request=request)
         space, timer, precision = priced.space, Timer(priced), priced.roomiest_precision(budget)
         widest = Recipe(space.largest.hidden, space.head_sizes[0], 1, length=budget.lengths[0])
         recipes = [replace(widest, depth=depth + 1) for depth in range(space.depth)]

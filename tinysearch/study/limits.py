@@ -164,7 +164,7 @@ class Limits:
             request = replace(request, deferred=self._share_run(model, request), second_work=0.0, second_ms=0.0)
         if request and not target.is_here:
             if workload and isinstance(model.loaded, TaskSupernet):
-                request = workload.stretched(request, model.loaded.tokenizer)
+                request = workload.stretched(request, model.loaded.tokenizer, model.architecture.length)
             say(f"{target.name} gets no text, so tokenising is estimated here, at {format_ms(request.outside_ms)}.")
         if not (profiler := target.profiler):
             target.require_prices(*shape)

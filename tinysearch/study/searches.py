@@ -82,7 +82,7 @@ def search_path(supernet: Supernet, budget_name: str, config: SearchConfig, flee
     how = named(config, "precision vocab_size trials strategy seed scored_on students")
     how |= named(config.budget, "max_size max_drop") | named(config.devices, "predictor headroom")
     how |= {"space": config.space or supernet.record.space, "seq_len": fleet.first.serving.seq_len}
-    how |= {"is_plain": bool(config.keeps_to_model), "is_length_fixed": "max_length" in config.devices.given}
+    how |= {"is_plain": bool(config.keeps_plain), "is_length_fixed": "max_length" in config.devices.given}
     how |= named(fleet.workload, "percentile") if fleet.workload else {}
     how |= {"portable": True} if fleet.dialect.portable and fleet.is_here else {}
     # An absent device's timings are all that the search knew of it.

@@ -8,6 +8,7 @@ from tokenizers import Tokenizer
 
 from tinysearch.architectures import Architecture, ModelSpec, Precision
 from tinysearch.architectures.architecture import NO_ENCODER
+from tinysearch.config.sizes import FEWEST_ROWS
 from tinysearch.graph.builder import SecondStage, build_graph
 from tinysearch.graph.cascade import Gate
 from tinysearch.graph.dialect import Dialect
@@ -15,6 +16,7 @@ from tinysearch.graph.ngrams import Ngrams
 from tinysearch.graph.words import WordStorage
 from tinysearch.model.encoder import Encoder
 from tinysearch.profiling.targets import Fleet
+from tinysearch.runtime.spec import Cutoff
 from tinysearch.study.calibration import blend, erring_alike, likeliest_temperature
 from tinysearch.study.cascade import harmless
 from tinysearch.study.judge import Marks, judging_rows
@@ -22,7 +24,7 @@ from tinysearch.study.ngrams import beside_teacher, validation_outputs
 from tinysearch.study.scoring import assess_graph, graph_weights, window_outputs
 from tinysearch.study.second_stage import deferring, whole_outputs
 from tinysearch.supernet.loaded import LoadedSupernet, TaskSupernet
-from tinysearch.tasks import Outputs
+from tinysearch.tasks import Detector, Outputs
 from tinysearch.tokenization import cutting_at
 from tinysearch_latency import Graph
 
@@ -49,6 +51,8 @@ class Shippable:
     windows: Outputs | None = None
     # Where validation rows have no labels, the marks that it is likely to get on labelled rows that are new to it.
     foreseen: Marks | None = None
+    # The multilabel threshold at which it gets those.
+    cutoff: Cutoff | None = None
 
     @classmethod
     def of(cls, name: str, loaded: LoadedSupernet, subnet: Encoder, precision: Precision, fleet: Fleet) -> "Shippable":
@@ -86,7 +90,7 @@ class Shippable:
             validation_outputs(self.loaded, ngrams, max_length),
             self.subnet,
         )
-        foreseen = None
+        foreseen = cutoff = None
         if self.loaded.rows.valid.labels:
             gains = blend(rows, self.outputs, linear)
             if self.loaded.teacher_knows_validation and rows.task.one_class_per_row:
@@ -99,7 +103,9 @@ class Shippable:
                 # An encoder that falls short of its teacher must not be given the teacher's say.
                 blank = labelled.task.targets(self.loaded.rows.valid.texts, [None] * len(rows))
                 gains = blend(replace(rows, targets=blank, taught=gains.of(rows.taught, linear)), self.outputs, linear)
-            foreseen = Marks.of(labelled, gains.of(erring_alike(teachers, self.outputs, rows), folded))
+            foreseen = Marks.of(labelled, likely := gains.of(erring_alike(teachers, self.outputs, rows), folded))
+            if isinstance(labelled.task, Detector) and len(labelled) >= FEWEST_ROWS:
+                cutoff = labelled.task.tuned(likely, labelled.targets).spec.cutoff
         if self.has_encoder:
             reads_on = max_length > self.max_length
             shape = replace(self.architecture, length=self.max_length) if reads_on else self.architecture
@@ -111,6 +117,7 @@ class Shippable:
             self,
             gate=gate,
             foreseen=foreseen,
+            cutoff=cutoff,
             subnet=subnet,
             max_length=max_length,
             marks=Marks.of(rows, outputs),
