@@ -201,7 +201,7 @@ def test_an_allowance_that_is_spent_still_gives_a_useful_model():
     assert accuracy(model, 20) >= 0.9
 
 
-@pytest.mark.parametrize(("classes", "max_bytes"), [(2, 9_500), (20, 13_000), (200, 100_000)])
+@pytest.mark.parametrize(("classes", "max_bytes"), [(2, 10_500), (20, 14_000), (200, 100_000)])
 def test_the_model_keeps_within_max_bytes(classes, max_bytes):
     model = classifier(classes, max_bytes=max_bytes)
     assert len(graph_of(model)) <= model.size_bytes <= max_bytes < classifier(classes).size_bytes

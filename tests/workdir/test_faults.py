@@ -50,13 +50,15 @@ def appearing(folder, pattern):
             },
             "carrying on from step",
         ),
-        ("evolve", {"evolve-*/candidate 9-*": signal.SIGKILL}, "carrying on from candidate"),
+        ("evolve", {"evolve-*/candidate [4-9]-*": signal.SIGKILL}, "carrying on from candidate"),
     ],
 )
 def test_the_same_command_carries_on_to_the_weights_of_an_unbroken_run(
     plain_bert, reviews, corpus, tmp_path, name, stops, resuming
 ):
-    line = [*faults.jobs(plain_bert, reviews, corpus)[name], "--checkpoint-every", "0.02s"]
+    # A candidate's few steps can all pass within the longer interval, and would then leave no checkpoint to wait for.
+    every = "0.001s" if name == "evolve" else "0.02s"
+    line = [*faults.jobs(plain_bert, reviews, corpus)[name], "--checkpoint-every", every]
     line += ["--start", "pretrained"] * (line[0] == "run")
     faults.finish(line, tmp_path / "whole")
     folder, said = tmp_path / "broken", ""
