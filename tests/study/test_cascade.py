@@ -19,7 +19,8 @@ from tinysearch.graph.recovery import recover_weights
 from tinysearch.ngrams.fitting import fit_ngrams
 from tinysearch.profiling.targets import Target
 from tinysearch.runtime.session import Runner
-from tinysearch.study.cascade import harmless
+from tinysearch.study.cascade import harmless, unsurest
+from tinysearch.study.limits import Limits, TooSlowError
 from tinysearch.tasks import TaskSpec, task_for
 from tinysearch.tokenization import Encoded, Tokens
 from tinysearch.training.objectives import LabelledRows
@@ -123,6 +124,35 @@ def test_under_a_mean_budget_the_encoder_may_be_slower_than_the_budget(plain_ber
     other = save_checkpoint(Path("other").absolute(), "bert", head=False)
     raced = tinysearch.search(latency="300ms", percentile="mean", trials=2, students=other)
     assert raced.race and raced.devices[0].request.deferred < 1
+
+
+@pytest.mark.usefixtures("steady_clock")
+def test_a_mean_that_measures_over_defers_fewer_rows_and_is_repeated_exactly(plain_bert, monkeypatch):
+    real, refused = Limits.measure, []
+
+    def first_cascade_is_slow(self, model):
+        if model.gate and not refused:
+            refused.append(model)
+            raise TooSlowError("Too slow.", 1000, 900, 1.05)
+        return real(self, model)
+
+    monkeypatch.setattr(Limits, "measure", first_cascade_is_slow)
+    data, options = write_csv(Path("mixed.csv"), mixed_rows(1500, 0)), {"latency": "900ms", "learning_rate": 3e-3}
+    result = tinysearch.run(model=plain_bert, data=data, percentile="mean", **options, **QUICK)
+    (smaller,) = [each for each in result.considered if each.name == "deferring less"]
+    assert smaller.deferred == pytest.approx(refused[0].deferred * 0.9 / 1.05, abs=0.02)
+    assert smaller.arch == refused[0].architecture
+    for folder in (result.path, "again"):
+        again = tinysearch.export(out=folder)
+        assert (again.deferred, again.score) == (result.deferred, result.score)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_share_that_was_deferred_gives_the_same_threshold_though_rows_repeat(seed):
+    rng = np.random.default_rng(seed)
+    margins, lengths = rng.integers(20, size=100).astype(np.float32), rng.integers(1, 30, 100)
+    margin, is_deferred = unsurest(margins, lengths, 0.9, rng.uniform(0.2, 0.7))
+    assert unsurest(margins, lengths, 0.9, is_deferred.mean())[0] == margin
 
 
 def slow_down_encoders(monkeypatch):

@@ -27,7 +27,7 @@ from tinysearch.training.accelerator import return_freed_memory
 
 LARGE_DROP = 0.05
 _MOST_RESIZINGS, _SHORTENING = 3, 0.97
-_SHORTENED = "shortened"
+_SHORTENED, _DEFERRING_LESS = "shortened", "deferring less"
 
 
 @dataclass(frozen=True)
@@ -132,7 +132,9 @@ class Judging:
 
     def _offer_again(self, earlier: Considered, max_length: int) -> None:
         """Offer only what shipped before, so that a repeat does not hang on the machine's speed at this moment."""
-        if (
+        if earlier.name == _DEFERRING_LESS and self._ngrams:
+            self._offer(_DEFERRING_LESS, self._weights[0], earlier.precision, max_length, earlier.deferred or 0.0)
+        elif (
             earlier.name in (NGRAMS, _SHORTENED) and (self._ngrams or self.architecture != NO_ENCODER)
         ) or earlier.arch.layers != self.architecture.layers:
             self._offer_resized(earlier.arch, max_length)
@@ -148,8 +150,10 @@ class Judging:
             again = cut.with_second_stage(dialect, self._second_work, earlier.deferred) if earlier.deferred else cut
             self._offers = [again]
 
-    def _offer(self, name: str, subnet: Encoder, precision: Precision | None = None, reach: int = 0) -> Shippable:
-        """Offer an encoder by itself and beside the n-grams, and give the former."""
+    def _offer(
+        self, name: str, subnet: Encoder, precision: Precision | None = None, reach: int = 0, most_rows: float = 1.0
+    ) -> Shippable:
+        """Offer an encoder by itself and beside the n-grams, which defer at most `most_rows`, and give the former."""
         own = Shippable.of(name, self.loaded, subnet, precision or self._precision, self.limits.fleet)
         ngrams = self._ngrams if self._ngrams and self.limits.has_room(own, self._ngrams) else None
         if ngrams is None:
@@ -159,9 +163,9 @@ class Judging:
         deferred, reach = self._request.deferred, reach or self._vouched_for(self._request.max_length)
         # A threshold on probabilities needs the best ones that there are, even for a row whose class is sure.
         may_defer = can_cascade(self.loaded, self.limits.fleet) and (deferred < 1 or not self.wishes.has_threshold)
-        blended = own.with_ngrams(ngrams, reach, deferred if may_defer else None)
+        blended = own.with_ngrams(ngrams, reach, deferred if may_defer else None, most_rows)
         # Agreement with the teacher cannot show what n-grams add to it, so with few labels they are always added.
-        alone = [own] if self._has_labels and not (blended.gate and deferred < 1) else []
+        alone = [own] if self._has_labels and not (blended.gate and min(deferred, most_rows) < 1) else []
         self._offers += [blended, *alone] if blended.gate else [*alone, blended]
         return own
 
@@ -198,6 +202,8 @@ class Judging:
             assert ms and alone_ms
             if (work := slow.second_work * (share * ms - alone_ms) / (ms - alone_ms)) > 0:
                 self._offers.append(slow.with_second_stage(fleet.dialect, work))
+        elif rows := self._fewer_rows(slow, share * error.ms, error.ms):
+            self._offer(_DEFERRING_LESS, self._weights[0], slow.precision, slow.max_length, rows)
         elif fleet.workload and fleet.workload.may_read_less:
             self._offer_resized(*self._shortened(slow, share))
         elif shape.layers and loaded.supernet.student.can_be_refitted and not shape.is_evolved:
@@ -209,6 +215,15 @@ class Judging:
             self._offer_resized(
                 priced.fill(priced.space.recipe_of(shape), self._precision, budget).arch, slow.max_length
             )
+
+    def _fewer_rows(self, slow: Shippable, wanted_ms: float, ms: float) -> float | None:
+        """Give the share of rows to defer for a mean of `wanted_ms`, if that alone can bring it down from `ms`.
+
+        The rows that the encoder then gives up are those of least doubt, which costs less than every text's end.
+        """
+        if not (slow.gate and self._request.percentile == "mean" and wanted_ms > self._request.outside_ms):
+            return None
+        return slow.gate.rows * (wanted_ms - self._request.outside_ms) / (ms - self._request.outside_ms)
 
     def _shortened(self, slow: Shippable, share: float) -> tuple[Architecture, int]:
         """Give the shape and the tokens to read that are predicted to take this share of a model's time.

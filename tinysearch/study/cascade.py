@@ -36,30 +36,36 @@ def unsurest(margins: Floats, lengths: Indices, work: float, rows: float = 1) ->
     order, count = np.argsort(margins), len(margins)
     works = np.maximum(lengths[order].cumsum() / lengths.sum(), np.arange(1, count + 1) / count)
     first_sure = min(int(np.searchsorted(works, work, side="right")), round(rows * count))
+    if first_sure < count:
+        # Equal rows stay on one side, so that the share which is deferred gives the same threshold again.
+        first_sure = int(np.searchsorted(margins[order], margins[order[first_sure]]))
     # Halfway between two rows, so that rounding moves neither of them across.
     margin = float(margins[order[max(first_sure - 1, 0) : first_sure + 1]].mean())
     return margin, margins < margin
 
 
-def cascade(rows: LabelledRows, linear: Floats, blended: Floats, work: float) -> Cascade:
-    """Give the cascade that defers at most this share of these rows and of their tokens."""
-    if work >= 1:
+def cascade(rows: LabelledRows, linear: Floats, blended: Floats, work: float, most_rows: float = 1.0) -> Cascade:
+    """Give the cascade that defers at most this share of these rows and of their tokens, and at most `most_rows`."""
+    if min(work, most_rows) >= 1:
         return Cascade(None, blended, Marks.of(rows, blended))
-    margin, is_deferred = unsurest(margins_of(linear), rows.tokens.lengths, work)
+    margin, is_deferred = unsurest(margins_of(linear), rows.tokens.lengths, work, most_rows)
     sure = np.flatnonzero(~is_deferred)
     gain = blend(rows.take(sure), 0 * linear[sure], linear[sure]).ngrams
     outputs = np.where(is_deferred[:, None], blended, np.float32(gain) * linear)
-    return Cascade(Gate(margin, gain, float(is_deferred.mean()), work), outputs, Marks.of(rows, outputs))
+    share, tokens = float(is_deferred.mean()), float(np.average(is_deferred, weights=rows.tokens.lengths))
+    return Cascade(Gate(margin, gain, share, max(share, tokens)), outputs, Marks.of(rows, outputs))
 
 
-def harmless(rows: LabelledRows, linear: Floats, blended: Floats, most_work: float = 1.0) -> Cascade:
-    """Give the cascade that defers the fewest tenths and loses nothing, or else the one that defers `most_work`."""
+def harmless(
+    rows: LabelledRows, linear: Floats, blended: Floats, most_work: float = 1.0, most_rows: float = 1.0
+) -> Cascade:
+    """Give the cascade that defers the fewest tenths and loses nothing, or else the one that defers the most it may."""
     whole = rows.assess_rows(blended)
     for work in (tenths / 10 for tenths in range(1, 10) if tenths / 10 < most_work):
-        each = cascade(rows, linear, blended, work)
+        each = cascade(rows, linear, blended, work, most_rows)
         # An equal score can be luck, so hardly any answer may change.
         is_alike = np.mean(each.outputs.argmax(1) != blended.argmax(1)) <= LEAST_SCORE / 2
         score, loss = each.marks.whole
         if is_alike and score >= whole.score and loss <= (1 + LEAST_LOSS) * whole.loss:
             return each
-    return cascade(rows, linear, blended, most_work)
+    return cascade(rows, linear, blended, most_work, most_rows)

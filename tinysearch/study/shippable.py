@@ -78,11 +78,14 @@ class Shippable:
         empty = cls(NGRAMS, loaded, nothing, "int8", max_length, Marks(loaded.validation.assess_rows(blank)), blank)
         return empty.with_ngrams(ngrams, max_length)
 
-    def with_ngrams(self, ngrams: Ngrams, max_length: int, most_deferred: float | None = None) -> "Shippable":
+    def with_ngrams(
+        self, ngrams: Ngrams, max_length: int, most_deferred: float | None = None, most_rows: float = 1.0
+    ) -> "Shippable":
         """Add n-grams that read this many tokens, with the gains that suit the validation rows.
 
         Where those have no labels, it imitates the blend of the teacher and the n-grams that cross-validates best.
-        With `most_deferred` they answer alone where that loses nothing, or where they must to keep to that share.
+        With `most_deferred` they answer alone where that loses nothing, or where they must to keep to that share
+        of the work, and to `most_rows`.
         """
         assert isinstance(self.loaded, TaskSupernet) and self.outputs is not None
         rows, linear, subnet = (
@@ -111,7 +114,7 @@ class Shippable:
             shape = replace(self.architecture, length=self.max_length) if reads_on else self.architecture
             subnet = replace(subnet.rescaled(gains.encoder, 0.0), architecture=shape)
         outputs, gate = gains.of(self.outputs, linear), None
-        if most_deferred and (cascade := harmless(rows, linear, outputs, most_deferred)).gate:
+        if most_deferred and (cascade := harmless(rows, linear, outputs, most_deferred, most_rows)).gate:
             outputs, gate = cascade.outputs, cascade.gate.after(gains.ngrams)
         return replace(
             self,
