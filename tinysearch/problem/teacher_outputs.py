@@ -112,10 +112,12 @@ class TeacherOutputs:
 
         With few labels, the teacher's cross-validation stands in, since a student's probabilities follow its own.
         """
-        if not (isinstance(task, Detector) and (self.rows.valid.labels or FOLDS in self.outputs)):
+        if not isinstance(task, Detector) or task.one_class_per_row:
             return task
         if self.rows.valid.labels:
             return task.tuned(self.held_out("valid") if outputs is None else outputs, self.targets("valid"))
+        if FOLDS not in self.outputs:
+            return task
         train = self.rows.train
         targets, is_held = task.targets(train.texts, train.labels or ()), deal_folds(train, 1, task) >= 0
         return task.tuned(self.outputs[FOLDS][is_held], targets[is_held]) if is_held.sum() >= FEWEST_ROWS else task

@@ -44,6 +44,12 @@ def unsurest(margins: Floats, lengths: Indices, work: float, rows: float = 1) ->
     return margin, margins < margin
 
 
+def deferred_shares(is_deferred: NDArray[np.bool_], lengths: Indices) -> tuple[float, float]:
+    """Give the deferred rows' share of the rows, and of the work."""
+    rows = float(is_deferred.mean())
+    return rows, max(rows, float(np.average(is_deferred, weights=lengths)))
+
+
 def cascade(rows: LabelledRows, linear: Floats, blended: Floats, work: float, most_rows: float = 1.0) -> Cascade:
     """Give the cascade that defers at most this share of these rows and of their tokens, and at most `most_rows`."""
     if min(work, most_rows) >= 1:
@@ -52,8 +58,9 @@ def cascade(rows: LabelledRows, linear: Floats, blended: Floats, work: float, mo
     sure = np.flatnonzero(~is_deferred)
     gain = blend(rows.take(sure), 0 * linear[sure], linear[sure]).ngrams
     outputs = np.where(is_deferred[:, None], blended, np.float32(gain) * linear)
-    share, tokens = float(is_deferred.mean()), float(np.average(is_deferred, weights=rows.tokens.lengths))
-    return Cascade(Gate(margin, gain, share, max(share, tokens)), outputs, Marks.of(rows, outputs))
+    return Cascade(
+        Gate(margin, gain, *deferred_shares(is_deferred, rows.tokens.lengths)), outputs, Marks.of(rows, outputs)
+    )
 
 
 def harmless(

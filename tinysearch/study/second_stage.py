@@ -18,7 +18,7 @@ from tinysearch.profiling.targets import Fleet
 from tinysearch.progress import say
 from tinysearch.study.budget import Budget
 from tinysearch.study.calibration import blend
-from tinysearch.study.cascade import can_cascade, cascade, unsurest
+from tinysearch.study.cascade import can_cascade, cascade, deferred_shares, unsurest
 from tinysearch.study.finalists import FULL_ENOUGH, Timer
 from tinysearch.study.judge import Marks, first_unbeaten, judging_rows
 from tinysearch.study.ngrams import stored_ngrams, validation_outputs
@@ -55,8 +55,7 @@ def deferring(
     sureness = np.array([sureness_of(each, loaded.spec.head) for each in first])
     margin, is_deferred = unsurest(sureness, encoded.windows.lengths, work, rows)
     chosen = ragged(pair[bool(defers)] for *pair, defers in zip(first, second, is_deferred, strict=True))
-    share, tokens = float(is_deferred.mean()), float(np.average(is_deferred, weights=encoded.windows.lengths))
-    return Gate(margin, 1.0, share, max(share, tokens)), encoded.gather(chosen)
+    return Gate(margin, 1.0, *deferred_shares(is_deferred, encoded.windows.lengths)), encoded.gather(chosen)
 
 
 def whole_outputs(loaded: TaskSupernet, precision: Precision, dialect: Dialect) -> Outputs:
