@@ -4,6 +4,8 @@
 # races     whether its subnets race against those of --model. The first that does also gives the model with no layers.
 # teaches   with no --model: texts (one a row), pairs, or a task's name. Of those that suit a job, the last that
 #           there is time for is taken, or else the first.
+# auditions whether it replaces that first one for single texts with labels, where its frozen vectors are clearly
+#           better on them.
 - model: sentence-transformers/all-MiniLM-L6-v2
   language: english
   licence: Apache-2.0
@@ -11,6 +13,11 @@
 - model: sentence-transformers/all-MiniLM-L12-v2
   language: english
   licence: Apache-2.0
+- model: intfloat/e5-small-v2
+  language: english
+  licence: MIT
+  races: false
+  auditions: true
 - model: google/bert_uncased_L-2_H-128_A-2
   language: english
   licence: Apache-2.0

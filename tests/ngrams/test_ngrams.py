@@ -252,16 +252,17 @@ def test_word_vectors_lend_weights_to_tokens_that_no_row_holds(max_bytes):
     assert lent.size_bytes <= (max_bytes or np.inf)
 
 
-def test_word_vectors_count_for_less_the_more_tokens_a_row_holds():
-    def length(tokens_in_a_row):
-        features = sparse.csr_array(np.tile(np.arange(100) < tokens_in_a_row, (5, 1)), dtype=np.float32)
-        vectors = Vectors.of(meanings(), np.arange(100), features)
+def test_word_vectors_count_for_less_the_more_text_each_output_has():
+    def length(rows, tokens_in_a_row, outputs):
+        features = sparse.csr_array(np.tile(np.arange(100) < tokens_in_a_row, (rows, 1)), dtype=np.float32)
+        vectors = Vectors.of(meanings(), np.arange(100), features, outputs)
         shared = np.random.default_rng(0).normal(size=(16, 3)).astype(np.float32)
         # A token that no row holds must be weighed as it would have been in the fit.
         np.testing.assert_allclose(vectors.of_all(shared)[:100], vectors.learnt @ shared, atol=1e-4)
         return np.linalg.norm(vectors.learnt, axis=1).mean()
 
-    assert length(5) > 2 * length(20) > 4 * length(80)
+    assert length(40, 10, 2) == pytest.approx(length(320, 10, 16), rel=1e-3)
+    assert [length(320, 10, 2), length(40, 80, 2)] == pytest.approx([length(40, 10, 2) / 2] * 2, rel=1e-3)
 
 
 def test_naive_bayes_does_not_take_a_rare_ngram_for_a_sign_of_a_small_class_that_lacks_it():

@@ -19,7 +19,7 @@ from tinysearch.graph.recovery import recover_weights
 from tinysearch.ngrams.fitting import fit_ngrams
 from tinysearch.profiling.targets import Target
 from tinysearch.runtime.session import Runner
-from tinysearch.study.cascade import harmless, unsurest
+from tinysearch.study.cascade import harmless, unsurest, vouched_share
 from tinysearch.study.limits import Limits, TooSlowError
 from tinysearch.tasks import TaskSpec, task_for
 from tinysearch.tokenization import Encoded, Tokens
@@ -120,7 +120,7 @@ def test_under_a_mean_budget_the_encoder_may_be_slower_than_the_budget(plain_ber
     found = tinysearch.search(latency="500ms", percentile="mean", trials=2)
     assert found.request_ms <= 500 < found.measured_ms
     result = tinysearch.export()
-    assert result.devices[0].request.deferred <= found.devices[0].request.deferred < 0.75
+    assert result.devices[0].request.deferred < found.devices[0].request.deferred < 0.75
     other = save_checkpoint(Path("other").absolute(), "bert", head=False)
     raced = tinysearch.search(latency="300ms", percentile="mean", trials=2, students=other)
     assert raced.race and raced.devices[0].request.deferred < 1
@@ -145,6 +145,15 @@ def test_a_mean_that_measures_over_defers_fewer_rows_and_is_repeated_exactly(pla
     for folder in (result.path, "again"):
         again = tinysearch.export(out=folder)
         assert (again.deferred, again.score) == (result.deferred, result.score)
+
+
+@pytest.mark.parametrize(("allowed", "count"), [(0.075, 1000), (0.15, 200), (0.6, 200), (0.6, 4000)])
+def test_new_rows_seldom_defer_more_than_a_mean_budget_allows(allowed, count):
+    # The margins are uniform, so a threshold is also the share of new rows that it defers.
+    samples, share = np.random.default_rng(0).random((400, count)), vouched_share(allowed, count)
+    deferred = np.array([unsurest(margins, np.ones(count, np.int64), share)[0] for margins in samples])
+    assert 0.04 < np.mean(deferred > allowed) < 0.16
+    assert vouched_share(1.0, count) == 1
 
 
 @pytest.mark.parametrize("seed", range(10))

@@ -63,7 +63,7 @@ def fit_ngrams(
     model, learnt = entries.model, np.flatnonzero(entries.is_common)
     features = replace(model, strengths=model.strengths * entries.is_common).features(tokens.ids)[:, learnt]
     is_token = entries.keys < vocabulary
-    no_vectors = Vectors.of(np.zeros((0, 0), np.float32), entries.keys[learnt], features)
+    no_vectors = Vectors.of(np.zeros((0, 0), np.float32), entries.keys[learnt], features, outputs)
     codes = _codes(task, outputs, rank)
     has_margins = isinstance(task, Detector) and (task.one_class_per_row or rank == outputs)
     importance = np.ones((len(rows), 1), np.float32)
@@ -94,7 +94,7 @@ def fit_ngrams(
         weights[is_token] += vectors.of_all(shared)[entries.keys[is_token]]
         return _finished(model, weights, offsets, codes, wanted, task, has_margins)
 
-    chosen = no_vectors if words is None else Vectors.of(words, entries.keys[learnt], features)
+    chosen = no_vectors if words is None else Vectors.of(words, entries.keys[learnt], features, outputs)
     best = fitted(chosen, _PENALTIES[0])
     if merit is None:
         return best

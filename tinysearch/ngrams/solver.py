@@ -10,8 +10,8 @@ from tinysearch.tasks import Floats, Indices
 # The share of a weight's prior variance that follows naive Bayes.
 _BAYES_SHARE = 0.3
 _PASSES = 20
-# Word vectors have unit length where a row holds this many distinct tokens, and shrink with this power of that count.
-_USUAL_TOKENS, _LENGTH_POWER = 20, 0.75
+# Word vectors have unit length where an output has this many tokens to learn from, and shrink with the cube root.
+_USUAL_TOKENS = 1000
 
 
 class Vectors(NamedTuple):
@@ -24,12 +24,12 @@ class Vectors(NamedTuple):
     length: float
 
     @classmethod
-    def of(cls, words: Floats, keys: Indices, features: Any) -> "Vectors":
-        """A short row has few tokens to go by, and needs what their neighbours have learnt. That blurs a long one."""
+    def of(cls, words: Floats, keys: Indices, features: Any, outputs: int) -> "Vectors":
+        """Scale the vectors by how little text there is for each output, since with much of it sharing only blurs."""
         learnt = words[keys[places := np.flatnonzero(keys < len(words))]]
         learnt -= (mean := learnt.sum(0) / max(len(learnt), 1))
-        tokens_in_a_row = np.count_nonzero((keys < len(words))[features.indices]) / features.shape[0]
-        length = float(_USUAL_TOKENS / max(tokens_in_a_row, 1)) ** _LENGTH_POWER
+        tokens = np.count_nonzero((keys < len(words))[features.indices])
+        length = float(np.cbrt(_USUAL_TOKENS * outputs / max(tokens, 1)))
         learnt *= length / (np.linalg.norm(learnt, axis=1, keepdims=True) + 1e-6)
         return cls(words, mean, places, learnt, length)
 

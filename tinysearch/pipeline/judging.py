@@ -15,7 +15,7 @@ from tinysearch.model.encoder import Encoder
 from tinysearch.progress import say, warn
 from tinysearch.results import Considered, Request
 from tinysearch.study.budget import OPEN, TIMING_SECONDS, Budget, PricedSpace
-from tinysearch.study.cascade import can_cascade
+from tinysearch.study.cascade import can_cascade, vouched_share
 from tinysearch.study.judge import LEAST_SCORE, first_unbeaten
 from tinysearch.study.limits import Limits, Measured, TooSlowError
 from tinysearch.study.ngrams import stored_ngrams
@@ -160,7 +160,8 @@ class Judging:
             self._offers.append(own)
             return own
         assert isinstance(self.loaded, TaskSupernet)
-        deferred, reach = self._request.deferred, reach or self._vouched_for(self._request.max_length)
+        deferred = vouched_share(self._request.deferred, len(self.loaded.validation))
+        reach = reach or self._vouched_for(self._request.max_length)
         # A threshold on probabilities needs the best ones that there are, even for a row whose class is sure.
         may_defer = can_cascade(self.loaded, self.limits.fleet) and (deferred < 1 or not self.wishes.has_threshold)
         blended = own.with_ngrams(ngrams, reach, deferred if may_defer else None, most_rows)
@@ -339,7 +340,7 @@ class Judging:
                 "The search chose a small cut that defers to the whole model, which an export with these options "
                 "cannot do. Search again with --students same, or export without them."
             )
-        return work
+        return vouched_share(work, len(self.loaded.judge.validation_tokens))
 
     def _vouched_for(self, length: int) -> int:
         """Another device times the graph only at the encoder's length, so for one of those, n-grams do not read on."""

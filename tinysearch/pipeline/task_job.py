@@ -1,6 +1,7 @@
 """A job for a task: its rows, its teacher and the model under the right head, checked before any long work."""
 
 import math
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -10,7 +11,6 @@ from tinysearch.architectures import Pooling
 from tinysearch.architectures.grid import PAPER_SPACES
 from tinysearch.config.sizes import CHUNK_CHARACTERS
 from tinysearch.dataset.class_names import read_classes
-from tinysearch.dataset.lots import KeptApart
 from tinysearch.dataset.reading import Dataset
 from tinysearch.errors import InputError, counted, first_few
 from tinysearch.model import hub
@@ -20,6 +20,8 @@ from tinysearch.model.pretrained import Pretrained, can_teach, trained_tasks
 from tinysearch.model.repository import public_name
 from tinysearch.model.sentence import is_embedder, read_embedder, saved_class
 from tinysearch.model.tokenizer import backend_of, load_tokenizer
+from tinysearch.pipeline.audition import audition
+from tinysearch.pipeline.splitting import Splitter
 from tinysearch.problem.definition import announce, define_problem
 from tinysearch.problem.entailment import ZeroShot, is_nli_model
 from tinysearch.problem.few_labels import has_few_labels, with_text_to_teach
@@ -27,10 +29,8 @@ from tinysearch.problem.loading import load_trained
 from tinysearch.problem.networks import OwnNetwork
 from tinysearch.problem.records import Problem, Rows
 from tinysearch.problem.rows import (
-    DataConfig,
     characters_in,
     cut_to,
-    gather_rows,
     part_read,
     read_training_file,
     with_altered_rows,
@@ -57,7 +57,9 @@ _SIZE_LIMITS = ("max_size", "vocab_size")
 
 def prepare_task_job(config: JobConfig, workdir: Workdir | None = None, earlier: Supernet | None = None) -> TaskJob:
     """With no `workdir` it is plain fine-tuning of --model. Few labels are treated as in the `earlier` job."""
-    dataset, roles, classes = _read_and_assign(config, workdir, earlier)
+    dataset, classes = _read_file(config, earlier)
+    splitter = Splitter(dataset, config.data, list(classes))
+    roles = _assign_roles(splitter, classes, config, workdir, earlier)
     kind, model, teacher = TASKS[dataset.task], roles.model, roles.teacher
     pretrained, own_tokenizer = load_start(model)
     pretrained = replace(pretrained, encoder=as_it_starts(pretrained.encoder, config.student))
@@ -83,7 +85,7 @@ def prepare_task_job(config: JobConfig, workdir: Workdir | None = None, earlier:
             warn(fault)
 
     is_few = not has_head and _has_few_labels(dataset, config, workdir, earlier)
-    rows = _unseen_split(roles, dataset, config.data, list(classes), validates=not is_few)
+    rows = splitter.unseen_by(roles, validates=not is_few)
     rows = with_class_names(rows, classes, kind) if classes and not (has_head or dataset.examples.chances) else rows
     part = part_read(tokenizer, in_windows=kind.reads_tokens or config.task.long_text == "max")
     rows = (
@@ -148,13 +150,11 @@ def prepare_task_job(config: JobConfig, workdir: Workdir | None = None, earlier:
     return TaskJob(config, key, student, encoder.to(accelerator.device), tokenizer, accelerator, rows, sorts, other)
 
 
-def _read_and_assign(
-    config: JobConfig, workdir: Workdir | None, earlier: Supernet | None
-) -> tuple[Dataset, Roles, dict[str, str]]:
+def _read_file(config: JobConfig, earlier: Supernet | None) -> tuple[Dataset, dict[str, str]]:
+    """Read the training file, and the classes that are to be taught by their names."""
     if config.data.data is None:
         raise InputError("Training needs --data, as in --data train.csv.")
-    model, teacher, classes = config.student.model, config.student.teacher, read_classes(config.data.classes)
-    named = teacher or model
+    named, classes = config.student.teacher or config.student.model, read_classes(config.data.classes)
     hints = trained_tasks(named) if named else ()
     # With --classes, an NLI model's second text is the class.
     joins = not (named and hints and not classes and _reads_pairs(named))
@@ -166,11 +166,28 @@ def _read_and_assign(
     is_unlabelled = dataset.columns.label is None and not classes and dataset.task not in hints
     if is_unlabelled and (config.data.task is None or TASKS[dataset.task].has_labels):
         raise _nothing_to_learn(config, named)
-    if named:
-        return dataset, assign_roles(model, teacher, dataset, {} if dataset.examples.chances else classes), classes
+    return dataset, classes
+
+
+def _assign_roles(
+    splitter: Splitter, classes: dict[str, str], config: JobConfig, workdir: Workdir | None, earlier: Supernet | None
+) -> Roles:
+    """Give the roles of the models that are named, or else choose a listed one."""
+    dataset, model, teacher = splitter.dataset, config.student.model, config.student.teacher
+    if model or teacher:
+        return assign_roles(model, teacher, dataset, {} if dataset.examples.chances else classes)
     assert workdir
-    roles = choose_teacher(dataset, None if earlier else config.time, config.trainer.accelerator, workdir)
-    return dataset, roles, classes
+
+    def by_audition(usual: str, rivals: Sequence[str]) -> str:
+        kind = TASKS[dataset.task]
+        # Class names are for the usual embedder to read, and random weights owe nothing to a model.
+        if classes or not kind.suits_linear_models or config.student.init == "random":
+            return usual
+        is_few = _has_few_labels(dataset, config, workdir, earlier)
+        train = splitter.unseen_by(Roles(usual, usual), validates=not is_few).train
+        return audition(usual, rivals, train, kind(kind.specify(train, None, config.task)), config.trainer.accelerator)
+
+    return choose_teacher(dataset, None if earlier else config.time, config.trainer.accelerator, workdir, by_audition)
 
 
 def _reads_pairs(name: str) -> bool:
@@ -179,21 +196,6 @@ def _reads_pairs(name: str) -> bool:
     # sentence-transformers leaves one of these in the config of a cross-encoder that it saves.
     marks = {"sbert_ce_default_activation_function", "sentence_transformers"} & vars(hub.load_config(name)).keys()
     return bool(marks) or is_nli_model(name)
-
-
-def _unseen_split(roles: Roles, dataset: Dataset, config: DataConfig, classes: list[str], *, validates: bool) -> Rows:
-    """Gather the rows, with test rows that no export which the job learns from has seen."""
-    manifests = {name: export.manifest for name in (roles.model, roles.teacher) if (export := task_export(name))}
-    # An export's record says nothing of texts in other columns.
-    exports = {
-        name: each.kept_apart if each.columns.text == dataset.columns.text else KeptApart()
-        for name, each in manifests.items()
-    }
-    # With no labels, the teacher's answers are the truth on every row, whether or not it learnt that row.
-    is_exempt = dataset.examples.labels is None and exports.pop(roles.teacher, None) is not None
-    rows = gather_rows(dataset, config, classes, exports, validates=validates)
-    # The student still inherits what that teacher learnt, so it can vouch for no row to a later job.
-    return replace(rows, kept_apart=KeptApart()) if is_exempt else rows
 
 
 def _require_every_class(model: str | None, task: Task) -> None:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import betaincinv
 
 from tinysearch.graph.cascade import Gate, margins_of
 from tinysearch.profiling.targets import Fleet
@@ -12,6 +13,9 @@ from tinysearch.study.judge import LEAST_LOSS, LEAST_SCORE, Marks
 from tinysearch.supernet.loaded import TaskSupernet
 from tinysearch.tasks import Floats, Indices
 from tinysearch.training.objectives import LabelledRows
+
+# The chance that new rows are deferred more often than a budget for the mean allows.
+_RISK = 0.1
 
 
 class Cascade(NamedTuple):
@@ -26,6 +30,11 @@ def can_cascade(loaded: TaskSupernet, fleet: Fleet) -> bool:
     """Only labels can show that nothing is lost. A batch nearly always defers a row, and some providers lack `If`."""
     is_judged = bool(loaded.rows.valid.labels) and loaded.validation.task.one_class_per_row
     return is_judged and fleet.first.serving.batch == 1 and not fleet.dialect.portable
+
+
+def vouched_share(allowed: float, count: int) -> float:
+    """Give the share of `count` validation rows that may be deferred, if new rows are to keep to the `allowed` one."""
+    return float(betaincinv(allowed * count, (1 - allowed) * count + 1, _RISK)) if 0 < allowed < 1 else allowed
 
 
 def unsurest(margins: Floats, lengths: Indices, work: float, rows: float = 1) -> tuple[float, NDArray[np.bool_]]:

@@ -32,6 +32,7 @@ class Start:
     licence: str | None = None
     races: bool = True
     teaches: tuple[str, ...] = ()
+    auditions: bool = False
 
 
 def listed_starts(language: str | None = None) -> list[Start]:

@@ -1,6 +1,6 @@
 """Which model teaches a job and which is cut, from what the user named, if anything."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -93,26 +93,42 @@ def assign_roles(model: str | None, teacher: str | None, dataset: Dataset, class
     return Roles(student, model)
 
 
-def choose_teacher(dataset: Dataset, seconds: float | None, accelerator: str, workdir: Workdir) -> Roles:
-    """From the list of starts. The workdir keeps the choice, since it rests on a timing."""
+def choose_teacher(
+    dataset: Dataset,
+    seconds: float | None,
+    accelerator: str,
+    workdir: Workdir,
+    audition: Callable[[str, Sequence[str]], str],
+) -> Roles:
+    """Choose from the list of starts, where `audition` decides between the smallest that suits and its rivals.
+
+    The workdir keeps the choice, since it rests on a timing.
+    """
     texts = dataset.examples.texts
     listed = listed_starts(language := language_of(texts))
     role = "pairs" if texts[0][1:] else "texts"
     role = dataset.task if any(dataset.task in each.teaches for each in listed) else role
-    if not (suited := {each.model: each for each in listed if role in each.teaches}):
+    if not (suited := [each.model for each in listed if role in each.teaches]):
         raise InputError(f"No listed model teaches {role} in the text's language ({language}). Give --model.")
+    rivals = [each.model for each in listed if each.auditions and role == "texts" and each.model != suited[0]]
     path = workdir.teacher_choice(fingerprint(role, sample_of(texts)))
-    if (kept := _stored(path)) is None or kept.model not in suited or kept.seconds < BRIEF_SHARE * (seconds or 0):
+    kept = _stored(path)
+    if kept is None or kept.model not in suited + rivals or kept.seconds < BRIEF_SHARE * (seconds or 0):
         seconds = seconds or _USUAL_SECONDS
         tokens = sum(len(text) for row in texts for text in row) / _CHARACTERS_IN_A_TOKEN
-        write_record(path, kept := _Choice(_last_affordable(list(suited), tokens, seconds, accelerator), seconds))
-    larger = list(suited)[list(suited).index(kept.model) + 1 :]
+        model = next(_affordable(suited[:0:-1], tokens, seconds, accelerator), suited[0])
+        # A rival that wins needs little fine-tuning, so it need not have time to read all the rows.
+        if model == suited[0] and (heard := list(_affordable(rivals, 0, seconds, accelerator))):
+            model = audition(model, heard)
+        write_record(path, kept := _Choice(model, seconds))
+    larger = suited[suited.index(kept.model) + 1 :] if kept.model in suited else []
     say(
         f"No --model is given, so {kept.model} teaches: it suits {dataset.task}, the text's language ({language}) "
         f"and {format_seconds(kept.seconds)} on this machine."
         + "".join(f" With much more --time it would be {each}." for each in larger[:1])
     )
-    return Roles(kept.model, kept.model, new_head=role != dataset.task, chosen=suited[kept.model])
+    chosen = next(each for each in listed if each.model == kept.model)
+    return Roles(kept.model, kept.model, new_head=role != dataset.task, chosen=chosen)
 
 
 def affordable_length(
@@ -148,15 +164,15 @@ def _stored(path: Path) -> _Choice | None:
     return read_record(path, _Choice, _CURE) if path.exists() else None
 
 
-def _last_affordable(names: list[str], tokens: float, seconds: float, accelerator: str) -> str:
+def _affordable(names: list[str], tokens: float, seconds: float, accelerator: str) -> Iterator[str]:
+    """Yield those of these models that there is time to train on so many tokens."""
     speed = _EFFICIENCY * Accelerator.choose(accelerator, 768).multiply_adds_a_second
     most_weights = _TEACHERS_SHARE * seconds * speed / min(max(_READINGS * tokens, _FEWEST_TOKENS), _MOST_TOKENS)
-    for name in reversed(names[1:]):
+    for name in names:
         try:
             config = hub.load_config(name)
         except InputError as error:
             say(f"{name} is passed over. {error}")
             continue
         if can_be_cut(config) and FAMILIES[config.model_type].describe(config)[1].matrix_weights <= most_weights:
-            return name
-    return names[0]
+            yield name
