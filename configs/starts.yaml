@@ -4,7 +4,7 @@
 # races     whether its subnets race against those of --model. The first that does also gives the model with no layers.
 # teaches   with no --model: texts (one a row), pairs, or a task's name. Of those that suit a job, the last that
 #           there is time for is taken, or else the first.
-# auditions whether it replaces that first one for single texts with labels, where its frozen vectors are clearly
+# auditions whether it replaces that choice for single texts with labels, where its frozen vectors are clearly
 #           better on them.
 - model: sentence-transformers/all-MiniLM-L6-v2
   language: english

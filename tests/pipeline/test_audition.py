@@ -1,5 +1,6 @@
 """With no --model, a listed model that already knows the labels' meaning teaches in place of the usual one."""
 
+import json
 import random
 from pathlib import Path
 
@@ -42,9 +43,10 @@ def starts(monkeypatch, plain_bert, knowing, caplog):
     return write
 
 
-def student_of(rows, **options):
-    tinysearch.train(data=write_csv(Path("rows.csv"), rows), **{"steps": 1, "augment": False} | options)
-    return Supernet.required(Workdir(Path("tinysearch-run"))).student
+def student_of(rows, workdir="tinysearch-run", **options):
+    data = write_csv(Path("rows.csv"), rows)
+    tinysearch.train(workdir=workdir, data=data, **{"steps": 1, "augment": False} | options)
+    return Supernet.required(Workdir(Path(workdir))).student
 
 
 @pytest.mark.parametrize("options", [{}, {"steps": None}, {"task": "regression"}], ids=["many", "few", "scores"])
@@ -53,6 +55,27 @@ def test_a_model_that_knows_what_the_rows_cannot_teach_is_chosen_once(starts, kn
         student = student_of(rare_rows(0), **options)
         assert (student.model, student.licence) == (knowing.name, "MIT")
     assert caplog.text.count(HEARD) == 1
+
+
+def test_a_win_holds_only_for_the_labels_that_it_was_won_on(starts, knowing, plain_bert):
+    names, rng = ("awful", "great"), random.Random(0)
+    rows = [(text, names[int(label)]) for text, label in rare_rows(0)]
+    assert student_of(rows, classes=names).model == plain_bert.name
+    assert student_of(rows, workdir="plain").model == knowing.name
+    assert student_of([(text, rng.choice(names)) for text, _ in rows], workdir="plain").model == plain_bert.name
+
+
+def test_a_choice_that_was_stored_without_an_audition_stands(starts, plain_bert, caplog):
+    student_of(rare_rows(0), init="random")
+    (path,) = Workdir(Path("tinysearch-run")).teacher_choice("any").parent.iterdir()
+    path.write_text(json.dumps({key: each for key, each in json.loads(path.read_text()).items() if key != "auditions"}))
+    assert student_of(rare_rows(0), init="pretrained").model == plain_bert.name
+    assert HEARD not in caplog.text
+
+
+def test_a_long_row_is_judged_by_its_opening_even_where_the_job_reads_windows(starts, knowing):
+    rows = [(" ".join([text] * (1 if at % 3 else 12)), label) for at, (text, label) in enumerate(rare_rows(0))]
+    assert student_of(rows, long_text="max").model == knowing.name
 
 
 def test_the_usual_model_stays_where_the_rows_teach_as_much(starts, plain_bert, caplog):
@@ -81,12 +104,8 @@ def test_a_rival_that_cannot_be_loaded_is_passed_over(starts, knowing, caplog):
     assert "nobody/absent is passed over" in caplog.text and "broken is passed over" in caplog.text
 
 
-@pytest.mark.parametrize(
-    ("count", "options"), [(20, {}), (78, {"classes": ["awful", "great"]})], ids=["too few rows", "class names"]
-)
-def test_no_audition_is_held_that_could_not_decide(starts, plain_bert, caplog, count, options):
-    names = "awful", "great"
-    rows = [(text, names[int(label)]) for text, label in rare_rows(0)[:count]]
-    test = write_csv(Path("test.csv"), make_rows(40, 3, names))
-    assert student_of(rows, test=test, steps=None, **options).model == plain_bert.name
+@pytest.mark.parametrize(("count", "classes"), [(20, 2), (78, 26)])
+def test_no_audition_is_held_on_too_few_rows_for_their_classes(starts, plain_bert, caplog, count, classes):
+    rows, test = ([(text, f"c{at % classes}") for at, (text, _) in enumerate(rare_rows(seed))] for seed in (0, 9))
+    assert student_of(rows[:count], test=write_csv(Path("test.csv"), test), steps=None).model == plain_bert.name
     assert HEARD not in caplog.text

@@ -28,7 +28,7 @@ class Vectors(NamedTuple):
         """Scale the vectors by how little text there is for each output, since with much of it sharing only blurs."""
         learnt = words[keys[places := np.flatnonzero(keys < len(words))]]
         learnt -= (mean := learnt.sum(0) / max(len(learnt), 1))
-        tokens = np.count_nonzero((keys < len(words))[features.indices])
+        tokens = int(np.count_nonzero((keys < len(words))[features.indices]))
         length = float(np.cbrt(_USUAL_TOKENS * outputs / max(tokens, 1)))
         learnt *= length / (np.linalg.norm(learnt, axis=1, keepdims=True) + 1e-6)
         return cls(words, mean, places, learnt, length)

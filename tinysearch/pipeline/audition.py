@@ -29,11 +29,13 @@ from tinysearch.tokenization import cutting_at, encode, tokenize
 from tinysearch.training.accelerator import Accelerator
 from tinysearch.training.objectives import LabelledRows
 
-# A larger model is cut further and trains for fewer steps, so it must lower the loss by this share.
+# A rival may have to be cut further, and train for fewer steps, so it must lower the loss by this share.
 _LEAST_GAIN = 0.1
+# A sample with fewer rows for each class cannot tell two models apart, and its heads would take minutes to solve.
+_ROWS_FOR_AN_OUTPUT = 4
 
 
-def audition(usual: str, rivals: Sequence[str], train: Examples, task: Task, accelerator: str) -> str:
+def audition(train: Examples, task: Task, accelerator: str, usual: str, rivals: Sequence[str]) -> str:
     """Give the usual model, unless a rival is clearly better on the leading training rows.
 
     Each is judged beside n-grams, since fine-tuning would teach any of them what those have learnt.
@@ -77,7 +79,7 @@ class _Sample:
         train = train.take(leading(row_sizes(train.texts, part), CHUNK_CHARACTERS // 2, CHECK_ROWS).tolist())
         folds, tokens = deal_folds(train, FOLD_COUNT, task), tokenize(tokenizer, cut_to(train.texts, part))
         count = min(len(tokens.leading(2 * CHECK_TOKENS, CHECK_ROWS)), 2 * VALIDATION_ROWS)
-        if np.count_nonzero(folds[:count] >= 0) < FEWEST_ROWS:
+        if np.count_nonzero(folds[:count] >= 0) < max(FEWEST_ROWS, _ROWS_FOR_AN_OUTPUT * encoder.spec.head.outputs):
             return None
         # The n-grams learn from many more rows than the models read, so two folds are enough for them.
         targets, halves = task.targets(train.texts, train.labels or ()), np.where(folds < 0, folds, folds % 2)

@@ -1,5 +1,6 @@
 """Split a job's rows so that its test rows are new to every export that it learns from."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from tinysearch.dataset.lots import KeptApart
@@ -30,7 +31,12 @@ class Splitter:
         }
         # With no labels, the teacher's answers are the truth on every row, whether or not it learnt that row.
         is_exempt = dataset.examples.labels is None and exports.pop(roles.teacher, None) is not None
-        if (key := (validates, *exports)) not in self._made:
-            self._made[key] = gather_rows(dataset, self.config, self.classes, exports, validates=validates)
+        rows = self.rows(exports, validates=validates)
         # The student still inherits what that teacher learnt, so it can vouch for no row to a later job.
-        return replace(self._made[key], kept_apart=KeptApart()) if is_exempt else self._made[key]
+        return replace(rows, kept_apart=KeptApart()) if is_exempt else rows
+
+    def rows(self, exports: Mapping[str, KeptApart], *, validates: bool) -> Rows:
+        """Gather the rows, with test rows from among those that these exports kept apart."""
+        if (key := (validates, *exports)) not in self._made:
+            self._made[key] = gather_rows(self.dataset, self.config, self.classes, exports, validates=validates)
+        return self._made[key]

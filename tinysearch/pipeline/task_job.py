@@ -1,9 +1,9 @@
 """A job for a task: its rows, its teacher and the model under the right head, checked before any long work."""
 
 import math
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from tokenizers import Tokenizer
 
@@ -44,10 +44,10 @@ from tinysearch.supernet.cased_tokens import add_cased_tokens, gains_from_case
 from tinysearch.supernet.job import JobConfig, StudentConfig, TaskJob, as_it_starts, describe_student, load_start
 from tinysearch.supernet.new_tokens import add_unknown_characters
 from tinysearch.supernet.records import Student, Supernet
-from tinysearch.table import sample_of
+from tinysearch.table import SAMPLE_ROWS, sample_of
 from tinysearch.tasks import TASKS, Fit, Task, task_for, unknown_names
 from tinysearch.teacher.catalogue import reading_fault
-from tinysearch.teacher.roles import Roles, affordable_length, assign_roles, choose_teacher
+from tinysearch.teacher.roles import Audition, Roles, affordable_length, assign_roles, choose_teacher
 from tinysearch.tokenization import cutting_at, encode, report_cut, within_positions
 from tinysearch.training.accelerator import Accelerator
 from tinysearch.workdir import Workdir, fingerprint
@@ -177,17 +177,15 @@ def _assign_roles(
     if model or teacher:
         return assign_roles(model, teacher, dataset, {} if dataset.examples.chances else classes)
     assert workdir
-
-    def by_audition(usual: str, rivals: Sequence[str]) -> str:
-        kind = TASKS[dataset.task]
-        # Class names are for the usual embedder to read, and random weights owe nothing to a model.
-        if classes or not kind.suits_linear_models or config.student.init == "random":
-            return usual
-        is_few = _has_few_labels(dataset, config, workdir, earlier)
-        train = splitter.unseen_by(Roles(usual, usual), validates=not is_few).train
-        return audition(usual, rivals, train, kind(kind.specify(train, None, config.task)), config.trainer.accelerator)
-
-    return choose_teacher(dataset, None if earlier else config.time, config.trainer.accelerator, workdir, by_audition)
+    kind, accelerator, contest = TASKS[dataset.task], config.trainer.accelerator, None
+    can_be_probed = kind.suits_linear_models and len(dataset.examples.texts[0]) == 1 and config.student.init != "random"
+    # Class names are for the usual embedder to read.
+    if can_be_probed and not classes:
+        train = splitter.rows({}, validates=not _has_few_labels(dataset, config, workdir, earlier)).train
+        task = kind(replace(kind.specify(train, None, config.task), windows=False))
+        key = fingerprint(task.name, train.texts[:SAMPLE_ROWS], (train.labels or ())[:SAMPLE_ROWS])
+        contest = Audition(key, partial(audition, train, task, accelerator))
+    return choose_teacher(dataset, None if earlier else config.time, accelerator, workdir, contest)
 
 
 def _reads_pairs(name: str) -> bool:

@@ -102,7 +102,7 @@ def with_second_stage(budget: Budget, loaded: LoadedSupernet, study: Study, allo
         found.append(tried(share))
     best = max([tried(1.0), *found], key=lambda each: each[0])[1]
     if best.request and best.request.second_work:
-        say(f"For {budget.name}, the whole model reads again the {best.request.second_work:.0%} of text of most doubt.")
+        say(f"For {budget.name}, the whole model reads up to {best.request.second_work:.0%} of the text again.")
     return best
 
 
@@ -133,5 +133,5 @@ def with_deferred_share(budget: Budget, loaded: LoadedSupernet, study: Study, al
             marks[kept] = cascade(rows, linear, blend(rows, own, linear).of(own, linear), share).marks
     best = list(marks)[first_unbeaten(list(marks.values()))] if marks else budget
     if best.request and best.request.deferred < 1:
-        say(f"For {budget.name}, the encoder reads the {best.request.deferred:.0%} of text that n-grams doubt most.")
+        say(f"For {budget.name}, the encoder reads up to {best.request.deferred:.0%} of the text, where n-grams doubt.")
     return best

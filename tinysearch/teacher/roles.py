@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -53,6 +54,15 @@ class Roles:
 class _Choice:
     model: str
     seconds: float
+    # A choice that was made without an audition stands, since the workdir's training rests on it.
+    auditions: bool = False
+
+
+class Audition(NamedTuple):
+    """`hold` chooses between a model and its rivals, on the rows and labels that `key` fingerprints."""
+
+    key: str
+    hold: Callable[[str, Sequence[str]], str]
 
 
 @dataclass(frozen=True)
@@ -94,15 +104,11 @@ def assign_roles(model: str | None, teacher: str | None, dataset: Dataset, class
 
 
 def choose_teacher(
-    dataset: Dataset,
-    seconds: float | None,
-    accelerator: str,
-    workdir: Workdir,
-    audition: Callable[[str, Sequence[str]], str],
+    dataset: Dataset, seconds: float | None, accelerator: str, workdir: Workdir, audition: Audition | None
 ) -> Roles:
-    """Choose from the list of starts, where `audition` decides between the smallest that suits and its rivals.
+    """Choose from the list of starts, by the time and then by any audition.
 
-    The workdir keeps the choice, since it rests on a timing.
+    The workdir keeps both choices, since they rest on a timing.
     """
     texts = dataset.examples.texts
     listed = listed_starts(language := language_of(texts))
@@ -110,17 +116,15 @@ def choose_teacher(
     role = dataset.task if any(dataset.task in each.teaches for each in listed) else role
     if not (suited := [each.model for each in listed if role in each.teaches]):
         raise InputError(f"No listed model teaches {role} in the text's language ({language}). Give --model.")
-    rivals = [each.model for each in listed if each.auditions and role == "texts" and each.model != suited[0]]
     path = workdir.teacher_choice(fingerprint(role, sample_of(texts)))
-    kept = _stored(path)
-    if kept is None or kept.model not in suited + rivals or kept.seconds < BRIEF_SHARE * (seconds or 0):
+    if (kept := _stored(path)) is None or kept.model not in suited or kept.seconds < BRIEF_SHARE * (seconds or 0):
         seconds = seconds or _USUAL_SECONDS
         tokens = sum(len(text) for row in texts for text in row) / _CHARACTERS_IN_A_TOKEN
         model = next(_affordable(suited[:0:-1], tokens, seconds, accelerator), suited[0])
-        # A rival that wins needs little fine-tuning, so it need not have time to read all the rows.
-        if model == suited[0] and (heard := list(_affordable(rivals, 0, seconds, accelerator))):
-            model = audition(model, heard)
-        write_record(path, kept := _Choice(model, seconds))
+        write_record(path, kept := _Choice(model, seconds, auditions=True))
+    rivals = [each.model for each in listed if each.auditions and each.model != kept.model]
+    if audition and kept.auditions and rivals:
+        kept = _auditioned(kept, rivals, audition, accelerator, workdir)
     larger = suited[suited.index(kept.model) + 1 :] if kept.model in suited else []
     say(
         f"No --model is given, so {kept.model} teaches: it suits {dataset.task}, the text's language ({language}) "
@@ -129,6 +133,15 @@ def choose_teacher(
     )
     chosen = next(each for each in listed if each.model == kept.model)
     return Roles(kept.model, kept.model, new_head=role != dataset.task, chosen=chosen)
+
+
+def _auditioned(usual: _Choice, rivals: list[str], audition: Audition, accelerator: str, workdir: Workdir) -> _Choice:
+    path = workdir.teacher_choice(fingerprint("audition", usual.model, usual.seconds, audition.key))
+    if (kept := _stored(path)) is None or kept.model not in (usual.model, *rivals):
+        # A rival that wins needs little fine-tuning, so it need not have time to read all the rows.
+        heard = list(_affordable(rivals, 0, usual.seconds, accelerator))
+        write_record(path, kept := replace(usual, model=audition.hold(usual.model, heard) if heard else usual.model))
+    return kept
 
 
 def affordable_length(
