@@ -68,7 +68,7 @@ class Workload:
         """Give the tokens in a row of the deciding request, and how many runs of the graph it takes."""
         _, lengths, runs = self._requests
         if self.percentile == "mean":
-            return math.ceil(lengths @ runs / runs.sum()), float(runs.mean())
+            return self.tokens_read(self.max_length), float(runs.mean())
         deciding = math.ceil(len(runs) * self.percentile / 100) - 1
         return int(lengths[deciding]), float(runs[deciding])
 
