@@ -66,7 +66,7 @@ class Jobs:
                 data = self.write(f"ten-{draw}", (row for each in by_class.values() for row in each[:ROWS_IN_A_CLASS]))
                 rest = (row[:1] for each in by_class.values() for row in each[ROWS_IN_A_CLASS:])
                 flags = "--data", data, "--unlabeled", self.write(f"rest-{draw}", rest, ["text"]), *test
-                yield self.run(f"{job}-{draw}", *flags, *self.budget(100), "--time", "3m")
+                yield self.run(f"{job}-{draw}", *flags, "--latency", "3ms", "--time", "3m")
         elif job == "SetFit":
             if not (path := (self.store.folder / "ten-0.csv").absolute()).exists():
                 sys.exit("Run ten-a-class first.")
