@@ -96,6 +96,12 @@ def test_no_held_out_row_has_a_say_and_the_split_warns_once(starts, monkeypatch,
     assert caplog.text.count("that --test also holds") == 1
 
 
+def test_a_rival_that_there_is_no_time_to_train_is_named_and_not_heard(starts, plain_bert, caplog):
+    starts(large := save_checkpoint(Path("large").absolute(), "bert", hidden_size=512, intermediate_size=4096))
+    assert student_of(rare_rows(0), steps=None, time="1s").model == plain_bert.name
+    assert f"No audition is held for {large}" in caplog.text and HEARD not in caplog.text
+
+
 def test_a_rival_that_cannot_be_loaded_is_passed_over(starts, knowing, caplog):
     broken = save_checkpoint(Path("broken").absolute(), "bert", head=False)
     (broken / "model.safetensors").write_bytes(b"")

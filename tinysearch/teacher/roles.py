@@ -140,6 +140,8 @@ def _auditioned(usual: _Choice, rivals: list[str], audition: Audition, accelerat
     if (kept := _stored(path)) is None or kept.model not in (usual.model, *rivals):
         # A rival that wins needs little fine-tuning, so it need not have time to read all the rows.
         heard = list(_affordable(rivals, 0, usual.seconds, accelerator))
+        if unheard := [each for each in rivals if each not in heard]:
+            say(f"No audition is held for {', '.join(unheard)}. That takes its files, and enough --time to train it.")
         write_record(path, kept := replace(usual, model=audition.hold(usual.model, heard) if heard else usual.model))
     return kept
 
