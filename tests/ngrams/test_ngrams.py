@@ -275,17 +275,14 @@ def test_naive_bayes_does_not_take_a_rare_ngram_for_a_sign_of_a_small_class_that
     assert telling > 1 > lacking
 
 
-@pytest.mark.parametrize("sign", [1, -1])
-def test_word_vectors_are_used_only_where_they_have_merit(sign):
-    learnt, unseen = np.tile(np.arange(60), 4), tokens_of(np.arange(60, 200)[:, None])
-    rows, task = tokens_of([[token, 300 + row % 7] for row, token in enumerate(learnt)]), task_of("classification", 2)
-
-    def spread(model):
-        return float(np.ptp(model.outputs(unseen)))
-
-    model = fit_ngrams(rows, learnt % 2, task, Allowance(), None, meanings(), lambda each: sign * spread(each))
-    assert (spread(model) > 1e-3) == (sign == 1)
-    assert (model.outputs(rows).argmax(1) == learnt % 2).all()
+def test_word_vectors_that_say_nothing_of_the_labels_do_next_to_no_harm():
+    rng, task = np.random.default_rng(0), task_of("classification", 2)
+    rows = rng.integers(400, size=(3000, 12))
+    labels = (rng.normal(size=400)[rows].sum(1) > 0).astype(np.int64)
+    learnt, unseen = tokens_of(rows[:1000]), tokens_of(rows[1000:])
+    models = (fit_ngrams(learnt, labels[:1000], task, Allowance(), None, each) for each in (meanings(), None))
+    shared, plain = ((each.outputs(unseen).argmax(1) == labels[1000:]).mean() for each in models)
+    assert shared > plain - 0.015 > 0.7
 
 
 def test_a_rare_token_leaves_no_trace_through_its_vector():

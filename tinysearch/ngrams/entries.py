@@ -1,6 +1,5 @@
 """Choose the n-grams that get an entry in the model, and give each a slot and a strength."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -23,11 +22,6 @@ class Entries(NamedTuple):
     model: Ngrams
     keys: Indices
     is_common: NDArray[np.bool_]
-
-    def common_only(self) -> Ngrams:
-        kept, numbers = [0, *np.flatnonzero(self.is_common)], self.is_common.cumsum(dtype=np.int32) * self.is_common
-        model = self.model
-        return replace(model, slots=numbers[model.slots], checks=model.checks[kept], strengths=model.strengths[kept])
 
 
 def _common_keys(tokens: Tokens) -> tuple[Indices, Indices]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -38,7 +37,7 @@ def fit_ngrams(
     """Fit the task's outputs, up to a gain. Return None if no n-gram is common enough, or none fits `max_bytes`.
 
     With pretrained vectors for the `words`, tokens of like meaning share what is learnt, even those that no row
-    holds. With many rows that can do harm, so `merit` decides on it, and then on raising the penalty.
+    holds. The penalty rises for as long as that raises the model's `merit`.
     """
     is_labelled = targets >= 0 if task.one_class_per_row else ~np.isnan(targets).any(tuple(range(1, targets.ndim)))
     rows = np.flatnonzero(is_labelled)
@@ -53,7 +52,8 @@ def fit_ngrams(
     rank = min(rank, room // (8 * outputs))
     if rank < 1 or not len(rows):
         return None
-    vocabulary, room = 0 if words is None else len(words), room - 4 * rank * outputs
+    words = np.zeros((0, 0), np.float32) if words is None else words
+    vocabulary, room = len(words), room - 4 * rank * outputs
     spare = vocabulary * (rank + ENTRY_BYTES)
     spare = min(spare, max(max_bytes - usual, 0)) if max_bytes else spare
     if (entries := choose_entries(tokens, rank, outputs, room, vocabulary, spare)) is None:
@@ -63,7 +63,10 @@ def fit_ngrams(
     model, learnt = entries.model, np.flatnonzero(entries.is_common)
     features = replace(model, strengths=model.strengths * entries.is_common).features(tokens.ids)[:, learnt]
     is_token = entries.keys < vocabulary
-    no_vectors = Vectors.of(np.zeros((0, 0), np.float32), entries.keys[learnt], features, outputs)
+    vectors = Vectors.of(words, entries.keys[learnt], features, outputs)
+    if are_pairs:
+        # The overlap is that which the model will see when it is served, and one sum over a row names no token.
+        features = sparse.hstack([features, model.features(tokens.ids, with_overlap=True)[:, [0]]], "csr")
     codes = _codes(task, outputs, rank)
     has_margins = isinstance(task, Detector) and (task.one_class_per_row or rank == outputs)
     importance = np.ones((len(rows), 1), np.float32)
@@ -72,37 +75,25 @@ def fit_ngrams(
         importance[:, 0] = np.bincount(targets[rows])[targets[rows]] ** -0.5
         importance /= importance.mean()
 
-    @cache
-    def with_overlap(knows_rare: bool) -> Any:
-        # The overlap is that which the model will see when it is served, and one sum over a row names no token.
-        overlap = (model if knows_rare else entries.common_only()).features(tokens.ids, with_overlap=True)[:, [0]]
-        return sparse.hstack([features, overlap], "csr")
-
-    def fitted(vectors: Vectors, penalty: float) -> Ngrams:
-        given = with_overlap(vectors is not no_vectors) if are_pairs else features
+    def fitted(penalty: float) -> Ngrams:
         # Columns are independent, and fitting a few at a time keeps the arrays small.
         blocks, parts = np.array_split(codes, -(-rank // 16), axis=1), []
         for done, block in enumerate(blocks):
             goals, share = wanted @ block, allowance.share(1 / (len(blocks) - done))
             goals = np.where(goals > 0, np.float32(1), np.float32(-1)) if has_margins else goals
-            parts.append(solve(given, vectors, goals, importance, penalty, has_margins, share))
+            parts.append(solve(features, vectors, goals, importance, penalty, has_margins, share))
         own, shared, offsets = (np.concatenate(each, axis=-1) for each in zip(*parts, strict=True))
         weights = np.zeros(model.weights.shape, np.float32)
         weights[np.append(learnt, 0) if are_pairs else learnt] = own
-        if vectors is no_vectors:
-            return _finished(entries.common_only(), weights[[0, *learnt]], offsets, codes, wanted, task, has_margins)
         weights[is_token] += vectors.of_all(shared)[entries.keys[is_token]]
         return _finished(model, weights, offsets, codes, wanted, task, has_margins)
 
-    chosen = no_vectors if words is None else Vectors.of(words, entries.keys[learnt], features, outputs)
-    best = fitted(chosen, _PENALTIES[0])
+    best = fitted(_PENALTIES[0])
     if merit is None:
         return best
     highest = merit(best)
-    if chosen is not no_vectors and (rated := merit(plain := fitted(no_vectors, _PENALTIES[0]))) >= highest:
-        best, chosen, highest = plain, no_vectors, rated
     for penalty in _PENALTIES[1:]:
-        if allowance.expired or (rated := merit(stronger := fitted(chosen, penalty))) <= highest:
+        if allowance.expired or (rated := merit(stronger := fitted(penalty))) <= highest:
             break
         best, highest = stronger, rated
     return best
