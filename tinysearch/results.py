@@ -196,6 +196,11 @@ class SearchResult(Result):
     # If room is kept for n-grams beside the winner: how many tokens they could read alone.
     ngram_length: int | None = None
 
+    @property
+    def speedups(self) -> tuple[float, ...]:
+        """The --speedup that the budget was written as, or nothing for another kind of budget."""
+        return (float(self.budget.removesuffix("x")),) if self.budget.endswith("x") else ()
+
     def to_frame(self) -> Any:
         """Give the finalists of every budget as a pandas DataFrame."""
         return _frame(

@@ -1,5 +1,6 @@
 """--headroom: the room that a budget keeps for the device's slow spells."""
 
+import json
 import shutil
 from functools import partial
 from pathlib import Path
@@ -26,6 +27,15 @@ def test_headroom_multiplies_the_margin_and_is_remembered(search):
     assert search().devices[0].margin == half
     assert "--headroom 50%" in tinysearch.report(workdir="task").path.read_text()
     assert search(headroom="auto").devices[0].margin == auto
+
+
+def test_a_noisy_device_needs_headroom_for_a_latency_but_not_for_a_speedup(search):
+    profile = json.loads(Path("profile.json").read_text())
+    quiet_ms = min(profile["references_ms"])
+    Path("profile.json").write_text(json.dumps(profile | {"references_ms": [quiet_ms] * 8 + [1.8 * quiet_ms] * 2}))
+    absolute, relative = search().devices[0].margin, search(latency=None, speedup="0.01x").devices[0].margin
+    assert (1 + absolute) / (1 + relative) == pytest.approx(1.8 / 1.05)
+    assert tinysearch.export(workdir="task", out="relative").devices[0].margin == pytest.approx(relative)
 
 
 def test_a_model_that_fits_only_without_headroom_is_not_exported_with_it(search):

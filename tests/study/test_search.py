@@ -3,6 +3,7 @@
 import itertools
 import math
 import random
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -238,6 +239,38 @@ def test_an_export_waits_out_a_slow_spell_only_if_the_reference_shows_it(profile
         profiler.profile, profiler.time = profile, lambda *_, **__: next(timings)
         timing, ms = time_within(10, None, profiler, lambda ms, _: ms, Allowance())
     assert (timing.samples == (9,), ms) == (passes, 9 if passes else 13)
+
+
+@contextmanager
+def under_a_speedup(profile, slownesses):
+    """Give a profiler whose graph takes 10 ms on the quiet machine, and meets these slow spells in turn."""
+    profile.table, profile.is_relative = replace(profile.table, references_ms=(1.0,) * 80 + (1.6,) * 20), True
+    with Device(SERVING) as device:
+        profiler, timings = Profiler(Workdir(Path("work")), device), (Timing((10 * x,), (x,)) for x in slownesses)
+        profiler.profile, profiler.time = profile, lambda *_, **__: next(timings)
+        yield profiler
+
+
+@pytest.mark.parametrize("slowness", [1.0, 1.3, 1.6])
+@pytest.mark.parametrize(("headroom", "promised_ms"), [(None, 10.5), (0.5, 15)])
+def test_a_speedup_keeps_no_room_for_slow_spells_which_slow_the_teacher_too(profile, slowness, headroom, promised_ms):
+    profile.headroom = headroom
+    with under_a_speedup(profile, itertools.repeat(slowness)) as profiler:
+        assert profiler.quiet_ms(None, 0) == pytest.approx(10)
+        assert profiler.measure(None, 0).promised_ms == pytest.approx(promised_ms)
+
+
+def test_a_teacher_that_was_timed_in_a_slow_spell_is_timed_again(profile):
+    with under_a_speedup(profile, slownesses := iter([1.6, 1.0, 1.3])) as profiler:
+        profiler.quiet_ms(None, 0)
+    assert list(slownesses) == [1.3]
+
+
+def test_an_export_that_keeps_its_speedup_in_a_slow_spell_need_not_wait(profile):
+    with under_a_speedup(profile, [1.6]) as profiler:
+        assert time_within(10.1, None, profiler, lambda ms, _: ms, Allowance())[1] == 16
+    with under_a_speedup(profile, [1.6, 1.0, 1.0, 1.0]) as profiler:
+        assert time_within(9.9, None, profiler, lambda ms, _: ms, Allowance())[1] == 10
 
 
 def test_an_absent_devices_margin_grows_with_the_predictors_error(profile):

@@ -82,6 +82,7 @@ def open_fleet(
                         f"--predictor mlp errs too much to promise for the absent {target.name}. Leave it out."
                     )
                 target.profile.uses_mlp, target.profile.headroom = config.predictor == "mlp", config.headroom
+                target.profile.is_relative = bool(config.speedup)
             dialect = Dialect.suiting([*(each.profile.table for each in targets), *also_for], portable=config.portable)
             if dialect.portable and any(not each.profiler and each.serving.device in CPU_PROVIDERS for each in targets):
                 warn(

@@ -34,6 +34,8 @@ class Profile:
         self.uses_mlp = False
         # The room for slow spells that the user asked for, in place of the drift that was seen.
         self.headroom: float | None = None
+        # Whether the budget is a share of the teacher's time, which a slow spell stretches too.
+        self.is_relative = False
 
     @classmethod
     def read(cls, path: Path) -> "Profile":
@@ -114,15 +116,22 @@ class Profile:
 
     @property
     def margin(self) -> float:
-        """The factor from a latency on the quiet machine to one that holds in its slow spells too."""
+        """The factor from a latency on the quiet machine to one that keeps to the budget in its slow spells too."""
         if self.headroom is not None:
             return 1 + self.headroom
-        return min(max(1 + self.table.noise, _LEAST_MARGIN), MOST_MARGIN)
+        return _LEAST_MARGIN if self.is_relative else min(max(1 + self.table.noise, _LEAST_MARGIN), MOST_MARGIN)
 
     def margin_left(self, reference_ms: float) -> float:
         """Give the part of the margin that a timing lacks, if the reference graph took this long beside it."""
-        slowness = reference_ms / self.table.fast_reference_ms if self.table.references_ms else 1.0
-        return max(self.margin / slowness, min(self.margin, _LEAST_MARGIN))
+        used = self._slowness(reference_ms) / self.stretch(reference_ms)
+        return max(self.margin / used, min(self.margin, _LEAST_MARGIN))
+
+    def stretch(self, reference_ms: float) -> float:
+        """Give the factor by which the budget exceeds the quiet machine's, while the reference takes this long."""
+        return max(self._slowness(reference_ms), 1.0) if self.is_relative else 1.0
+
+    def _slowness(self, reference_ms: float) -> float:
+        return reference_ms / self.table.fast_reference_ms if self.table.references_ms else 1.0
 
     def add(self, entries: Iterable[Entry]) -> None:
         self.store(self.table.with_entries(entries))

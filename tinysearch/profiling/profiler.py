@@ -153,7 +153,7 @@ class Profiler:
         """A slow spell can outlast many probes, so only the whole survey shows which were taken in one."""
         for _, at in itertools.product(range(_MOST_RETRIES), range(len(timed))):
             probe, entry = timed[at]
-            if entry.reference_ms > _CALM * self.profile.table.fast_reference_ms and not allowance.expired:
+            if self._is_disturbed(entry.reference_ms) and not allowance.expired:
                 again = self.entry(probe, cast(Precision, entry.precision))
                 timed[at] = probe, min(entry, again, key=lambda each: each.ms)
                 self.profile.add([timed[at][1]])
@@ -230,7 +230,22 @@ class Profiler:
 
     def measure(self, graph: Graph, seconds: float) -> Measurement:
         timing = self._recorded(graph, seconds, min_runs=12)
-        return Measurement(self.ms(timing), self.ms(timing) * self.profile.margin_left(timing.reference_ms))
+        ms, reference_ms = self.ms(timing), timing.reference_ms
+        return Measurement(ms, ms * self.profile.margin_left(reference_ms) / self.profile.stretch(reference_ms))
+
+    def quiet_ms(self, graph: Graph, seconds: float) -> float:
+        """Give a graph's time on the quiet machine.
+
+        A slow spell slows a large graph less than the reference, so the calmest of a few timings is corrected.
+        """
+        timings = [self._recorded(graph, seconds, min_runs=2)]
+        while len(timings) < _MOST_RETRIES and self._is_disturbed(timings[-1].reference_ms):
+            timings.append(self._recorded(graph, seconds, min_runs=2))
+        calmest = min(timings, key=lambda each: each.reference_ms)
+        return self.ms(calmest) / self.profile.stretch(calmest.reference_ms)
+
+    def _is_disturbed(self, reference_ms: float) -> bool:
+        return reference_ms > _CALM * self.profile.table.fast_reference_ms
 
     def time(self, graph: Graph, seconds: float, min_runs: int, seq_len: int | None = None) -> Timing:
         length = self.profile.table.reference_len

@@ -159,7 +159,7 @@ class BudgetConfig:
 
 
 def read_budgets(config: BudgetConfig, teacher: Shape | None, fleet: Fleet) -> list[Budget]:
-    """Give each budget. With a workload, the fleet's profiles must be ready, since they give the margin."""
+    """Give each budget. With a workload or --speedup, the fleet's profiles must be ready, since they show its noise."""
     limits, workload = [*config.latency], fleet.workload
     if uneven := [each for each in limits if len(each) not in (1, len(fleet))]:
         raise InputError(
@@ -194,7 +194,7 @@ def _for_requests(budget: Budget, workload: Workload, margin: float) -> Budget:
 
 
 def time_teacher(teacher: Shape | None, target: Target) -> float | None:
-    """Its latency in fp32, as our own graph. None if it has no such graph, or the device cannot say."""
+    """Give its latency in fp32, as our own graph. None if it has no such graph, or the device cannot say."""
     if teacher is None or teacher.spec.backbone.positions < target.serving.seq_len:
         return None
     shape, profiler = (teacher.spec, teacher.architecture), target.profiler
@@ -203,8 +203,15 @@ def time_teacher(teacher: Shape | None, target: Target) -> float | None:
     return profiler.ms(profiler.device.time(profiler.probe(*shape, "fp32"), TIMING_SECONDS))
 
 
+def _quiet_teacher_ms(teacher: Shape | None, target: Target) -> float | None:
+    """Give its latency on the quiet machine, for which every subnet is priced."""
+    if not (teacher and target.profiler and teacher.spec.backbone.positions >= target.serving.seq_len):
+        return time_teacher(teacher, target)
+    return target.profiler.quiet_ms(target.profiler.probe(teacher.spec, teacher.architecture, "fp32"), TIMING_SECONDS)
+
+
 def _require_teacher_ms(teacher: Shape | None, target: Target, request: Request | None) -> float:
-    ms = time_teacher(teacher, target)
+    ms = _quiet_teacher_ms(teacher, target)
     if ms is None:
         raise InputError(
             f"--speedup needs the teacher's fp32 latency, which {target.name} cannot give. Give --latency."

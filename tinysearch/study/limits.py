@@ -195,6 +195,7 @@ class Limits:
             return ms - (1 - request.deferred) * max(ms - request.outside_ms, 0) if request else ms
 
         timing, ms = time_within(budget_ms, graph, profiler, limited_ms, self.patience)
+        budget_ms = budget_ms and budget_ms * target.profile.stretch(timing.reference_ms)
         if budget_ms and ms > budget_ms:
             raise TooSlowError(
                 f"The model measures {format_ms(ms)} on {target.name} ({request or target.serving}), over the budget "
@@ -251,7 +252,7 @@ def time_within(
     for attempt in range(_MOST_TIMINGS):
         timing = profiler.time(graph, TIMING_SECONDS, min_runs=20)
         earlier_ms, ms = ms, limited_ms(profiler.ms(pooled := sum(counted, timing)), len(counted))
-        if budget_ms is None or ms <= budget_ms:
+        if budget_ms is None or ms <= budget_ms * profiler.profile.stretch(pooled.reference_ms):
             if earlier_ms:
                 warn(f"The machine's speed varies: a moment earlier, the model took {format_ms(earlier_ms)}.")
             break

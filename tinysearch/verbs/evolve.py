@@ -114,8 +114,9 @@ def _limits(
             "`evolve` cannot keep a size limit that needs --vocab-size. Search without it, or give --arch."
         )
     has_new_limits = settings.stated.intersection((*SERVING_SETTINGS, "max_size"))
-    serving = settings.defaulting_to(as_searched(searched.devices[0]) if searched else {})
-    with open_fleet(serving.select(DeviceConfig), loaded.text_lengths, loaded.workload(is_length_fixed=True)) as fleet:
+    devices = settings.defaulting_to(as_searched(searched.devices[0]) if searched else {}).select(DeviceConfig)
+    devices = replace(devices, speedup=searched.speedups) if searched else devices
+    with open_fleet(devices, loaded.text_lengths, loaded.workload(is_length_fixed=True)) as fleet:
         settings.remember(SERVING_SETTINGS)
         space = supernet.space_for(None, loaded.spec) if supernet.record.history.steps else supernet.space
         fleet.cover(space.spec, space.largest, settings.probes, allowance)

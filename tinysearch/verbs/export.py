@@ -62,6 +62,7 @@ def export_winners(
     config, results, failures = settings.select(ExportConfig), [], []
     folders = export_folders(config, [choice.search.budget if choice.search else "" for choice in choices])
     devices, workload = settings.select(DeviceConfig), loaded.workload(is_length_fixed="hf" in settings.format)
+    devices = replace(devices, speedup=searched.speedups if searched else ())
     with open_fleet(devices, loaded.text_lengths, workload, searched.devices if searched else ()) as fleet:
         limits = Limits(searched, fleet, patience(whole_run), may_resize=whole_run is not None)
         limits.report_unchecked()

@@ -194,8 +194,8 @@ def _what_fits(workdir: Workdir, settings: Settings) -> list[SearchResult]:
         settings.remember(SERVING_SETTINGS)
         spec = generic_spec(max(target.serving.seq_len for target in fleet))
         spec = spec.with_vocabulary(settings.vocab_size) if settings.vocab_size else spec
-        budgets = read_budgets(limits, Shape(spec, BERT_BASE), fleet)
         fleet.cover(spec, BERT_BASE, settings.probes, Allowance())
+        budgets = read_budgets(limits, Shape(spec, BERT_BASE), fleet)
         timer = Timer(
             PricedSpace(spec, space_named(settings.space or "full", spec, BERT_BASE), fleet, settings.max_size)
         )
