@@ -320,6 +320,26 @@ def test_the_mean_is_only_for_whole_requests(workdir):
         tinysearch.search(workdir=workdir, latency="50ms", percentile="mean", seq_len=16)
 
 
+@pytest.mark.parametrize(
+    ("teacher_slownesses", "passes"), [((2.0, 1.8), True), ((1.0,), False), ((1.2, 1.2), False), ((2.0, 1.0), False)]
+)
+def test_a_slow_spell_excuses_a_missed_speedup_only_if_it_slows_the_teacher_as_much(
+    workdir, monkeypatch, teacher_slownesses, passes
+):
+    budget_ms, real = tinysearch.search(workdir=workdir, speedup="0.01x", trials=3).budget_ms, Workload.time
+    # A slow spell cannot be had on demand, so its timings are scripted.
+    teacher_times = (0.01 * budget_ms * each for each in (*teacher_slownesses, 1.0))
+    monkeypatch.setattr("tinysearch.study.limits.time_teacher", lambda *_: next(teacher_times, 0.0))
+    monkeypatch.setattr(Profiler, "is_busy", lambda *_: False)
+    monkeypatch.setattr(Workload, "time", lambda self, ask, *how: real(self, ask, *how) if how else 1.5 * budget_ms)
+    if passes:
+        exported = tinysearch.export(workdir=workdir, out="out")
+        assert exported.request_ms <= exported.budget_ms == pytest.approx(1.8 * budget_ms)
+    else:
+        with pytest.raises(BudgetError, match="over the budget"):
+            tinysearch.export(workdir=workdir, out="out")
+
+
 def test_a_lucky_timing_of_the_requests_does_not_pass_a_slow_model(workdir, monkeypatch):
     tinysearch.search(workdir=workdir, latency="50ms", trials=3)
     times, real = iter([70.0, 45.0, 45.0]), Workload.time

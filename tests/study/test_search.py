@@ -266,13 +266,6 @@ def test_a_teacher_that_was_timed_in_a_slow_spell_is_timed_again(profile):
     assert list(slownesses) == [1.3]
 
 
-def test_an_export_that_keeps_its_speedup_in_a_slow_spell_need_not_wait(profile):
-    with under_a_speedup(profile, [1.6]) as profiler:
-        assert time_within(10.1, None, profiler, lambda ms, _: ms, Allowance())[1] == 16
-    with under_a_speedup(profile, [1.6, 1.0, 1.0, 1.0]) as profiler:
-        assert time_within(9.9, None, profiler, lambda ms, _: ms, Allowance())[1] == 10
-
-
 def test_an_absent_devices_margin_grows_with_the_predictors_error(profile):
     exact = Target("", profile).margin("int8")
     profile.add(replace(entry, ms=1.3 * entry.ms) for entry in profile.table.entries[::10])

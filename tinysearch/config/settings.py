@@ -142,7 +142,7 @@ class Settings(BaseModel):
         None, "P|mean", "Which request must fit: 95, or mean for --speedup. With --seq-len, which run: 50."
     )
     headroom: Annotated[float | None, parsers.checked(parsers.read_headroom), PlainSerializer(as_percentage)] = _option(
-        None, "auto|15%", "Room in a budget for the device's slow spells. auto, the default, is what profiling saw."
+        None, "auto|15%", "Room for the device's slow spells. auto is what profiling saw, or 5% under --speedup."
     )
     precision: Literal["auto", "fp32", "int8"] = _option("auto", "NAME", "fp32, int8, or auto for the better.")
     predictor: Literal["prices", "mlp"] = _option("prices", "NAME", "prices for each kind of work, or the paper's mlp.")

@@ -123,14 +123,10 @@ class Profile:
 
     def margin_left(self, reference_ms: float) -> float:
         """Give the part of the margin that a timing lacks, if the reference graph took this long beside it."""
-        used = self._slowness(reference_ms) / self.stretch(reference_ms)
-        return max(self.margin / used, min(self.margin, _LEAST_MARGIN))
+        return max(self.margin / self.slowness(reference_ms), min(self.margin, _LEAST_MARGIN))
 
-    def stretch(self, reference_ms: float) -> float:
-        """Give the factor by which the budget exceeds the quiet machine's, while the reference takes this long."""
-        return max(self._slowness(reference_ms), 1.0) if self.is_relative else 1.0
-
-    def _slowness(self, reference_ms: float) -> float:
+    def slowness(self, reference_ms: float) -> float:
+        """Give how many times slower than when quiet the machine is, if the reference graph takes this long."""
         return reference_ms / self.table.fast_reference_ms if self.table.references_ms else 1.0
 
     def add(self, entries: Iterable[Entry]) -> None:

@@ -229,20 +229,21 @@ class Profiler:
             self.profile.add([self.entry(Probe(spec, architecture, self.device.serving.seq_len), precision)])
 
     def measure(self, graph: Graph, seconds: float) -> Measurement:
+        if self.profile.is_relative:
+            return Measurement(ms := self.quiet_ms(graph, seconds, min_runs=12), ms * self.profile.margin)
         timing = self._recorded(graph, seconds, min_runs=12)
-        ms, reference_ms = self.ms(timing), timing.reference_ms
-        return Measurement(ms, ms * self.profile.margin_left(reference_ms) / self.profile.stretch(reference_ms))
+        return Measurement(self.ms(timing), self.ms(timing) * self.profile.margin_left(timing.reference_ms))
 
-    def quiet_ms(self, graph: Graph, seconds: float) -> float:
+    def quiet_ms(self, graph: Graph, seconds: float, min_runs: int = 4) -> float:
         """Give a graph's time on the quiet machine.
 
-        A slow spell slows a large graph less than the reference, so the calmest of a few timings is corrected.
+        A slow spell slows a large graph less than the reference, so only the calmest of a few timings is corrected.
         """
-        timings = [self._recorded(graph, seconds, min_runs=2)]
+        timings = [self._recorded(graph, seconds, min_runs)]
         while len(timings) < _MOST_RETRIES and self._is_disturbed(timings[-1].reference_ms):
-            timings.append(self._recorded(graph, seconds, min_runs=2))
+            timings.append(self._recorded(graph, seconds, min_runs))
         calmest = min(timings, key=lambda each: each.reference_ms)
-        return self.ms(calmest) / self.profile.stretch(calmest.reference_ms)
+        return self.ms(calmest) / max(self.profile.slowness(calmest.reference_ms), 1.0)
 
     def _is_disturbed(self, reference_ms: float) -> bool:
         return reference_ms > _CALM * self.profile.table.fast_reference_ms

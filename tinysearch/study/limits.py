@@ -21,7 +21,7 @@ from tinysearch.results import Latency, Request, SearchResult
 from tinysearch.runtime.session import Runner, usable_cores
 from tinysearch.runtime.tokenizer import SplitterV0
 from tinysearch.runtime.windows import encode
-from tinysearch.study.budget import TIMING_SECONDS
+from tinysearch.study.budget import TIMING_SECONDS, time_teacher
 from tinysearch.study.ngrams import ngram_runner
 from tinysearch.study.shippable import Shippable
 from tinysearch.supernet.loaded import TaskSupernet
@@ -195,7 +195,10 @@ class Limits:
             return ms - (1 - request.deferred) * max(ms - request.outside_ms, 0) if request else ms
 
         timing, ms = time_within(budget_ms, graph, profiler, limited_ms, self.patience)
-        budget_ms = budget_ms and budget_ms * target.profile.stretch(timing.reference_ms)
+        if budget_ms and ms > budget_ms and (before_ms := self._speedup_ms(model, target)) > budget_ms:
+            # The teacher is slower now too. It is timed on both sides, in case the slow spell ends meanwhile.
+            timing, ms = time_within(None, graph, profiler, limited_ms, self.patience)
+            budget_ms = max(budget_ms, min(before_ms, self._speedup_ms(model, target)))
         if budget_ms and ms > budget_ms:
             raise TooSlowError(
                 f"The model measures {format_ms(ms)} on {target.name} ({request or target.serving}), over the budget "
@@ -207,6 +210,14 @@ class Limits:
             )
         latency = target.latency(*shape, profiler.ms(timing), budget_ms, request)
         return replace(latency, request_ms=ms if request else None), timing
+
+    def _speedup_ms(self, model: Shippable, target: Target) -> float:
+        """Give the time that the search's --speedup allows at this moment, or 0 for another kind of budget."""
+        if not (self.search and self.search.speedups):
+            return 0.0
+        runs = self.fleet.workload.shape[1] if self.fleet.workload else 1.0
+        teacher_ms = time_teacher(model.loaded.supernet.lead.student.teacher_shape, target)
+        return runs * (teacher_ms or 0.0) / self.search.speedups[0]
 
     def _share_run(self, model: Shippable, request: Request) -> float:
         """Give the share of the time of a graph that defers every row which this request takes."""
@@ -252,7 +263,7 @@ def time_within(
     for attempt in range(_MOST_TIMINGS):
         timing = profiler.time(graph, TIMING_SECONDS, min_runs=20)
         earlier_ms, ms = ms, limited_ms(profiler.ms(pooled := sum(counted, timing)), len(counted))
-        if budget_ms is None or ms <= budget_ms * profiler.profile.stretch(pooled.reference_ms):
+        if budget_ms is None or ms <= budget_ms:
             if earlier_ms:
                 warn(f"The machine's speed varies: a moment earlier, the model took {format_ms(earlier_ms)}.")
             break
