@@ -53,12 +53,20 @@ def job(monkeypatch):
     whole = Architecture.uniform(3, 32, 64, 4, 32)
 
     def promise(_, spec, architecture, precision):
-        return 100 + 1100 * (architecture.matrix_weights / whole.matrix_weights) ** 0.25
+        size = (architecture.matrix_weights / whole.matrix_weights) ** 0.25
+        # As on a real CPU, int8 costs a tiny model more than it saves.
+        return 100 + 1100 * size if precision == "fp32" else 170 + 1000 * size
 
     monkeypatch.setattr(Target, "promise", promise)
     monkeypatch.setattr(Target, "measure", lambda *given: (promise(*given[:4]),) * 2)
     tinysearch.train(model=model, data=data, augment=False)
     return {"latency": "1000ms", "precision": "fp32", "probes": 12, "trials": 2}
+
+
+def test_both_stages_get_the_precision_that_suits_the_whole_model(job):
+    found = tinysearch.search(**job | {"precision": None}, percentile="mean")
+    request = found.devices[0].request
+    assert request.second_work and found.precision == "int8"
 
 
 def test_under_a_mean_budget_a_cut_defers_to_the_whole_model(job, capsys, monkeypatch):

@@ -114,12 +114,18 @@ class PricedSpace:
         )
 
     def roomiest_precision(self, budget: Budget) -> Precision:
-        """The precision in which more of the model fits."""
-        precisions = self.fleet.precisions
-        if budget.max_bytes and "int8" in precisions:
+        """The precision in which more of the model fits. A second stage takes most of the time, so it decides."""
+        if budget.request and budget.request.second_work:
+            return self.cheapest_precision(self.space.largest, budget)
+        return self.cheapest_precision(
+            self.fill(self.space.usual_recipe, self.fleet.precisions[0], budget).arch, budget
+        )
+
+    def cheapest_precision(self, architecture: Architecture, budget: Budget) -> Precision:
+        """The smaller precision under a limit on size, and otherwise the faster, which for a tiny model is fp32."""
+        if budget.max_bytes and "int8" in self.fleet.precisions:
             return "int8"
-        typical = self.fill(self.space.usual_recipe, precisions[0], budget).arch
-        return min(precisions, key=lambda precision: self.promise(typical, precision, budget))
+        return min(self.fleet.precisions, key=lambda precision: self.promise(architecture, precision, budget))
 
 
 @dataclass(frozen=True)

@@ -79,7 +79,7 @@ def with_second_stage(budget: Budget, loaded: LoadedSupernet, study: Study, allo
     # Beside another teacher, the whole model has not learnt the task.
     if student.other_teacher or not loaded.solves or budget.max_bytes:
         return budget
-    precision, timer = priced.roomiest_precision(budget), Timer(priced)
+    precision, timer = priced.cheapest_precision(whole, budget), Timer(priced)
     if 2 * priced.size_bytes(whole, precision) > MAX_FILE_BYTES or timer.uncut_within(budget):
         return budget
     whole_ms = max(timer.measure(whole, precision)[1])
@@ -114,8 +114,8 @@ def with_deferred_share(budget: Budget, loaded: LoadedSupernet, study: Study, al
     priced, request = study.priced, budget.request
     if not (isinstance(loaded, TaskSupernet) and request and request.percentile == "mean" and budget.ms):
         return budget
-    precision = priced.roomiest_precision(budget)
-    use = priced.use(priced.space.largest, precision, budget)
+    whole = priced.space.largest
+    use = priced.use(whole, priced.cheapest_precision(whole, budget), budget)
     if use <= 1 or not (budget.ngram_bytes and can_cascade(loaded, priced.fleet)):
         return budget
     ngrams = stored_ngrams(loaded, budget.max_bytes, Allowance())
@@ -127,6 +127,7 @@ def with_deferred_share(budget: Budget, loaded: LoadedSupernet, study: Study, al
         if len(marks) > 1 and allowance.expired:
             break
         kept = replace(budget, request=replace(request, deferred=share))
+        precision = priced.roomiest_precision(kept)
         if recipe := next(study.starting_points(kept, precision), None):
             shape = priced.fill(recipe, precision, kept).arch
             own = rows.encoded.gather(loaded.accelerator.outputs(loaded.inherited(shape), shape, rows.tokens))
