@@ -143,6 +143,20 @@ def test_a_text_in_most_pairs_links_nothing():
     assert "many pairs" in splits.notes[0]
 
 
+def test_queries_stay_on_one_side_though_a_few_have_most_of_the_rows():
+    sizes = [200] * 3 + [8] * 50
+    pairs = [(f"query {query}", f"answer {query}-{n}") for query, size in enumerate(sizes) for n in range(size)]
+    splits = split(examples(pairs))
+    assert not leaks(splits) and splits.notes == ()
+    assert 90 <= len(splits.valid) <= 150 and 90 <= len(splits.test) <= 150
+
+
+def test_a_few_texts_that_share_out_all_the_pairs_link_nothing():
+    splits = split(examples([(f"story {n}", f"topic {n % 5}") for n in range(1000)]))
+    assert len({topic for _, topic in splits.test.texts}) == 5
+    assert "--group" in splits.notes[0]
+
+
 def test_validation_rows_start_with_the_longest_of_each_group():
     held_out = split(phrases(100)).valid
     given_rows = split(unrelated(["0", "1"]), valid=phrases(10), test=phrases(1)).valid

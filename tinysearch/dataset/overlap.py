@@ -16,9 +16,11 @@ from tinysearch.dataset.lots import content_of as content_of
 
 # The automaton costs about 50 bytes a character, so it holds only the opening of each text.
 _OPENING_CHARACTERS = 32
-# Every link is kept unless oversized groups would hold more than this share of the rows.
-_STRICT_UP_TO = 0.5
-# Past that, links are cut until oversized groups hold only this share, beyond what no cut can free.
+# Every link is kept unless one group would hold more than this share of the rows, which leaves the rest unlike them,
+_CHAINED = 0.5
+# or unless oversized groups would hold more than this, which leaves too little choice for two hold-outs of a tenth.
+_CROWDED = 0.75
+# Past either, links are cut until oversized groups hold only this share, beyond what no cut can free.
 _RELAXED_DOWN_TO = 0.05
 
 
@@ -33,8 +35,8 @@ class Groups:
 def group_rows(rows: Sequence[tuple[str, ...]], *, oversized: int, content: ContentOf = content_of) -> Groups:
     """Link rows where a text of one is, or is contained in, a text of the other.
 
-    Phrases such as "good" can chain nearly every row into one group. If groups of more than `oversized`
-    rows take over, the commonest texts stop linking, as few as will do. Identical rows always stay together.
+    Phrases such as "good" can chain nearly every row into one group. If that happens, or if groups of more than
+    `oversized` rows take over, the commonest texts stop linking, as few as will do. Identical rows stay together.
     """
     text_ids: dict[str, int] = {}
     distinct_rows: dict[tuple[int, ...], int] = {}
@@ -55,7 +57,7 @@ def group_rows(rows: Sequence[tuple[str, ...]], *, oversized: int, content: Cont
 
     ceilings = sorted({0.0, *commonness.tolist()}, reverse=True)
     ceiling = ceilings[0]
-    if oversized_share(ceiling) > _STRICT_UP_TO:
+    if np.bincount(groups_at(ceiling)).max() > _CHAINED * len(rows) or oversized_share(ceiling) > _CROWDED:
         allowed = oversized_share(0.0) + _RELAXED_DOWN_TO
         ceiling = ceilings[bisect_left(ceilings, True, key=lambda each: oversized_share(each) <= allowed)]
     is_common = (commonness[texts_of_distinct] > ceiling).any(axis=1)

@@ -243,7 +243,8 @@ class _Pool:
             yield (
                 f"Texts that occur in many pairs ({counted(len(self._common), 'row')}) would chain most rows "
                 "together, so they may be on both sides of the hold-out. Identical pairs, and pairs that "
-                "share any other text, are kept on one side."
+                "share any other text, are kept on one side. If later pairs will bring new such texts, as new "
+                "queries do, name their column in --group."
             )
         if self._missed:
             yield (
