@@ -17,6 +17,7 @@ _BODIES = re.compile(r"comments?( text)?|(clean(ed)?|normali[sz]ed|(pre)?process
 _METADATA = re.compile(r"\b(url|link|path|date|time|timestamp|at|by|author|user|name|address|location|agent|source)s?$")
 _SIDES = re.compile(
     r"(.*)1 \1[2]|(.*)a \2b|(.*)left(.*) \3right\4|first(.*) second\5|claim evidence|evidence claim|anchor \w+"
+    r"|(?:q|question|query)(.*) (?:a|answer|passage|doc|document)\6"
 )
 _COMPARISONS = frozenset(("same", "similarity", "isduplicate", "paraphrase", "isparaphrase", "entailment"))
 
