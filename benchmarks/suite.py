@@ -1,4 +1,4 @@
-"""Runs the README's first command on 13 public files, and prints one table of its results beside the rivals'.
+"""Runs the README's first command on 19 public files, and prints one table of its results beside the rivals'.
 
 tinysearch is a black box here: only its command line, its JSON and `tinysearch.load` are used. A pass is one version
 of it under one --name. Passes in one --out share the prepared files and the rivals, and repeating a command resumes it.

@@ -245,6 +245,45 @@ def _bc5cdr(data: Path) -> Split:
     return _conll(data / "bc5cdr/train.tsv"), _conll(data / "bc5cdr/test.tsv")
 
 
+def _cola(data: Path) -> Split:
+    names = {"0": "unacceptable", "1": "acceptable"}
+    tables = (_table(data / f"cola/in_domain_{part}.tsv", has_bare_quotes=True) for part in ("train", "dev"))
+    train, test = ([Row((line[3],), (names[line[1]],)) for line in lines] for lines in tables)
+    return train, test
+
+
+def _intents(data: Path) -> Split:
+    folders = data / "snips/train", data / "snips/test"
+    parts = (zip(_lines(folder / "seq.in"), _lines(folder / "label"), strict=True) for folder in folders)
+    train, test = ([Row((" ".join(text.split()),), (label,)) for text, label in part] for part in parts)
+    return train, test
+
+
+def _rte(data: Path) -> Split:
+    tables = (_table(data / f"rte/{part}.tsv", has_bare_quotes=True)[1:] for part in ("train", "dev"))
+    train, test = ([Row(tuple(line[1:3]), (line[3],)) for line in lines] for lines in tables)
+    return train, test
+
+
+def _mnli(data: Path) -> Split:
+    parts = (map(json.loads, _lines(data / f"mnli/slice_{part}.jsonl")) for part in ("train", "dev"))
+    train, test = ([Row((each["premise"], each["hypothesis"]), (each["label"],)) for each in part] for part in parts)
+    return train, test
+
+
+def _trecqa(data: Path) -> Split:
+    names = {"0": "other", "1": "answer"}
+    tables = (_table(data / f"trecqa/{part}.csv")[1:] for part in ("train", "test"))
+    train, test = ([Row((asked, said), (names[label],)) for asked, label, said in lines] for lines in tables)
+    return train, test
+
+
+def _pubmedqa(data: Path) -> Split:
+    """Pair each question with its paper's conclusion, which answers it with yes, no or maybe."""
+    papers = json.loads((data / "pubmedqa/ori_pqal.json").read_bytes()).values()
+    return _split([Row((each["QUESTION"], each["LONG_ANSWER"]), (each["final_decision"],)) for each in papers], 1 / 3)
+
+
 FILES = {
     file.name: file
     for file in (
@@ -261,5 +300,11 @@ FILES = {
         File("mrpc", _mrpc, "pair"),
         File("snips", _snips, "tagging", "entity_f1"),
         File("bc5cdr", _bc5cdr, "tagging", "entity_f1"),
+        File("cola", _cola),
+        File("intents", _intents),
+        File("rte", _rte, "pair"),
+        File("mnli", _mnli, "pair"),
+        File("trecqa", _trecqa, "pair", "macro_f1"),
+        File("pubmedqa", _pubmedqa, "pair"),
     )
 }
