@@ -151,6 +151,23 @@ def test_queries_stay_on_one_side_though_a_few_have_most_of_the_rows():
     assert 90 <= len(splits.valid) <= 150 and 90 <= len(splits.test) <= 150
 
 
+def test_a_keyword_that_chains_a_whole_class_does_not_keep_it_out_of_the_hold_outs():
+    texts = [f"x{c}{n} key{c} y" if n else f"key{c}" for c in range(3) for n in range(400)]
+    texts += [f"plain {n}" for n in range(800)]
+    splits = split(examples(texts, [str(n // 400) for n in range(2000)]))
+    for part in splits.valid, splits.test:
+        counts = Counter(part.labels)
+        assert len(counts) == 5 and min(counts.values()) >= 25
+
+
+def test_large_queries_that_hold_nearly_all_of_a_class_do_not_dominate_a_hold_out():
+    sizes = [(300, 2)] * 7 + [(8, 20)] * 100
+    rows = [(query, every) for query, (size, every) in enumerate(sizes) for _ in range(size)]
+    pairs = [(f"query {query}", f"answer {n}") for n, (query, _) in enumerate(rows)]
+    splits = split(examples(pairs, [str(int(n % every == 0)) for n, (_, every) in enumerate(rows)]))
+    assert 200 <= len(splits.valid) <= 380 and 200 <= len(splits.test) <= 380
+
+
 def test_a_few_texts_that_share_out_all_the_pairs_link_nothing():
     splits = split(examples([(f"story {n}", f"topic {n % 5}") for n in range(1000)]))
     assert len({topic for _, topic in splits.test.texts}) == 5

@@ -19,8 +19,9 @@ _OPENING_CHARACTERS = 32
 # Every link is kept unless one group would hold more than this share of the rows, which leaves the rest unlike them,
 _CHAINED = 0.5
 # or unless oversized groups would hold more than this, which leaves too little choice for two hold-outs of a tenth.
+# That goes for each large class too. Rows that no cut can free are not counted.
 _CROWDED = 0.75
-# Past either, links are cut until oversized groups hold only this share, beyond what no cut can free.
+# Past either, links are cut until oversized groups hold only this share.
 _RELAXED_DOWN_TO = 0.05
 
 
@@ -32,11 +33,14 @@ class Groups:
     """Whether the row has a text that recurs too widely to link the rows in which it occurs."""
 
 
-def group_rows(rows: Sequence[tuple[str, ...]], *, oversized: int, content: ContentOf = content_of) -> Groups:
+def group_rows(
+    rows: Sequence[tuple[str, ...]], *, oversized: int, content: ContentOf = content_of, classes: Sequence[str] = ()
+) -> Groups:
     """Link rows where a text of one is, or is contained in, a text of the other.
 
     Phrases such as "good" can chain nearly every row into one group. If that happens, or if groups of more than
-    `oversized` rows take over, the commonest texts stop linking, as few as will do. Identical rows stay together.
+    `oversized` rows take over the file or one of the rows' `classes`, the commonest texts stop linking, as few as will
+    do. Identical rows stay together.
     """
     text_ids: dict[str, int] = {}
     distinct_rows: dict[tuple[int, ...], int] = {}
@@ -51,15 +55,25 @@ def group_rows(rows: Sequence[tuple[str, ...]], *, oversized: int, content: Cont
     def groups_at(ceiling: float) -> NDArray[np.intp]:
         return _components(occurs_in[commonness <= ceiling])[distinct_of_row]
 
+    def is_in_oversized(ceiling: float) -> NDArray[np.bool_]:
+        groups = groups_at(ceiling)
+        return np.bincount(groups)[groups] > oversized
+
+    can_be_freed = ~is_in_oversized(0.0)
+    _, class_of_row, class_sizes = np.unique(np.array(classes, dtype=object), return_inverse=True, return_counts=True)
+    strata = [
+        can_be_freed,
+        *(can_be_freed & (class_of_row == each) for each in np.flatnonzero(class_sizes > oversized)),
+    ]
+
     def oversized_share(ceiling: float) -> float:
-        sizes = np.bincount(groups_at(ceiling))
-        return float(sizes[sizes > oversized].sum() / len(rows))
+        is_stuck = is_in_oversized(ceiling)
+        return max((float(is_stuck[each].mean()) for each in strata if each.any()), default=0.0)
 
     ceilings = sorted({0.0, *commonness.tolist()}, reverse=True)
     ceiling = ceilings[0]
     if np.bincount(groups_at(ceiling)).max() > _CHAINED * len(rows) or oversized_share(ceiling) > _CROWDED:
-        allowed = oversized_share(0.0) + _RELAXED_DOWN_TO
-        ceiling = ceilings[bisect_left(ceilings, True, key=lambda each: oversized_share(each) <= allowed)]
+        ceiling = ceilings[bisect_left(ceilings, True, key=lambda each: oversized_share(each) <= _RELAXED_DOWN_TO)]
     is_common = (commonness[texts_of_distinct] > ceiling).any(axis=1)
     return Groups(groups_at(ceiling), is_common[distinct_of_row])
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -108,7 +108,7 @@ class _Pool:
         self._share = min(HELD_OUT_SHARE, MOST_HELD_OUT / len(examples))
         self._held: set[int] = set()
         self._missed: set[str] = set()
-        groups, self._common = _drawable_groups(examples, content)
+        groups, self._common = _drawable_groups(examples, content, self._classes)
         self._lots = rule.lots(examples, content)
         self._groups = sorted(groups, key=self._lot_of)
 
@@ -287,23 +287,27 @@ def _quotas(class_sizes: Counter[str]) -> Counter[str]:
     return quotas
 
 
-def _related_rows(examples: Examples, content: ContentOf = content_of) -> tuple[list[list[int]], set[int]]:
+def _related_rows(
+    examples: Examples, content: ContentOf = content_of, classes: Sequence[str] = ()
+) -> tuple[list[list[int]], set[int]]:
     """The rows of each group, and the rows with a text too common to link them to others."""
     if not examples:
         return [], set()
     if examples.groups:
         groups = stated_groups(examples.texts, examples.groups, content)
     else:
-        groups = group_rows(examples.texts, oversized=_oversized(len(examples)), content=content)
+        groups = group_rows(examples.texts, oversized=_oversized(len(examples)), content=content, classes=classes)
     members: dict[int, list[int]] = {}
     for row, group in enumerate(groups.of_row.tolist()):
         members.setdefault(group, []).append(row)
     return list(members.values()), set(np.flatnonzero(groups.is_common).tolist())
 
 
-def _drawable_groups(examples: Examples, content: ContentOf) -> tuple[list[list[int]], set[int]]:
+def _drawable_groups(
+    examples: Examples, content: ContentOf, classes: Sequence[str]
+) -> tuple[list[list[int]], set[int]]:
     """A common phrase occurs in training texts whichever way they fall, so it cannot test anything."""
-    groups, common = _related_rows(examples, content)
+    groups, common = _related_rows(examples, content, classes)
     return [group for group in groups if group[0] not in common or examples.texts[group[0]][1:]], common
 
 
