@@ -81,9 +81,8 @@ def test_what_could_give_the_label_away_is_left_out_and_named(file, other):
         ("q1=9 q2=9 label=class", {}),
         ("response_a=9 response_b=9 label=class", {}),
         ("claim=6 evidence=20 label=class", {}),
-        ("qtext=same atext=20 label=class", {}),
-        ("question_text=same answer_text=20 label=class", {}),
-        ("query_body=same doc_body=20 label=class", {}),
+        ("question=9 answer=same label=grade", {}),
+        ("question=9 answer=same label=class", {"pair": True}),
         ("old=9 new=9 similarity=grade", {}),
         ("query=same product=9 label=grade", {}),
         ("need=same offer=9 label=grade", {"hints": ["regression", "ranking"]}),
@@ -95,6 +94,25 @@ def test_what_could_give_the_label_away_is_left_out_and_named(file, other):
 def test_columns_that_the_task_compares_are_a_pair(file, layout, options):
     columns = read_dataset(file(layout), ReadOptions(**options)).columns
     assert (columns.text, columns.fields) == (tuple(each.partition("=")[0] for each in layout.split()[:2]), ())
+
+
+@pytest.mark.parametrize(
+    "names",
+    ["qtext atext", "question answer_text", "question candidate_answer", "query_text passage", "prompt response"],
+)
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_repeated_question_is_paired_with_its_candidates(file, names, order):
+    question, candidate = names.split()
+    layout = " ".join([f"{question}=same", f"{candidate}=20"][::order])
+    assert read_dataset(file(f"{layout} label=grade"), ReadOptions()).columns.text == (question, candidate)
+
+
+@pytest.mark.parametrize("names", ["question answer", "question_text answer_text", "message prompt"])
+def test_a_repeated_text_that_decides_the_label_is_no_side_of_a_pair(file, names):
+    text, canned = names.split()
+    dataset = read_dataset(file(f"{text}=9 {canned}=same category=class"), ReadOptions())
+    assert dataset.columns == Columns((text,), "category")
+    assert f"not {canned!r}" in dataset.notes[0]
 
 
 def test_without_a_header_their_lengths_decide(file):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from tinysearch.dataset.fields import are_named_as_pair, is_left_out, names_a_field, names_the_body
+from tinysearch.dataset.fields import are_named_as_pair, is_left_out, names_a_field, names_a_question, names_the_body
 from tinysearch.errors import InputError, counted, did_you_mean, first_few
 from tinysearch.table import is_number, name_key, sample_of
 from tinysearch.tasks.layout import LABEL_NAMES, TEXT_NAMES, Layout, name_tier, names_an_id
@@ -121,6 +121,8 @@ class _Chooser:
         self._pair, self._joins, self._may_rank = pair, joins, may_rank
         columns = zip(*sample_of(self._table.rows), strict=True)
         self._content = {name: _describe(name, cells) for name, cells in zip(self._table.names, columns, strict=True)}
+        named_labels = _best_named(list(self._content), LABEL_NAMES)
+        self._likely_label = self._find(layout.label) if layout.label else next(iter(named_labels), None)
         self.notes: list[str] = []
 
     def stated(self, name: str, flag: str) -> str:
@@ -147,7 +149,7 @@ class _Chooser:
         return not self._joins or self._look_compared(*names)
 
     def _look_compared(self, first: str, second: str) -> bool:
-        if self._may_rank and 2 * len({*self._table.column(first)}) <= len(self._table.rows):
+        if (self._may_rank and self._recurs(first)) or any(map(self._has_candidates, (first, second))):
             return True
         if not self._table.has_header:
             # With no names to go by, a title gives itself away by being much the shorter.
@@ -155,6 +157,23 @@ class _Chooser:
             return longer <= 2 * shorter
         keys = name_key(first), name_key(second)
         return keys in _PAIR_NAMES or keys[::-1] in _PAIR_NAMES or are_named_as_pair(first, second, self._table.names)
+
+    def _recurs(self, name: str) -> bool:
+        return 2 * len({*self._table.column(name)}) <= len(self._table.rows)
+
+    def _decides_label(self, name: str) -> bool:
+        """Say whether each of its values has just one label."""
+        if not self._likely_label:
+            return False
+        values = self._table.column(name)
+        return len({*zip(values, self._table.column(self._likely_label), strict=True)}) == len({*values})
+
+    def _is_canned(self, name: str) -> bool:
+        return not self._pair and self._recurs(name) and self._decides_label(name)
+
+    def _has_candidates(self, name: str) -> bool:
+        """Say whether it holds questions, each with several rows whose labels differ."""
+        return names_a_question(name) and self._recurs(name) and not self._decides_label(name)
 
     def infer_text(self, *, besides: str | None, group: str | None) -> tuple[str, ...]:
         # An empty column stays in the running, so that no other is read in its place unnoticed.
@@ -167,9 +186,11 @@ class _Chooser:
         empty = [name for name in eligible if not self._content[name].filled]
         prose = [name for name in free if self._content[name].is_prose]
         by_key = {name_key(name): name for name in free + empty}
+        # Beside a question, "answer" is as often the label, or a canned reply that gives the label away.
+        answer = by_key.get("answer")
+        no_side = by_key.pop("answer") if answer and (answer not in prose or self._is_canned(answer)) else None
         for first, second in _PAIR_NAMES:
-            # Beside a question, "answer" is as often the label.
-            if first in by_key and second in by_key and (second != "answer" or by_key[second] in prose):
+            if first in by_key and second in by_key:
                 return by_key[first], by_key[second]
 
         # Beside real prose, a column called "content" or "input" that holds none is some kind of tag.
@@ -177,14 +198,15 @@ class _Chooser:
         named = named or _best_named(prose or free, TEXT_NAMES)
         sentences = [name for name in prose if self._content[name].words >= _SENTENCE_WORDS]
         varied = [name for name in free if not self._content[name].repeats]
-        two = sentences if len(sentences) == 2 else prose
-        if self.are_pair(two) and (self._pair or self._look_compared(*two) or (two is sentences and not named)):
+        two = [name for name in (sentences if len(sentences) == 2 else prose) if name != no_side]
+        two.sort(key=lambda name: not self._has_candidates(name))
+        if self.are_pair(two) and (self._pair or self._look_compared(*two) or (len(sentences) == 2 and not named)):
             cure = "--text chooses other columns, and --no-pair joins the two"
             self.notes.append(f"{self._path}: read {first_few(two)} as a pair; {cure}.")
             return tuple(two)
         # Two columns that are both called "text" are rivals, and not parts of one document.
         is_tie = len(named) > 1 and name_tier(named[0], TEXT_NAMES) == 1
-        main = [name for name in named if not is_left_out(name, ())] or named
+        main = [name for name in named if not (is_left_out(name, ()) or self._content[name].repeats)] or named
         others = [name for name in free if name != group and self._is_field(name, main)]
         others += [name for name in prose if name != group and names_the_body(name, main + others)]
         fields = [name for name in self._content if name in main or name in others]
