@@ -340,6 +340,16 @@ def test_a_slow_spell_excuses_a_missed_speedup_only_if_it_slows_the_teacher_as_m
             tinysearch.export(workdir=workdir, out="out")
 
 
+def test_a_slower_teacher_does_not_earn_a_slow_model_a_lucky_timing(workdir, monkeypatch):
+    budget_ms, real = tinysearch.search(workdir=workdir, speedup="0.01x", trials=3).budget_ms, Workload.time
+    times = (budget_ms * each for each in (1.5, 1.5, 1.5, 0.9))
+    monkeypatch.setattr("tinysearch.study.limits.time_teacher", lambda *_: 0.011 * budget_ms)
+    monkeypatch.setattr(Profiler, "is_busy", lambda *_: False)
+    monkeypatch.setattr(Workload, "time", lambda self, ask, *how: real(self, ask, *how) if how else next(times))
+    with pytest.raises(BudgetError, match="over the budget"):
+        tinysearch.export(workdir=workdir, out="out")
+
+
 def test_a_lucky_timing_of_the_requests_does_not_pass_a_slow_model(workdir, monkeypatch):
     tinysearch.search(workdir=workdir, latency="50ms", trials=3)
     times, real = iter([70.0, 45.0, 45.0]), Workload.time

@@ -197,7 +197,9 @@ class Limits:
         timing, ms = time_within(budget_ms, graph, profiler, limited_ms, self.patience)
         if budget_ms and ms > budget_ms and (before_ms := self._speedup_ms(model, target)) > budget_ms:
             # The teacher is slower now too. It is timed on both sides, in case the slow spell ends meanwhile.
-            timing, ms = time_within(None, graph, profiler, limited_ms, self.patience)
+            # Calm timings stand, since one more could only be luckier.
+            if profiler.is_busy(timing):
+                timing, ms = time_within(None, graph, profiler, limited_ms, self.patience)
             budget_ms = max(budget_ms, min(before_ms, self._speedup_ms(model, target)))
         if budget_ms and ms > budget_ms:
             raise TooSlowError(

@@ -89,10 +89,11 @@ def with_second_stage(budget: Budget, loaded: LoadedSupernet, study: Study, allo
     def tried(share: float) -> tuple[float, Budget]:
         work = (1 - share) * affordable
         kept = replace(budget, request=replace(request, second_work=work, second_ms=whole_ms / budget.margin))
-        if (recipe := next(study.starting_points(kept, precision), None)) is None:
+        cut_in = priced.roomiest_precision(kept)
+        if (recipe := next(study.starting_points(kept, cut_in), None)) is None:
             return -math.inf, budget
-        shape = priced.fill(recipe, precision, kept).arch
-        first = window_outputs(loaded.inherited(shape), precision, fleet.dialect, loaded.validation, 1)
+        shape = priced.fill(recipe, cut_in, kept).arch
+        first = window_outputs(loaded.inherited(shape), cut_in, fleet.dialect, loaded.validation, 1)
         return rows.assess_rows(deferring(loaded, first, second, work)[1]).merit, kept
 
     found = [tried(_FIRST_SHARES[0])]
