@@ -5,7 +5,7 @@
 # teaches   with no --model: texts (one a row), pairs, or a task's name. Of those that suit a job, the last that
 #           there is time for is taken, or else the first.
 # auditions whether it replaces that choice for single texts with labels, where its frozen vectors are clearly
-#           better on them.
+#           better on them, and for taggers, where it is larger and measures within the budget uncut.
 - model: sentence-transformers/all-MiniLM-L6-v2
   language: english
   licence: Apache-2.0

@@ -40,13 +40,13 @@ def audition(train: Examples, task: Task, accelerator: str, usual: str, rivals: 
 
     Each is judged beside n-grams, since fine-tuning would teach any of them what those have learnt.
     """
-    first = _frozen(usual, task)
+    first = frozen_start(usual, task)
     if (sample := _Sample.of(train, task, *first)) is None:
         return usual
     marks = {usual: sample.marks(*first, accelerator)}
     for name in rivals:
         try:
-            marks[name] = sample.marks(*_frozen(name, task), accelerator)
+            marks[name] = sample.marks(*frozen_start(name, task), accelerator)
         except InputError as error:
             say(f"{name} is passed over. {error}")
     losses = {name: each.whole.loss for name, each in marks.items()}
@@ -57,7 +57,8 @@ def audition(train: Examples, task: Task, accelerator: str, usual: str, rivals: 
     return best if losses[best] < (1 - _LEAST_GAIN) * losses[usual] and marks[best].beats(marks[usual]) else usual
 
 
-def _frozen(name: str, task: Task) -> tuple[Encoder, Tokenizer]:
+def frozen_start(name: str, task: Task) -> tuple[Encoder, Tokenizer]:
+    """Load a start under a new head for this task, with a tokenizer that reads the task's usual length."""
     pretrained, tokenizer = load_start(name)
     encoder = pretrained.with_new_head(task.new_head("mean"), task.spec.centre)
     return encoder, cutting_at(backend_of(tokenizer), min(task.usual_length, encoder.spec.backbone.positions))

@@ -21,6 +21,7 @@ from tinysearch.model.repository import public_name
 from tinysearch.model.sentence import is_embedder, read_embedder, saved_class
 from tinysearch.model.tokenizer import backend_of, load_tokenizer
 from tinysearch.pipeline.audition import audition
+from tinysearch.pipeline.room import Room
 from tinysearch.pipeline.splitting import Splitter
 from tinysearch.problem.definition import announce, define_problem
 from tinysearch.problem.entailment import ZeroShot, is_nli_model
@@ -55,11 +56,13 @@ from tinysearch.workdir import Workdir, fingerprint
 _SIZE_LIMITS = ("max_size", "vocab_size")
 
 
-def prepare_task_job(config: JobConfig, workdir: Workdir | None = None, earlier: Supernet | None = None) -> TaskJob:
+def prepare_task_job(
+    config: JobConfig, workdir: Workdir | None = None, earlier: Supernet | None = None, room: Room | None = None
+) -> TaskJob:
     """With no `workdir` it is plain fine-tuning of --model. Few labels are treated as in the `earlier` job."""
     dataset, classes = _read_file(config, earlier)
     splitter = Splitter(dataset, config.data, list(classes))
-    roles = _assign_roles(splitter, classes, config, workdir, earlier)
+    roles = _assign_roles(splitter, classes, config, workdir, earlier, room)
     kind, model, teacher = TASKS[dataset.task], roles.model, roles.teacher
     pretrained, own_tokenizer = load_start(model)
     pretrained = replace(pretrained, encoder=as_it_starts(pretrained.encoder, config.student))
@@ -170,7 +173,12 @@ def _read_file(config: JobConfig, earlier: Supernet | None) -> tuple[Dataset, di
 
 
 def _assign_roles(
-    splitter: Splitter, classes: dict[str, str], config: JobConfig, workdir: Workdir | None, earlier: Supernet | None
+    splitter: Splitter,
+    classes: dict[str, str],
+    config: JobConfig,
+    workdir: Workdir | None,
+    earlier: Supernet | None,
+    room: Room | None,
 ) -> Roles:
     """Give the roles of the models that are named, or else choose a listed one."""
     dataset, model, teacher = splitter.dataset, config.student.model, config.student.teacher
@@ -185,6 +193,11 @@ def _assign_roles(
         task = kind(replace(kind.specify(train, None, config.task), windows=False))
         key = fingerprint(task.name, train.texts[:SAMPLE_ROWS], (train.labels or ())[:SAMPLE_ROWS])
         contest = Audition(key, partial(audition, train, task, accelerator))
+    elif dataset.task == "tagging" and config.student.init != "random":
+        train = splitter.rows({}, validates=True).train
+        task = kind(kind.specify(train, None, config.task))
+        hold = partial(room.largest_start, train.texts, task) if room else None
+        contest = Audition(task.name, hold, room.key if room else None)
     return choose_teacher(dataset, None if earlier else config.time, accelerator, workdir, contest)
 
 

@@ -18,6 +18,7 @@ from tinysearch.exporting.thresholds import ThresholdConfig, wanted_detector
 from tinysearch.exporting.web import require_web
 from tinysearch.pipeline.needs import follow_search, planned
 from tinysearch.pipeline.plan import LEAST_SHARE, MOST_OF_IT, STEPS, TRAIN_STEPS, Plan
+from tinysearch.pipeline.room import Room
 from tinysearch.pipeline.supernet_training import finished_supernet, train_or_reuse
 from tinysearch.profiling.devices import DeviceConfig, open_fleet
 from tinysearch.profiling.targets import Fleet
@@ -39,7 +40,7 @@ from tinysearch.verbs.finetune import train_winners
 from tinysearch.verbs.loading import load_supernet
 from tinysearch.verbs.search import search_supernet, with_vocabulary_to_fit
 from tinysearch.verbs.train import make_current, prepare_job, prepare_student
-from tinysearch.workdir import Workdir
+from tinysearch.workdir import Workdir, fingerprint
 from tinysearch.workdir.export_folder import Manifest, different_export, existing_manifest
 
 
@@ -81,7 +82,7 @@ def run(workdir: Workdir, settings: Settings, allowance: Allowance) -> ExportRes
 
 def _teach(workdir: Workdir, settings: Settings, plan: Plan, stack: ExitStack) -> tuple[Supernet, Settings, Tokenizer]:
     """Read the job, plan it and make its supernet. The job ends here, since it holds a second copy of the weights."""
-    job, reuse = prepare_job(workdir, settings), _reuse(settings)
+    job, reuse = prepare_job(workdir, settings, room=_room(settings, plan)), _reuse(settings)
     if is_finished := bool(finished_supernet(workdir, job, **reuse)):
         plan.skip(*TRAIN_STEPS)
     budgets = len(settings.select(BudgetConfig).names)
@@ -105,6 +106,15 @@ def _teach(workdir: Workdir, settings: Settings, plan: Plan, stack: ExitStack) -
     supernet, _ = train_or_reuse(workdir, job, prepare_student, plan, **reuse)
     make_current(supernet, job, settings, plan)
     return supernet, settings, job.tokenizer
+
+
+def _room(settings: Settings, plan: Plan) -> Room | None:
+    """Give the limits by which a start may be chosen. A speed-up is over the start itself, so it is none."""
+    limits = settings.select(BudgetConfig)
+    if limits.speedup or not limits.has_limit:
+        return None
+    key = fingerprint(limits.names, limits.max_size, settings.remembered(SERVING_SETTINGS))
+    return Room(key, limits, settings.select(DeviceConfig), settings.probes, plan.allowance)
 
 
 def _reuse(settings: Settings) -> dict[str, bool]:

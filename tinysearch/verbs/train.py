@@ -10,6 +10,7 @@ from tinysearch.papers.text_job import TextJob, prepare_text_job
 from tinysearch.pipeline.needs import planned
 from tinysearch.pipeline.plan import TRAIN_STEPS, Plan
 from tinysearch.pipeline.preparation import Prepared, prepare_task
+from tinysearch.pipeline.room import Room
 from tinysearch.pipeline.supernet_training import finished_supernet, restore_student, train_or_reuse, untrained_supernet
 from tinysearch.pipeline.task_job import prepare_task_job
 from tinysearch.reporting.review_sheet import write_rows_to_label
@@ -48,7 +49,7 @@ def train(workdir: Workdir, settings: Settings, allowance: Allowance) -> TrainRe
     )
 
 
-def prepare_job(workdir: Workdir, settings: Settings, earlier: Supernet | None = None) -> Job:
+def prepare_job(workdir: Workdir, settings: Settings, earlier: Supernet | None = None, room: Room | None = None) -> Job:
     remembered, is_new_shape = workdir.remembered(), "init" in settings.stated and settings.arch
     was_random = (remembered.get("init"), remembered.get("model")) == ("random", settings.model)
     # Random weights took their shape from --arch, which is never remembered.
@@ -57,7 +58,7 @@ def prepare_job(workdir: Workdir, settings: Settings, earlier: Supernet | None =
         settings = settings.model_copy(update={"arch": current.student_shape.architecture})
     config = settings.select(JobConfig)
     return (
-        prepare_task_job(config, workdir, earlier)
+        prepare_task_job(config, workdir, earlier, room)
         if settings.objective == "task"
         else prepare_text_job(workdir, config)
     )
