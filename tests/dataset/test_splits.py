@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tinysearch.dataset.overlap import group_rows
-from tinysearch.dataset.splits import split_examples
+from tinysearch.dataset.splits import deal_folds, split_examples
 from tinysearch.errors import InputError
-from tinysearch.tasks import Examples
+from tinysearch.tasks import TASKS, Examples
 
 QUICK = settings(derandomize=True, max_examples=50, deadline=None, database=None)
 
@@ -154,10 +154,19 @@ def test_queries_stay_on_one_side_though_a_few_have_most_of_the_rows():
 def test_a_keyword_that_chains_a_whole_class_does_not_keep_it_out_of_the_hold_outs():
     texts = [f"x{c}{n} key{c} y" if n else f"key{c}" for c in range(3) for n in range(400)]
     texts += [f"plain {n}" for n in range(800)]
-    splits = split(examples(texts, [str(n // 400) for n in range(2000)]))
+    splits = split(rows := examples(texts, [str(n // 400) for n in range(2000)]))
+    assert (deal_folds(rows, 5, TASKS["classification"]) >= 0).all()
     for part in splits.valid, splits.test:
         counts = Counter(part.labels)
         assert len(counts) == 5 and min(counts.values()) >= 25
+
+
+def test_two_rows_beside_a_repeated_text_cut_no_links_in_the_rest_of_the_file():
+    reply = " ".join(f"word{n}" for n in range(40))
+    texts = [reply] * 100 + [f"{reply} thanks", f"{reply} regards"]
+    texts += [text for n in range(300) for text in (f"part{n}", f"part{n} left", f"part{n} right")]
+    splits = split(examples(texts, ["auto"] * 102 + ["other"] * 900))
+    assert not leaks(splits)
 
 
 def test_large_queries_that_hold_nearly_all_of_a_class_do_not_dominate_a_hold_out():

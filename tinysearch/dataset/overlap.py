@@ -21,7 +21,7 @@ _CHAINED = 0.5
 # or unless oversized groups would hold more than this, which leaves too little choice for two hold-outs of a tenth.
 # That goes for each large class too. Rows that no cut can free are not counted.
 _CROWDED = 0.75
-# Past either, links are cut until oversized groups hold only this share.
+# Past either, links are cut until oversized groups hold only this share of the file, and no class is crowded.
 _RELAXED_DOWN_TO = 0.05
 
 
@@ -60,20 +60,21 @@ def group_rows(
         return np.bincount(groups)[groups] > oversized
 
     can_be_freed = ~is_in_oversized(0.0)
-    _, class_of_row, class_sizes = np.unique(np.array(classes, dtype=object), return_inverse=True, return_counts=True)
-    strata = [
-        can_be_freed,
-        *(can_be_freed & (class_of_row == each) for each in np.flatnonzero(class_sizes > oversized)),
-    ]
+    _, class_of_row, sizes = np.unique(np.array(classes, dtype=object), return_inverse=True, return_counts=True)
+    of_classes = (can_be_freed & (class_of_row == each) for each in np.flatnonzero(sizes > oversized))
+    strata = [each for each in (can_be_freed, *of_classes) if each.sum() > oversized]
 
-    def oversized_share(ceiling: float) -> float:
+    def is_crowded(is_stuck: NDArray[np.bool_]) -> bool:
+        return any(is_stuck[each].mean() > _CROWDED for each in strata)
+
+    def is_relaxed(ceiling: float) -> bool:
         is_stuck = is_in_oversized(ceiling)
-        return max((float(is_stuck[each].mean()) for each in strata if each.any()), default=0.0)
+        return (is_stuck & can_be_freed).mean() <= _RELAXED_DOWN_TO and not is_crowded(is_stuck)
 
     ceilings = sorted({0.0, *commonness.tolist()}, reverse=True)
     ceiling = ceilings[0]
-    if np.bincount(groups_at(ceiling)).max() > _CHAINED * len(rows) or oversized_share(ceiling) > _CROWDED:
-        ceiling = ceilings[bisect_left(ceilings, True, key=lambda each: oversized_share(each) <= _RELAXED_DOWN_TO)]
+    if np.bincount(groups_at(ceiling)).max() > _CHAINED * len(rows) or is_crowded(is_in_oversized(ceiling)):
+        ceiling = ceilings[bisect_left(ceilings, True, key=is_relaxed)]
     is_common = (commonness[texts_of_distinct] > ceiling).any(axis=1)
     return Groups(groups_at(ceiling), is_common[distinct_of_row])
 

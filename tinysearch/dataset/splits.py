@@ -83,7 +83,8 @@ def can_spare_rows(examples: Examples, task: str) -> bool:
 def deal_folds(examples: Examples, count: int, task: Task) -> Indices:
     """Each row's fold, with related rows in one. A class's only group is in none (-1), as nothing else teaches it."""
     labels = examples.labels or [""] * len(examples)
-    groups = sorted(_related_rows(examples)[0], key=lambda group: labels[group[0]] if task.one_class_per_row else "")
+    classes = labels if task.one_class_per_row else [""] * len(examples)
+    groups = sorted(_related_rows(examples, classes=classes)[0], key=lambda group: classes[group[0]])
     names = [{*task.names_in(labels[row] for row in group)} for group in groups]
     sizes, folds = Counter(name for own in names for name in own), np.full(len(examples), -1)
     dealt = (group for group, own in zip(groups, names, strict=True) if all(sizes[name] > 1 for name in own))
