@@ -197,9 +197,9 @@ class Limits:
         timing, ms = time_within(budget_ms, graph, profiler, limited_ms, self.patience)
         if budget_ms and ms > budget_ms and (before_ms := self._speedup_ms(model, target)) > budget_ms:
             # The teacher is slower now too. It is timed on both sides, in case the slow spell ends meanwhile.
-            # Calm timings stand, since one more could only be luckier.
-            if profiler.is_busy(timing):
-                timing, ms = time_within(None, graph, profiler, limited_ms, self.patience)
+            again = time_within(None, graph, profiler, limited_ms, self.patience)
+            # A lucky timing may replace those of a slow spell, but not calm ones.
+            timing, ms = again if profiler.is_busy(timing) or again[1] > ms else (timing, ms)
             budget_ms = max(budget_ms, min(before_ms, self._speedup_ms(model, target)))
         if budget_ms and ms > budget_ms:
             raise TooSlowError(
