@@ -20,6 +20,9 @@ def cell(kind, row, rng):
         "class": ["bug", "question"][row % 2],
         "grade": row % 3,
         "same": f"the {WORDS[row % 4]} is on the table",
+        "asked": f"where is the {WORDS[row // 3]} now",
+        "fixed": "say what this text is about",
+        "gappy": ["bug", "question"][row % 2 + (row == 4)] if row != 7 else "",
         "list": ", ".join(rng.sample(WORDS, 5)),
         "tags": " ".join(rng.choices(["O", "B-a", "I-a", "B-b"], k=6)),
     }[kind]
@@ -81,6 +84,8 @@ def test_what_could_give_the_label_away_is_left_out_and_named(file, other):
         ("q1=9 q2=9 label=class", {}),
         ("response_a=9 response_b=9 label=class", {}),
         ("claim=6 evidence=20 label=class", {}),
+        ("qtext=same atext=20 label=class", {}),
+        ("question_text=9 answer_text=20 label=class", {}),
         ("question=9 answer=same label=grade", {}),
         ("question=9 answer=same label=class", {"pair": True}),
         ("old=9 new=9 similarity=grade", {}),
@@ -103,16 +108,30 @@ def test_columns_that_the_task_compares_are_a_pair(file, layout, options):
 @pytest.mark.parametrize("order", [1, -1])
 def test_a_repeated_question_is_paired_with_its_candidates(file, names, order):
     question, candidate = names.split()
-    layout = " ".join([f"{question}=same", f"{candidate}=20"][::order])
+    layout = " ".join([f"{question}=asked", f"{candidate}=20"][::order])
     assert read_dataset(file(f"{layout} label=grade"), ReadOptions()).columns.text == (question, candidate)
 
 
 @pytest.mark.parametrize("names", ["question answer", "question_text answer_text", "message prompt"])
-def test_a_repeated_text_that_decides_the_label_is_no_side_of_a_pair(file, names):
+@pytest.mark.parametrize("label", ["category=class", "category=gappy", "department=class"])
+def test_a_repeated_text_that_decides_the_label_is_no_side_of_a_pair(file, names, label):
     text, canned = names.split()
-    dataset = read_dataset(file(f"{text}=9 {canned}=same category=class"), ReadOptions())
-    assert dataset.columns == Columns((text,), "category")
+    dataset = read_dataset(file(f"{text}=9 {canned}=same {label}"), ReadOptions())
+    assert dataset.columns == Columns((text,), label.partition("=")[0])
     assert f"not {canned!r}" in dataset.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("layout", "text"),
+    [
+        ("prompt=fixed text=9", "text"),
+        ("system_prompt=same message=9", "message"),
+        ("question=asked annotator_notes=9", "question"),
+        ("message=asked comment=9", "message"),
+    ],
+)
+def test_instructions_and_remarks_are_no_part_of_the_text(file, layout, text):
+    assert read_dataset(file(f"{layout} label=grade"), ReadOptions()).columns == Columns((text,), "label")
 
 
 def test_without_a_header_their_lengths_decide(file):

@@ -1,11 +1,19 @@
 """Which columns hold the text and the label: as stated, as in training, by name, or by content."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from tinysearch.dataset.fields import are_named_as_pair, is_left_out, names_a_field, names_a_question, names_the_body
+from tinysearch.dataset.fields import (
+    are_named_as_pair,
+    is_left_out,
+    names_a_field,
+    names_a_question,
+    names_a_reply,
+    names_the_body,
+)
 from tinysearch.errors import InputError, counted, did_you_mean, first_few
 from tinysearch.table import is_number, name_key, sample_of
 from tinysearch.tasks.layout import LABEL_NAMES, TEXT_NAMES, Layout, name_tier, names_an_id
@@ -23,6 +31,10 @@ _LIST_MARK = re.compile(r"[,;|]|\b(?:O|[BIES]-\w+)(?!\S)")
 _SENTENCE_WORDS = 4
 # A field of up to this many characters goes before longer ones, so that cutting the text does not lose it.
 _SHORT_FIELD = 100
+# Fewer questions than this are instructions or a form's headings, and no queries.
+_FEWEST_QUESTIONS = 10
+# A column decides the label if knowing it leaves at most this share of the mistakes, which slips in labelling explain.
+_SLIPS = 0.1
 _OTHER_NAMES = ("id idx index tokens nertags answers",)
 
 HEADER_NAMES = frozenset(" ".join(_OTHER_NAMES + TEXT_NAMES + LABEL_NAMES).split()).union(*_PAIR_NAMES)
@@ -121,8 +133,9 @@ class _Chooser:
         self._pair, self._joins, self._may_rank = pair, joins, may_rank
         columns = zip(*sample_of(self._table.rows), strict=True)
         self._content = {name: _describe(name, cells) for name, cells in zip(self._table.names, columns, strict=True)}
-        named_labels = _best_named(list(self._content), LABEL_NAMES)
-        self._likely_label = self._find(layout.label) if layout.label else next(iter(named_labels), None)
+        classes = [name for name, content in self._content.items() if content.is_classes and not content.is_prose]
+        stated = [found] if layout.label and (found := self._find(layout.label)) else []
+        self._likely_labels = stated or _best_named(list(self._content), LABEL_NAMES) or classes
         self.notes: list[str] = []
 
     def stated(self, name: str, flag: str) -> str:
@@ -149,7 +162,7 @@ class _Chooser:
         return not self._joins or self._look_compared(*names)
 
     def _look_compared(self, first: str, second: str) -> bool:
-        if (self._may_rank and self._recurs(first)) or any(map(self._has_candidates, (first, second))):
+        if (self._may_rank and self._recurs(first)) or self._asks(first, second) or self._asks(second, first):
             return True
         if not self._table.has_header:
             # With no names to go by, a title gives itself away by being much the shorter.
@@ -162,18 +175,18 @@ class _Chooser:
         return 2 * len({*self._table.column(name)}) <= len(self._table.rows)
 
     def _decides_label(self, name: str) -> bool:
-        """Say whether each of its values has just one label."""
-        if not self._likely_label:
-            return False
         values = self._table.column(name)
-        return len({*zip(values, self._table.column(self._likely_label), strict=True)}) == len({*values})
+        labels = (self._table.column(each) for each in self._likely_labels if each != name)
+        return any(_mistakes(values, each) <= _SLIPS * _mistakes([""] * len(values), each) for each in labels)
 
     def _is_canned(self, name: str) -> bool:
-        return not self._pair and self._recurs(name) and self._decides_label(name)
+        return not self._pair and names_a_reply(name) and self._recurs(name) and self._decides_label(name)
 
-    def _has_candidates(self, name: str) -> bool:
-        """Say whether it holds questions, each with several rows whose labels differ."""
-        return names_a_question(name) and self._recurs(name) and not self._decides_label(name)
+    def _asks(self, question: str, candidate: str) -> bool:
+        """Say whether the first holds many questions, each with several candidates whose labels differ."""
+        are_named_so = names_a_question(question) and (names_a_reply(candidate) or not is_left_out(candidate, ()))
+        are_many = are_named_so and len({*self._table.column(question)}) >= _FEWEST_QUESTIONS
+        return are_many and self._recurs(question) and not self._decides_label(question)
 
     def infer_text(self, *, besides: str | None, group: str | None) -> tuple[str, ...]:
         # An empty column stays in the running, so that no other is read in its place unnoticed.
@@ -185,10 +198,9 @@ class _Chooser:
         free = [name for name in eligible if self._content[name].words]
         empty = [name for name in eligible if not self._content[name].filled]
         prose = [name for name in free if self._content[name].is_prose]
-        by_key = {name_key(name): name for name in free + empty}
-        # Beside a question, "answer" is as often the label, or a canned reply that gives the label away.
-        answer = by_key.get("answer")
-        no_side = by_key.pop("answer") if answer and (answer not in prose or self._is_canned(answer)) else None
+        # A canned reply gives the label away, and beside a question, a short "answer" is as often the label itself.
+        sides = [name for name in prose if not self._is_canned(name)]
+        by_key = {name_key(name): name for name in free + empty if name in sides or name_key(name) != "answer"}
         for first, second in _PAIR_NAMES:
             if first in by_key and second in by_key:
                 return by_key[first], by_key[second]
@@ -198,15 +210,16 @@ class _Chooser:
         named = named or _best_named(prose or free, TEXT_NAMES)
         sentences = [name for name in prose if self._content[name].words >= _SENTENCE_WORDS]
         varied = [name for name in free if not self._content[name].repeats]
-        two = [name for name in (sentences if len(sentences) == 2 else prose) if name != no_side]
-        two.sort(key=lambda name: not self._has_candidates(name))
+        two = [name for name in (sentences if len(sentences) == 2 else prose) if name in sides]
+        two = two[::-1] if len(two) == 2 and self._asks(two[1], two[0]) else two
         if self.are_pair(two) and (self._pair or self._look_compared(*two) or (len(sentences) == 2 and not named)):
             cure = "--text chooses other columns, and --no-pair joins the two"
             self.notes.append(f"{self._path}: read {first_few(two)} as a pair; {cure}.")
             return tuple(two)
         # Two columns that are both called "text" are rivals, and not parts of one document.
         is_tie = len(named) > 1 and name_tier(named[0], TEXT_NAMES) == 1
-        main = [name for name in named if not (is_left_out(name, ()) or self._content[name].repeats)] or named
+        main = [name for name in named if not is_left_out(name, ())] or named
+        main = [name for name in main if not self._content[name].repeats] or main
         others = [name for name in free if name != group and self._is_field(name, main)]
         others += [name for name in prose if name != group and names_the_body(name, main + others)]
         fields = [name for name in self._content if name in main or name in others]
@@ -269,6 +282,13 @@ class _Chooser:
 def _best_named(names: list[str], tiers: tuple[str, ...]) -> list[str]:
     best = min(filter(None, (name_tier(name, tiers) for name in names)), default=None)
     return [name for name in names if name_tier(name, tiers) == best]
+
+
+def _mistakes(values: Sequence[str], labels: Sequence[str]) -> int:
+    """Count the labelled rows that lack the commonest label of their value."""
+    counts = Counter(pair for pair in zip(values, labels, strict=True) if pair[1])
+    commonest = {value: count for (value, _), count in reversed(counts.most_common())}
+    return counts.total() - sum(commonest.values())
 
 
 def _describe(name: str, cells: Sequence[str]) -> _Content:

@@ -17,7 +17,9 @@ _BODIES = re.compile(r"comments?( text)?|(clean(ed)?|normali[sz]ed|(pre)?process
 _METADATA = re.compile(r"\b(url|link|path|date|time|timestamp|at|by|author|user|name|address|location|agent|source)s?$")
 _SIDES = re.compile(
     r"(.*)1 \1[2]|(.*)a \2b|(.*)left(.*) \3right\4|first(.*) second\5|claim evidence|evidence claim|anchor \w+"
+    r"|(?:q|question|query)(.*) (?:a|answer|passage|doc|document)\6"
 )
+_REPLIES = re.compile(r"\b(answer|response|reply|completion|output)s?\b")
 _QUESTIONS = re.compile(r"^q(text)?$|\b(questions?|query|prompt|search term)\b")
 _COMPARISONS = frozenset(("same", "similarity", "isduplicate", "paraphrase", "isparaphrase", "entailment"))
 
@@ -28,6 +30,10 @@ def names_a_field(name: str) -> bool:
 
 def names_a_question(name: str) -> bool:
     return _QUESTIONS.search(_words(name)) is not None
+
+
+def names_a_reply(name: str) -> bool:
+    return _REPLIES.search(_words(name)) is not None
 
 
 def is_left_out(name: str, texts: Sequence[str]) -> bool:
