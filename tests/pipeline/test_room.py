@@ -9,6 +9,7 @@ import yaml
 import task_data
 import tinysearch
 from support import save_checkpoint
+from tinysearch.errors import InputError
 from tinysearch.supernet.records import Supernet
 from tinysearch.teacher import catalogue
 from tinysearch.workdir import Workdir
@@ -30,17 +31,22 @@ def larger(monkeypatch, plain_bert, caplog):
     return larger.name
 
 
-def start_of(verb, **options):
-    options |= {"trials": 2, "overwrite": True} if verb is tinysearch.run else {}
-    verb(data=task_data.tagging(Path(), random.Random(0)), steps=1, **options)
+def start_of(verb, seed=0, **options):
+    options = ({"trials": 2, "overwrite": True} if verb is tinysearch.run else {}) | options
+    verb(data=task_data.tagging(Path(), random.Random(seed)), steps=1, **options)
     return Supernet.required(Workdir(Path("tinysearch-run"))).student.model
 
 
 def test_a_larger_start_teaches_only_while_the_budget_holds_it(larger, plain_bert, caplog):
-    assert start_of(tinysearch.run, **ROOMY) == start_of(tinysearch.run, **ROOMY) == larger
+    assert start_of(tinysearch.run, **ROOMY) == larger
+    with pytest.raises(InputError, match="different export"):
+        start_of(tinysearch.run, **TIGHT, overwrite=False)
     assert start_of(tinysearch.train) == larger
-    assert caplog.text.count("within the budget uncut") == 1
     assert start_of(tinysearch.run, **TIGHT) == plain_bert.name
+    assert start_of(tinysearch.run, **ROOMY) == larger
+    assert caplog.text.count("within the budget uncut") == 2
+    start_of(tinysearch.run, seed=1, **ROOMY)
+    assert caplog.text.count("within the budget uncut") == 3
 
 
 def test_a_run_keeps_the_start_that_was_trained_with_no_budget(larger, plain_bert):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from tokenizers import Tokenizer
 
@@ -9,6 +10,7 @@ from tinysearch.architectures import Space
 from tinysearch.config.clock import Allowance
 from tinysearch.errors import InputError
 from tinysearch.model.encoder import Encoder
+from tinysearch.model.repository import public_name
 from tinysearch.pipeline.audition import frozen_start
 from tinysearch.pipeline.plan import LEAST_SHARE
 from tinysearch.profiling.devices import DeviceConfig, open_fleet
@@ -17,9 +19,12 @@ from tinysearch.profiling.workload import Workload
 from tinysearch.progress import say
 from tinysearch.study.budget import BudgetConfig, PricedSpace, read_budgets
 from tinysearch.study.finalists import Timer
-from tinysearch.table import sample_of
+from tinysearch.supernet.records import Supernet
 from tinysearch.tasks import Task, Texts
-from tinysearch.tokenization import encode
+from tinysearch.teacher.catalogue import Start, listed_starts
+from tinysearch.teacher.roles import matrix_weights_of
+from tinysearch.tokenization import cutting_at, encode
+from tinysearch.workdir import Workdir
 
 
 @dataclass(frozen=True)
@@ -32,20 +37,21 @@ class Room:
     probes: int
     allowance: Allowance
 
-    def largest_start(self, texts: Texts, task: Task, usual: str, rivals: Sequence[str]) -> str:
-        """Give the usual model, unless a larger rival measures within every budget as it is."""
-        chosen, weights = usual, frozen_start(usual, task)[0].architecture.matrix_weights
-        for name in rivals:
+    def largest_start(self, texts: Texts, task: Task, length: int, usual: str, rivals: Sequence[str]) -> str:
+        """Give the usual model, unless a larger rival that reads `length` tokens measures within every budget uncut."""
+        larger = (name for name in rivals if matrix_weights_of(name) > matrix_weights_of(usual))
+        for name in sorted(larger, key=matrix_weights_of, reverse=True):
             try:
                 encoder, tokenizer = frozen_start(name, task)
             except InputError as error:
                 say(f"{name} is passed over. {error}")
                 continue
-            if encoder.architecture.matrix_weights > weights:
-                fits = self._holds(encoder, tokenizer, sample_of(list(texts)), task)
-                say(f"The larger {name} {'measures' if fits else 'does not measure'} within the budget uncut.")
-                chosen, weights = (name, encoder.architecture.matrix_weights) if fits else (chosen, weights)
-        return chosen
+            tokenizer = cutting_at(tokenizer, min(length, encoder.spec.backbone.positions))
+            fits = self._holds(encoder, tokenizer, texts, task)
+            say(f"The larger {name} {'measures' if fits else 'does not measure'} within the budget uncut.")
+            if fits:
+                return name
+        return usual
 
     def _holds(self, encoder: Encoder, tokenizer: Tokenizer, texts: Texts, task: Task) -> bool:
         spec, whole = encoder.spec, encoder.architecture
@@ -54,3 +60,12 @@ class Room:
             fleet.cover(spec, whole, self.probes, self.allowance.share(LEAST_SHARE))
             timer = Timer(PricedSpace(spec, Space(spec, whole), fleet, self.limits.max_size))
             return all(map(timer.uncut_within, read_budgets(self.limits, None, fleet)))
+
+
+def trained_start(workdir: Workdir, data: Path | None) -> Start | None:
+    """Give the listed start of the workdir's current supernet, if that was trained on this file."""
+    current, remembered = Supernet.current(workdir), workdir.remembered().get("data")
+    if not (current and current.student_folder.exists() and data and remembered):
+        return None
+    starts = listed_starts() if Path(remembered).resolve() == data.resolve() else ()
+    return next((each for each in starts if public_name(each.model) == current.student.model), None)

@@ -21,7 +21,7 @@ from tinysearch.model.repository import public_name
 from tinysearch.model.sentence import is_embedder, read_embedder, saved_class
 from tinysearch.model.tokenizer import backend_of, load_tokenizer
 from tinysearch.pipeline.audition import audition
-from tinysearch.pipeline.room import Room
+from tinysearch.pipeline.room import Room, trained_start
 from tinysearch.pipeline.splitting import Splitter
 from tinysearch.problem.definition import announce, define_problem
 from tinysearch.problem.entailment import ZeroShot, is_nli_model
@@ -164,8 +164,8 @@ def _read_file(config: JobConfig, earlier: Supernet | None) -> tuple[Dataset, di
     dataset = read_training_file(config.data, hints, classes, joins=joins)
     known = earlier.problem.columns.text if earlier else ()
     if {*known} & {*dataset.columns.sources} and dataset.columns.text[: len(known)] != known:
-        say("This workdir was trained before text columns were joined, so the file is read again as it was then.")
-        dataset = read_training_file(config.data, hints, classes, joins=False)
+        say("This workdir was trained on other columns than would be chosen now, so the file is read as it was then.")
+        dataset = read_training_file(replace(config.data, text=known), hints, classes, joins=False)
     is_unlabelled = dataset.columns.label is None and not classes and dataset.task not in hints
     if is_unlabelled and (config.data.task is None or TASKS[dataset.task].has_labels):
         raise _nothing_to_learn(config, named)
@@ -194,11 +194,23 @@ def _assign_roles(
         key = fingerprint(task.name, train.texts[:SAMPLE_ROWS], (train.labels or ())[:SAMPLE_ROWS])
         contest = Audition(key, partial(audition, train, task, accelerator))
     elif dataset.task == "tagging" and config.student.init != "random":
-        train = splitter.rows({}, validates=True).train
-        task = kind(kind.specify(train, None, config.task))
-        hold = partial(room.largest_start, train.texts, task) if room else None
-        contest = Audition(task.name, hold, room.key if room else None)
+        started = trained_start(workdir, config.data.data)
+        if room:
+            contest = _tagger_audition(splitter, config, room, is_settled=bool(started and not started.auditions))
+        elif started and started.auditions:
+            return Roles(started.model, started.model, chosen=started)
     return choose_teacher(dataset, None if earlier else config.time, accelerator, workdir, contest)
+
+
+def _tagger_audition(splitter: Splitter, config: JobConfig, room: Room, *, is_settled: bool) -> Audition:
+    """Give each file and budget a verdict of its own. Once the usual start is trained, a new one `is_settled`."""
+    kind, rows = TASKS[splitter.dataset.task], splitter.rows({}, validates=True)
+    key = fingerprint(kind.name, sample_of(splitter.dataset.examples.texts), room.key)
+    if is_settled:
+        return Audition(key, lambda usual, _: usual)
+    length = config.student.max_length if "max_length" in config.student.given else kind.usual_length
+    task = kind(kind.specify(rows.train, None, config.task))
+    return Audition(key, partial(room.largest_start, rows.request_texts, task, length))
 
 
 def _reads_pairs(name: str) -> bool:

@@ -56,19 +56,13 @@ class _Choice:
     seconds: float
     # A choice that was made without an audition stands, since the workdir's training rests on it.
     auditions: bool = False
-    terms: str | None = None
 
 
 class Audition(NamedTuple):
-    """`hold` chooses between a model and its rivals, on the rows and labels that `key` fingerprints.
-
-    With no `hold`, an earlier choice stands, or else the usual model.
-    A rival that has won on other `terms`, such as a larger budget, has to win again.
-    """
+    """`hold` chooses between a model and its rivals, on the rows and labels that `key` fingerprints."""
 
     key: str
-    hold: Callable[[str, Sequence[str]], str] | None
-    terms: str | None = None
+    hold: Callable[[str, Sequence[str]], str]
 
 
 @dataclass(frozen=True)
@@ -143,17 +137,12 @@ def choose_teacher(
 
 def _auditioned(usual: _Choice, rivals: list[str], audition: Audition, accelerator: str, workdir: Workdir) -> _Choice:
     path = workdir.teacher_choice(fingerprint("audition", usual.model, usual.seconds, audition.key))
-    kept = _stored(path)
-    if kept and (kept.model == usual.model or (kept.model in rivals and audition.terms in (None, kept.terms))):
-        return kept
-    kept = usual
-    if audition.hold:
+    if (kept := _stored(path)) is None or kept.model not in (usual.model, *rivals):
         # A rival that wins needs little fine-tuning, so it need not have time to read all the rows.
         heard = list(_affordable(rivals, 0, usual.seconds, accelerator))
         if unheard := [each for each in rivals if each not in heard]:
             say(f"No audition is held for {', '.join(unheard)}. That takes its files, and enough --time to train it.")
-        kept = replace(usual, model=audition.hold(usual.model, heard), terms=audition.terms) if heard else usual
-    write_record(path, kept)
+        write_record(path, kept := replace(usual, model=audition.hold(usual.model, heard) if heard else usual.model))
     return kept
 
 
@@ -200,5 +189,11 @@ def _affordable(names: list[str], tokens: float, seconds: float, accelerator: st
         except InputError as error:
             say(f"{name} is passed over. {error}")
             continue
-        if can_be_cut(config) and FAMILIES[config.model_type].describe(config)[1].matrix_weights <= most_weights:
+        if can_be_cut(config) and matrix_weights_of(name) <= most_weights:
             yield name
+
+
+def matrix_weights_of(name: str) -> int:
+    """Count them for a model that can be cut, from its config alone."""
+    config = hub.load_config(name)
+    return FAMILIES[config.model_type].describe(config)[1].matrix_weights

@@ -109,9 +109,9 @@ def _teach(workdir: Workdir, settings: Settings, plan: Plan, stack: ExitStack) -
 
 
 def _room(settings: Settings, plan: Plan) -> Room | None:
-    """Give the limits by which a start may be chosen. A speed-up is over the start itself, so it is none."""
+    """Give the limits by which a start may be chosen. A speed-up or a drop is from the start itself, so is none."""
     limits = settings.select(BudgetConfig)
-    if limits.speedup or not limits.has_limit:
+    if limits.speedup or limits.seeks_fastest or not limits.has_limit:
         return None
     key = fingerprint(limits.names, limits.max_size, settings.remembered(SERVING_SETTINGS))
     return Room(key, limits, settings.select(DeviceConfig), settings.probes, plan.allowance)
