@@ -85,6 +85,8 @@ def test_what_could_give_the_label_away_is_left_out_and_named(file, other):
         ("response_a=9 response_b=9 label=class", {}),
         ("claim=6 evidence=20 label=class", {}),
         ("qtext=same atext=20 label=class", {}),
+        ("question_text=same answer_text=20 label=class", {}),
+        ("query_body=same doc_body=20 label=class", {}),
         ("question_text=9 answer_text=20 label=class", {}),
         ("question=9 answer=same label=grade", {}),
         ("question=9 answer=same label=class", {"pair": True}),
