@@ -78,7 +78,7 @@ class _Content:
 
     @property
     def is_classes(self) -> bool:
-        return self.repeats and self.distinct > 1 and self.filled > 0.5 and not self.is_id
+        return self.repeats and self.distinct > 1 and self.filled > 0.5 and not (self.is_id or self.is_prose)
 
 
 def choose_columns(
@@ -133,7 +133,7 @@ class _Chooser:
         self._pair, self._joins, self._may_rank = pair, joins, may_rank
         columns = zip(*sample_of(self._table.rows), strict=True)
         self._content = {name: _describe(name, cells) for name, cells in zip(self._table.names, columns, strict=True)}
-        classes = [name for name, content in self._content.items() if content.is_classes and not content.is_prose]
+        classes = [name for name, content in self._content.items() if content.is_classes]
         stated = [found] if layout.label and (found := self._find(layout.label)) else []
         self._likely_labels = stated or _best_named(list(self._content), LABEL_NAMES) or classes
         self.notes: list[str] = []
@@ -241,7 +241,7 @@ class _Chooser:
 
     def infer_label(self, *, besides: tuple[str | None, ...], required: bool) -> str | None:
         free = {name: content for name, content in self._content.items() if name not in besides}
-        classes = [name for name, content in free.items() if content.is_classes and not content.is_prose]
+        classes = [name for name, content in free.items() if content.is_classes]
         # Values such as "gj04" name a source or a batch, if anything else could be the label.
         plain = [name for name in classes if not free[name].is_code]
         rest = [name for name, content in free.items() if content.filled and not content.is_id]

@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import ahocorasick
 import numpy as np
@@ -52,6 +53,8 @@ def group_rows(
     occurs_in = _occurrences(text_ids, texts_of_distinct)
     commonness = _commonness(text_ids, occurs_in, single_texts=texts_of_distinct.shape[1] == 1)
 
+    # Most files keep every link, and are asked about at that one ceiling several times.
+    @lru_cache(maxsize=1)
     def groups_at(ceiling: float) -> NDArray[np.intp]:
         return _components(occurs_in[commonness <= ceiling])[distinct_of_row]
 

@@ -9,6 +9,7 @@ from tokenizers import Tokenizer
 from tinysearch.architectures import Space
 from tinysearch.config.clock import Allowance
 from tinysearch.errors import InputError
+from tinysearch.model import hub
 from tinysearch.model.encoder import Encoder
 from tinysearch.model.repository import public_name
 from tinysearch.pipeline.audition import frozen_start
@@ -39,8 +40,9 @@ class Room:
 
     def largest_start(self, texts: Texts, task: Task, length: int, usual: str, rivals: Sequence[str]) -> str:
         """Give the usual model, unless a larger rival that reads `length` tokens measures within every budget uncut."""
-        larger = (name for name in rivals if matrix_weights_of(name) > matrix_weights_of(usual))
-        for name in sorted(larger, key=matrix_weights_of, reverse=True):
+        weights = {name: matrix_weights_of(hub.load_config(name)) for name in (usual, *rivals)}
+        larger = (name for name in rivals if weights[name] > weights[usual])
+        for name in sorted(larger, key=weights.__getitem__, reverse=True):
             try:
                 encoder, tokenizer = frozen_start(name, task)
             except InputError as error:

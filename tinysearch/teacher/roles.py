@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -189,11 +189,10 @@ def _affordable(names: list[str], tokens: float, seconds: float, accelerator: st
         except InputError as error:
             say(f"{name} is passed over. {error}")
             continue
-        if can_be_cut(config) and matrix_weights_of(name) <= most_weights:
+        if can_be_cut(config) and matrix_weights_of(config) <= most_weights:
             yield name
 
 
-def matrix_weights_of(name: str) -> int:
+def matrix_weights_of(config: Any) -> int:
     """Count them for a model that can be cut, from its config alone."""
-    config = hub.load_config(name)
     return FAMILIES[config.model_type].describe(config)[1].matrix_weights
